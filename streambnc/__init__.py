@@ -1,0 +1,1 @@
+"""Bayesian network classifiers learned from streams."""

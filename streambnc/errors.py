@@ -1,0 +1,21 @@
+"""The errors and warnings that streambnc raises on purpose."""
+
+
+class StreamBNCError(Exception):
+    """Base of every error whose message is meant for the user."""
+
+
+class DataError(StreamBNCError, ValueError):
+    """A row, batch or file cannot be used. The model is left as it was."""
+
+
+class ModelFileError(StreamBNCError, ValueError):
+    """A model file is damaged, too new or too large, or a model cannot be written to one."""
+
+
+class MergeError(StreamBNCError, ValueError):
+    """Two models cannot be merged."""
+
+
+class BudgetWarning(UserWarning):
+    """The model reached `max_size` and gave up some detail."""
