@@ -1,0 +1,83 @@
+"""How rows are to be read. Light to import: the command line builds these before it needs pyarrow."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from streambnc.errors import DataError
+
+FORMATS = ("csv", "jsonl", "parquet", "arrow", "arff")
+NUMBER, TEXT, BOOLEAN = "number", "text", "boolean"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What to read, and what to settle where a file is ambiguous. `None` leaves a choice to detection.
+
+    A column is given by its name in any letter case, or by its position: 1 is the first, -1 the last.
+
+    Parameters
+    ----------
+    target
+        The label column. A source without it is refused, unless `column_types` lists it.
+    nominal
+        Columns of categories. Numbers in them stay numbers, so that every format gives the same states.
+    ignore
+        Columns to leave out.
+    weight
+        The column of row weights, always read as numbers.
+    keep_text
+        Columns to hand on as they were written; `kept_column` fetches them from a table.
+    missing
+        The spellings of a missing value, in place of the usual ones. An empty cell is always missing.
+    column_types
+        "number", "text" or "boolean" for the columns that a model knows. Their names also fix the spelling.
+    text
+        Columns to read as text, whatever they hold.
+    format, delimiter, quote, decimal, encoding, header, skip_lines
+        The file's dialect. `quote=""` means that no character quotes.
+    """
+
+    target: str | int | None = None
+    nominal: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    weight: str | None = None
+    keep_text: Sequence[str] = ()
+    missing: Sequence[str] | None = None
+    column_types: Mapping[str, str] = field(default_factory=dict)
+    text: Sequence[str] = ()
+    format: str | None = None
+    delimiter: str | None = None
+    quote: str = '"'
+    decimal: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    skip_lines: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.format is not None and self.format not in FORMATS:
+            raise DataError(f"--format must be one of {', '.join(FORMATS)}, not {self.format!r}")
+        if self.delimiter is not None and not _is_mark(self.delimiter):
+            raise DataError(f"--delimiter must be one ASCII character, tab or space, not {self.delimiter!r}")
+        if self.quote and (not _is_mark(self.quote) or self.quote in (self.delimiter, " ", "\t")):
+            raise DataError(
+                f"--quote must be none, or one character besides the delimiter, not {self.quote!r}"
+            )
+        if self.decimal not in (None, ".", ","):
+            raise DataError(f"--decimal must be '.' or ',', not {self.decimal!r}")
+        if self.skip_lines is not None and self.skip_lines < 0:
+            raise DataError("--skip-lines cannot be negative")
+        if self.encoding is not None:
+            try:
+                "".encode(codecs.lookup(self.encoding).name)
+            except (LookupError, ValueError):
+                raise DataError(f"--encoding {self.encoding!r} is unknown; try utf-8 or cp1252") from None
+        for name, kind in self.column_types.items():
+            if kind not in (NUMBER, TEXT, BOOLEAN):
+                raise DataError(f"the type of column {name!r} must be number, text or boolean, not {kind!r}")
+
+
+def _is_mark(character: str) -> bool:
+    return len(character) == 1 and character.isascii() and character not in "\r\n\0"
