@@ -1,0 +1,17 @@
+"""Measuring classifiers: test-then-train figures, bias and variance, and comparisons over many data sets."""
+
+from streambnc.evaluation.comparison import Comparison, compare
+from streambnc.evaluation.cross_validation import bias_variance
+from streambnc.evaluation.decomposition import BiasVariance, decompose
+from streambnc.evaluation.rolling import RollingBiasVariance
+from streambnc.evaluation.tracker import Tracker
+
+__all__ = [
+    "BiasVariance",
+    "Comparison",
+    "RollingBiasVariance",
+    "Tracker",
+    "bias_variance",
+    "compare",
+    "decompose",
+]

@@ -1,0 +1,115 @@
+"""Bias and variance by repeated cross-validation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from river import base
+
+from streambnc.errors import DataError
+from streambnc.evaluation import learners
+from streambnc.evaluation.batch import Batch, read_batch
+from streambnc.evaluation.classes import NO_CLASS, ClassCodes
+from streambnc.evaluation.decomposition import (
+    BiasVariance,
+    Definition,
+    check_at_least,
+    check_definition,
+    count_votes,
+    from_counts,
+)
+
+ROWS_AT_A_TIME = 65_536
+
+
+def bias_variance(
+    model: base.Classifier,
+    X: Any,
+    y: Any,
+    repeats: int = 10,
+    folds: int = 3,
+    seed: int | None = None,
+    *,
+    definition: Definition = "paper",
+    members: bool = True,
+) -> BiasVariance:
+    """Split a classifier's cross-validated error into bias and variance.
+
+    Each repeat shuffles the rows and cuts them into folds. An untrained copy of the model learns all folds
+    but one, is restructured if it has that method, and predicts the fold left out. A row's central tendency
+    is the most frequent of its predictions; of tied ones, that of the earliest repeat.
+
+    Parameters
+    ----------
+    model
+        Any River classifier. It is copied, and left as it is.
+    X
+        A pandas, polars or pyarrow table, or a list of dicts.
+    y
+        The labels.
+    repeats
+        How many times each row is predicted.
+    folds
+        The number of folds in each repeat.
+    seed
+        Fixes the folds, which are then the same for every model, and seeds a model that has no seed.
+    definition
+        With "paper", a wrong prediction is bias if it equals the central tendency, and else variance.
+        With "by_row", as in the authors' code, all of a row's error is bias if its central tendency is wrong.
+        They agree when there are two classes.
+    members
+        Whether to work out the figures of an ensemble's members too.
+
+    Examples
+    --------
+    >>> from river import datasets, naive_bayes
+    >>> X, y = zip(*datasets.Phishing().take(300))
+    >>> result = bias_variance(naive_bayes.GaussianNB(), X, y, seed=1)
+    >>> result.bias > result.variance
+    True
+
+    References
+    ----------
+    [^1]: Arias, Gámez and Puerta (2018), Bayesian Network Classifiers Under the Ensemble Perspective,
+        section 3.
+
+    """
+    learners.check_classifier(model)
+    check_at_least(1, repeats=repeats)
+    check_at_least(2, folds=folds)
+    check_definition(definition)
+    data = read_batch(X, y)
+    if len(data) < folds:
+        raise DataError(f"{folds} folds need at least {folds} rows, and there are {len(data)}")
+    classes = ClassCodes()
+    truth = classes.translate(data.label_indices, data.label_values)
+    rng = np.random.default_rng(seed)
+    votes = [_one_repeat(model, data, folds, classes, members, rng) for _ in range(repeats)]
+    counts = [
+        count_votes([repeat[rows] for repeat in votes], truth[rows], len(classes), definition).sum(axis=0)
+        for rows in (slice(start, start + ROWS_AT_A_TIME) for start in range(0, len(data), ROWS_AT_A_TIME))
+    ]
+    return from_counts(np.sum(counts, axis=0), len(data) * repeats)
+
+
+def _one_repeat(
+    model: Any, data: Batch, folds: int, classes: ClassCodes, members: bool, rng: np.random.Generator
+) -> NDArray[np.integer]:
+    """Rows x voters: what was predicted for each row by the copy that had not learned it."""
+    parts = np.array_split(rng.permutation(len(data)), folds)
+    fold_votes = []
+    for fold, held_out in enumerate(parts):
+        copy = learners.fresh_copy(model, rng)
+        learners.learn(copy, data.take(np.concatenate(parts[:fold] + parts[fold + 1 :])))
+        if hasattr(copy, "restructure"):
+            copy.restructure()
+        test = data.take(held_out).reweighted(np.zeros(len(held_out)))
+        fold_votes.append(learners.vote_then_learn(copy, test, classes, members))
+    # Every repeat's votes are kept to the end, so they get the narrowest type that holds them.
+    n_voters = max(fold.shape[1] for fold in fold_votes)
+    votes = np.full((len(data), n_voters), NO_CLASS, np.min_scalar_type(-len(classes)))
+    for held_out, cast in zip(parts, fold_votes, strict=True):
+        votes[held_out, : cast.shape[1]] = cast
+    return votes

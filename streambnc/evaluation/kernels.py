@@ -1,0 +1,156 @@
+"""The loops over rows, compiled. Classes are small integer codes here, and -1 is no class."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+# A row's marks. The columns from RIGHT on are the ones that make sense as sums.
+TRUTH, PREDICTED, CONFIDENCE, ODDS_BIN, RIGHT, LOSS, HAS_LOSS, MAJORITY_RIGHT, LAST_LABEL_RIGHT = range(9)
+N_MARKS = 9
+
+SMALLEST_PROBABILITY = 1e-15  # as in River, so that one confident mistake costs 34.5 and not infinity
+CALIBRATION_BINS = 10
+ODDS_BINS_A_SIDE = 2048
+ODDS_SCALE = 4.0  # half of the bins are spent on log odds smaller than this
+
+
+@njit(cache=True)
+def first_maximum(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
+    """Each row's likeliest column, or -1 for a row of zeros."""
+    columns = np.empty(probabilities.shape[0], np.int32)
+    for row in range(probabilities.shape[0]):
+        best, highest = -1, 0.0
+        for column in range(probabilities.shape[1]):
+            if probabilities[row, column] > highest:
+                best, highest = column, probabilities[row, column]
+        columns[row] = best
+    return columns
+
+
+@njit(cache=True)
+def odds_bin(p_first: float, p_second: float) -> int:
+    """A bin that rises with the odds on the second class, and still tells 1 - 1e-20 from 1 - 1e-30."""
+    log_odds = math.log(max(p_second, 1e-300) / max(p_first, 1e-300))
+    return ODDS_BINS_A_SIDE + round(ODDS_BINS_A_SIDE * log_odds / (abs(log_odds) + ODDS_SCALE))
+
+
+@njit(cache=True)
+def mark_rows(
+    truth: NDArray[np.int32],
+    weights: NDArray[np.float64],
+    scored: NDArray[np.bool_],
+    predicted: NDArray[np.int32],
+    probabilities: NDArray[np.float64],
+    column_of: NDArray[np.int32],
+    class_weights: NDArray[np.float64],
+    baselines: NDArray[np.int64],
+    marks: NDArray[np.float64],
+) -> None:
+    """Fill a row of `marks` for each scored row, and let the two baselines learn each weighted row.
+
+    `column_of` gives each class's column of `probabilities`. `baselines` holds the majority class and the
+    last label; it and `class_weights` are updated.
+    """
+    majority, last_label = baselines[0], baselines[1]
+    has_odds = len(column_of) <= 2
+    first = column_of[0]
+    second = column_of[1] if len(column_of) == 2 else -1
+    at = 0
+    for row in range(len(truth)):
+        label, guess = truth[row], predicted[row]
+        if scored[row]:
+            marks[at, TRUTH] = label
+            marks[at, PREDICTED] = guess
+            marks[at, RIGHT] = guess == label
+            marks[at, MAJORITY_RIGHT] = majority == label
+            marks[at, LAST_LABEL_RIGHT] = last_label == label
+            marks[at, ODDS_BIN] = ODDS_BINS_A_SIDE
+            marks[at, CONFIDENCE] = marks[at, LOSS] = marks[at, HAS_LOSS] = 0.0
+            if guess >= 0 and column_of[guess] >= 0:
+                marks[at, CONFIDENCE] = probabilities[row, column_of[guess]]
+                if has_odds:
+                    marks[at, ODDS_BIN] = odds_bin(
+                        probabilities[row, first] if first >= 0 else 0.0,
+                        probabilities[row, second] if second >= 0 else 0.0,
+                    )
+                if column_of[label] >= 0:
+                    p_label = probabilities[row, column_of[label]]
+                    # No model can give a chance to a class it has never been shown.
+                    if p_label > 0 or class_weights[label] > 0:
+                        marks[at, LOSS] = -math.log(max(p_label, SMALLEST_PROBABILITY))
+                        marks[at, HAS_LOSS] = 1.0
+            at += 1
+        if weights[row] > 0:
+            last_label = label
+            class_weights[label] += weights[row]
+            if majority < 0 or class_weights[label] > class_weights[majority]:
+                majority = label
+    baselines[0], baselines[1] = majority, last_label
+
+
+@njit(cache=True)
+def tally_marks(
+    marks: NDArray[np.float64],
+    sums: NDArray[np.float64],
+    by_class: NDArray[np.int64],
+    confusion: NDArray[np.int64],
+    calibration: NDArray[np.float64],
+    odds: NDArray[np.int64],
+) -> None:
+    """Add marked rows to the arrays of a `Totals`."""
+    for row in range(marks.shape[0]):
+        label, guess = int(marks[row, TRUTH]), int(marks[row, PREDICTED])
+        for column in range(RIGHT, N_MARKS):
+            sums[column] += marks[row, column]
+        by_class[label, 0] += 1
+        if guess >= 0:
+            by_class[guess, 1] += 1
+            by_class[guess, 2] += guess == label
+            if max(label, guess) < confusion.shape[0]:
+                confusion[label, guess] += 1
+        confidence = marks[row, CONFIDENCE]
+        if confidence > 0:
+            level = min(int(confidence * CALIBRATION_BINS), CALIBRATION_BINS - 1)
+            calibration[level, 0] += 1
+            calibration[level, 1] += confidence
+            calibration[level, 2] += marks[row, RIGHT]
+        if label < 2:
+            odds[label, int(marks[row, ODDS_BIN])] += 1
+
+
+@njit(cache=True)
+def count_right_and_variance(
+    votes: NDArray[np.int32], truth: NDArray[np.int32], by_row: bool, tally: NDArray[np.int64]
+) -> NDArray[np.int32]:
+    """For each row and voter, how many of its predictions were right, and how many wrong through variance.
+
+    `votes` is repeats x rows x voters. The rest of the predictions are bias. `tally` is scratch space: zeros,
+    one for each class and one for no class.
+    """
+    n_repeats, n_rows, n_voters = votes.shape
+    counts = np.empty((n_rows, n_voters, 2), np.int32)
+    for row in range(n_rows):
+        label = truth[row]
+        for voter in range(n_voters):
+            for repeat in range(n_repeats):
+                tally[votes[repeat, row, voter]] += 1
+            n_right = tally[label]
+            central, n_central = -1, 0
+            for repeat in range(n_repeats):
+                vote = votes[repeat, row, voter]
+                if tally[vote] > n_central:  # strictly, so a tie goes to the earliest repeat
+                    central, n_central = vote, tally[vote]
+                tally[vote] = 0
+            if central == label:
+                n_variance = n_repeats - n_right
+            elif by_row:
+                n_variance = 0
+            else:
+                n_variance = n_repeats - n_right - n_central
+            counts[row, voter, 0] = n_right
+            counts[row, voter, 1] = n_variance
+    return counts

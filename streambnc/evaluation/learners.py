@@ -1,0 +1,139 @@
+"""Running a batch through a classifier: in compiled code if it has that, and else row by row."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from river import base
+
+from streambnc.errors import DataError
+from streambnc.evaluation.batch import Batch
+from streambnc.evaluation.classes import NO_CLASS, ClassCodes
+from streambnc.evaluation.kernels import first_maximum
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a model said about each row of a batch."""
+
+    predicted: NDArray[np.int32]  # class codes
+    probabilities: NDArray[np.float64]  # rows x columns; no columns if the model gives only labels
+    columns: NDArray[np.int32]  # each column's class code
+
+    @classmethod
+    def from_probabilities(cls, probabilities: Any, labels: Sequence[Any], classes: ClassCodes) -> Forecast:
+        probabilities = np.ascontiguousarray(probabilities, np.float64)
+        return cls(
+            classes.translate(first_maximum(probabilities), labels),
+            probabilities,
+            classes.translate(np.arange(len(labels)), labels),
+        )
+
+
+def check_classifier(model: Any) -> None:
+    if isinstance(model, type) or not isinstance(model, base.Classifier):
+        raise TypeError(f"model must be a River classifier, not {model!r}")
+
+
+def fresh_copy(model: Any, rng: np.random.Generator) -> Any:
+    """An untrained copy. A model without a seed is given one, so that one seed repeats a whole experiment."""
+    seed = int(rng.integers(2**31))
+    parameters = model._get_params()
+    return model.clone({"seed": seed}) if parameters.get("seed", 0) is None else model.clone()
+
+
+def forecast_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Forecast:
+    """Each row's probabilities from just before the model learned it."""
+    if _is_compiled(model, batch):
+        scores = model._test_then_train(batch.X, _labels(batch), batch.weights)
+        return Forecast.from_probabilities(scores.probabilities, scores.classes, classes)
+    _check_takes_weights(model, batch)
+    predicted = np.full(len(batch), NO_CLASS, np.int32)
+    answers: dict[int, dict[Any, float]] = {}
+    for row, (x, y, w, scored) in enumerate(_rows(batch)):
+        if scored:
+            try:
+                answer = answers[row] = model.predict_proba_one(x)
+                predicted[row] = classes.code(max(answer, key=answer.get, default=None))
+            except NotImplementedError:
+                predicted[row] = classes.code(model.predict_one(x))
+        _learn_one(model, x, y, w)
+    cells = [(row, classes.code(label), p) for row, answer in answers.items() for label, p in answer.items()]
+    probabilities = np.zeros((len(batch), len(classes) if answers else 0))
+    if cells:
+        rows, codes, values = zip(*cells, strict=True)
+        probabilities[rows, codes] = values
+    return Forecast(predicted, probabilities, np.arange(probabilities.shape[1], dtype=np.int32))
+
+
+def vote_then_learn(model: Any, batch: Batch, classes: ClassCodes, members: bool) -> NDArray[np.int32]:
+    """For each scored row, the class codes predicted by the model (first) and by each of its members."""
+    if _is_compiled(model, batch):
+        if batch.weights.any():
+            scores = model._test_then_train(batch.X, _labels(batch), batch.weights, members=members)
+        else:
+            scores = model._score(batch.X, members=members)
+        votes = first_maximum(np.ascontiguousarray(scores.probabilities))[:, np.newaxis]
+        if members:
+            votes = np.hstack([votes, scores.votes])
+        return classes.translate(votes if batch.scored.all() else votes[batch.scored], scores.classes)
+    _check_takes_weights(model, batch)
+    ballots = []
+    for x, y, w, scored in _rows(batch):
+        if scored:
+            voters = [model, *members_of(model)] if members else [model]
+            ballots.append([classes.code(voter.predict_one(x)) for voter in voters])
+        _learn_one(model, x, y, w)
+    votes = np.full((len(ballots), max(map(len, ballots), default=1)), NO_CLASS, np.int32)
+    for row, ballot in enumerate(ballots):
+        votes[row, : len(ballot)] = ballot
+    return votes
+
+
+def learn(model: Any, batch: Batch) -> None:
+    if _is_compiled(model, batch):
+        model.learn_many(batch.X, _labels(batch), batch.weights)
+        return
+    _check_takes_weights(model, batch)
+    for x, y, w, _ in _rows(batch):
+        _learn_one(model, x, y, w)
+
+
+def members_of(model: Any) -> Sequence[Any]:
+    """The classifiers that an ensemble combines. Others have none."""
+    members = model.models if isinstance(model, base.Ensemble) else getattr(model, "members", ())
+    return members
+
+
+def _is_compiled(model: Any, batch: Batch) -> bool:
+    return batch.is_frame and hasattr(model, "_test_then_train")
+
+
+def _labels(batch: Batch) -> Any:
+    import pyarrow as pa
+
+    return pa.chunked_array([pa.array(batch.labels)])
+
+
+def _rows(batch: Batch) -> zip[tuple[dict[Any, Any], Any, float, bool]]:
+    return zip(batch.dicts, batch.labels, batch.weights.tolist(), batch.scored.tolist(), strict=True)
+
+
+def _learn_one(model: Any, x: dict[Any, Any], y: Any, w: float) -> None:
+    if w == 1:
+        model.learn_one(x, y)
+    elif w > 0:
+        model.learn_one(x, y, w=w)
+
+
+def _check_takes_weights(model: Any, batch: Batch) -> None:
+    if ((batch.weights == 0) | (batch.weights == 1)).all():
+        return
+    parameters = inspect.signature(model.learn_one).parameters.values()
+    if not any(p.name == "w" or p.kind is p.VAR_KEYWORD for p in parameters):
+        raise DataError(f"{type(model).__name__} takes no weights other than 0 and 1")

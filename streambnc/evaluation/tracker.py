@@ -1,0 +1,249 @@
+"""Test-then-train figures for one model along a stream."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streambnc.errors import DataError
+from streambnc.evaluation import kernels, learners
+from streambnc.evaluation.batch import Batch, index_labels, read_batch, read_weights
+from streambnc.evaluation.classes import NO_CLASS, ClassCodes
+from streambnc.evaluation.decomposition import Definition, check_at_least
+from streambnc.evaluation.delay import interleave
+from streambnc.evaluation.memory import History, Window
+from streambnc.evaluation.rolling import RollingBiasVariance
+from streambnc.evaluation.totals import Totals
+
+__all__ = ["Tracker"]
+
+STATE_VERSION = 1
+MARKED_AT_A_TIME = 4096  # few enough rows that their marks stay in the processor's cache
+
+
+class Tracker:
+    """Scores each row with a model, then has the model learn it, and keeps the figures in constant memory.
+
+    A row that the model cannot predict at all, such as the first, counts as wrong. It is left out of the log
+    loss, and so is a row of a class that the model has not been shown yet.
+
+    Parameters
+    ----------
+    model
+        Any River classifier. It learns the rows.
+    window
+        How many of the latest rows the rolling figures cover.
+    bias_variance
+        Whether to run a `RollingBiasVariance` beside the model.
+    delay
+        Each label arrives just before the row this many places later is scored, as in River's
+        `progressive_val_score`, so 0 and 1 are both on time. The baselines and replicas wait too.
+    n_replicas, seed, definition
+        Passed to `RollingBiasVariance`.
+    positive
+        With two classes, the one that the area under the precision-recall curve is about. By default the
+        rarer one.
+
+    Examples
+    --------
+    >>> from river import datasets, naive_bayes
+    >>> tracker = Tracker(naive_bayes.GaussianNB())
+    >>> for x, y in datasets.Phishing():
+    ...     tracker.update(x, y)
+    >>> summary = tracker.summary()
+    >>> summary["rows"], summary["accuracy"] > summary["majority_accuracy"]
+    (1250, True)
+
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        window: int = 1000,
+        bias_variance: bool = False,
+        delay: int = 0,
+        *,
+        n_replicas: int = 10,
+        seed: int | None = None,
+        definition: Definition = "paper",
+        positive: Any = None,
+    ) -> None:
+        learners.check_classifier(model)
+        check_at_least(1, window=window)
+        check_at_least(0, delay=delay)
+        self.model = model
+        self.window = window
+        self.delay = delay
+        self.positive = positive
+        self.bias_variance = (
+            RollingBiasVariance(model, window, n_replicas, seed, definition=definition)
+            if bias_variance
+            else None
+        )
+        self._classes = ClassCodes()
+        self._totals = Totals()
+        self._recent = Window(window, kernels.N_MARKS)
+        self._history = History(kernels.N_MARKS - kernels.RIGHT)
+        self._class_weights = np.zeros(0)
+        self._baselines = np.full(2, NO_CLASS, np.int64)  # the majority class and the last label
+        self._waiting: Batch | None = None
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows scored so far."""
+        return self._history.n_rows
+
+    def update(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+        """Score one row, then learn it. The weight applies to learning, not to the figures."""
+        self._update(read_batch([x], [y], w))
+
+    def update_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        """The same as `update` on each row of a table or a list of dicts; much faster for a table."""
+        self._update(read_batch(X, y, w))
+
+    def record(self, y: Any, probabilities: Any, classes: Sequence[Any]) -> None:
+        """Count predictions that were made elsewhere. No model learns anything, and `delay` does not apply.
+
+        `probabilities` has a row for each label in `y`, and a column for each of `classes`. A row of zeros
+        is no prediction.
+        """
+        indices, values = index_labels(y)
+        probabilities = np.asarray(probabilities, np.float64)
+        if probabilities.shape != (len(indices), len(classes)):
+            raise DataError(
+                f"{len(indices)} labels and {len(classes)} classes do not fit"
+                f" probabilities of shape {probabilities.shape}"
+            )
+        if probabilities.size and not (probabilities.min() >= 0 and probabilities.max() <= 1 + 1e-9):
+            raise DataError("probabilities must lie between 0 and 1")
+        batch = Batch(None, indices, values, read_weights(1.0, len(indices)), np.ones(len(indices), bool))
+        self._count(batch, learners.Forecast.from_probabilities(probabilities, classes, self._classes))
+
+    def flush(self) -> None:
+        """Learn the rows whose labels are still on their way, as at the end of a stream."""
+        if self._waiting is not None:
+            self._run(self._waiting.learning_only())
+            self._waiting = None
+
+    def summary(self) -> dict[str, Any]:
+        """The figures over all rows, and under "rolling" over the last `window`. Ready for JSON.
+
+        A figure that is undefined is None. With `bias_variance`, both levels have that key too.
+        """
+        positive = self._positive_code()
+        recent = Totals()
+        recent.add(self._recent.rows(), len(self._classes))
+        overall = self._totals.figures(self._classes, positive)
+        rolling = recent.figures(self._classes, positive)
+        if self.bias_variance is not None:
+            overall["bias_variance"] = self.bias_variance.overall().to_dict()
+            rolling["bias_variance"] = self.bias_variance.get().to_dict()
+        label = None if positive is None else self._classes.labels[positive]
+        return {**overall, "positive": label, "rolling": rolling}
+
+    def history(self) -> dict[str, NDArray[Any]]:
+        """Arrays "row", "error", "log_loss", "majority_error" and "last_label_error" over the whole stream.
+
+        There are at most 1,024 points. Each covers about `window` rows, or all rows since the point before
+        if those are more.
+        """
+        rows, n_covered, sums = self._history.rolling_sums(self.window)
+        n_right, loss, n_with_loss, n_majority, n_last_label = sums.T
+        return {
+            "row": rows,
+            "error": 1 - n_right / n_covered,
+            "log_loss": loss / np.where(n_with_loss > 0, n_with_loss, np.nan),
+            "majority_error": 1 - n_majority / n_covered,
+            "last_label_error": 1 - n_last_label / n_covered,
+        }
+
+    def confusion(self) -> tuple[list[Any], NDArray[np.int64]]:
+        """The sorted labels (the first 256 met), and the rows counted by true and by predicted label."""
+        order = [code for code in self._classes.order() if code < len(self._totals.confusion)]
+        return [self._classes.labels[code] for code in order], self._totals.confusion[np.ix_(order, order)]
+
+    def calibration(self) -> NDArray[np.float64]:
+        """For each tenth of probability that has rows: their number, mean probability and share come true.
+
+        With two classes the probability is that of the positive class, and else of the predicted class.
+        """
+        return self._totals.reliability(self._positive_code())
+
+    def state(self) -> dict[str, Any]:
+        """The running totals as JSON, for `restore`. The model, replicas and waiting rows are not in it."""
+        return {
+            "version": STATE_VERSION,
+            "labels": list(self._classes.labels),
+            "totals": self._totals.state(),
+            "recent": self._recent.state(),
+            "history": self._history.state(),
+            "class_weights": self._class_weights.tolist(),
+            "baselines": self._baselines.tolist(),
+            "bias_variance": None if self.bias_variance is None else self.bias_variance._state(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from another tracker's `state`. Replicas keep their figures, but start learning afresh."""
+        if state.get("version") != STATE_VERSION:
+            raise DataError(
+                f"these running totals are of version {state.get('version')}, not {STATE_VERSION}"
+            )
+        if self.n_rows:
+            raise ValueError("only a tracker that has scored no rows can be restored")
+        self._classes = ClassCodes(state["labels"])
+        self._totals.restore(state["totals"])
+        self._recent.restore(state["recent"])
+        self._history.restore(state["history"])
+        self._class_weights = np.array(state["class_weights"], np.float64)
+        self._baselines[:] = state["baselines"]
+        saved = state["bias_variance"]
+        if saved and self.bias_variance is not None and saved["n_replicas"] == self.bias_variance.n_replicas:
+            self.bias_variance._restore(saved)
+
+    def _update(self, batch: Batch) -> None:
+        if len(batch):
+            events, waiting = interleave(self._waiting, batch, self.delay)
+            self._run(events)
+            self._waiting = waiting
+
+    def _run(self, batch: Batch) -> None:
+        self._count(batch, learners.forecast_then_learn(self.model, batch, self._classes))
+        if self.bias_variance is not None:
+            self.bias_variance._update(batch)
+
+    def _count(self, batch: Batch, forecast: learners.Forecast) -> None:
+        truth = self._classes.translate(batch.label_indices, batch.label_values)
+        n_classes = len(self._classes)
+        if n_classes > len(self._class_weights):
+            self._class_weights = np.pad(self._class_weights, (0, n_classes - len(self._class_weights)))
+        column_of = np.full(n_classes, -1, np.int32)
+        column_of[forecast.columns] = np.arange(len(forecast.columns))
+        for start in range(0, len(batch), MARKED_AT_A_TIME):
+            rows = slice(start, start + MARKED_AT_A_TIME)
+            marks = np.empty((np.count_nonzero(batch.scored[rows]), kernels.N_MARKS))
+            kernels.mark_rows(
+                truth[rows],
+                batch.weights[rows],
+                batch.scored[rows],
+                forecast.predicted[rows],
+                forecast.probabilities[rows],
+                column_of,
+                self._class_weights,
+                self._baselines,
+                marks,
+            )
+            self._totals.add(marks, n_classes)
+            self._recent.extend(marks)
+            self._history.extend(marks[:, kernels.RIGHT :])
+
+    def _positive_code(self) -> int | None:
+        if len(self._classes) != 2:
+            return None
+        if self.positive is not None:
+            return (
+                self._classes.labels.index(self.positive) if self.positive in self._classes.labels else None
+            )
+        return min(reversed(self._classes.order()), key=lambda code: self._totals.by_class[code, 0])
