@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from streambnc_connectors.values import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,45 @@ class Reject:
 
 @dataclass
 class Chunk:
-    """Some rows, and the position that a resumed run goes on from once they are learned."""
+    """Some rows, and the position that a resumed run goes on from once they are learned.
+
+    `where(i)` names the place that row i came from, and `keys` holds each row's message key, for the
+    sources that have them.
+    """
 
     table: pa.Table
     position: dict[str, Any]
     rejects: list[Reject] = field(default_factory=list)
+    where: Callable[[int], str] | None = None
+    keys: Callable[[], list[bytes | None]] | None = None
 
 
 class Source(Protocol):
+    @property
+    def options(self) -> ReadOptions:
+        """How the rows are read. After the first chunk, it spells columns as the tables do."""
+
+    @property
+    def target(self) -> str | None:
+        """The name of the label column in the tables."""
+
     def identity(self) -> dict[str, Any]:
         """JSON that tells this source from another, with no secrets in it."""
 
     def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
         """The rows after `position`. An idle source yields empty chunks, so the caller keeps control."""
+
+
+@runtime_checkable
+class LiveSource(Protocol):
+    """A source that others keep adding to, and that wants to hear how far its rows are safe."""
+
+    @property
+    def lag(self) -> int:
+        """About how many rows are waiting."""
+
+    def commit(self, position: dict[str, Any]) -> None:
+        """Everything before `position` is now in a checkpoint, or has been delivered."""
+
+    def committed(self) -> dict[str, Any] | None:
+        """The position last committed, if the source keeps it."""

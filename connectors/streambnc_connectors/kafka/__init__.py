@@ -1,0 +1,12 @@
+"""Kafka topics as sources of rows."""
+
+from importlib.util import find_spec
+
+from streambnc_connectors.errors import DataLossError, KafkaError
+
+if find_spec("kafka") is None:
+    raise ImportError("Kafka needs an extra: pip install 'streambnc[kafka]'", name="kafka")
+
+from streambnc_connectors.kafka.source import KafkaSource
+
+__all__ = ["DataLossError", "KafkaError", "KafkaSource"]

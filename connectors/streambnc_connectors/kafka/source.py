@@ -1,0 +1,175 @@
+"""A Kafka topic of JSON objects, as tables or as River's (x, y) pairs."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import orjson
+import pyarrow as pa
+
+from streambnc_connectors.kafka.address import Address
+from streambnc_connectors.kafka.cursor import Cursor
+from streambnc_connectors.kafka.options import ClientOptions
+from streambnc_connectors.kafka.reader import TopicReader
+from streambnc_connectors.rejects import RejectCounter
+from streambnc_connectors.source import Chunk, Reject
+from streambnc_connectors.values import ReadOptions, RecordReader
+
+_REJECT_TEXT_BYTES = 100_000  # even when escaped, this fits in a message of a rejects topic
+
+
+class KafkaSource:
+    """The committed messages of every partition of one topic.
+
+    Parameters
+    ----------
+    url
+        `kafka://host:port/topic`. Several brokers are separated by commas.
+    options
+        The label column, and which columns to ignore or read as text.
+    client_options
+        Any options of kafka-python's consumer, as values or as text.
+    decoder
+        Turns a message's bytes into a dict, in place of JSON. A message that it raises on is rejected.
+    until_end
+        Stop at the offsets where the topic ended when reading began, rather than wait for more.
+    accept_data_loss
+        Go on, with a warning, when the next messages were deleted or the topic was recreated.
+    batch_size
+        The most messages in one chunk.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        options: ReadOptions | None = None,
+        *,
+        client_options: Mapping[str, Any] | None = None,
+        decoder: Callable[[bytes], Mapping[str, Any]] | None = None,
+        until_end: bool = False,
+        accept_data_loss: bool = False,
+        batch_size: int = 5000,
+    ) -> None:
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+        self._address = Address.parse(url)
+        self._records = RecordReader(options)
+        self._decoder = decoder
+        self._batch_size = batch_size
+        self._reader = TopicReader(
+            self._address,
+            ClientOptions(client_options),
+            until_end=until_end,
+            accept_data_loss=accept_data_loss,
+        )
+
+    @property
+    def options(self) -> ReadOptions:
+        return self._records.options
+
+    @property
+    def target(self) -> str | None:
+        name = self._records.target
+        return None if name is None else str(name)
+
+    @property
+    def lag(self) -> int:
+        return self._reader.lag
+
+    def identity(self) -> dict[str, Any]:
+        # Brokers move, so their addresses are left out. The position's marks tell one cluster from another.
+        return {"kind": "kafka", "topic": self._address.topic}
+
+    def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
+        """Batches of rows after `position`. They are empty while the topic is idle or the broker away."""
+        cursor = Cursor.from_json(position or {})
+        for messages in self._reader.batches(cursor, self._batch_size):
+            yield self._chunk(messages, cursor.to_json())
+
+    def __iter__(self) -> Iterator[tuple[dict[str, Any], Any]]:
+        """(x, y) pairs from the start of the topic. y is None without a label; bad messages are logged."""
+        rejects = RejectCounter()
+        for chunk in self.chunks():
+            rejects.check(chunk.rejects, chunk.table.num_rows)
+            for row in chunk.table.to_pylist():
+                y = row.pop(self.target, None)
+                yield {name: value for name, value in row.items() if value is not None}, y
+
+    def commit(self, position: dict[str, Any]) -> None:
+        """Commit `position` to the consumer group, if the client options name one."""
+        self._reader.commit(Cursor.from_json(position).offsets)
+
+    def committed(self) -> dict[str, Any] | None:
+        """The consumer group's position, if it has one."""
+        offsets = self._reader.committed()
+        return Cursor(offsets).to_json() if offsets else None
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"KafkaSource({str(self._address)!r})"
+
+    def _chunk(self, messages: list[Any], position: dict[str, Any]) -> Chunk:
+        if not messages:
+            return Chunk(pa.table({}), position)
+        records, decoded, rejects = self._decode(messages)
+        table, unusable = self._records.read(records, lambda index: _place(decoded[index]))
+        rows = self._records.kept_rows
+        return Chunk(
+            table,
+            position,
+            rejects + unusable,
+            where=lambda row: _place(decoded[rows[row]]),
+            keys=lambda: [decoded[index].key for index in rows],
+        )
+
+    def _decode(self, messages: list[Any]) -> tuple[list[Any], list[Any], list[Reject]]:
+        """The records, the messages they came from, and the other messages as rejects."""
+        if self._decoder is None:
+            try:
+                return [orjson.loads(message.value) for message in messages], messages, []
+            except orjson.JSONDecodeError:
+                pass
+        decode = self._decoder or _decode_json
+        records, decoded, rejects = [], [], []
+        for message in messages:
+            if message.value is None:
+                rejects.append(Reject(_place(message), "the message has no value (a tombstone)", ""))
+                continue
+            try:
+                records.append(decode(message.value))
+                decoded.append(message)
+            except Exception as error:  # a caller's decoder may raise anything
+                reason = f"the decoder raised {error!r}" if self._decoder else str(error)
+                text = message.value[:_REJECT_TEXT_BYTES].decode(errors="backslashreplace")
+                rejects.append(Reject(_place(message), reason, text))
+        return records, decoded, rejects
+
+
+def _decode_json(value: bytes) -> Any:
+    try:
+        return orjson.loads(value)
+    except orjson.JSONDecodeError as error:
+        problem = error.msg
+    if value[:1] == b"\0":
+        raise ValueError("not JSON: it starts like a Schema Registry message, which needs a decoder")
+    try:
+        # Python producers write NaN for a missing number, and some Windows ones a byte-order mark.
+        lenient = json.loads(value.removeprefix(codecs.BOM_UTF8).decode(), parse_constant=lambda _: None)
+        return orjson.loads(orjson.dumps(lenient))
+    except (ValueError, TypeError, RecursionError):
+        raise ValueError(f"not JSON: {problem}") from None
+
+
+def _place(message: Any) -> str:
+    return f"{message.topic}, partition {message.partition}, offset {message.offset}"

@@ -1,0 +1,70 @@
+"""Writing messages to a topic, and knowing that they arrived."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import kafka.errors
+from kafka import KafkaProducer
+
+from streambnc_connectors.errors import KafkaError
+from streambnc_connectors.kafka.address import Address
+from streambnc_connectors.kafka.connection import connecting, explained, timeout_ms
+from streambnc_connectors.kafka.options import ClientOptions
+
+_PRODUCER_DEFAULTS = {
+    "client_id": "streambnc",
+    "linger_ms": 20,
+    "batch_size": 2**17,
+    "metrics_enabled": False,
+}
+
+
+class TopicWriter:
+    """A producer for one topic. Sending is asynchronous; `flush` returns once the broker has everything."""
+
+    def __init__(self, url: str, options: Mapping[str, Any] | None = None) -> None:
+        self.address, self._options = Address.parse(url), ClientOptions(options)
+        self._failure: BaseException | None = None
+        config = {
+            **_PRODUCER_DEFAULTS,
+            "max_block_ms": timeout_ms(self._options),
+            **self._options.for_client(KafkaProducer),
+        }
+        with (
+            explained(self.address, self._options),
+            connecting(KafkaProducer, config, self.address, self._options) as (self._producer, _),
+        ):
+            self._producer.partitions_for(self.address.topic)  # fail now, not at the first message
+
+    def send(self, value: bytes, key: bytes | None = None) -> None:
+        try:
+            self._producer.send(self.address.topic, value, key).add_errback(self._remember)
+        except kafka.errors.KafkaError as error:
+            self._remember(error)
+            self._raise_failure()
+
+    def flush(self) -> None:
+        """Wait for every message, through an outage of up to delivery_timeout_ms."""
+        patience = self._producer.config["delivery_timeout_ms"] + timeout_ms(self._options)
+        try:
+            self._producer.flush(patience / 1000)
+        except kafka.errors.KafkaError as error:
+            self._remember(error)
+        self._raise_failure()
+
+    def close(self) -> None:
+        try:
+            self._producer.close(timeout=1)
+        except kafka.errors.KafkaTimeoutError:
+            self._producer._sender.force_close()  # close() gives up before it stops its own thread
+
+    def _remember(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+
+    def _raise_failure(self) -> None:
+        if self._failure is not None:
+            raise KafkaError(
+                f"cannot write to {self.address}: {self._options.redact(self._failure)}"
+            ) from None

@@ -1,0 +1,135 @@
+"""Bad rows: counting them, keeping them, and stopping a run that gets little else."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
+
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.source import Reject
+
+log = logging.getLogger(__name__)
+
+MAX_REJECTED = 0.5
+_FEWEST_TO_JUDGE = 200
+_RECENT_ROWS = 10_000  # a long good past must not hide a producer that has broken
+_SHOWN = 3
+
+
+class RejectSink(Protocol):
+    """Where rejects are kept. `str()` names the place."""
+
+    def start(self, mark: dict[str, Any] | None) -> None:
+        """Forget what was written after `mark`, where that is possible: those rows will be read again."""
+
+    def write(self, rejects: Sequence[Reject]) -> None: ...
+
+    def sync(self) -> dict[str, Any] | None:
+        """Make everything written durable, and return a mark to store in the checkpoint."""
+
+    def close(self) -> None: ...
+
+
+def as_json(reject: Reject) -> bytes:
+    return json.dumps(asdict(reject)).encode()
+
+
+class RejectFile:
+    """A JSON Lines file, made at the first reject. Across crashes and resumes it holds each reject once."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+        self._file: BinaryIO | None = None
+
+    def __str__(self) -> str:
+        return str(self._path)
+
+    def start(self, mark: dict[str, Any] | None) -> None:
+        if not self._path.parent.is_dir():
+            raise RunError(f"cannot keep rejected rows in {self._path}: its folder does not exist")
+        if mark is None or mark.get("name") == self._path.name:
+            length = mark["bytes"] if mark else 0
+            if self._size() > length:
+                os.truncate(self._path, length)
+
+    def write(self, rejects: Sequence[Reject]) -> None:
+        try:
+            self._file = self._file or self._path.open("ab")
+            self._file.write(b"".join(as_json(reject) + b"\n" for reject in rejects))
+            self._file.flush()
+        except OSError as error:
+            raise RunError(f"cannot keep rejected rows in {self._path}: {error.strerror}") from error
+
+    def sync(self) -> dict[str, Any]:
+        if self._file is not None and self._path.is_file():
+            os.fsync(self._file.fileno())
+        return {"name": self._path.name, "bytes": self._size()}
+
+    def close(self) -> None:
+        if self._file is not None:
+            file, self._file = self._file, None
+            with contextlib.suppress(OSError):  # every write was flushed, so this failure has been reported
+                file.close()
+
+    def _size(self) -> int:
+        return self._path.stat().st_size if self._path.is_file() else 0
+
+
+class RejectCounter:
+    """Hands rejects to a sink, shows the first few, and raises when more than `max_share` of rows are bad."""
+
+    def __init__(self, sink: RejectSink | None = None, max_share: float = MAX_REJECTED) -> None:
+        self.sink, self.max_share = sink, max_share
+        self._recent: deque[tuple[int, int]] = deque()
+        self._n_rejected = self._n_rows = self._n_shown = 0
+        self._latest: Reject | None = None
+
+    def resume(self, n_rejected: int, n_rows: int) -> None:
+        """Take in the earlier runs, so that a few bad rows just after a restart are seen in proportion."""
+        if n_rows:
+            weight = min(1.0, _RECENT_ROWS / n_rows)
+            self._count(int(weight * min(n_rejected, self.max_share * n_rows)), round(weight * n_rows))
+
+    def check(self, rejects: Sequence[Reject], n_good: int) -> None:
+        """Count one chunk."""
+        self.keep(rejects)
+        if rejects or n_good:
+            self._count(len(rejects), len(rejects) + n_good)
+        if rejects and self._n_rows >= _FEWEST_TO_JUDGE:
+            self.judge()
+
+    def keep(self, rejects: Sequence[Reject]) -> None:
+        if not rejects:
+            return
+        self._latest = rejects[0]
+        if self.sink is not None:
+            self.sink.write(rejects)
+        # With nowhere to keep them, the log is their only record.
+        for reject in rejects if self.sink is None else rejects[: max(0, _SHOWN - self._n_shown)]:
+            log.warning("rejected %s: %s", reject.where, reject.reason)
+            self._n_shown += 1
+
+    def judge(self) -> None:
+        if self._latest is not None and self._n_rejected > self.max_share * self._n_rows:
+            kept = f" They are in {self.sink}." if self.sink is not None else ""
+            raise RunError(
+                f"stopped because {self._n_rejected:,} of the last {self._n_rows:,} rows were rejected, "
+                f"such as {self._latest.where}: {self._latest.reason}.{kept} "
+                "Pass --max-rejected 1 to go on regardless"
+            )
+
+    def _count(self, n_rejected: int, n_rows: int) -> None:
+        self._recent.append((n_rejected, n_rows))
+        self._n_rejected += n_rejected
+        self._n_rows += n_rows
+        while self._n_rows - self._recent[0][1] >= _RECENT_ROWS:
+            n_rejected, n_rows = self._recent.popleft()
+            self._n_rejected -= n_rejected
+            self._n_rows -= n_rows
