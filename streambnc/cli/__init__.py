@@ -1,0 +1,1 @@
+"""The command line: one file a command. Heavy imports belong inside the commands, to keep --help quick."""

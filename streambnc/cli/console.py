@@ -1,0 +1,99 @@
+"""What the commands print. Results go to standard output, everything else to standard error."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import sys
+import unicodedata
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# Controls, invisible formatting (such as right-to-left overrides), lone surrogates and line breaks.
+_UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+
+
+def harmless(value: object) -> str:
+    """`value` as one line of text, with whatever a terminal would act on spelt out as an escape."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in _UNSAFE_CATEGORIES else char for char in text
+    )
+
+
+def rich_console(*, stderr: bool = False) -> Console:
+    """A console that reads no markup or emoji codes in what it is given."""
+    from rich.console import Console
+
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200  # a pipe has no edge to wrap at
+    return console
+
+
+def say(line: object = "") -> None:
+    """Print one line of a result."""
+    print(harmless(line))
+
+
+def note(line: object) -> None:
+    """Print one line that is not part of the result."""
+    print(harmless(line), file=sys.stderr, flush=True)
+
+
+def warn(message: object) -> None:
+    note(f"warning: {message}")
+
+
+def print_json(result: Any) -> None:
+    """Print one line of strict JSON: NaN and the infinities become null."""
+    print(json.dumps(_finite(result), default=str))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_table(header: Sequence[object], rows: Iterable[Sequence[object]], *, align: str = "") -> None:
+    """Print a table. `align` holds an "l" or an "r" for each column; the default is left."""
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for name, side in zip(header, align.ljust(len(header), "l"), strict=True):
+        table.add_column(harmless(name), justify="right" if side == "r" else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(harmless, row))
+    rich_console().print(table)
+
+
+class _OneLineHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        (warn if record.levelno >= logging.WARNING else note)(record.getMessage())
+
+
+@contextmanager
+def one_line_notices() -> Iterator[None]:
+    """Show Python warnings and the connectors' log as single lines on standard error."""
+    logger, handler = logging.getLogger("streambnc_connectors"), _OneLineHandler()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(message)
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

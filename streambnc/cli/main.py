@@ -1,0 +1,69 @@
+"""The `streambnc` program: its commands, and how failures reach the user."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from streambnc.cli import console
+from streambnc.errors import StreamBNCError
+
+__all__ = ["main"]
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        console.say(f"streambnc {version('streambnc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Learn Bayesian network classifiers from files and Kafka topics, in one pass."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    try:
+        with console.one_line_notices():
+            status = app(list(arguments) or ["--help"], prog_name="streambnc", standalone_mode=False)
+        sys.stdout.flush()
+    except typer.TyperException as error:
+        return _fail(" ".join(error.format_message().split()), error.exit_code)
+    except StreamBNCError as error:
+        return _fail(error)
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        reason = error.strerror or error
+        return _fail(f"{error.filename}: {reason}" if error.filename else reason)
+    except MemoryError:
+        return _fail("out of memory; a smaller --set max_size=MIB or --set replay_size=MIB needs less")
+    return status or 0
+
+
+def _fail(message: object, status: int = 1) -> int:
+    console.note(f"error: {message}")
+    return status
+
+
+def main() -> NoReturn:
+    status = run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # The reader has gone or the disk is full. Python would flush again at exit, and print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

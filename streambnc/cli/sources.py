@@ -1,0 +1,134 @@
+"""From SOURCE arguments and the Kafka flags to a source, and to a place for its rejects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streambnc.errors import StreamBNCError
+
+if TYPE_CHECKING:
+    from streambnc_connectors.rejects import RejectSink
+    from streambnc_connectors.source import Source
+    from streambnc_connectors.values import ReadOptions
+
+
+def _flag(name: str, text: str, panel: str, **settings: Any) -> Any:
+    return typer.Option(name, help=text, rich_help_panel=panel, **settings)
+
+
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SOURCE...", help="Files, folders, globs, - for standard input, or kafka://host:port/topic."
+    ),
+]
+KafkaOption = Annotated[
+    list[str] | None,
+    _flag("--kafka-option", "An option of kafka-python's client. Repeatable.", "Kafka", metavar="KEY=VALUE"),
+]
+KafkaConfig = Annotated[
+    Path | None,
+    _flag(
+        "--kafka-config", "A properties file of client options, such as passwords.", "Kafka", metavar="FILE"
+    ),
+]
+UntilEnd = Annotated[bool, _flag("--until-end", "Stop where the topic ends now.", "Kafka")]
+AcceptDataLoss = Annotated[
+    bool, _flag("--accept-data-loss", "Go on when offsets have expired or the topic was recreated.", "Kafka")
+]
+Rejects = Annotated[
+    str | None,
+    _flag("--rejects", "A JSON Lines file or kafka:// topic for bad rows.", "Bad rows", metavar="PLACE"),
+]
+MaxRejected = Annotated[
+    float,
+    _flag("--max-rejected", "Stop above this share of bad rows.", "Bad rows", metavar="SHARE", min=0, max=1),
+]
+
+
+def is_kafka(place: str) -> bool:
+    if not place.startswith("kafka://"):
+        return False
+    if find_spec("kafka") is None:
+        raise StreamBNCError("Kafka needs an extra: pip install 'streambnc[kafka]'")
+    return True
+
+
+def client_options(pairs: Sequence[str] | None, config: Path | None = None) -> dict[str, str]:
+    """The Kafka options of --kafka-config, overridden by those of --kafka-option."""
+    if not (pairs or config) or not is_kafka("kafka://"):
+        return {}
+    from streambnc_connectors.kafka.options import parse_pairs, read_properties
+
+    return {**(read_properties(config) if config else {}), **parse_pairs(pairs or ())}
+
+
+@contextmanager
+def open_source(
+    sources: Sequence[str],
+    options: ReadOptions,
+    *,
+    kafka: dict[str, str] | None = None,
+    until_end: bool = False,
+    accept_data_loss: bool = False,
+    batch_size: int = 5000,
+) -> Iterator[Source]:
+    """The files, or the one topic, that `sources` names. `kafka` comes from `client_options`."""
+    if not any(map(is_kafka, sources)):
+        from streambnc_connectors.files import FileSource
+
+        yield FileSource(sources, options)
+        return
+    if len(sources) > 1:
+        raise StreamBNCError("a Kafka topic must be the only source")
+    from streambnc_connectors.kafka import KafkaSource
+
+    with KafkaSource(
+        sources[0],
+        options,
+        client_options=kafka,
+        until_end=until_end,
+        accept_data_loss=accept_data_loss,
+        batch_size=batch_size,
+    ) as source:
+        yield source
+
+
+def open_rejects(place: str, kafka: dict[str, str] | None = None) -> closing[RejectSink]:
+    if is_kafka(place):
+        from streambnc_connectors.kafka.sinks import RejectTopic
+
+        return closing(RejectTopic(place, kafka))
+    from streambnc_connectors.rejects import RejectFile
+
+    return closing(RejectFile(place))
+
+
+def check_outputs(inputs: Sequence[object], **outputs: object) -> None:
+    """Refuse an output that is also an input or another output, or that has no folder to go in."""
+    taken = {_same_place(str(place)): "an input" for place in inputs}
+    for name, place in outputs.items():
+        if place is None or str(place) == "-":
+            continue
+        flag, identity = f"--{name}", _same_place(str(place))
+        if identity in taken:
+            raise StreamBNCError(f"{flag} {place} is also {taken[identity]}")
+        taken[identity] = flag
+        if isinstance(identity, Path) and identity.is_dir():
+            raise StreamBNCError(f"{flag} {place} is a folder")
+        if isinstance(identity, Path) and not identity.parent.is_dir():
+            raise StreamBNCError(f"{flag} {place}: the folder {Path(str(place)).parent} does not exist")
+
+
+def _same_place(place: str) -> object:
+    if is_kafka(place):
+        from streambnc_connectors.kafka.address import Address
+
+        return Address.parse(place)
+    return Path(place).resolve()
