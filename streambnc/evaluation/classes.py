@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from streambnc.encoding.frames import Labels
+from streambnc.encoding.values import plain, sort_key
 
 NO_CLASS = -1
 
@@ -27,18 +29,16 @@ class ClassCodes:
     def code(self, label: Any) -> int:
         if label not in self._codes:
             self._codes[label] = len(self.labels)
-            self.labels.append(label.item() if isinstance(label, np.generic) else label)
+            self.labels.append(plain(label))
         return self._codes[label]
 
     def translate(self, indices: NDArray[np.integer], labels: Sequence[Any]) -> NDArray[np.int32]:
         """Turn indices into `labels` into codes. An index of -1 stays -1."""
-        return np.array([*map(self.code, labels), NO_CLASS], np.int32)[indices]
+        return np.array([*map(self.code, labels), NO_CLASS], np.int32).take(indices)
+
+    def encode(self, labels: Labels) -> NDArray[np.int32]:
+        return self.translate(labels.indices, labels.values)
 
     def order(self) -> list[int]:
-        """The codes in the order of their labels: numbers first, then the rest as text."""
-
-        def key(code: int) -> tuple[int, Any]:
-            label = self.labels[code]
-            return (0, label) if isinstance(label, numbers.Real) else (1, str(label))
-
-        return sorted(range(len(self)), key=key)
+        """The codes in the order of their labels."""
+        return sorted(range(len(self)), key=lambda code: sort_key(self.labels[code]))

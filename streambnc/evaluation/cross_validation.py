@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ def bias_variance(
     if len(data) < folds:
         raise DataError(f"{folds} folds need at least {folds} rows, and there are {len(data)}")
     classes = ClassCodes()
-    truth = classes.translate(data.label_indices, data.label_values)
+    truth = classes.encode(data.y)
     rng = np.random.default_rng(seed)
     votes = [_one_repeat(model, data, folds, classes, members, rng) for _ in range(repeats)]
     counts = [
@@ -105,7 +106,7 @@ def _one_repeat(
         learners.learn(copy, data.take(np.concatenate(parts[:fold] + parts[fold + 1 :])))
         if hasattr(copy, "restructure"):
             copy.restructure()
-        test = data.take(held_out).reweighted(np.zeros(len(held_out)))
+        test = replace(data.take(held_out), weights=np.zeros(len(held_out)))
         fold_votes.append(learners.vote_then_learn(copy, test, classes, members))
     # Every repeat's votes are kept to the end, so they get the narrowest type that holds them.
     n_voters = max(fold.shape[1] for fold in fold_votes)

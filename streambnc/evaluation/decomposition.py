@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from streambnc.evaluation.batch import index_labels
+from streambnc.evaluation.batch import read_present_labels
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
 from streambnc.evaluation.kernels import count_right_and_variance
 
@@ -61,7 +61,7 @@ def decompose(
     """
     check_definition(definition)
     classes = ClassCodes()
-    truth = classes.translate(*index_labels(y))
+    truth = classes.encode(read_present_labels(y))
     if not len(truth) or not len(predictions) or any(len(repeat) != len(truth) for repeat in predictions):
         raise ValueError(
             f"predictions must be one or more sequences of {len(truth)} labels, one for each row"
@@ -83,8 +83,9 @@ def count_votes(
     for layer, repeat in zip(stacked, votes, strict=True):
         layer[:, : repeat.shape[1]] = repeat
     tally = np.zeros(n_classes + 1, np.int64)
-    counts = count_right_and_variance(stacked, truth, definition == "by_row", tally)
-    return counts.reshape(len(truth), 2 * n_voters)
+    counts = np.empty((len(truth), 2 * n_voters), np.int32)
+    count_right_and_variance(stacked, truth, definition == "by_row", tally, counts)
+    return counts
 
 
 def from_counts(counts: NDArray[Any], n_predictions: int) -> BiasVariance:

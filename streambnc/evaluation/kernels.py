@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from streambnc.compiled import helper, kernel
 
 # A row's marks. The columns from RIGHT on are the ones that make sense as sums.
 TRUTH, PREDICTED, CONFIDENCE, ODDS_BIN, RIGHT, LOSS, HAS_LOSS, MAJORITY_RIGHT, LAST_LABEL_RIGHT = range(9)
@@ -18,27 +19,25 @@ ODDS_BINS_A_SIDE = 2048
 ODDS_SCALE = 4.0  # half of the bins are spent on log odds smaller than this
 
 
-@njit(cache=True)
-def first_maximum(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
-    """Each row's likeliest column, or -1 for a row of zeros."""
-    columns = np.empty(probabilities.shape[0], np.int32)
+@kernel
+def find_first_maxima(probabilities: NDArray[np.float64], columns: NDArray[np.int32]) -> None:
+    """Write each row's likeliest column, or -1 for a row of zeros."""
     for row in range(probabilities.shape[0]):
         best, highest = -1, 0.0
         for column in range(probabilities.shape[1]):
             if probabilities[row, column] > highest:
                 best, highest = column, probabilities[row, column]
         columns[row] = best
-    return columns
 
 
-@njit(cache=True)
+@helper
 def odds_bin(p_first: float, p_second: float) -> int:
     """A bin that rises with the odds on the second class, and still tells 1 - 1e-20 from 1 - 1e-30."""
     log_odds = math.log(max(p_second, 1e-300) / max(p_first, 1e-300))
     return ODDS_BINS_A_SIDE + round(ODDS_BINS_A_SIDE * log_odds / (abs(log_odds) + ODDS_SCALE))
 
 
-@njit(cache=True)
+@kernel
 def mark_rows(
     truth: NDArray[np.int32],
     weights: NDArray[np.float64],
@@ -92,7 +91,7 @@ def mark_rows(
     baselines[0], baselines[1] = majority, last_label
 
 
-@njit(cache=True)
+@kernel
 def tally_marks(
     marks: NDArray[np.float64],
     sums: NDArray[np.float64],
@@ -122,17 +121,20 @@ def tally_marks(
             odds[label, int(marks[row, ODDS_BIN])] += 1
 
 
-@njit(cache=True)
+@kernel
 def count_right_and_variance(
-    votes: NDArray[np.int32], truth: NDArray[np.int32], by_row: bool, tally: NDArray[np.int64]
-) -> NDArray[np.int32]:
-    """For each row and voter, how many of its predictions were right, and how many wrong through variance.
+    votes: NDArray[np.int32],
+    truth: NDArray[np.int32],
+    by_row: bool,
+    tally: NDArray[np.int64],
+    counts: NDArray[np.int32],
+) -> None:
+    """For each row and voter, count the predictions that are right, and those wrong through variance.
 
     `votes` is repeats x rows x voters. The rest of the predictions are bias. `tally` is scratch space: zeros,
     one for each class and one for no class.
     """
     n_repeats, n_rows, n_voters = votes.shape
-    counts = np.empty((n_rows, n_voters, 2), np.int32)
     for row in range(n_rows):
         label = truth[row]
         for voter in range(n_voters):
@@ -151,6 +153,5 @@ def count_right_and_variance(
                 n_variance = 0
             else:
                 n_variance = n_repeats - n_right - n_central
-            counts[row, voter, 0] = n_right
-            counts[row, voter, 1] = n_variance
-    return counts
+            counts[row, 2 * voter] = n_right
+            counts[row, 2 * voter + 1] = n_variance

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from river import base
 
+from streambnc.encoding.frames import Frame
 from streambnc.errors import DataError
 from streambnc.evaluation.batch import Batch
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
-from streambnc.evaluation.kernels import first_maximum
+from streambnc.evaluation.kernels import find_first_maxima
+
+DICTS_AT_A_TIME = 1024
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,11 @@ def fresh_copy(model: Any, rng: np.random.Generator) -> Any:
 def forecast_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Forecast:
     """Each row's probabilities from just before the model learned it."""
     if _is_compiled(model, batch):
-        scores = model._test_then_train(batch.X, _labels(batch), batch.weights)
+        scores = model._test_then_train(batch.X, batch.y, batch.weights)
         return Forecast.from_probabilities(scores.probabilities, scores.classes, classes)
-    _check_takes_weights(model, batch)
     predicted = np.full(len(batch), NO_CLASS, np.int32)
     answers: dict[int, dict[Any, float]] = {}
-    for row, (x, y, w, scored) in enumerate(_rows(batch)):
+    for row, (x, y, w, scored) in enumerate(_rows(model, batch)):
         if scored:
             try:
                 answer = answers[row] = model.predict_proba_one(x)
@@ -75,16 +77,15 @@ def vote_then_learn(model: Any, batch: Batch, classes: ClassCodes, members: bool
     """For each scored row, the class codes predicted by the model (first) and by each of its members."""
     if _is_compiled(model, batch):
         if batch.weights.any():
-            scores = model._test_then_train(batch.X, _labels(batch), batch.weights, members=members)
+            scores = model._test_then_train(batch.X, batch.y, batch.weights, members=members)
         else:
             scores = model._score(batch.X, members=members)
-        votes = first_maximum(np.ascontiguousarray(scores.probabilities))[:, np.newaxis]
+        votes = first_maximum(scores.probabilities)[:, np.newaxis]
         if members:
             votes = np.hstack([votes, scores.votes])
         return classes.translate(votes if batch.scored.all() else votes[batch.scored], scores.classes)
-    _check_takes_weights(model, batch)
     ballots = []
-    for x, y, w, scored in _rows(batch):
+    for x, y, w, scored in _rows(model, batch):
         if scored:
             voters = [model, *members_of(model)] if members else [model]
             ballots.append([classes.code(voter.predict_one(x)) for voter in voters])
@@ -97,31 +98,33 @@ def vote_then_learn(model: Any, batch: Batch, classes: ClassCodes, members: bool
 
 def learn(model: Any, batch: Batch) -> None:
     if _is_compiled(model, batch):
-        model.learn_many(batch.X, _labels(batch), batch.weights)
+        model.learn_many(batch.X, batch.y, batch.weights)
         return
-    _check_takes_weights(model, batch)
-    for x, y, w, _ in _rows(batch):
+    for x, y, w, _ in _rows(model, batch):
         _learn_one(model, x, y, w)
 
 
 def members_of(model: Any) -> Sequence[Any]:
     """The classifiers that an ensemble combines. Others have none."""
-    members = model.models if isinstance(model, base.Ensemble) else getattr(model, "members", ())
-    return members
+    return model.models if isinstance(model, base.Ensemble) else getattr(model, "members", ())
+
+
+def first_maximum(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
+    columns = np.empty(len(probabilities), np.int32)
+    find_first_maxima(np.ascontiguousarray(probabilities), columns)
+    return columns
 
 
 def _is_compiled(model: Any, batch: Batch) -> bool:
-    return batch.is_frame and hasattr(model, "_test_then_train")
+    return isinstance(batch.X, Frame) and hasattr(model, "_test_then_train")
 
 
-def _labels(batch: Batch) -> Any:
-    import pyarrow as pa
-
-    return pa.chunked_array([pa.array(batch.labels)])
-
-
-def _rows(batch: Batch) -> zip[tuple[dict[Any, Any], Any, float, bool]]:
-    return zip(batch.dicts, batch.labels, batch.weights.tolist(), batch.scored.tolist(), strict=True)
+def _rows(model: Any, batch: Batch) -> Iterator[tuple[dict[Any, Any], Any, float, bool]]:
+    """Each row with its label, its weight and whether it is scored, made a few at a time to save memory."""
+    _check_takes_weights(model, batch)
+    for piece in batch.pieces(DICTS_AT_A_TIME):
+        labels = [piece.y.values[index] for index in piece.y.indices.tolist()]
+        yield from zip(piece.dicts(), labels, piece.weights.tolist(), piece.scored.tolist(), strict=True)
 
 
 def _learn_one(model: Any, x: dict[Any, Any], y: Any, w: float) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from river import base
 
 from streambnc.evaluation import learners
-from streambnc.evaluation.batch import Batch, read_batch
+from streambnc.evaluation.batch import Batch, read_batch, read_row
 from streambnc.evaluation.classes import ClassCodes
 from streambnc.evaluation.decomposition import (
     BiasVariance,
@@ -92,7 +93,7 @@ class RollingBiasVariance:
 
     def update(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         """Have every replica predict one row, and then some of them learn it."""
-        self._update(read_batch([x], [y], w))
+        self._update(read_row(x, y, w))
 
     def update_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """The same as `update` on each row of a table or a list of dicts; much faster for a table."""
@@ -126,12 +127,12 @@ class RollingBiasVariance:
         for piece in batch.pieces(ROWS_AT_A_TIME):
             votes = [
                 learners.vote_then_learn(
-                    replica, piece.reweighted(weights), self._classes, self._with_members
+                    replica, replace(piece, weights=weights), self._classes, self._with_members
                 )
                 for replica, weights in zip(self._replicas, self._draw_weights(piece), strict=True)
             ]
             self._n_draws += int(np.count_nonzero(piece.weights)) * self.n_replicas
-            truth = self._classes.translate(piece.label_indices[piece.scored], piece.label_values)
+            truth = self._classes.encode(piece.y)[piece.scored]
             self._add(count_votes(votes, truth, len(self._classes), self.definition))
 
     def _draw_weights(self, batch: Batch) -> NDArray[np.float64]:

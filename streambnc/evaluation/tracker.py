@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streambnc.encoding.frames import Frame
 from streambnc.errors import DataError
 from streambnc.evaluation import kernels, learners
-from streambnc.evaluation.batch import Batch, index_labels, read_batch, read_weights
+from streambnc.evaluation.batch import Batch, read_batch, read_present_labels, read_row
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
 from streambnc.evaluation.decomposition import Definition, check_at_least
 from streambnc.evaluation.delay import interleave
@@ -98,7 +100,7 @@ class Tracker:
 
     def update(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         """Score one row, then learn it. The weight applies to learning, not to the figures."""
-        self._update(read_batch([x], [y], w))
+        self._update(read_row(x, y, w))
 
     def update_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """The same as `update` on each row of a table or a list of dicts; much faster for a table."""
@@ -110,22 +112,22 @@ class Tracker:
         `probabilities` has a row for each label in `y`, and a column for each of `classes`. A row of zeros
         is no prediction.
         """
-        indices, values = index_labels(y)
+        labels = read_present_labels(y)
         probabilities = np.asarray(probabilities, np.float64)
-        if probabilities.shape != (len(indices), len(classes)):
+        if probabilities.shape != (len(labels), len(classes)):
             raise DataError(
-                f"{len(indices)} labels and {len(classes)} classes do not fit"
+                f"{len(labels)} labels and {len(classes)} classes do not fit"
                 f" probabilities of shape {probabilities.shape}"
             )
         if probabilities.size and not (probabilities.min() >= 0 and probabilities.max() <= 1 + 1e-9):
             raise DataError("probabilities must lie between 0 and 1")
-        batch = Batch(None, indices, values, read_weights(1.0, len(indices)), np.ones(len(indices), bool))
+        batch = Batch(Frame({}, len(labels)), labels, np.ones(len(labels)), np.ones(len(labels), bool))
         self._count(batch, learners.Forecast.from_probabilities(probabilities, classes, self._classes))
 
     def flush(self) -> None:
         """Learn the rows whose labels are still on their way, as at the end of a stream."""
         if self._waiting is not None:
-            self._run(self._waiting.learning_only())
+            self._run(replace(self._waiting, scored=np.zeros(len(self._waiting), bool)))
             self._waiting = None
 
     def summary(self) -> dict[str, Any]:
@@ -215,7 +217,7 @@ class Tracker:
             self.bias_variance._update(batch)
 
     def _count(self, batch: Batch, forecast: learners.Forecast) -> None:
-        truth = self._classes.translate(batch.label_indices, batch.label_values)
+        truth = self._classes.encode(batch.y)
         n_classes = len(self._classes)
         if n_classes > len(self._class_weights):
             self._class_weights = np.pad(self._class_weights, (0, n_classes - len(self._class_weights)))

@@ -231,8 +231,8 @@ def test_pipelines_and_models_without_probabilities():
 @pytest.mark.parametrize(
     ("y", "w", "message"),
     [
-        (["a", None], 1, "missing|no label"),
-        (pd.Series([1, np.nan]), 1, "missing|no label"),
+        (["a", None], 1, "label is missing"),
+        (pd.Series([1, np.nan]), 1, "label is missing"),
         (["a"], 1, "2 rows but 1 labels"),
         (["a", "b"], [1, -1], "not -1"),
         (["a", "b"], np.nan, "not nan"),
@@ -261,5 +261,29 @@ def test_bad_arguments_are_refused():
         Tracker(Spy(), delay=-1)
     with pytest.raises(TypeError, match="River classifier"):
         Tracker(linear_model.LinearRegression())
-    with pytest.raises(TypeError, match="list of dicts"):
+    with pytest.raises(TypeError, match="pandas, polars or pyarrow"):
         Tracker(Spy()).update_many(np.zeros((1, 2)), [1])
+
+
+def test_rows_wait_for_their_labels_unchanged_while_the_columns_change():
+    tables = [
+        {"n": [10**17 + 1, 2], "c": ["x", None]},
+        {"n": [0.5], "new": [True]},
+        {"n": ["text", "text"], "c": ["y", "x"]},
+        {"c": [7]},
+    ]
+    tracker = Tracker(Spy(), delay=4)
+    for columns in tables:
+        tracker.update_many(pa.table(columns), [len(columns)] * len(pa.table(columns)))
+    tracker.update({"n": 3}, 1)
+    tracker.flush()
+    given_rows = [row for columns in tables for row in pa.table(columns).to_pylist()] + [{"n": 3}]
+    expected = [({name: v for name, v in row.items() if v is not None}, len(row)) for row in given_rows]
+    assert [call[1:3] for call in tracker.model.calls if call[0] == "learn"] == expected
+
+
+def test_unused_categories_are_not_classes():
+    tracker = Tracker(Spy())
+    tracker.update_many([{}, {}], pd.Series(pd.Categorical(["b", "d"], categories=list("abcd"))))
+    tracker.update_many([{}], np.array([200], np.uint64))
+    assert [row["label"] for row in tracker.summary()["classes"]] == [200, "b", "d"]
