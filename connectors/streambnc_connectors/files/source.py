@@ -1,41 +1,204 @@
-"""The source that reads files one after another."""
+"""The source that reads files one after another, and resumes where it stopped."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-import pyarrow.csv
-import pyarrow.parquet
+import numpy as np
+import pyarrow as pa
 
 from streambnc.errors import DataError
-from streambnc_connectors.source import Chunk
-from streambnc_connectors.values import ReadOptions, normalise_table
+from streambnc_connectors.files import formats
+from streambnc_connectors.files.columnar import read_columnar
+from streambnc_connectors.files.lines import PATIENCE_SECONDS
+from streambnc_connectors.files.paths import STDIN, File, absolute, extension, find_files
+from streambnc_connectors.files.rows import ChangedError, Rows
+from streambnc_connectors.files.streams import DAMAGE, decompressed, open_stream
+from streambnc_connectors.files.text import read_text
+from streambnc_connectors.source import Chunk, Reject
+from streambnc_connectors.values import ReadOptions, TableReader
+from streambnc_connectors.values.faults import Fault, excerpt, shown
+
+_REQUIRED_FLAGS = ("--target", "--weight", "--keep")
+_OTHER_FLAGS = ("--nominal", "--ignore", "--text")
 
 
 class FileSource:
-    """Rows from files. After the first chunk, `options` and `target` spell columns as the tables do."""
+    """Rows from CSV, JSON Lines, Parquet, Arrow IPC and ARFF files, in flat memory.
 
-    def __init__(self, paths: Sequence[str], options: ReadOptions | None = None) -> None:
-        self.paths = list(paths)
-        self.options = options or ReadOptions()
-        self.target = None if self.options.target is None else str(self.options.target)
+    Parameters
+    ----------
+    paths
+        Files, folders, globs, or "-" for standard input.
+    options
+        The columns' roles, and whatever should not be left to detection.
+    """
+
+    def __init__(self, paths: Sequence[str | os.PathLike[str]], options: ReadOptions | None = None) -> None:
+        self._paths = [
+            os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+        ]
+        self._given = options or ReadOptions()
+        self._reader = TableReader(self._given)
+
+    @property
+    def options(self) -> ReadOptions:
+        """The options. After the first rows, they spell columns as the tables do."""
+        return self._reader.options
+
+    @property
+    def target(self) -> str | None:
+        return self._reader.roles.target
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": "files", "paths": [os.path.abspath(path) for path in self.paths]}
+        return {"kind": "files", "paths": [absolute(path) for path in self._paths]}
 
     def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
-        done = 0
-        for path in self.paths:
-            if not os.path.exists(path):
-                raise DataError(f"{path}: no such file")
-            if path.endswith(".parquet"):
-                batches = pyarrow.parquet.ParquetFile(path, pre_buffer=False).iter_batches()
-            else:
-                batches = pyarrow.csv.open_csv(path)
-            for batch in batches:
-                done += 1
-                if position is None or done > position["batches"]:
-                    table = normalise_table(pyarrow.Table.from_batches([batch]), self.options)
-                    yield Chunk(table, {"batches": done})
+        """The rows after `position`: the rest of the file that it is in, then the files not yet begun."""
+        self._reader = reader = TableReader(self._given)
+        files = find_files(self._paths)
+        # Cursors by file. They are replaced and never changed, so that positions can share them.
+        done: dict[str, dict[str, Any]] = {}
+        if position:
+            reader.restore(position["values"])
+            done = position["done"]
+            files = self._files_left(files, position)
+        position = position or {}
+        empty: list[File] = []
+        for file in files:
+            cursor = position["cursor"] if position.get("file") == file.key else None
+            if position and cursor is None:
+                done = {**done, position["file"]: {**position["cursor"], "header": None}}
+            for chunk in self._file_chunks(file, cursor, done, position):
+                position = chunk.position
+                yield chunk
+            if position.get("file") != file.key:
+                empty.append(file)
+        if not position:
+            raise DataError(
+                f"{empty[0].name} is empty" if len(empty) == 1 else f"all {len(empty):,} files are empty"
+            )
+        if empty:
+            reader.warn(
+                "empty",
+                f"{empty[0].name} is empty" + (f", like {len(empty) - 1:,} more" if empty[1:] else ""),
+            )
+
+    def _files_left(self, files: list[File], position: dict[str, Any]) -> list[File]:
+        if position["cursor"]["stamp"] is None:
+            raise DataError(
+                "cannot resume: standard input or a pipe cannot be read again; save it to a file first"
+            )
+        current = [file for file in files if file.key == position["file"]]
+        if not current:
+            raise DataError(
+                f"cannot resume: {position['file']} was being read, and is no longer among the files"
+            )
+        for file in files:
+            cursor = position["done"].get(file.key)
+            if cursor is not None and cursor["stamp"] != _stamp(file):
+                # Only touched or copied, if it reads the same up to the cursor and has nothing after.
+                for _ in self._rows(file, cursor, TableReader(self._given)):
+                    raise _changed(file)
+        return current + [file for file in files if file.key not in position["done"] and file not in current]
+
+    def _file_chunks(
+        self, file: File, cursor: dict[str, Any] | None, done: dict[str, Any], position: dict[str, Any]
+    ) -> Iterator[Chunk]:
+        reader, stamp = self._reader, _stamp(file)
+        is_first_file, is_checked = not position, cursor is not None
+        for rows in self._rows(file, cursor, reader):
+            if rows is None:
+                yield Chunk(pa.table({}), position)
+                continue
+            try:
+                table, faults = reader.read(_with_partition(rows.table, file))
+                if rows.shows_columns and not is_checked:
+                    self._check_columns(file, rows, is_first_file)
+                    is_checked = True
+            except (DataError, pa.ArrowException) as error:
+                raise DataError(f"{file.name}: {_one_line(error)}") from None
+            cursor = {**rows.cursor, "decimal": reader.spelling.decimal, "stamp": stamp}
+            position = {"done": done, "file": file.key, "cursor": cursor, "values": reader.state()}
+            yield _chunk(file, rows, table, faults, position)
+
+    def _rows(self, file: File, cursor: dict[str, Any] | None, reader: TableReader) -> Iterator[Rows | None]:
+        try:
+            with ExitStack() as stack:
+                stream = open_stream(file.path, stack)
+                while not stream.ready(PATIENCE_SECONDS):
+                    yield None
+                stream = decompressed(stream, stack)
+                kind = self._given.format or formats.binary_format(stream.head(), extension(file.path))
+                is_columnar = kind in ("parquet", "arrow")
+                if cursor is not None and is_columnar != ("rows" in cursor):
+                    raise ChangedError
+                if kind is not None and is_columnar:
+                    yield from read_columnar(kind, stream, reader, cursor, stack)
+                else:
+                    yield from read_text(file, stream, reader, cursor)
+        except ChangedError:
+            raise _changed(file) from None
+        except DataError as error:
+            raise DataError(f"{file.name}: {error}") from None
+        except DAMAGE as error:
+            if isinstance(error, OSError) and error.errno:
+                raise DataError(f"{file.name}: {os.strerror(error.errno)}") from None
+            raise DataError(f"{file.name} is damaged or cut short: {_one_line(error)}") from None
+
+    def _check_columns(self, file: File, rows: Rows, is_first_file: bool) -> None:
+        """A flag that names no column is a typing error, unless the column may just be absent here."""
+        roles = self._reader.roles
+        must_have_all = is_first_file and not self._given.column_types
+        roles.require(
+            _REQUIRED_FLAGS + _OTHER_FLAGS if must_have_all and rows.fixed_columns else _REQUIRED_FLAGS
+        )
+        for flag, name in roles.unmatched if must_have_all else ():
+            self._reader.warn(
+                flag + name, f"{flag} {shown(name)} is not a key in the first rows of {file.name}"
+            )
+
+
+def _chunk(
+    file: File, rows: Rows, table: pa.Table, value_faults: list[Fault], position: dict[str, Any]
+) -> Chunk:
+    place, numbers = f"{file.name} {rows.unit}", rows.numbers
+    faults = sorted(rows.faults + [fault._replace(row=numbers[fault.row]) for fault in value_faults])
+    for fault in faults:
+        if fault.fatal:
+            raise DataError(f"{place} {fault.row}: {fault.reason}")
+    rejects = [
+        Reject(f"{place} {number}", reason, excerpt(rows.text_of(number))) for number, reason, _ in faults
+    ]
+    if value_faults:
+        numbers = np.delete(numbers, [fault.row for fault in value_faults]).tolist()
+    return Chunk(table, position, rejects, where=lambda row: f"{place} {numbers[row]}")
+
+
+def _with_partition(table: pa.Table, file: File) -> pa.Table:
+    for name, value in file.partition.items():
+        if name not in table.column_names:
+            table = table.append_column(name, pa.repeat(value, table.num_rows))
+    return table
+
+
+def _stamp(file: File) -> list[int] | None:
+    """Size and time of a regular file; None for what can be read only once."""
+    if file.path == STDIN or not os.path.isfile(file.path):
+        return None
+    status = os.stat(file.path)
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _changed(file: File) -> DataError:
+    return DataError(
+        f"cannot resume: {file.name} has changed since it was read; put it back as it was, or start afresh"
+    )
+
+
+def _one_line(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    return text if text.isprintable() else ascii(text)

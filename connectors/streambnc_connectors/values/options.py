@@ -21,7 +21,7 @@ class ReadOptions:
     Parameters
     ----------
     target
-        The label column. A source without it is refused, unless `column_types` lists it.
+        The label column. Rows without a label are rejected, so leave it out when predicting.
     nominal
         Columns of categories. Numbers in them stay numbers, so that every format gives the same states.
     ignore

@@ -1,0 +1,121 @@
+"""A column of text, and what its cells say about the column's type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streambnc_connectors.values import numbers
+from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT
+
+TIME = "time"
+
+MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", "NaN", "nan", "\\N")
+# These may be real categories, so they only mean missing where no text is expected.
+MISSING_UNLESS_TEXT = ("None", "none", "na", "NAN", "NaT", "-", "--", ".")
+
+_SPACES = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
+_CAPITAL_CODE = r"^[A-Z]{2,5}$"
+
+
+class Cells:
+    """Each distinct cell is examined once: `text` has the distinct cells, trimmed and in Unicode NFC."""
+
+    def __init__(self, column: pa.Array) -> None:
+        if pa.types.is_dictionary(column.type) and len(column.dictionary) > len(column):
+            column = column.dictionary_decode()
+        encoded = pc.dictionary_encode(column)
+        self._indices = encoded.indices
+        text = pc.utf8_trim(encoded.dictionary, _SPACES)
+        is_ascii = pc.all(pc.string_is_ascii(text), min_count=0).as_py()
+        self.text = text if is_ascii else pc.utf8_normalize(text, "NFC")
+
+    @cached_property
+    def digits(self) -> pa.Array:
+        return numbers.plain_digits(self.text)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The rows that hold each distinct cell. A Parquet dictionary may list cells that no row holds."""
+        return np.bincount(self._indices.drop_null().to_numpy().astype(np.intp), minlength=len(self.text))
+
+    def among(self, spellings: Sequence[str]) -> np.ndarray:
+        return _among(self.text, spellings)
+
+    def present(self, missing: Sequence[str]) -> np.ndarray:
+        return (self.counts > 0) & ~self.among(missing) & self.text.is_valid().to_numpy(zero_copy_only=False)
+
+    def spread(self, values: pa.Array) -> pa.Array:
+        """From one value for each distinct cell to one for each row."""
+        return values.take(self._indices)
+
+    def rows_with(self, marked: np.ndarray) -> list[tuple[int, str]]:
+        """Each row that holds one of the marked cells, with the cell."""
+        if not marked.any():
+            return []
+        cells = self.spread(pc.if_else(marked, self.text, None))
+        return list(
+            zip(pc.indices_nonzero(cells.is_valid()).to_pylist(), cells.drop_null().to_pylist(), strict=True)
+        )
+
+    def categories(self, missing: Sequence[str]) -> pa.DictionaryArray:
+        return self.spread(pc.dictionary_encode(pc.if_else(self.among(missing), None, self.text)))
+
+    def booleans(self, liberal: bool = False) -> pa.Array:
+        """True, False or null for each distinct cell."""
+        lower = pc.ascii_lower(self.text)
+        true = _among(lower, ("true", "t", "yes", "y", "1", "1.0") if liberal else ("true",))
+        false = _among(lower, ("false", "f", "no", "n", "0", "0.0") if liberal else ("false",))
+        return pa.array(true, mask=~(true | false))
+
+    def holds_capital_codes(self) -> bool | None:
+        """Whether NA would be one more code such as FR or APAC. None if there is nothing else to go by."""
+        present = self.present(MISSING)
+        if not present.any():
+            return None
+        codes = numbers.matches(self.text, _CAPITAL_CODE) & ~self.among(("YES", "TRUE", "FALSE"))
+        return bool(self.counts[present & codes].sum() >= 0.9 * self.counts[present].sum())
+
+    def decimal_votes(self, missing: Sequence[str]) -> tuple[int, int]:
+        """The cells that are numbers only with a decimal point, and only with a decimal comma."""
+        counts = self.counts * self.present(missing)
+        point, comma = numbers.is_number(self.digits, "."), numbers.is_number(self.digits, ",")
+        if counts[point | comma].sum() < 0.9 * counts.sum():
+            return 0, 0
+        return int(counts[point & ~comma].sum()), int(counts[comma & ~point].sum())
+
+    def ambiguous(self, decimal: str | None) -> np.ndarray:
+        """Cells such as 1,234 that cannot be read until the decimal mark is known."""
+        if decimal is not None:
+            return np.zeros(len(self.text), bool)
+        return numbers.matches(self.digits, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$")
+
+    def infer_kind(self, missing: Sequence[str], decimal: str | None, categorical: bool) -> str:
+        """Text, unless the cells are booleans, or numbers or dates apart from a few slips."""
+        present = self.present(missing)
+        if not present.any():
+            return TEXT
+        if self.booleans().filter(present).null_count == 0:
+            return BOOLEAN
+        if (present & numbers.is_code(self.digits)).any():
+            return TEXT
+        is_number = numbers.is_number(self.digits, decimal)
+        if categorical:
+            return NUMBER if is_number[present].all() else TEXT
+        if self._nearly_all(is_number | self.ambiguous(decimal), present):
+            return NUMBER
+        return TIME if self._nearly_all(numbers.matches(self.text, numbers.ISO_TIME), present) else TEXT
+
+    def _nearly_all(self, fits: np.ndarray, present: np.ndarray) -> bool:
+        total, strays = self.counts[present].sum(), self.counts[present & ~fits].sum()
+        # Beside a few grades (2, 3, 5more) a word is likely a category; among measurements it is a slip.
+        share = 0.05 if (present & fits).sum() > 20 else 0.01
+        return bool(strays <= share * total or (strays == 1 and total >= 10))
+
+
+def _among(text: pa.Array, spellings: Sequence[str]) -> np.ndarray:
+    return pc.is_in(text, pa.array(spellings, pa.string())).to_numpy(zero_copy_only=False)

@@ -1,0 +1,34 @@
+"""What is said about rows that cannot be used."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_LONGEST_EXCERPT = 4096
+
+
+class Fault(NamedTuple):
+    """Why one row cannot be used."""
+
+    row: int
+    reason: str
+    # A file is refused outright, because its other rows may be misread too.
+    fatal: bool = False
+
+
+def shown(value: object, width: int = 40) -> str:
+    """A value from the data for a one-line message: short, with control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= width else text[: width - 3] + "...")
+
+
+def listed(values: Sequence[object], most: int = 8) -> str:
+    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(shown(value) for value in values[:most]) + rest
+
+
+def excerpt(text: str) -> str:
+    """The part of a rejected row that is kept."""
+    text = text if len(text) <= _LONGEST_EXCERPT else text[:_LONGEST_EXCERPT] + "..."
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,161 @@
+"""Match the columns of a source with the names that the user, the model and earlier files gave them."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from streambnc.errors import DataError
+from streambnc_connectors.values.faults import listed, shown
+from streambnc_connectors.values.options import ReadOptions
+
+_LISTS = {"nominal": "--nominal", "ignore": "--ignore", "keep_text": "--keep", "text": "--text"}
+
+
+def clean(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().strip("\ufeff")
+
+
+def fold(name: str) -> str:
+    return clean(name).casefold()
+
+
+def position_name(index: int) -> str:
+    """The name of a column that has none."""
+    return f"c{index + 1}"
+
+
+def as_position(given: str | int) -> int | None:
+    return int(given) if re.fullmatch(r"-?[0-9]{1,9}", str(given)) else None
+
+
+def respell(names: Sequence[str], known: Iterable[str]) -> list[str]:
+    """Each name as it is already known, where only letter case or spaces differ."""
+    known = dict.fromkeys(known)
+    names = [name if name in known else clean(name) for name in names]
+    present = set(names)
+    absent = {fold(name): name for name in known if name not in present}
+    return [name if name in known else absent.pop(fold(name), name) for name in names]
+
+
+class Roles:
+    """The options, with each column spelled as the tables spell it once that column has been seen."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        # A position means a column of the first table, wherever that column is in later ones.
+        self.pinned: dict[str, str] = {}
+        self.unmatched: list[tuple[str, str]] = []
+        self._columns: list[str] = []
+        self._index()
+
+    def _index(self) -> None:
+        self.target = None if self.options.target is None else str(self.options.target)
+        self.weight = self.options.weight
+        self.nominal = frozenset(self.options.nominal)
+        self.text = frozenset(self.options.text)
+        self.kept = frozenset(self.options.keep_text)
+        self._ignored = frozenset(self.options.ignore)
+
+    def resolve(self, columns: Sequence[str]) -> None:
+        """Look for the options' columns among these."""
+        self._columns, self.unmatched = list(columns), []
+        options, finder = self.options, _Finder(columns)
+        changes: dict = {}
+        for option, flag in _LISTS.items():
+            given = [part for name in getattr(options, option) for part in finder.split(name)]
+            changes[option] = tuple(self._found(finder, flag, name) for name in given)
+        for option in ("target", "weight"):
+            if getattr(options, option) is not None:
+                changes[option] = self._found(finder, f"--{option}", getattr(options, option))
+        self.options = replace(options, **changes)
+        self._index()
+
+    def _found(self, finder: _Finder, flag: str, given: str | int) -> str:
+        given = self.pinned.get(str(given), given)
+        name = finder.find(given)
+        if name is None:
+            self.unmatched.append((flag, str(given)))
+            return str(given)
+        if as_position(given) is not None:
+            self.pinned[str(given)] = name
+        return name
+
+    def without_duplicates(self, names: Sequence[str]) -> list[str]:
+        """Of two columns with one name, one must be ignored by its position."""
+        counts = Counter(names)
+        ignored = {part for given in self.options.ignore for part in str(given).split(",")}
+        names = [
+            position_name(index)
+            if counts[name] > 1 and {str(index + 1), position_name(index)} & ignored
+            else name
+            for index, name in enumerate(names)
+        ]
+        repeated = next((name for name, count in Counter(names).items() if count > 1), None)
+        if repeated is not None:
+            first, second, *_ = (index + 1 for index, name in enumerate(names) if name == repeated)
+            raise DataError(
+                f"columns {first} and {second} are both named {shown(repeated)}; "
+                f"rename one, or pass --ignore {second}"
+            )
+        return names
+
+    def ignores(self, name: str) -> bool:
+        """Ignoring a nested column ignores its parts."""
+        while name not in self._ignored:
+            name, dot, _ = name.rpartition(".")
+            if not dot:
+                return False
+        return True
+
+    def require(self, flags: Sequence[str]) -> None:
+        """Refuse the source if it lacks a column that one of these flags names."""
+        for flag, given in self.unmatched:
+            if flag in flags:
+                raise DataError(f"{flag} {shown(given)} is not a column; {self._hint(given)}")
+        if self.target is not None and (self.ignores(self.target) or self.target == self.weight):
+            raise DataError(f"the target {shown(self.target)} cannot also be ignored or be the weight")
+        if self.weight is not None and self.ignores(self.weight):
+            raise DataError(f"the weight {shown(self.weight)} cannot also be ignored")
+
+    def _hint(self, given: str) -> str:
+        columns = self._columns
+        if as_position(given) is not None:
+            return f"positions run from 1 to {len(columns)}, and -1 is the last"
+        if columns and columns[0] == position_name(0) and columns[-1] == position_name(len(columns) - 1):
+            return f"there is no header, so give a position from 1 to {len(columns)}, or pass --header"
+        if len(columns) == 1:
+            return f"the only column is {shown(columns[0])}; if there should be more, pass --delimiter"
+        close = difflib.get_close_matches(given, [name for name in columns if len(name) < 200], n=1)
+        return f"the columns are {listed(columns, 12)}" + (
+            f"; did you mean {shown(close[0])}?" if close else ""
+        )
+
+
+class _Finder:
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._columns = columns
+        parents = [name[: dot.start()] for name in columns for dot in re.finditer(r"\.", name[:200])]
+        self._exact = {*columns, *parents}
+        self._folded = {fold(name): name for name in reversed([*columns, *parents])}
+
+    def find(self, given: str | int) -> str | None:
+        """A name comes before a position, for columns that are named by numbers."""
+        if isinstance(given, str):
+            name = given if given in self._exact else self._folded.get(fold(given))
+            if name is not None:
+                return name
+        position = as_position(given)
+        if position and abs(position) <= len(self._columns):
+            return self._columns[position - (position > 0)]
+        return None
+
+    def split(self, given: str) -> list[str]:
+        """Take "a,b" as two columns, unless one column has that name."""
+        parts = str(given).split(",")
+        is_list = self.find(given) is None and any(self.find(part) for part in parts)
+        return parts if is_list else [given]

@@ -1,0 +1,205 @@
+"""Turn JSON objects into tables."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Sequence
+from itertools import chain, repeat
+from typing import Any
+
+import pyarrow as pa
+
+from streambnc.errors import DataError
+from streambnc_connectors.source import Reject
+from streambnc_connectors.values.faults import Fault, excerpt, shown
+from streambnc_connectors.values.limits import MAX_COLUMNS, MAX_NESTING
+from streambnc_connectors.values.names import clean, fold
+from streambnc_connectors.values.options import ReadOptions
+from streambnc_connectors.values.tables import TableReader
+
+_ARROW_TYPES = {
+    frozenset(): pa.string(),
+    frozenset({str}): pa.string(),
+    frozenset({bool}): pa.bool_(),
+    frozenset({int}): pa.int64(),
+    frozenset({float}): pa.float64(),
+    frozenset({int, float}): pa.float64(),
+}
+_JSON_NAMES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+_TOO_WIDE = f"its keys make more than {MAX_COLUMNS:,} columns, the limit; leave some out with --ignore"
+
+
+class RecordReader:
+    """Reads batches of JSON objects. Whatever they hold, it raises no error: bad records are rejected."""
+
+    def __init__(self, options: ReadOptions | None = None) -> None:
+        self._tables = TableReader(options)
+        self.kept_rows: Sequence[int] = ()
+
+    @property
+    def options(self) -> ReadOptions:
+        """The options, with columns spelled as the tables spell them."""
+        return self._tables.options
+
+    @property
+    def target(self) -> str | None:
+        return self._tables.roles.target
+
+    def read(self, records: Sequence[Any], where: Callable[[int], str]) -> tuple[pa.Table, list[Reject]]:
+        """The usable records as a table. `where(i)` names record i; `kept_rows` lists those in the table."""
+        raw, rows, faults = tabulate(records, self._tables)
+        table, value_faults = self._tables.read(raw)
+        faults += [fault._replace(row=rows[fault.row]) for fault in value_faults]
+        rejected = {fault.row for fault in faults}
+        self.kept_rows = [row for row in rows if row not in rejected] if rejected else rows
+        return table, [
+            Reject(where(row), reason, _written(records[row])) for row, reason, *_ in sorted(faults)
+        ]
+
+
+def _written(record: Any) -> str:
+    try:
+        return excerpt(json.dumps(record, ensure_ascii=False, default=str))
+    except (RecursionError, TypeError, ValueError):
+        return ""
+
+
+def tabulate(
+    records: Sequence[Any], reader: TableReader, most_cells: int | None = None
+) -> tuple[pa.Table, Sequence[int], list[Fault]]:
+    """A raw table, the record behind each of its rows, and faults.
+
+    With `most_cells`, records may be left over: those after the last one in the table or the faults.
+    """
+    rows: Sequence[int] = range(len(records))
+    faults: list[Fault] = []
+    columns = _flat_columns(records, reader, most_cells)
+    if columns is None:
+        records, rows, faults = _flattened(records, reader, most_cells)
+        names = dict.fromkeys(chain.from_iterable(records))
+        columns = {name: _values(records, name) for name in names}
+    decimal = reader.spelling.decimal
+    arrays = {name: _array(values, kinds, decimal) for name, (values, kinds) in columns.items()}
+    return pa.table(arrays) if arrays else pa.table({"": pa.nulls(len(rows))}).select([]), rows, faults
+
+
+def _values(records: Sequence[dict], name: str) -> tuple[list, frozenset]:
+    values = list(map(dict.get, records, repeat(name)))
+    return values, frozenset(map(type, values)) - {type(None)}
+
+
+def _flat_columns(records: Sequence[Any], reader: TableReader, most_cells: int | None) -> dict | None:
+    """The quick way, for records that are flat and spell their keys alike."""
+    if not set(map(type, records)) <= {dict}:
+        return None
+    names = dict.fromkeys(chain.from_iterable(records))
+    if len(names.keys() | reader.names) > MAX_COLUMNS or (
+        most_cells and len(names) * len(records) > most_cells
+    ):
+        return None
+    if len({fold(name) for name in names if type(name) is str and name.isprintable()}) < len(names):
+        return None
+    columns = {}
+    for name in names:
+        values, kinds = _values(records, name)
+        if dict in kinds or list in kinds:
+            if not reader.roles.ignores(name):
+                return None
+            values, kinds = [None] * len(records), frozenset()
+        columns[name] = values, kinds
+    return columns
+
+
+def _flattened(
+    records: Sequence[Any], reader: TableReader, most_cells: int | None
+) -> tuple[list[dict], list[int], list[Fault]]:
+    flat_records: list[dict] = []
+    rows, faults = [], []
+    keys = _Keys(reader)
+    for row, record in enumerate(records):
+        if not isinstance(record, dict):
+            kind = _JSON_NAMES.get(type(record), "a number")
+            faults.append(Fault(row, f"expected a JSON object, not {kind}"))
+            continue
+        flat: dict[str, Any] = {}
+        try:
+            _flatten_into(flat, record, "", 1, keys)
+            flat_records.append(keys.respelled(flat))
+        except DataError as error:
+            faults.append(Fault(row, str(error), fatal=str(error) == _TOO_WIDE))
+            continue
+        rows.append(row)
+        if most_cells and len(rows) * len(keys.in_batch) > most_cells:
+            break
+    return flat_records, rows, faults
+
+
+def _flatten_into(flat: dict[str, Any], value: dict | list, prefix: str, depth: int, keys: _Keys) -> None:
+    if depth > MAX_NESTING:
+        raise DataError(f"it is nested more than {MAX_NESTING} deep, the limit")
+    if len(flat) + len(value) > MAX_COLUMNS:
+        raise DataError(_TOO_WIDE)
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        name = f"{prefix}{key}"
+        if isinstance(item, (dict, list)):
+            if not keys.ignores(name):
+                _flatten_into(flat, item, name + ".", depth + 1, keys)
+                continue
+            item = None
+        if name in flat:
+            raise DataError(f"two of its keys flatten to {shown(name)}")
+        flat[name] = item
+
+
+class _Keys:
+    """Gives a key that differs from a known one only in letter case the known spelling."""
+
+    def __init__(self, reader: TableReader) -> None:
+        self.ignores = reader.roles.ignores
+        self._known = set(reader.names)
+        self._folded = {fold(name): name for name in reversed(reader.names)}
+        self.in_batch: set[str] = set()
+
+    def respelled(self, record: dict[str, Any]) -> dict[str, Any]:
+        if self.in_batch.issuperset(record):
+            return record
+        result = {}
+        for key, value in record.items():
+            name = key if key in self._known else clean(_encodable(key))
+            if name not in self._known:
+                usual = self._folded.get(fold(name), name)
+                name = name if usual in record or usual in result else usual
+            if name in result:
+                raise DataError(f"it has the key {shown(name)} twice")
+            result[name] = value
+        if len(self._known) + len(result.keys() - self._known) > MAX_COLUMNS:
+            raise DataError(_TOO_WIDE)
+        for name in result.keys() - self._known:
+            self._known.add(name)
+            self._folded.setdefault(fold(name), name)
+        self.in_batch.update(result)
+        return result
+
+
+def _array(values: list, kinds: frozenset, decimal: str | None) -> pa.Array:
+    if kinds in _ARROW_TYPES:
+        with contextlib.suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
+            return pa.array(values, _ARROW_TYPES[kinds])
+    return pa.array([_cell(value, decimal) for value in values], pa.string())
+
+
+def _cell(value: Any, decimal: str | None) -> str | None:
+    """A value from a column of mixed types, as the cell that a CSV file would hold."""
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        return repr(float(value)).removesuffix(".0").replace(".", decimal or ".")
+    return _encodable(str(value))
+
+
+def _encodable(text: str) -> str:
+    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

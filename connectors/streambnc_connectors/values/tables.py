@@ -1,0 +1,229 @@
+"""Read batch after batch of one source by the same rules."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streambnc.encoding.values import MAX_WEIGHT
+from streambnc.errors import DataError
+from streambnc_connectors.values import typed
+from streambnc_connectors.values.cells import TIME
+from streambnc_connectors.values.columns import Column, Reading, Spelling
+from streambnc_connectors.values.faults import Fault, shown
+from streambnc_connectors.values.limits import MAX_COLUMNS
+from streambnc_connectors.values.names import Roles, respell
+from streambnc_connectors.values.options import NUMBER, TEXT, ReadOptions
+
+log = logging.getLogger(__name__)
+
+# Names are trimmed, so no column of the data ends like this.
+_AS_WRITTEN = " (as written) "
+
+
+class TableReader:
+    """Turns raw tables into a model's values. It remembers each column's spelling and type."""
+
+    def __init__(self, options: ReadOptions | None = None) -> None:
+        options = options or ReadOptions()
+        self.roles = Roles(options)
+        self.spelling = Spelling(options.missing, options.decimal)
+        self._readings = {name: Reading(kind, declared=True) for name, kind in options.column_types.items()}
+        self._predicting = bool(options.column_types) and options.target is None
+        self._last_names: tuple[list[str], list[str]] | None = None
+        self._warned: set[str] = set()
+
+    @property
+    def options(self) -> ReadOptions:
+        return self.roles.options
+
+    @property
+    def names(self) -> list[str]:
+        """The columns known so far."""
+        return list(self._readings)
+
+    @property
+    def column_types(self) -> dict[str, str]:
+        """The types settled so far. As `ReadOptions.column_types`, they make other readers agree."""
+        kinds = {name: reading.kind for name, reading in self._readings.items()}
+        return {name: NUMBER if kind == TIME else kind for name, kind in kinds.items() if kind}
+
+    def state(self) -> dict[str, Any]:
+        """JSON from which `restore` goes on exactly."""
+        return {
+            "columns": [[name, *vars(reading).values()] for name, reading in self._readings.items()],
+            "positions": dict(self.roles.pinned),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._readings = {name: Reading(*reading) for name, *reading in state["columns"]}
+        self._last_names = None
+        self.roles.pinned = dict(state["positions"])
+        self.roles.resolve(self.names)
+
+    def warn(self, topic: str, message: str) -> None:
+        """Log a choice that the user may want to overrule, once for each topic."""
+        if topic not in self._warned:
+            self._warned.add(topic)
+            log.warning("%s", message)
+
+    def declare(self, kinds: Mapping[str, str]) -> None:
+        """Take types from a file's header, for columns that have none yet."""
+        for name, kind in zip(respell(list(kinds), self._readings), kinds.values(), strict=True):
+            if self._readings.setdefault(name, Reading()).kind is None:
+                self._readings[name] = Reading(kind, declared=True)
+
+    def parse_as(self, raw_names: Sequence[str]) -> dict[int, pa.DataType]:
+        """By index, the columns that a parser may read as numbers by itself, if they hold only plain ones."""
+        kinds = {}
+        for index, name in enumerate(self._spelled(list(raw_names))):
+            reading = self._readings.get(name)
+            if (
+                reading is None
+                or reading.kind != NUMBER
+                or name in self.roles.kept
+                or self.roles.ignores(name)
+            ):
+                continue
+            if not reading.fractional:
+                kinds[index] = pa.int64()
+            elif self.spelling.decimal == ".":
+                kinds[index] = pa.float64()
+        return kinds
+
+    def read(self, table: pa.Table) -> tuple[pa.Table, list[Fault]]:
+        """The usable rows, and a fault for each of the others, in order."""
+        raw = self._flat_columns(table)
+        columns = [self._column(name, cells) for name, cells in raw.items() if self._reads(name)]
+        self._read_columns(columns)
+        values = {column.name: column.values for column in columns if column.values is not None}
+        faults = [fault for column in columns if self._needs(column.name) for fault in column.faults]
+        faults += self._label_and_weight_faults(values, table.num_rows)
+        for name in self.options.keep_text:
+            kept = typed.as_text(raw[name]) if name in raw else pa.nulls(table.num_rows, pa.string())
+            values[name + _AS_WRITTEN if name in values else name] = kept
+
+        # Selecting no columns keeps the number of rows.
+        result = pa.table(values) if values else table.select([])
+        if faults:
+            first = {fault.row: fault for fault in reversed(faults)}
+            first |= {fault.row: fault for fault in reversed(faults) if fault.fatal}
+            faults = sorted(first.values())
+            result = result.filter(np.isin(np.arange(table.num_rows), list(first), invert=True))
+        return result, faults
+
+    def _flat_columns(self, table: pa.Table) -> dict[str, pa.Array]:
+        parts: list[tuple[str, pa.Array]] = []
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            if pa.types.is_nested(array.type) and self.roles.ignores(name):
+                parts.append((name, array))
+                continue
+            parts += typed.flatten(name, array)
+            if len(parts) > MAX_COLUMNS:
+                raise DataError(f"there are more than {MAX_COLUMNS:,} columns, the limit")
+        names = self._spelled([name for name, _ in parts])
+        return {name: array for name, (_, array) in zip(names, parts, strict=True)}
+
+    def _spelled(self, raw_names: list[str]) -> list[str]:
+        if self._last_names is not None and self._last_names[0] == raw_names:
+            return self._last_names[1]
+        names = self.roles.without_duplicates(respell(raw_names, self._readings))
+        self.roles.resolve(names)
+        for name in names:
+            if self.roles.ignores(name):
+                continue
+            reading = self._readings.setdefault(name, Reading())
+            if name in self.roles.text and reading.kind != TEXT:
+                self._readings[name] = Reading(TEXT, declared=True)
+            elif name == self.roles.weight and reading.kind != NUMBER:
+                self._readings[name] = Reading(NUMBER, declared=True)
+        self._last_names = raw_names, names
+        return names
+
+    def _reads(self, name: str) -> bool:
+        if self.roles.ignores(name):
+            return False
+        is_needed = name in self.options.column_types or name in (self.roles.target, self.roles.weight)
+        return is_needed or name not in self.roles.kept
+
+    def _needs(self, name: str) -> bool:
+        """A slip in a column that the model has never seen is no reason to withhold a prediction."""
+        return not self._predicting or name in self.options.column_types
+
+    def _column(self, name: str, cells: pa.Array) -> Column:
+        categorical = name == self.roles.target or name in self.roles.nominal
+        return Column(name, cells, self._readings[name], self.spelling, categorical)
+
+    def _read_columns(self, columns: list[Column]) -> None:
+        for column in columns:
+            column.read_if_plain()
+        if self.spelling.decimal is None:
+            candidates = [column for column in columns if column.may_hold_numbers]
+            self.spelling.settle_decimal(column.cells for column in candidates if self._needs(column.name))
+            for column in candidates if self.spelling.decimal == "." else ():
+                column.read_if_plain()
+            if self.spelling.decimal == "," and self.spelling.usually_point:
+                self.warn(
+                    "decimal", "numbers are read with a decimal comma; if that is wrong, pass --decimal point"
+                )
+        for column in columns:
+            if column.values is None:
+                column.read_cells()
+                if (
+                    column.reading.keeps_na
+                    and not column.reading.declared
+                    and column.cells.among(["NA"]).any()
+                ):
+                    self.warn(
+                        f"NA {column.name}",
+                        f"NA in column {shown(column.name)} is read as a code like the others; "
+                        "if it means missing, pass --missing NA",
+                    )
+
+    def _label_and_weight_faults(self, values: dict[str, pa.Array], n_rows: int) -> list[Fault]:
+        faults = []
+        if (target := self.roles.target) is not None:
+            if target not in values:
+                values[target] = pa.nulls(n_rows, pa.string())
+            if values[target].null_count:
+                rows = pc.indices_nonzero(values[target].is_null()).to_pylist()
+                reason = f"no label in column {shown(target)}"
+                faults += [Fault(row, reason) for row in rows]
+        if (weight := self.roles.weight) is not None:
+            if weight not in values:
+                values[weight] = pa.nulls(n_rows, pa.float64())
+            weights = values[weight].to_numpy(zero_copy_only=False)
+            reason = f"the weight in column {shown(weight)} must be a number from 0 to {MAX_WEIGHT:g}"
+            rows = np.flatnonzero(~((weights >= 0) & (weights <= MAX_WEIGHT))).tolist()
+            faults += [Fault(row, reason) for row in rows]
+        return faults
+
+
+def normalise_table(table: pa.Table, options: ReadOptions | None = None) -> pa.Table:
+    """Every row of a table as a model reads it; a cell that does not fit its column raises `DataError`.
+
+    Labels and weights are not checked. Text is typed from this table alone, so give `column_types` to read
+    the parts of a larger table alike, or use a `TableReader` to set bad rows aside.
+    """
+    options = options or ReadOptions()
+    target = () if options.target is None else (str(options.target),)
+    kinds = {**options.column_types, **({} if options.weight is None else {options.weight: NUMBER})}
+    options = replace(
+        options, target=None, weight=None, nominal=(*options.nominal, *target), column_types=kinds
+    )
+    result, faults = TableReader(options).read(table)
+    if faults:
+        raise DataError(f"row {faults[0].row + 1}: {faults[0].reason}")
+    return result
+
+
+def kept_column(table: pa.Table, name: str) -> pa.ChunkedArray:
+    """A column of `ReadOptions.keep_text` as it was written, even when the model also reads it."""
+    return table[name + _AS_WRITTEN if name + _AS_WRITTEN in table.column_names else name]
