@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streambnc.encoding.frames import Frame, Labels, read_frame, read_labels, read_weights
+from streambnc.encoding.frames import Column, Frame, Labels, read_frame, read_labels, read_weights
 from streambnc.encoding.values import checked_label, checked_row, checked_weight
 from streambnc.errors import DataError
 
@@ -75,3 +75,47 @@ def read_present_labels(y: Any) -> Labels:
         return labels
     values = [value for value, occurs in zip(labels.values, present, strict=True) if occurs]
     return Labels((np.cumsum(present) - 1)[labels.indices], values)
+
+
+def join(batches: Sequence[Batch]) -> Batch:
+    """Batches end to end. Their columns, and the types of those, may differ."""
+    frames = [batch.X for batch in batches if isinstance(batch.X, Frame)]
+    X: Frame | list[dict[Any, Any]]
+    if len(frames) == len(batches):
+        names = dict.fromkeys(name for frame in frames for name in frame.columns)
+        columns = {name: _join_columns([_column(frame, name) for frame in frames]) for name in names}
+        X = Frame(columns, sum(map(len, frames)))
+    else:
+        X = [row for batch in batches for row in batch.dicts()]
+    return Batch(
+        X,
+        Labels(*_join_categories([batch.y for batch in batches])),
+        np.concatenate([batch.weights for batch in batches]),
+        np.concatenate([batch.scored for batch in batches]),
+    )
+
+
+def _column(frame: Frame, name: Any) -> Column:
+    return frame.columns.get(name) or Column(indices=np.full(len(frame), -1))
+
+
+def _join_columns(parts: Sequence[Column]) -> Column:
+    numbers = [part.numbers for part in parts if part.indices is None and part.numbers is not None]
+    # Casting to a common type could change a large integer.
+    if len(numbers) == len(parts) and len({part.dtype for part in numbers}) == 1:
+        return Column(np.concatenate(numbers))
+    return Column(None, *_join_categories([part.as_categories() for part in parts]))
+
+
+def _join_categories(parts: Sequence[Any]) -> tuple[NDArray[np.integer], list[Any]]:
+    """Indices and values for columns end to end. Unused values are dropped, or they would pile up."""
+    index_of: dict[Any, int] = {}
+    joined = []
+    for part in parts:
+        used = np.zeros(len(part.values) + 1, bool)
+        used[part.indices] = True
+        renumbered = np.full(len(used), -1)
+        for old in np.flatnonzero(used[:-1]).tolist():
+            renumbered[old] = index_of.setdefault(part.values[old], len(index_of))
+        joined.append(renumbered[part.indices])
+    return np.concatenate(joined), list(index_of)

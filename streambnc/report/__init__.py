@@ -1,0 +1,40 @@
+"""Pictures of a model, and the HTML report of a run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from streambnc.evaluation import BiasVariance, Tracker
+
+__all__ = ["write_report"]
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    trackers: Mapping[str, Tracker],
+    title: str = "streambnc report",
+    *,
+    cross_validated: Mapping[str, BiasVariance] | None = None,
+) -> None:
+    """Write one self-contained HTML page about each named tracker and its model.
+
+    The file is replaced in one step, so it can be rewritten during a run while a browser has it open.
+    `cross_validated` adds results of `bias_variance`, under the same names.
+    """
+    from streambnc.report.page import render  # matplotlib takes a while to import
+
+    if not trackers:
+        raise ValueError("a report needs at least one tracker")
+    page = render(trackers, title, cross_validated or {})
+    destination = Path(path).resolve()
+    draft = destination.with_name(f".{destination.name}.{os.getpid()}.tmp")
+    try:
+        draft.write_text(page, encoding="utf-8")
+        draft.replace(destination)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error

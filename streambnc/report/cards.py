@@ -1,0 +1,139 @@
+"""The parts of the report about one model. A part with nothing to show is None."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streambnc.report import plots, tables
+from streambnc.report.markup import Html, card, image, table, tag
+from streambnc.report.network import MAX_LEVEL_NAMES, draw
+from streambnc.report.text import decimal, percent, visible
+
+if TYPE_CHECKING:
+    from streambnc.engine.portrait import Portrait
+    from streambnc.evaluation import BiasVariance, Tracker
+
+MAX_TABLE_ROWS = 300
+MAX_CONFUSION_CLASSES = 30
+MAX_NARROW_CLASSES = 7
+MARKED_EVENTS = {"restructure": "restructuring", "drift": "drift"}
+RIGHT_RGB, WRONG_RGB = "37 99 168", "194 55 47"
+
+
+def span_of_points(tracker: Tracker) -> str:
+    rows = tracker.history()["row"]
+    return f"Each point covers up to about {max(tracker.window, int(rows[0])):,} rows."
+
+
+def event_rows(tracker: Tracker, portrait: Portrait | None) -> dict[str, list[int]]:
+    """The model's restructurings and drifts, by the tracker's count of rows."""
+    events: dict[str, list[int]] = {}
+    if portrait is not None:
+        # The model may have learned rows before it was tracked, and with late labels it lags behind.
+        shift = tracker.n_rows - portrait.n_rows
+        for row, kind in portrait.events:
+            if kind in MARKED_EVENTS and row + shift > 0:
+                events.setdefault(MARKED_EVENTS[kind], []).append(row + shift)
+    return events
+
+
+def over_time(tracker: Tracker, portrait: Portrait | None) -> Html:
+    title, explanation = "Error over time", span_of_points(tracker)
+    if tracker.bias_variance is not None:
+        title = "Error, bias and variance over time"
+        explanation += (
+            f" Variance is stacked on bias; both come from {tracker.bias_variance.n_replicas} replicas."
+        )
+    picture = plots.error_over_time(tracker, event_rows(tracker, portrait))
+    return card(title, explanation, image(picture, title), wide=True)
+
+
+def network(portrait: Portrait) -> Html:
+    explanation = "An arrow goes from a parent to its child."
+    if len(portrait.networks) > 1:
+        explanation += f" This is the first of {len(portrait.networks):,} members."
+    picture = image(draw(portrait), "The network")
+    return card("Network", explanation, picture, wide=len(portrait.features) > MAX_LEVEL_NAMES)
+
+
+def features(portrait: Portrait) -> Html:
+    most = max(portrait.features[0].information, 1e-12)
+    parents = portrait.networks[0].parents if portrait.networks else {}
+    is_wide = len(portrait.features) > MAX_LEVEL_NAMES
+    rows = []
+    for feature in portrait.features[:MAX_TABLE_ROWS]:
+        bar = tag("td", tag("div", style=f"width: {max(feature.information, 0) / most:.1%}"), class_="bar")
+        rows.append([feature.name, f"{len(feature.states):,}", decimal(max(feature.information, 0)), bar])
+        if is_wide:
+            names = ", ".join(visible(parent) for parent in parents.get(feature.name, ()))
+            rows[-1].append(tag("td", names, class_="names"))
+    header = ["feature", "states", "nats", "", *(["parents"] if is_wide else [])]
+    explanation = "Ranked by mutual information with the class." + _left_out(len(portrait.features))
+    return card("Features", explanation, table(header, rows), wide=is_wide)
+
+
+def confusion(tracker: Tracker) -> Html:
+    labels, counts = tracker.confusion()
+    explanation = "True classes down, predicted classes across. The shade is the share of the true class."
+    totals = np.maximum(counts.sum(axis=1), 1)
+    kept = np.sort(np.argsort(-totals, kind="stable")[:MAX_CONFUSION_CLASSES])
+    if len(kept) < len(labels):
+        explanation += f" Only {len(kept)} common classes are shown."
+    rows = [
+        [labels[true], *(_shaded(counts[true, guess], totals[true], true == guess) for guess in kept)]
+        for true in kept
+    ]
+    grid = table(["", *(visible(labels[guess], 24) for guess in kept)], rows, "confusion")
+    return card("Confusion matrix", explanation, grid, wide=len(kept) > MAX_NARROW_CLASSES)
+
+
+def classes(summary: dict[str, Any]) -> Html:
+    header, rows = tables.by_class({"": summary})
+    explanation = "Precision: how often a prediction of the class is right. Recall: how much of it is found."
+    return card("Classes", explanation + _left_out(len(rows)), table(header, rows[:MAX_TABLE_ROWS]))
+
+
+def calibration(tracker: Tracker, summary: dict[str, Any]) -> Html | None:
+    levels = tracker.calibration()
+    if not len(levels):
+        return None
+    subject = (
+        "the predicted class" if summary["positive"] is None else f"the class {visible(summary['positive'])}"
+    )
+    explanation = (
+        f"The probability of {subject}; a larger dot has more rows. The model's confidence in its predictions"
+        f" is off by {percent(summary['calibration_error'])} on average."
+    )
+    return card("Calibration", explanation, image(plots.calibration(levels), "Calibration"))
+
+
+def members(tracker: Tracker, cross_validated: BiasVariance | None) -> Html | None:
+    if cross_validated is not None:
+        result, origin = cross_validated, "By cross-validation"
+    elif tracker.bias_variance is not None:
+        result, origin = tracker.bias_variance.overall(), "Over all rows"
+    else:
+        return None
+    if not result.members:
+        return None
+    explanation = f"{origin}. An ensemble below its members has removed variance; one to their left, bias."
+    return card("Members and ensemble", explanation, image(plots.member_cloud(result), "The members"))
+
+
+def _shaded(count: int, total: int, is_right: bool) -> Html:
+    if not count:
+        return tag("td")
+    depth = 0.04 + 0.9 * np.sqrt(count / total)
+    style = f"background: rgb({RIGHT_RGB if is_right else WRONG_RGB} / {depth:.2f})"
+    return tag(
+        "td",
+        f"{count:,}",
+        style=style + ("; color: #fff" if depth > 0.68 else ""),
+        title=percent(count / total),
+    )
+
+
+def _left_out(n_rows: int) -> str:
+    return f" The first {MAX_TABLE_ROWS} of {n_rows:,} are shown." if n_rows > MAX_TABLE_ROWS else ""

@@ -1,0 +1,44 @@
+"""Pieces of HTML. Every plain string that goes in is escaped; only `Html` passes as it is."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Sequence
+
+from streambnc.report.picture import Picture
+from streambnc.report.text import visible
+
+
+class Html(str):
+    """Text that is markup already."""
+
+
+def tag(name: str, /, *children: object, **attributes: str) -> Html:
+    """An element. In an attribute's name, an underscore is a hyphen, or at the end nothing (`class_`)."""
+    pairs = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{html.escape(v)}"' for key, v in attributes.items()
+    )
+    inside = "".join(c if isinstance(c, Html) else html.escape(str(c), quote=False) for c in children)
+    return Html(f"<{name}{pairs}>{inside}</{name}>")
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], kind: str = "") -> Html:
+    """A table whose first column names the rows. A cell that is `Html` must be a whole <td>."""
+    body = [
+        tag(
+            "tr",
+            tag("th", visible(name), scope="row"),
+            *(c if isinstance(c, Html) else tag("td", c) for c in cells),
+        )
+        for name, *cells in rows
+    ]
+    head = tag("tr", *(tag("th", name, scope="col") for name in header))
+    return tag("div", tag("table", tag("thead", head), tag("tbody", *body), class_=kind), class_="scroll")
+
+
+def image(picture: Picture, description: str) -> Html:
+    return tag("div", Html(picture._repr_svg_()), class_="picture", role="img", aria_label=description)
+
+
+def card(title: str, explanation: str, *content: Html, wide: bool = False) -> Html:
+    return tag("article", tag("h3", title), tag("p", explanation), *content, class_="wide" if wide else "")

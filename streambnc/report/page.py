@@ -1,0 +1,93 @@
+"""The HTML report: the models side by side, and then each one in detail."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from streambnc.report import cards, plots, tables
+from streambnc.report.markup import Html, card, image, table, tag
+from streambnc.report.text import visible
+
+if TYPE_CHECKING:
+    from streambnc.evaluation import BiasVariance, Tracker
+
+# Names come from the data. They are escaped, and besides the page may neither run nor fetch anything.
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+HEAD = f"""<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">"""
+
+
+def render(trackers: Mapping[str, Tracker], title: str, cross_validated: Mapping[str, BiasVariance]) -> str:
+    summaries = {name: tracker.summary() for name, tracker in trackers.items()}
+    first = next(iter(trackers.values()))
+    late = f", with labels {first.delay:,} rows late" if first.delay > 1 else ""
+    body = [
+        tag("h1", visible(title)),
+        tag("p", f"{first.n_rows:,} rows, each scored before it was learned{late}."),
+        tag("div", *_overview(trackers, summaries, cross_validated), class_="cards"),
+    ]
+    for name, tracker in trackers.items():
+        body += _model_section(name, tracker, summaries[name], cross_validated.get(name))
+    style = Html(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))
+    head = tag("head", Html(HEAD), tag("title", visible(title)), tag("style", style))
+    return f"<!DOCTYPE html>\n{tag('html', head, tag('body', tag('main', *body)), lang='en')}\n"
+
+
+def _overview(
+    trackers: Mapping[str, Tracker], summaries: tables.Figures, cross_validated: Mapping[str, BiasVariance]
+) -> Iterator[Html]:
+    first = next(iter(summaries.values()))
+    scores = [table(*tables.headline("all rows", summaries), "scores")]
+    if first["rolling"]["rows"] < first["rows"]:
+        rolling = {name: summary["rolling"] for name, summary in summaries.items()}
+        scores.append(table(*tables.headline(f"last {first['rolling']['rows']:,} rows", rolling), "scores"))
+    explanation = "The baselines predict the commonest class so far, and the latest label."
+    if first["positive"] is not None:
+        explanation += f" The PR area is for the class {visible(first['positive'])}."
+    if "bias_variance" in first:
+        explanation += (
+            " Replicas each learn a random two thirds of the rows. Bias is the error they agree on, which a"
+            " richer or more forgetful model can lower. Variance is the rest, which more rows can lower."
+        )
+    yield card("Scores", explanation, *scores, wide=True)
+    if cross_validated:
+        results = tables.bias_variance({name: result.to_dict() for name, result in cross_validated.items()})
+        yield card(
+            "Cross-validation", "The rows are shuffled, so drift plays no part.", table(*results), wide=True
+        )
+    if len(trackers) > 1 and first["rows"]:
+        picture = image(plots.errors_side_by_side(trackers), "The error of each model over time")
+        yield card(
+            "Error side by side", cards.span_of_points(next(iter(trackers.values()))), picture, wide=True
+        )
+
+
+def _model_section(
+    name: str, tracker: Tracker, summary: dict[str, Any], cross_validated: BiasVariance | None
+) -> list[Html]:
+    portrait = tracker.model._portrait() if hasattr(tracker.model, "_portrait") else None
+    facts = [type(tracker.model).__name__]
+    if portrait is not None:
+        facts += [
+            f"{len(portrait.features):,} features",
+            f"{len(portrait.classes):,} classes",
+            f"{portrait.n_bytes / 2**20:,.1f} MiB",
+            f"{portrait.n_restructurings:,} restructurings",
+            *(f"to stay within max_size, {visible(cut)}" for cut in portrait.cuts),
+        ]
+    shown: list[Html | None] = []
+    if tracker.n_rows:
+        shown.append(cards.over_time(tracker, portrait))
+    if portrait is not None and portrait.features:
+        shown += [cards.network(portrait), cards.features(portrait)]
+    if tracker.n_rows:
+        shown += [cards.confusion(tracker), cards.classes(summary), cards.calibration(tracker, summary)]
+    shown.append(cards.members(tracker, cross_validated))
+    return [
+        tag("h2", visible(name)),
+        tag("p", " · ".join(facts)),
+        tag("div", *filter(None, shown), class_="cards"),
+    ]

@@ -1,0 +1,135 @@
+"""Charts of a run: error over time, calibration, and an ensemble's members."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from numpy.typing import NDArray
+
+from streambnc.report.picture import BLUE, INK, MUTED, ORANGE, RED, SERIES, Picture, house_style
+from streambnc.report.text import visible
+
+if TYPE_CHECKING:
+    from streambnc.evaluation import BiasVariance, Tracker
+
+WIDE = (10.4, 3.3)
+SQUARE = (4.9, 3.9)
+MAX_FULL_HEIGHT_MARKS = 25
+
+
+@house_style()
+def error_over_time(tracker: Tracker, events: Mapping[str, Sequence[int]]) -> Picture:
+    """One model's rolling error over the replicas' bias and variance, with the rows of `events` marked."""
+    picture, axes = _chart(WIDE)
+    history = tracker.history()
+    curves = [(history["row"], history["error"])]
+    if tracker.bias_variance is not None and tracker.bias_variance.n_rows:
+        parts = tracker.bias_variance.history()
+        rows = parts["row"] + tracker.n_rows - tracker.bias_variance.n_rows  # they may have joined late
+        axes.stackplot(
+            rows,
+            parts["bias"],
+            parts["variance"],
+            labels=["bias", "variance"],
+            colors=[BLUE, ORANGE],
+            alpha=0.6,
+            lw=0,
+        )
+        curves.append((rows, parts["error"]))
+    axes.plot(*curves[0], color=INK, lw=1.2, label="error of the model")
+    for kind, event_rows in events.items():
+        _mark_rows(axes, event_rows, kind)
+    _finish_time_axes(axes, curves, tracker.window)
+    return picture
+
+
+@house_style()
+def errors_side_by_side(trackers: Mapping[str, Tracker]) -> Picture:
+    """Each model's rolling error, with the two baselines."""
+    picture, axes = _chart(WIDE)
+    curves = []
+    for (name, tracker), colour in zip(trackers.items(), cycle(SERIES), strict=False):
+        history = tracker.history()
+        curves.append((history["row"], history["error"]))
+        # The space keeps matplotlib from hiding a name that starts with an underscore.
+        axes.plot(*curves[-1], color=colour, lw=1.4, label=f" {visible(name, 40)}", zorder=3)
+    for key, label, dashes in [
+        ("majority_error", "majority class", "--"),
+        ("last_label_error", "last label", ":"),
+    ]:
+        curves.append((history["row"], history[key]))
+        axes.plot(*curves[-1], dashes, color=MUTED, lw=0.9, label=label)
+    _finish_time_axes(axes, curves, tracker.window)
+    return picture
+
+
+@house_style()
+def calibration(levels: NDArray[np.float64]) -> Picture:
+    """How often each level of probability came true, from the rows of `Tracker.calibration`."""
+    picture, axes = _chart(SQUARE)
+    n_rows, promised, came_true = levels.T
+    axes.plot([0, 1], [0, 1], "--", color=MUTED, lw=0.9)
+    axes.plot(promised, came_true, color=BLUE, lw=1.2)
+    sizes = 14 + 220 * np.sqrt(n_rows / n_rows.max())
+    axes.scatter(promised, came_true, sizes, BLUE, edgecolors="white", zorder=3, clip_on=False)
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="probability given", ylabel="share that came true")
+    _in_percent(axes.xaxis, axes.yaxis)
+    return picture
+
+
+@house_style()
+def member_cloud(result: BiasVariance) -> Picture:
+    """The members' bias and variance, and the ensemble's."""
+    picture, axes = _chart(SQUARE)
+    biases, variances = np.transpose([(member.bias, member.variance) for member in result.members])
+    axes.scatter(
+        biases, variances, 36, BLUE, marker="x", lw=1.3, label=f"{len(biases)} members", clip_on=False
+    )
+    axes.scatter(result.bias, result.variance, 80, RED, edgecolors="white", label="ensemble", clip_on=False)
+    axes.margins(0.15)
+    axes.set(xlabel="bias", ylabel="variance")
+    axes.set(xlim=(max(axes.get_xlim()[0], 0), None), ylim=(max(axes.get_ylim()[0], 0), None))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    _in_percent(axes.xaxis, axes.yaxis)
+    _legend_above(axes)
+    return picture
+
+
+def _chart(size: tuple[float, float]) -> tuple[Picture, Axes]:
+    picture = Picture(figsize=size, layout="constrained")
+    return picture, picture.add_subplot()
+
+
+def _mark_rows(axes: Axes, rows: Sequence[int], kind: str) -> None:
+    colour = RED if kind == "drift" else MUTED
+    # Many full lines would hide the curves, so then they shrink to ticks along the top.
+    bottom = 0.0 if len(rows) <= MAX_FULL_HEIGHT_MARKS else 0.92 if kind == "drift" else 0.96
+    on_rows = axes.get_xaxis_transform()
+    axes.vlines(rows, bottom, 1, colour, "-" if bottom or kind == "drift" else ":", transform=on_rows, lw=0.9, label=kind)
+
+
+def _finish_time_axes(axes: Axes, curves: Sequence[tuple[NDArray[Any], NDArray[Any]]], window: int) -> None:
+    last_row = max(int(rows.max(initial=1)) for rows, _ in curves)
+    # The first few rows are mostly wrong, and would flatten the rest if they set the scale.
+    settled = min(window, last_row // 10)
+    highest = max(errors[rows >= settled].max(initial=0) for rows, errors in curves)
+    axes.set(xlim=(0, last_row), ylim=(0, min(1.15 * highest, 1.02) or 0.01), xlabel="rows", ylabel="error")
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(axis="x", visible=False)
+    _in_percent(axes.yaxis)
+    _legend_above(axes)
+
+
+def _in_percent(*scales: Any) -> None:
+    for scale in scales:
+        scale.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.6g}%"))
+
+
+def _legend_above(axes: Axes) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, borderaxespad=0.2, borderpad=0.1)
