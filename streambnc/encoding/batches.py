@@ -1,0 +1,121 @@
+"""A stretch of a frame as cells."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streambnc.encoding.frames import Column, Frame, Labels
+from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
+from streambnc.encoding.schema import Feature, Schema
+
+_UNKNOWN = -1.0
+
+
+@dataclass
+class Stretch:
+    """Leading rows that can be learned with the tables laid out as they are."""
+
+    cells: np.ndarray
+    n_rows: int
+    # Categories that fit the tables' spare room, with the row where each first appears.
+    arrivals: list[tuple[Feature, list[Hashable], np.ndarray]] = field(default_factory=list)
+
+    def stop_at(self, blocking: np.ndarray) -> None:
+        """End the stretch at the first row that is marked and will be learned."""
+        rows = np.flatnonzero(blocking & (self.cells[WEIGHT_LANE] > 0))
+        if len(rows):
+            self.n_rows = min(self.n_rows, int(rows[0]))
+
+    def add_arrivals(self, schema: Schema) -> list[Feature]:
+        """Put the new categories of the first `n_rows` rows in their vocabularies."""
+        for feature, values, rows in self.arrivals:
+            for value in values[: np.searchsorted(rows, self.n_rows)]:
+                schema.add_category(feature, value)
+        return [feature for feature, _, _ in self.arrivals]
+
+
+def by_kind(frame: Frame, schema: Schema) -> Frame:
+    """The frame with numbers and categories parted as the schema wants them."""
+    columns = {
+        name: column.as_categories() if name in schema.nominal else column.with_numbers_apart()
+        for name, column in frame.columns.items()
+    }
+    return Frame(columns, len(frame))
+
+
+def encode(
+    schema: Schema,
+    frame: Frame,
+    labels: Labels | None = None,
+    weights: np.ndarray | None = None,
+    takes_features: bool = False,
+) -> Stretch:
+    """Encode a frame from `by_kind`. With no weights, no row is to be learned and none blocks."""
+    cells = np.empty((schema.n_lanes, len(frame)))
+    stretch = Stretch(cells, len(frame))
+    unfilled = set(range(WEIGHT_LANE + 1, schema.n_lanes))
+    cells[WEIGHT_LANE] = 0 if weights is None else weights
+    if labels is None:
+        cells[LABEL_LANE] = 0
+    else:
+        indices, values = _present(labels.indices, labels.values)
+        codes = np.array([schema.class_codes.get(label, _UNKNOWN) for label in values], np.float64)
+        codes.take(indices, out=cells[LABEL_LANE], mode="wrap")
+        if (codes == _UNKNOWN).any() and cells[LABEL_LANE].min() == _UNKNOWN:
+            stretch.stop_at(cells[LABEL_LANE] == _UNKNOWN)
+
+    for name, column in frame.columns.items():
+        feature = schema.by_name.get(name)
+        if feature is None and not takes_features:
+            continue
+        if column.numbers is not None:
+            if feature is None or feature.number_lane < 0:
+                stretch.stop_at(column.numbers == column.numbers)
+            else:
+                cells[feature.number_lane] = column.numbers
+                unfilled.remove(feature.number_lane)
+        if column.indices is not None:
+            if feature is None or feature.code_lane < 0:
+                stretch.stop_at(column.indices >= 0)
+            else:
+                _encode_categories(stretch, feature, column)
+                unfilled.remove(feature.code_lane)
+    if unfilled:
+        cells[list(unfilled)] = np.nan
+    return stretch
+
+
+def _present(indices: np.ndarray, values: list[Hashable]) -> tuple[np.ndarray, list[Hashable]]:
+    """Drop the values that these rows do not use, where looking them all up would cost more."""
+    if len(values) <= max(len(indices) // 8, 64):
+        return indices, values
+    used, positions = np.unique(indices, return_inverse=True)
+    n_missing = int(used[0] < 0)
+    return positions - n_missing, [values[i] for i in used[n_missing:].tolist()]
+
+
+def _encode_categories(stretch: Stretch, feature: Feature, column: Column) -> None:
+    assert column.indices is not None
+    indices, values = _present(column.indices, column.values)
+    code_of = feature.codes.get
+    codes = np.array([*(code_of(value, _UNKNOWN) for value in values), np.nan])
+    lane = stretch.cells[feature.code_lane]
+    codes.take(indices, out=lane, mode="wrap")
+    if not (codes == _UNKNOWN).any():
+        return
+    unknown = np.flatnonzero(lane == _UNKNOWN)
+    learned = unknown[stretch.cells[WEIGHT_LANE, unknown] > 0]
+    new, first = np.unique(indices[learned], return_index=True)
+    order = np.argsort(first)
+    new, rows = new[order], learned[first[order]]
+    room = feature.capacity - len(feature.codes)
+    if len(new) > room and not feature.is_full:
+        stretch.n_rows = min(stretch.n_rows, int(rows[room]))
+    codes[codes == _UNKNOWN] = feature.capacity if feature.is_full else np.nan
+    codes[new[:room]] = len(feature.codes) + np.arange(len(new[:room]))
+    lane[unknown] = codes[indices[unknown]]
+    if len(new) and room:
+        stretch.arrivals.append((feature, [values[i] for i in new[:room].tolist()], rows[:room]))

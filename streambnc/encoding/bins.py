@@ -1,0 +1,95 @@
+"""Where to cut a numeric column. A bin is (low, high]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# A column with no more distinct numbers than this, or than its bins, keeps a state for each.
+MAX_EXACT = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    edges: np.ndarray
+    # Each state's own number, while the column has few; otherwise None.
+    values: np.ndarray | None
+    # The share of the sample at or below each edge, and that sample's size, when the edges were derived.
+    shares: np.ndarray
+    sample_size: int = 0
+
+    def __len__(self) -> int:
+        return len(self.edges) + 1 if self.values is None else len(self.values)
+
+    def states_of(self, numbers: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.edges, numbers)
+
+    def middles(self) -> np.ndarray:
+        """A number inside each state."""
+        if self.values is not None:
+            return self.values
+        if not len(self.edges):
+            return np.zeros(1)
+        inner = self.edges[:-1] / 2 + self.edges[1:] / 2
+        return np.concatenate([self.edges[:1], inner, np.nextafter(self.edges[-1:], np.inf)])
+
+    def misfit(self, numbers: np.ndarray, weights: np.ndarray) -> float:
+        """The largest share of these numbers that has crossed an edge since the edges were derived."""
+        if not len(self.edges):
+            return float(numbers.min() < numbers.max())
+        below = np.cumsum(np.bincount(self.states_of(numbers), weights, len(self)))
+        return float(np.abs(below[:-1] / below[-1] - self.shares).max())
+
+
+def exact_bins(values: np.ndarray) -> Bins:
+    """A state for each of the sorted `values`. Any other number takes the nearest."""
+    return Bins(_between(values[:-1], values[1:]), values, np.empty(0))
+
+
+def quantile_bins(numbers: np.ndarray, weights: np.ndarray, n_bins: int) -> Bins:
+    """At most `n_bins` bins of about equal weight; a value that fills one has it to itself."""
+    values, positions = np.unique(numbers, return_inverse=True)
+    mass = np.bincount(positions, weights)
+    last_in_bin = np.arange(len(values) - 1) if len(values) <= n_bins else _cuts(mass, n_bins)
+    below = np.cumsum(mass)
+    edges = _between(values[last_in_bin], values[last_in_bin + 1])
+    return Bins(edges, None, below[last_in_bin] / below[-1], len(numbers))
+
+
+def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        middle = low / 2 + high / 2
+    # An infinity or an adjacent float leaves no number in between.
+    return np.where((low <= middle) & (middle < high), middle, low)
+
+
+def _cuts(mass: np.ndarray, n_bins: int) -> np.ndarray:
+    heavy: list[int] = []
+    runs = [(0, len(mass))]
+    light = mass.sum()
+    # Rounding keeps ties in a fixed order whatever the order of the additions was.
+    for value in np.argsort(-np.round(mass / light, 12), kind="stable")[:n_bins].tolist():
+        split = _runs_between(sorted([*heavy, value]), len(mass))
+        if mass[value] * (n_bins - len(heavy)) < light or len(heavy) + 1 + len(split) > n_bins:
+            break
+        heavy.append(value)
+        runs, light = split, light - mass[value]
+
+    # The stretches between heavy values share the other bins by their weight.
+    run_mass = np.array([mass[start:stop].sum() for start, stop in runs])
+    allotted = np.ones(len(runs), int)
+    for _ in range(n_bins - len(heavy) - len(runs)):
+        allotted[np.argmax(run_mass / allotted)] += 1
+    cuts = {cut for value in heavy for cut in (value - 1, value)}
+    for (start, stop), n_run_bins in zip(runs, allotted, strict=True):
+        below = np.cumsum(mass[start:stop])
+        targets = below[-1] * np.arange(1, n_run_bins) / n_run_bins
+        # Cut at whichever side of a value is nearer to the quantile.
+        cuts.update((start - 1 + np.searchsorted(below - mass[start:stop] / 2, targets)).tolist())
+    return np.array(sorted(cut for cut in cuts if 0 <= cut < len(mass) - 1), int)
+
+
+def _runs_between(heavy: list[int], n_values: int) -> list[tuple[int, int]]:
+    bounds = zip([0, *(value + 1 for value in heavy)], [*heavy, n_values], strict=True)
+    return [(start, stop) for start, stop in bounds if start < stop]

@@ -1,0 +1,268 @@
+"""pandas, polars and pyarrow data as numpy columns, and results as frames of the caller's kind."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streambnc.encoding.values import MAX_WEIGHT, NUMBER_TYPES, checked, checked_weight
+from streambnc.errors import DataError
+
+Rows = slice | np.ndarray
+
+
+@dataclass
+class Column:
+    """Numbers (NaN for none), indices into `values` (-1 for none), or a mixture of both."""
+
+    numbers: np.ndarray | None = None
+    indices: np.ndarray | None = None
+    values: list[Any] = field(default_factory=list)
+    is_boolean: bool = False
+
+    def __getitem__(self, rows: Rows) -> Column:
+        numbers = None if self.numbers is None else self.numbers[rows]
+        return Column(
+            numbers, None if self.indices is None else self.indices[rows], self.values, self.is_boolean
+        )
+
+    def value(self, row: int) -> Any:
+        if self.indices is not None and self.indices[row] >= 0:
+            return self.values[self.indices[row]]
+        if self.numbers is not None and self.numbers[row] == self.numbers[row]:
+            number = self.numbers[row].item()
+            return bool(number) if self.is_boolean and number in (0, 1) else number
+        return None
+
+    def as_categories(self) -> Column:
+        if self.numbers is None:
+            return self
+        if self.indices is not None:
+            return _from_objects([self.value(row) for row in range(len(self.indices))], "")
+        numbers = self.numbers
+        if numbers.dtype.kind in "iu" and len(numbers):
+            low, high = int(numbers.min()), int(numbers.max())
+            if low >= 0 and high < 256:
+                return Column(None, numbers.astype(np.int16), list(range(high + 1)))
+        distinct, indices = np.unique(numbers, return_inverse=True)
+        return _from_dictionary(indices, distinct.tolist(), "")
+
+    def with_numbers_apart(self) -> Column:
+        """The column with the numbers among its `values` moved to `numbers`."""
+        is_number = [isinstance(value, NUMBER_TYPES) for value in self.values]
+        if self.indices is None or not any(is_number):
+            return self
+        floats = [float(v) if number else np.nan for v, number in zip(self.values, is_number, strict=True)]
+        numbers = np.array([*floats, np.nan])[self.indices]
+        is_boolean = isinstance(self.values[is_number.index(True)], bool)
+        indices = None if all(is_number) else np.where(np.isnan(numbers), self.indices, -1)
+        return Column(numbers, indices, self.values, is_boolean)
+
+
+@dataclass
+class Frame:
+    columns: dict[Hashable, Column]
+    n_rows: int
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def take(self, rows: np.ndarray) -> Frame:
+        n_rows = int(rows.sum()) if rows.dtype == bool else len(rows)
+        return Frame({name: column[rows] for name, column in self.columns.items()}, n_rows)
+
+    def slice(self, start: int, stop: int) -> Frame:
+        n_rows = len(range(self.n_rows)[start:stop])
+        return Frame({name: column[start:stop] for name, column in self.columns.items()}, n_rows)
+
+    def row(self, row: int) -> dict[Hashable, Any]:
+        """The known values of one row."""
+        values = ((name, column.value(row)) for name, column in self.columns.items())
+        return {name: value for name, value in values if value is not None}
+
+
+@dataclass
+class Labels:
+    """Indices into `values`. Not every value need occur."""
+
+    indices: np.ndarray
+    values: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def take(self, rows: np.ndarray) -> Labels:
+        return Labels(self.indices[rows], self.values)
+
+    def slice(self, start: int, stop: int) -> Labels:
+        return Labels(self.indices[start:stop], self.values)
+
+
+def read_frame(X: Any) -> Frame:
+    if isinstance(X, Frame):
+        return X
+    library = _library(X)
+    if library == "pandas" and hasattr(X, "columns"):
+        names, series = list(X.columns), [column for _, column in X.items()]
+    elif library == "pyarrow" and hasattr(X, "column_names"):
+        names, series = X.column_names, X.columns
+    else:
+        import narwhals as nw
+
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame):
+            raise TypeError(f"X must be an eager pandas, polars or pyarrow frame, not {type(X).__name__}")
+        names, series = frame.columns, [frame.get_column(name).to_native() for name in frame.columns]
+    for name, times in Counter(names).items():
+        if times > 1:
+            raise DataError(f"column {name!r} appears {times} times")
+    return Frame({name: _read_column(s, name) for name, s in zip(names, series, strict=True)}, len(X))
+
+
+def read_labels(y: Any) -> Labels:
+    if isinstance(y, Labels):
+        return y
+    column = _read_column(y, "label").as_categories()
+    assert column.indices is not None
+    if len(column.indices) and column.indices.min() < 0:
+        row = int(np.argmax(column.indices < 0))
+        raise DataError(f"the label is missing in row {row} of the batch; a row needs a class to be learned")
+    return Labels(column.indices, column.values)
+
+
+def read_weights(w: Any, n_rows: int) -> np.ndarray:
+    if isinstance(w, str | bytes) or not hasattr(w, "__len__") or getattr(w, "ndim", 1) == 0:
+        return np.broadcast_to(np.float64(checked_weight(w)), n_rows)
+    column = _read_column(w, "weight")
+    if len(w) != n_rows:
+        raise DataError(f"there are {n_rows} rows but {len(w)} weights")
+    numbers = column.with_numbers_apart().numbers
+    weights = np.full(n_rows, np.nan) if numbers is None else np.asarray(numbers, np.float64)
+    bad = ~((weights >= 0) & (weights <= MAX_WEIGHT))
+    if bad.any():
+        row = int(np.argmax(bad))
+        raise DataError(
+            f"a weight must be a number from 0 to {MAX_WEIGHT:g}, not {column.value(row)!r} "
+            f"(row {row} of the batch)"
+        )
+    return weights
+
+
+def frame_like(X: Any, probabilities: np.ndarray, classes: Sequence[Hashable]) -> Any:
+    """A frame of X's library with a column for each class."""
+    if _library(X) == "pandas":
+        pd = sys.modules["pandas"]
+        columns = pd.Index(list(classes), tupleize_cols=False)
+        return pd.DataFrame(probabilities, index=X.index, columns=columns, copy=False)
+    import narwhals as nw
+
+    names = [str(label) for label in classes]
+    if len(set(names)) < len(names):  # such as 1 beside "1"
+        names = [repr(label) for label in classes]
+    columns = dict(zip(names, probabilities.T, strict=True))
+    return nw.from_dict(columns, backend=nw.get_native_namespace(X)).to_native()
+
+
+def series_like(X: Any, indices: np.ndarray, classes: Sequence[Hashable]) -> Any:
+    """A series of X's library holding `classes[i]` for each index, and null for -1."""
+    if _library(X) == "pandas":
+        pd = sys.modules["pandas"]
+        labels = pd.Series([*classes, None] if (indices < 0).any() else list(classes), dtype=object)
+        return labels.infer_objects().take(indices).set_axis(X.index)
+    import narwhals as nw
+
+    if len({type(label) for label in classes}) > 1 and not all(isinstance(c, NUMBER_TYPES) for c in classes):
+        classes = [str(label) for label in classes]  # these libraries hold one type in a column
+    labels = nw.new_series("prediction", [*classes, None], backend=nw.get_native_namespace(X))
+    return labels[np.where(indices < 0, len(classes), indices)].to_native()
+
+
+def _library(data: Any) -> str:
+    for kind in type(data).__mro__:
+        library = kind.__module__.partition(".")[0]
+        if library in ("pandas", "polars", "pyarrow", "numpy"):
+            return library
+    return ""
+
+
+def _read_column(series: Any, name: Hashable) -> Column:
+    library = _library(series)
+    if (
+        isinstance(series, str | bytes)
+        or not hasattr(series, "__len__")
+        or len(getattr(series, "shape", "1")) != 1
+    ):
+        raise TypeError(f"{name} must be a series, not {type(series).__name__}")
+    if library in ("pandas", "numpy") and isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return _from_numbers(np.asarray(series))
+    if library == "pandas":
+        if series.dtype.kind == "f":
+            return Column(series.to_numpy(np.float64, na_value=np.nan))
+        if series.dtype.name == "category":
+            return _from_dictionary(series.cat.codes.to_numpy(), series.cat.categories.tolist(), name)
+        try:
+            indices, distinct = series.array.factorize()
+        except (TypeError, NotImplementedError):
+            return _from_objects(series.tolist(), name)
+        return _from_dictionary(indices, distinct.tolist(), name)
+    if library == "polars" and not series.dtype.is_object():
+        return _from_arrow(series.to_arrow(), name)
+    if library == "pyarrow":
+        return _from_arrow(series, name)
+    return _from_objects(list(series), name)
+
+
+def _from_numbers(numbers: np.ndarray) -> Column:
+    narrow = numbers.dtype.kind == "f" and numbers.dtype != np.float64
+    return Column(numbers.astype(np.float64) if narrow else numbers)
+
+
+def _from_arrow(array: Any, name: Hashable) -> Column:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    kind = array.type
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if pa.types.is_floating(kind):
+        array = array.cast(pa.float64())
+        return Column(_arrow_values(array.fill_null(np.nan) if array.null_count else array))
+    if pa.types.is_integer(kind) and not array.null_count:
+        return Column(_arrow_values(array))
+    if pa.types.is_nested(kind) or pa.types.is_null(kind):
+        return _from_objects(array.to_pylist(), name)
+    if not pa.types.is_dictionary(kind):
+        array = pc.dictionary_encode(array)
+    indices = array.indices
+    if indices.null_count or not pa.types.is_signed_integer(indices.type):
+        indices = indices.cast(pa.int32()).fill_null(-1)
+    return _from_dictionary(_arrow_values(indices), array.dictionary.to_pylist(), name)
+
+
+def _arrow_values(array: Any) -> np.ndarray:
+    """A null-free array's own memory. `to_numpy` would import pandas."""
+    name = {"double": "float64"}.get(str(array.type), str(array.type))
+    if not len(array):
+        return np.empty(0, name)
+    return np.frombuffer(array.buffers()[1], name, array.offset + len(array))[array.offset :]
+
+
+def _from_dictionary(indices: np.ndarray, distinct: list[Any], name: Hashable) -> Column:
+    if all(type(value) is str for value in distinct) and len(set(distinct)) == len(distinct):
+        return Column(None, indices, distinct)
+    cleaned = _from_objects(distinct, name)
+    assert cleaned.indices is not None
+    if len(cleaned.values) < len(distinct):
+        indices = np.append(cleaned.indices, -1)[indices]
+    return Column(None, indices, cleaned.values)
+
+
+def _from_objects(objects: list[Any], name: Hashable) -> Column:
+    positions: dict[Any, int] = {None: -1}
+    indices = [positions.setdefault(checked(value, name), len(positions) - 1) for value in objects]
+    return Column(None, np.array(indices, np.int64), list(positions)[1:])

@@ -1,0 +1,197 @@
+"""The features, values and classes seen so far, and the variables through which tables see them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streambnc.encoding.bins import MAX_EXACT, Bins, exact_bins, quantile_bins
+from streambnc.encoding.kernels import N_SEEN, SIZE, WEIGHT_LANE, Grids, cells_to_states
+from streambnc.encoding.values import NUMBER_TYPES, plain, sort_key
+
+MAX_CLASSES = 10_000
+MAX_FEATURES = 20_000
+
+# Old state to new state, for each variable whose states moved.
+StateMaps = dict[int, np.ndarray]
+# The recent numbers of a lane, and their weights.
+Sampler = Callable[[int], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass
+class Feature:
+    name: Hashable
+    # Variables by their number of bins. None names the main one, which the pair counts use.
+    variables: dict[int | None, int]
+    number_lane: int = -1
+    code_lane: int = -1
+    # Whether its first number was a bool. True is 1, so this only decides how its states are shown.
+    is_boolean: bool = False
+    codes: dict[Hashable, int] = field(default_factory=dict)
+    # Tables have room for this many categories, so that most new ones change no layout.
+    capacity: int = 0
+    # Once the vocabulary cannot grow, further values share the code `capacity`.
+    is_full: bool = False
+    # The size of one category's text, as estimated when the vocabulary last grew.
+    value_bytes: int = 0
+
+    @property
+    def main(self) -> int:
+        return self.variables[None]
+
+
+@dataclass
+class Variable:
+    """One feature seen through one set of bins."""
+
+    feature: int
+    n_bins: int
+    bins: Bins
+
+
+def grown(capacity: int) -> int:
+    """Exact while small, as padding multiplies in a deep table; geometric after that."""
+    return capacity + 1 if capacity < 16 else capacity + capacity // 4
+
+
+class Schema:
+    def __init__(self, nominal: Iterable[Hashable], n_bins: int) -> None:
+        self.nominal = frozenset(nominal)
+        self.n_bins = n_bins
+        self.features: list[Feature] = []
+        self.by_name: dict[Hashable, Feature] = {}
+        self.variables: list[Variable] = []
+        self.class_codes: dict[Hashable, int] = {}
+        self.class_capacity = 0
+        self.n_lanes = WEIGHT_LANE + 1
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Derive the kernels' arrays again, after a change."""
+        self.classes = sorted(self.class_codes, key=sort_key)
+        self.class_order = np.array([self.class_codes[label] for label in self.classes], np.int64)
+        rows, edges, first_edge = [], [np.empty(0)], 0
+        for variable in self.variables:
+            feature, bins = self.features[variable.feature], variable.bins
+            own = len(bins) + feature.capacity
+            seen = len(bins) + len(feature.codes)
+            exact = bins.values is not None
+            lanes = feature.number_lane, feature.code_lane
+            rows.append((*lanes, first_edge, len(bins), exact, seen, own, own + feature.is_full))
+            edges.append(bins.edges if bins.values is None else np.concatenate([bins.edges, bins.values]))
+            first_edge += len(edges[-1])
+        self.grids = Grids(np.array(rows, np.int64).reshape(-1, SIZE + 1), np.concatenate(edges))
+        self.sizes = self.grids.variables[:, SIZE].copy()
+
+    def states(self, cells: np.ndarray, variables: np.ndarray | None = None) -> tuple[np.ndarray, int]:
+        """The cells' states, and how many leading rows can be learned without a new state."""
+        states = np.empty((len(self.variables), cells.shape[1]), np.int32)
+        wanted = np.arange(len(self.variables)) if variables is None else variables
+        return states, cells_to_states(self.grids, wanted, cells, states, np.empty(128, np.int32))
+
+    def row_cells(self, row: Mapping[Hashable, Any], learning: bool = False) -> list[float]:
+        """One checked row's cells, with no label or weight. Unknown values are missing."""
+        cells = [math.nan] * self.n_lanes
+        for name, value in row.items():
+            feature = self.by_name.get(name)
+            if feature is None:
+                continue
+            if self.is_number(name, value):
+                if feature.number_lane >= 0:
+                    cells[feature.number_lane] = float(value)
+            elif value in feature.codes:
+                cells[feature.code_lane] = feature.codes[value]
+            elif learning and feature.is_full:
+                cells[feature.code_lane] = feature.capacity
+        return cells
+
+    def is_number(self, name: Hashable, value: Any) -> bool:
+        return isinstance(value, NUMBER_TYPES) and name not in self.nominal
+
+    def add_class(self, label: Hashable) -> None:
+        self.class_codes[label] = len(self.class_codes)
+        if len(self.class_codes) > self.class_capacity:
+            self.class_capacity = grown(self.class_capacity)
+
+    def add_feature(self, name: Hashable) -> Feature:
+        feature = Feature(plain(name) if isinstance(name, np.generic) else name, {None: len(self.variables)})
+        self.variables.append(Variable(len(self.features), self.n_bins, exact_bins(np.empty(0))))
+        self.features.append(feature)
+        self.by_name[name] = feature
+        return feature
+
+    def has_state(self, feature: Feature, number: float) -> bool:
+        values = self.variables[feature.main].bins.values
+        return values is None or number in values.tolist()
+
+    def add_numbers(self, feature: Feature, numbers: np.ndarray, sample: Sampler) -> StateMaps:
+        """Give each number a state, or bin the column if that makes too many."""
+        known = self.variables[feature.main].bins.values
+        assert known is not None
+        values = np.union1d(known, numbers + 0.0)  # the sum turns -0.0 into 0.0
+        if len(values) <= max(MAX_EXACT, self.n_bins):
+            return self.set_bins(feature.main, exact_bins(values))
+        recent, weights = sample(feature.number_lane) if len(known) else (np.empty(0), np.empty(0))
+        unsampled = np.setdiff1d(values, recent)
+        weights = np.append(weights, np.full(len(unsampled), weights.mean() if len(weights) else 1.0))
+        return self.set_bins(feature.main, quantile_bins(np.append(recent, unsampled), weights, self.n_bins))
+
+    def set_bins(self, index: int, bins: Bins) -> StateMaps:
+        """Change a variable's bins. The map is exact if the old ones held one number each."""
+        variable = self.variables[index]
+        feature = self.features[variable.feature]
+        if feature.number_lane < 0:
+            feature.number_lane = self._new_lane()
+        categories = len(bins) + np.arange(feature.capacity + feature.is_full)
+        moved = np.append(bins.states_of(variable.bins.middles()), categories)
+        variable.bins = bins
+        return {index: moved}
+
+    def add_variable(self, feature: int, n_bins: int, bins: Bins) -> None:
+        self.features[feature].variables[n_bins] = len(self.variables)
+        self.variables.append(Variable(feature, n_bins, bins))
+
+    def variable(self, feature: int, n_bins: int | None) -> int:
+        """The feature's variable of that many bins, or its main one if it has none."""
+        variables = self.features[feature].variables
+        return variables.get(n_bins, variables[None])
+
+    def add_category(self, feature: Feature, value: Hashable) -> None:
+        # 2.0 and 2 are one category, and must look alike whichever came first.
+        whole = type(value) is float and value.is_integer()
+        feature.codes[int(value) if whole else value] = len(feature.codes)  # type: ignore[call-overload]
+
+    def grow_vocabulary(
+        self, feature: Feature, value: Hashable, spare_bytes: float, state_bytes: int
+    ) -> None:
+        """Make room for more categories, or mark the vocabulary full if `spare_bytes` will not pay."""
+        if feature.code_lane < 0:
+            feature.code_lane = self._new_lane()
+        value_bytes = max(feature.value_bytes, len(value) + 64 if isinstance(value, str | bytes) else 64)
+        capacity = grown(feature.capacity)
+        cost = capacity * (value_bytes + state_bytes) - feature.capacity * (feature.value_bytes + state_bytes)
+        if cost <= spare_bytes or capacity <= MAX_EXACT:
+            feature.capacity, feature.value_bytes = capacity, value_bytes
+        else:
+            feature.is_full = True
+
+    def forget_categories(self, feature: Feature, rare: np.ndarray) -> tuple[np.ndarray, StateMaps]:
+        """Send the codes marked `rare` to the shared one. Returns the maps of codes and of states."""
+        kept = [value for value, gone in zip(feature.codes, rare.tolist(), strict=True) if not gone]
+        feature.codes = {value: code for code, value in enumerate(kept)}
+        codes = np.append(np.where(rare, feature.capacity, np.cumsum(~rare) - 1), feature.capacity)
+        n_numbers = {v: len(self.variables[v].bins) for v in feature.variables.values()}
+        return codes, {v: np.append(np.arange(n), n + codes) for v, n in n_numbers.items()}
+
+    def mark_seen(self, feature: Feature) -> None:
+        """Let scoring use the feature's newest categories, now that they are counted."""
+        for index in feature.variables.values():
+            self.grids.variables[index, N_SEEN] = len(self.variables[index].bins) + len(feature.codes)
+
+    def _new_lane(self) -> int:
+        self.n_lanes += 1
+        return self.n_lanes - 1
