@@ -1,0 +1,1 @@
+"""Count tables, the replay buffer and the kernels that fill them."""

@@ -1,0 +1,210 @@
+"""The most recent rows, packed small, from which new tables and bins are derived."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streambnc.compiled import at, kernel
+
+# Each lane of a piece takes the narrowest of these that holds it exactly. In a byte, 255 is missing.
+LANE_TYPES = (np.uint8, np.float32, np.float64)
+_MISSING_BYTE = 255
+_LANE_BYTES = np.array([1, 4, 8])
+_SMALL_PIECE = 1024
+
+
+@dataclass
+class Piece:
+    """Consecutive rows. Lane i is row `places[i]` of `matrices[kinds[i]]`; later lanes are all missing."""
+
+    kinds: np.ndarray
+    matrices: tuple[np.ndarray, ...]
+
+    def __post_init__(self) -> None:
+        self.places = np.zeros(len(self.kinds), np.int64)
+        for kind, matrix in enumerate(self.matrices):
+            self.places[self.kinds == kind] = np.arange(len(matrix))
+        self.n_rows = self.matrices[0].shape[1]
+
+    @classmethod
+    def of(cls, cells: np.ndarray) -> Piece:
+        kinds = np.empty(len(cells), np.int64)
+        _narrowest(cells, kinds)
+        n_lanes = np.bincount(kinds, minlength=len(LANE_TYPES))
+        matrices = tuple(
+            np.empty((n, cells.shape[1]), kind) for n, kind in zip(n_lanes, LANE_TYPES, strict=True)
+        )
+        piece = cls(kinds, matrices)
+        _pack(cells, kinds, piece.places, *matrices)
+        return piece
+
+    def unpack(self, lanes: np.ndarray | None, first: int, cells: np.ndarray, low: int, high: int) -> None:
+        """Write the rows from `first` on into `cells[lanes, low:high]`."""
+        wanted = np.arange(len(cells)) if lanes is None else lanes
+        _unpack(self.kinds, self.places, *self.matrices, wanted, first, cells, low, high)
+
+
+class Replay:
+    """Rows `first` to `end` of the stream. Pieces follow the batches, but nothing that is read does."""
+
+    def __init__(self, first: int = 0) -> None:
+        self.first = self.end = first
+        self.pieces: list[Piece] = []
+        # The widest type that each lane has ever needed.
+        self.kinds = np.zeros(0, np.int64)
+
+    def __len__(self) -> int:
+        return self.end - self.first
+
+    @property
+    def row_bytes(self) -> int:
+        return max(1, int(_LANE_BYTES[self.kinds].sum()))
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(matrix.nbytes for piece in self.pieces for matrix in piece.matrices)
+
+    def append(self, cells: np.ndarray) -> None:
+        n_rows = cells.shape[1]
+        if not n_rows:
+            return
+        # Merging like a binary counter keeps pieces few without copying a row often.
+        joined, n_merged = n_rows, 0
+        for piece in reversed(self.pieces):
+            if piece.n_rows > min(joined, _SMALL_PIECE):
+                break
+            joined, n_merged = joined + piece.n_rows, n_merged + 1
+        if n_merged:
+            cells = np.hstack([self.read(self.end - (joined - n_rows), self.end, len(cells)), cells])
+            del self.pieces[-n_merged:]
+        self.add_piece(Piece.of(np.ascontiguousarray(cells)), n_rows)
+
+    def add_piece(self, piece: Piece, n_new: int) -> None:
+        self.pieces.append(piece)
+        self.end += n_new
+        kinds = piece.kinds.copy()
+        kinds[: len(self.kinds)] = np.maximum(kinds[: len(self.kinds)], self.kinds)
+        self.kinds = kinds
+
+    def keep_last(self, n_rows: int) -> None:
+        excess = len(self) - n_rows
+        while excess > 0:
+            piece = self.pieces.pop(0)
+            if piece.n_rows > excess:
+                self.pieces.insert(0, Piece(piece.kinds, tuple(m[:, excess:].copy() for m in piece.matrices)))
+            self.first += min(excess, piece.n_rows)
+            excess -= piece.n_rows
+
+    def read(self, start: int, stop: int, n_lanes: int, lanes: np.ndarray | None = None) -> np.ndarray:
+        """The cells of rows `start:stop` of the stream. Only `lanes` are filled, if they are given."""
+        assert self.first <= start <= stop <= self.end
+        cells = np.empty((n_lanes, stop - start))
+        for piece_start, piece in self._pieces_backwards():
+            low, high = max(start, piece_start), min(stop, piece_start + piece.n_rows)
+            if low < high:
+                piece.unpack(lanes, low - piece_start, cells, low - start, high - start)
+            if piece_start <= start:
+                break
+        return cells
+
+    def take(self, rows: np.ndarray, n_lanes: int, lanes: np.ndarray | None = None) -> np.ndarray:
+        """`read`, for a sorted choice of rows."""
+        cells = np.empty((n_lanes, len(rows)))
+        for piece_start, piece in self._pieces_backwards():
+            low, high = np.searchsorted(rows, [piece_start, piece_start + piece.n_rows])
+            if low < high:
+                chosen = rows[low:high] - piece_start
+                Piece(piece.kinds, tuple(m.take(chosen, axis=1) for m in piece.matrices)).unpack(
+                    lanes, 0, cells, low, high
+                )
+        return cells
+
+    def recode(self, lane: int, codes: np.ndarray) -> None:
+        """Replace each code of a lane by `codes[code]`."""
+        old, self.pieces, self.end = self.pieces, [], self.first
+        lookup = np.append(codes, np.nan)
+        n_lanes = len(self.kinds)
+        while old:
+            piece = old.pop(0)
+            cells = np.empty((n_lanes, piece.n_rows))
+            piece.unpack(None, 0, cells, 0, piece.n_rows)
+            cells[lane] = lookup[np.nan_to_num(cells[lane], nan=-1).astype(np.int64)]
+            self.append(cells)
+
+    def _pieces_backwards(self) -> Iterator[tuple[int, Piece]]:
+        start = self.end
+        for piece in reversed(self.pieces):
+            start -= piece.n_rows
+            yield start, piece
+
+
+@kernel
+def _narrowest(cells: np.ndarray, kinds: np.ndarray) -> None:
+    for lane in range(len(cells)):
+        too_wide = False
+        for i in range(cells.shape[1]):
+            cell = cells[lane, i]
+            too_wide |= (cell == cell) & ((cell < 0) | (cell >= _MISSING_BYTE) | (np.floor(cell) != cell))
+        kinds[lane] = too_wide
+        if too_wide:
+            too_wide = False
+            for i in range(cells.shape[1]):
+                cell = cells[lane, i]
+                too_wide |= (cell == cell) & (np.float32(cell) != cell)
+            kinds[lane] += too_wide
+
+
+@kernel
+def _pack(
+    cells: np.ndarray,
+    kinds: np.ndarray,
+    places: np.ndarray,
+    bytes_: np.ndarray,
+    singles: np.ndarray,
+    doubles: np.ndarray,
+) -> None:
+    for lane in range(len(cells)):
+        place, source = places[lane], cells[lane]
+        if kinds[lane] == 0:
+            for i in range(len(source)):
+                bytes_[place, i] = np.int32(source[i] if source[i] == source[i] else _MISSING_BYTE)
+        elif kinds[lane] == 1:
+            for i in range(len(source)):
+                singles[place, i] = source[i]
+        else:
+            for i in range(len(source)):
+                doubles[place, i] = source[i]
+
+
+@kernel
+def _unpack(
+    kinds: np.ndarray,
+    places: np.ndarray,
+    bytes_: np.ndarray,
+    singles: np.ndarray,
+    doubles: np.ndarray,
+    lanes: np.ndarray,
+    first: int,
+    cells: np.ndarray,
+    low: int,
+    high: int,
+) -> None:
+    for lane in lanes:
+        target = cells[lane, low:high]
+        if lane >= len(kinds):
+            for i in range(len(target)):
+                target[i] = np.nan
+        elif kinds[lane] == 0:
+            small = bytes_[places[lane]]
+            for i in range(len(target)):
+                byte = small[at(first + i)]
+                target[i] = np.nan if byte == _MISSING_BYTE else byte
+        elif kinds[lane] == 1:
+            for i in range(len(target)):
+                target[i] = singles[places[lane], at(first + i)]
+        else:
+            for i in range(len(target)):
+                target[i] = doubles[places[lane], at(first + i)]

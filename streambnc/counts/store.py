@@ -1,0 +1,322 @@
+"""A set of count tables in one pool, and how it is laid out again when tables or states change."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streambnc.counts.cells import (
+    ARITY,
+    CONTEXT_ROWS,
+    FIRST_VARIABLE,
+    IS_SPARSE,
+    N_SLOTS,
+    N_USED,
+    ROW_WIDTH,
+    START,
+    Tables,
+)
+from streambnc.counts.transfer import copy_tables, count_live_rows, transfer
+
+# A key is stored as a float64, which holds whole numbers exactly up to here.
+MAX_KEYS = 2.0**52
+# What Python and the layout need for each table, beside its counts.
+TABLE_OVERHEAD = 400
+
+
+class TableKey(NamedTuple):
+    """Counts of the class with these variables, and totals over the children. Both tuples are sorted."""
+
+    children: tuple[int, ...]
+    parents: tuple[int, ...] = ()
+
+    @property
+    def variables(self) -> tuple[int, ...]:
+        return tuple(sorted(self.children + self.parents))
+
+
+@dataclass
+class Draft:
+    """A layout that can be priced before anything is allocated."""
+
+    keys: list[TableKey]
+    variables: np.ndarray
+    is_parent: np.ndarray
+    sizes: np.ndarray
+    n_classes: int
+    layout: np.ndarray
+    # For each table, the present one that it goes on from, or -1; and whether it stays as it is.
+    sources: np.ndarray
+    unchanged: np.ndarray
+    # Tables to be filled from the second store, as (its table, this one).
+    borrowed: np.ndarray
+    n_bytes: np.ndarray
+
+
+class TableStore:
+    def __init__(self, half_lives: Sequence[float]) -> None:
+        self.half_lives = tuple(half_lives)
+        self.keys: list[TableKey] = []
+        self.index: dict[TableKey, int] = {}
+        self.sizes = np.empty(0, np.int64)
+        self.variables, self.is_parent = _variable_matrix([])
+        shortest = min(self.half_lives)
+        # An epoch ends before the stored weights pass 2**512.
+        epoch_rows = int(min(512 * shortest, 2.0**60)) if math.isfinite(shortest) else 0
+        layout = np.zeros((0, FIRST_VARIABLE), np.int64)
+        self.tables = Tables(np.zeros(0), layout, 1 / np.array(self.half_lives, float), 0, epoch_rows)
+        self._top = 0
+        # Whatever is derived from the layout and is worth keeping until that changes.
+        self.cache: dict[object, object] = {}
+
+    def row_width(self, n_classes: int) -> int:
+        return len(self.half_lives) * n_classes + bool(self.tables.epoch_rows)
+
+    @property
+    def n_bytes(self) -> int:
+        return self.tables.counts.nbytes + TABLE_OVERHEAD * len(self.keys)
+
+    @property
+    def live_bytes(self) -> int:
+        """`n_bytes` without the pool's spare room, which differs after a load."""
+        return 8 * int(_lengths(self.tables.layout).sum()) + TABLE_OVERHEAD * len(self.keys)
+
+    def draft(
+        self,
+        keys: list[TableKey],
+        sizes: np.ndarray,
+        n_classes: int,
+        clock: int,
+        dense_bytes: float,
+        moved: Collection[int] = (),
+        cleared: Collection[int] = (),
+        lender: TableStore | None = None,
+        extra_rows: np.ndarray | None = None,
+    ) -> Draft:
+        """Lay out `keys`. Variables in `moved` have new state numbers; tables over `cleared` start empty.
+
+        A new table takes its counts from one over the same variables, here or in `lender`.
+        """
+        same_keys = keys == self.keys
+        variables, is_parent = (self.variables, self.is_parent) if same_keys else _variable_matrix(keys)
+        layout, n_keys = _strides(variables, is_parent, sizes)
+        own = np.arange(len(keys)) if same_keys else np.array([self.index.get(key, -1) for key in keys], int)
+        is_cleared = _marked(cleared, len(sizes))[variables].any(axis=1)
+        own[is_cleared] = -1
+        sources, lent = own.copy(), np.full(len(keys), -1)
+        new = np.flatnonzero((own < 0) & ~is_cleared)
+        if len(new):
+            sources[new] = self.twins([keys[i] for i in new])
+            new = new[sources[new] < 0]
+            if lender is not None:
+                lent[new] = lender.twins([keys[i] for i in new])
+
+        changed = _marked(moved, len(sizes))
+        changed[: len(self.sizes)] |= self.sizes != sizes[: len(self.sizes)]
+        unchanged = (own >= 0) & ~changed[variables].any(axis=1) & (n_classes == self.tables.n_classes)
+        old = self.tables.layout[own[unchanged]]
+        incoming = np.zeros(len(keys), np.int64) if extra_rows is None else extra_rows
+        # Growing every table that is well on its way to crowded saves many small rearrangements.
+        has_room = (old[:, N_USED] + incoming[unchanged]) * 8 < old[:, N_SLOTS] * 5
+        unchanged[unchanged] = has_room | (old[:, IS_SPARSE] == 0)
+
+        width = self.row_width(n_classes)
+        may_be_sparse = (n_keys * width * 8.0 > dense_bytes) & (layout[:, ARITY] > 1) & ~unchanged
+        n_live = incoming.copy()
+        for store, tables in ((self, sources), (lender, lent)):
+            chosen = may_be_sparse & (tables >= 0)
+            if store is not None and chosen.any():
+                # A twin's totals are over another child, so each of its cells may bring a new total.
+                n_live[chosen] += store.live_rows(tables[chosen], clock) * np.where(own[chosen] < 0, 2, 1)
+        n_slots = 2 ** np.ceil(np.log2(np.maximum(n_live * np.where(n_live < 1024, 4, 2), 128)))
+        is_sparse = may_be_sparse & (n_keys > 1.5 * n_slots)
+        layout[:, N_SLOTS] = np.minimum(np.where(is_sparse, n_slots, n_keys), MAX_KEYS)
+        layout[:, ROW_WIDTH] = width + is_sparse
+        layout[:, IS_SPARSE] = is_sparse
+        layout[unchanged, :CONTEXT_ROWS] = self.tables.layout[own[unchanged], :CONTEXT_ROWS]
+        n_bytes = 8.0 * layout[:, N_SLOTS] * layout[:, ROW_WIDTH] + TABLE_OVERHEAD
+        n_bytes[n_keys > MAX_KEYS] = np.inf
+        borrowed = np.column_stack([lent[lent >= 0], np.flatnonzero(lent >= 0)])
+        return Draft(
+            keys, variables, is_parent, sizes, n_classes, layout, sources, unchanged, borrowed, n_bytes
+        )
+
+    def apply(
+        self,
+        draft: Draft,
+        clock: int,
+        state_maps: Mapping[int, np.ndarray],
+        max_bytes: float,
+        lender: TableStore | None = None,
+    ) -> list[TableKey]:
+        """Take on the draft's layout, and return the tables that start empty."""
+        old, layout, kept = self.tables, draft.layout, draft.unchanged
+        lengths = _lengths(layout)
+        counts = old.counts
+        max_cells = int(max_bytes - TABLE_OVERHEAD * len(layout)) // 8
+        fits = self._top + lengths[~kept].sum() <= len(counts) <= max_cells
+        if fits and draft.n_classes == old.n_classes and 3 * lengths.sum() > len(counts):
+            layout[~kept, START] = self._top + np.cumsum(lengths[~kept]) - lengths[~kept]
+            self._top += int(lengths[~kept].sum())
+        else:
+            zero_row = self.row_width(draft.n_classes)
+            self._top = zero_row + int(lengths.sum())
+            counts = np.zeros(max(self._top, min(self._top * 3 // 2, max_cells)))
+            old_starts = layout[kept, START]
+            layout[:, START] = zero_row + np.cumsum(lengths) - lengths
+            copy_tables(old.counts, counts, np.array([old_starts, layout[kept, START]]), lengths[kept])
+
+        before = self.snapshot()
+        self._adopt(
+            draft.keys, draft.sizes, old._replace(counts=counts, layout=layout, n_classes=draft.n_classes)
+        )
+        self.variables, self.is_parent = draft.variables, draft.is_parent
+        rebuilt = np.flatnonzero((draft.sources >= 0) & ~kept)
+        self.add(before, np.column_stack([draft.sources[rebuilt], rebuilt]), clock, clock, state_maps)
+        is_empty = draft.sources < 0
+        if lender is not None:
+            self.add(lender, draft.borrowed, clock, clock)
+            is_empty[draft.borrowed[:, 1]] = False
+        return [self.keys[i] for i in np.flatnonzero(is_empty)]
+
+    def add(
+        self,
+        source: TableStore,
+        pairs: np.ndarray,
+        source_clock: int,
+        clock: int,
+        state_maps: Mapping[int, np.ndarray] | None = None,
+        variable_map: np.ndarray | None = None,
+        class_map: np.ndarray | None = None,
+    ) -> None:
+        """Add the counts of `source` for each pair of (its table, this one). Maps default to the identity."""
+        if not len(pairs):
+            return
+        spec = np.zeros((len(source.sizes), 3), np.int64)
+        spec[:, 0] = source.sizes
+        spec[:, 1] = np.arange(len(spec)) if variable_map is None else variable_map
+        maps = [np.arange(source.sizes.max(initial=0))]
+        start = len(maps[0])
+        for variable, moved in (state_maps or {}).items():
+            if variable < len(spec):
+                spec[variable, 2], start = start, start + len(moved)
+                maps.append(moved)
+        classes = np.arange(source.tables.n_classes) if class_map is None else class_map
+        flat_maps, state = np.concatenate(maps).astype(np.int64), np.zeros(len(self.sizes), np.int32)
+        pairs = np.ascontiguousarray(pairs, np.int64)
+        transfer(
+            source.tables, self.tables, pairs, spec, flat_maps, classes, source_clock - 1, clock - 1, state
+        )
+
+    def twins(self, keys: Sequence[TableKey]) -> np.ndarray:
+        """For each key, a table here over the same variables, or -1."""
+        if "twins" not in self.cache:
+            self.cache["twins"] = {key.variables: i for i, key in enumerate(self.keys)}
+        by_variables: dict[tuple[int, ...], int] = self.cache["twins"]  # type: ignore[assignment]
+        return np.array([by_variables.get(key.variables, -1) for key in keys], np.int64)
+
+    def live_rows(self, tables: np.ndarray, clock: int) -> np.ndarray:
+        n_live = np.empty(len(tables), np.int64)
+        count_live_rows(self.tables, tables, clock - 1, n_live)
+        return n_live
+
+    def clear(self) -> None:
+        self.tables.counts[: self._top] = 0
+        self.tables.layout[:, N_USED] = 0
+
+    def snapshot(self) -> TableStore:
+        """A store over the same memory that keeps the present layout."""
+        twin = object.__new__(TableStore)
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def contents(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each table's slots and sparseness, and the tables' rows end to end."""
+        layout, lengths = self.tables.layout, _lengths(self.tables.layout)
+        rows = np.empty(lengths.sum())
+        copy_tables(
+            self.tables.counts, rows, np.array([layout[:, START], np.cumsum(lengths) - lengths]), lengths
+        )
+        return layout[:, [N_SLOTS, IS_SPARSE]], rows
+
+    def restore(
+        self, keys: list[TableKey], sizes: np.ndarray, n_classes: int, shapes: np.ndarray, rows: np.ndarray
+    ) -> None:
+        """Undo `contents`. Kernels trust the layout, so raises ValueError unless it is consistent."""
+        self.variables, self.is_parent = _variable_matrix(keys)
+        if any(not 0 <= v < len(sizes) for key in keys for v in key.variables):
+            raise ValueError("a table names an unknown variable")
+        layout, n_keys = _strides(self.variables, self.is_parent, sizes)
+        zero_row = self.row_width(n_classes)
+        n_slots, is_sparse = shapes[:, 0], shapes[:, 1] != 0
+        layout[:, N_SLOTS], layout[:, IS_SPARSE], layout[:, ROW_WIDTH] = (
+            n_slots,
+            is_sparse,
+            zero_row + is_sparse,
+        )
+        lengths = _lengths(layout)
+        hashable = (n_slots >= 64) & (n_slots <= len(rows)) & (n_slots & (n_slots - 1) == 0)
+        if not np.where(is_sparse, hashable, n_slots == n_keys).all() or lengths.sum(dtype=float) != len(
+            rows
+        ):
+            raise ValueError("the tables do not match their variables")
+        layout[:, START] = zero_row + np.cumsum(lengths) - lengths
+        counts = np.concatenate([np.zeros(zero_row), rows])
+        for table in np.flatnonzero(is_sparse):
+            held = counts[layout[table, START] :][zero_row : lengths[table] : zero_row + 1]
+            layout[table, N_USED] = np.count_nonzero(held)
+            if (
+                4 * layout[table, N_USED] >= 3 * len(held)
+                or not ((held >= 0) & (held <= n_keys[table])).all()
+            ):
+                raise ValueError("a sparse table has impossible keys")
+        self._top = len(counts)
+        self._adopt(keys, sizes, self.tables._replace(counts=counts, layout=layout, n_classes=n_classes))
+
+    def _adopt(self, keys: list[TableKey], sizes: np.ndarray, tables: Tables) -> None:
+        if keys != self.keys:
+            self.keys, self.index = keys, {key: i for i, key in enumerate(keys)}
+        self.sizes, self.tables, self.cache = sizes, tables, {}
+
+
+def _lengths(layout: np.ndarray) -> np.ndarray:
+    return layout[:, N_SLOTS] * layout[:, ROW_WIDTH]
+
+
+def _marked(variables: Collection[int], n_variables: int) -> np.ndarray:
+    """A flag for each variable, and a false one for the padding -1."""
+    marks = np.zeros(n_variables + 1, bool)
+    marks[list(variables)] = True
+    return marks
+
+
+def _variable_matrix(keys: Sequence[TableKey]) -> tuple[np.ndarray, np.ndarray]:
+    """Each table's children then parents, padded with -1, and which of them are parents."""
+    depth = max((len(children) + len(parents) for children, parents in keys), default=0)
+    padding = (-1,) * depth
+    rows = [(children + parents + padding)[:depth] for children, parents in keys]
+    variables = np.array(rows, np.int64).reshape(len(keys), depth)
+    n_children = np.array([len(key.children) for key in keys], np.int64)
+    return variables, (np.arange(depth) >= n_children[:, None]) & (variables >= 0)
+
+
+def _strides(
+    variables: np.ndarray, is_parent: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A layout with its variables filled in, and each table's number of keys as a float."""
+    radix = np.append(sizes, 1).astype(float)[variables]
+    child_radix, parent_radix = np.where(is_parent, 1, radix), np.where(is_parent, radix, 1)
+    context_rows = child_radix.prod(axis=1) + 1
+    parent_strides = context_rows[:, None] * np.cumprod(parent_radix, axis=1) / parent_radix
+    strides = np.where(is_parent, parent_strides, np.cumprod(child_radix, axis=1) / child_radix)
+    layout = np.zeros((len(variables), FIRST_VARIABLE + 3 * variables.shape[1]), np.int64)
+    layout[:, CONTEXT_ROWS] = np.minimum(context_rows, MAX_KEYS)
+    layout[:, ARITY] = (variables >= 0).sum(axis=1)
+    layout[:, FIRST_VARIABLE::3] = variables
+    layout[:, FIRST_VARIABLE + 1 :: 3] = np.minimum(strides, MAX_KEYS)
+    layout[:, FIRST_VARIABLE + 2 :: 3] = np.minimum(strides, MAX_KEYS) * is_parent
+    return layout, context_rows * parent_radix.prod(axis=1)
