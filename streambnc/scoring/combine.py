@@ -1,0 +1,128 @@
+"""Terms to a posterior: each network's product, and the mean, sum or vote over the members.
+
+Products are kept as a mantissa and a count of rescalings, which never underflows and needs no logarithm.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streambnc.compiled import at, helper, inlined
+from streambnc.scoring.plan import BY_JOINT, BY_MEAN, END, FIRST_LEAF, FIRST_REQUIRED, ROLE, Plan
+from streambnc.structure.networks import Role
+
+# Rows of Scratch.by_class.
+MANTISSA, SHIFTS, POSTERIOR, SPARE = range(4)
+_TINY, _HUGE = 2.0**-300, 2.0**300
+_MEMBER, _FALLBACK, _AUDITED = int(Role.MEMBER), int(Role.FALLBACK), int(Role.AUDITED)
+
+
+@inlined
+def _shrink(shifts: float) -> float:
+    return 1.0 if shifts == 0 else _TINY if shifts == 1 else _TINY * _TINY if shifts == 2 else 0.0
+
+
+@inlined
+def _align(by_class: np.ndarray, n_classes: int, target: int) -> tuple[float, float]:
+    """Write the products on one scale to row `target`. Returns their sum and that scale's shifts."""
+    fewest, most = np.inf, 0.0
+    for j in range(n_classes):
+        fewest, most = min(fewest, by_class[SHIFTS, j]), max(most, by_class[SHIFTS, j])
+    total = 0.0
+    for j in range(n_classes):
+        value = by_class[MANTISSA, j]
+        if most:
+            value *= _shrink(by_class[SHIFTS, j] - fewest)
+        by_class[target, j] = value
+        total += value
+    return total, fewest
+
+
+@inlined
+def combine(
+    plan: Plan,
+    values: np.ndarray,
+    places: np.ndarray,
+    class_stride: int,
+    known: np.ndarray,
+    by_class: np.ndarray,
+    votes: np.ndarray,
+) -> None:
+    """Leave the posterior in `by_class`. Leaf i's value for class c is `values[places[i] + c * class_stride]`."""
+    n_classes, how = len(plan.class_order), plan.rules.combine
+    for j in range(n_classes):
+        by_class[POSTERIOR, j] = 0
+    n_answers, member, posterior_shifts = 0, -1, np.inf
+    for network in range(len(plan.networks)):
+        role = plan.networks[network, ROLE]
+        if role == _AUDITED or (role == _FALLBACK and n_answers):
+            continue
+        signs = 0
+        for item in range(plan.networks[network, FIRST_REQUIRED], plan.networks[network, END]):
+            signs |= known[at(plan.items[item])]
+        member += 1
+        if signs < 0:
+            continue
+        n_answers += 1
+        first, stop = at(plan.networks[network, FIRST_LEAF]), at(plan.networks[network, FIRST_REQUIRED])
+        for j in range(n_classes):
+            offset, product, shifts = plan.class_order[j] * class_stride, 1.0, 0.0
+            for leaf in range(first, stop):
+                product *= values[at(places[leaf] + offset)]
+            if product < _TINY:
+                product = 1.0
+                for leaf in range(first, stop):
+                    product *= max(values[at(places[leaf] + offset)], _TINY)
+                    if product < _TINY:
+                        product, shifts = product * _HUGE, shifts + 1
+            by_class[MANTISSA, j], by_class[SHIFTS, j] = product, shifts
+        total, shifts = _align(by_class, n_classes, MANTISSA)
+
+        if len(votes) or (how != BY_JOINT and how != BY_MEAN):
+            best = 0
+            for j in range(1, n_classes):
+                if by_class[MANTISSA, j] > by_class[MANTISSA, best]:
+                    best = j
+            if len(votes) and role == _MEMBER:
+                votes[member] = best
+            if how != BY_JOINT and how != BY_MEAN:
+                by_class[POSTERIOR, best] += 1
+                continue
+        kept, added = 1.0, 1 / total
+        if how == BY_JOINT:
+            fewest = min(shifts, posterior_shifts)
+            kept, added, posterior_shifts = (
+                _shrink(posterior_shifts - fewest),
+                _shrink(shifts - fewest),
+                fewest,
+            )
+        for j in range(n_classes):
+            by_class[POSTERIOR, j] = by_class[POSTERIOR, j] * kept + by_class[MANTISSA, j] * added
+
+    total = 0.0
+    for j in range(n_classes):
+        total += by_class[POSTERIOR, j]
+    for j in range(n_classes):
+        by_class[POSTERIOR, j] /= total
+
+
+@helper
+def audit(plan: Plan, values: np.ndarray, by_class: np.ndarray, label: int, weight: float) -> None:
+    """Add a row's log loss under each leading run of each audited network's families."""
+    n_classes, audited = len(plan.class_order), 0
+    for network in range(len(plan.networks)):
+        if plan.networks[network, ROLE] != _AUDITED:
+            continue
+        for c in range(n_classes):
+            by_class[MANTISSA, c], by_class[SHIFTS, c] = 1.0, 0.0
+        first = plan.networks[network, FIRST_LEAF]
+        for leaf in range(first, plan.networks[network, FIRST_REQUIRED]):
+            for c in range(n_classes):
+                by_class[MANTISSA, c] *= max(values[c, plan.items[leaf]], _TINY)
+                if by_class[MANTISSA, c] < _TINY:
+                    by_class[MANTISSA, c] *= _HUGE
+                    by_class[SHIFTS, c] += 1
+            total, _ = _align(by_class, n_classes, SPARE)
+            # The floor keeps one wildly wrong row from deciding the choice.
+            plan.losses[audited, leaf - first] -= weight * np.log(max(by_class[SPARE, label] / total, 1e-6))
+        audited += 1

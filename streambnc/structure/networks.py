@@ -1,0 +1,55 @@
+"""What a structure function returns. Features are named by their index in the schema."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Role(IntEnum):
+    MEMBER = 0
+    # Answers when no member can, because each lacks one of its superparents.
+    FALLBACK = 1
+    # Never answers. Each learned row adds to the loss of each of its leading runs of families.
+    AUDITED = 2
+
+
+class Family(NamedTuple):
+    child: int
+    # Strongest first: smoothing falls back on the prefixes.
+    parents: tuple[int, ...] = ()
+    has_class_parent: bool = True
+
+
+class Network(NamedTuple):
+    families: tuple[Family, ...]
+    # The network abstains when one of these is missing. Their families come first.
+    superparents: tuple[int, ...] = ()
+    class_parents: tuple[int, ...] = ()
+    # The bins through which it sees numbers; None for the main ones.
+    n_bins: int | None = None
+    role: Role = Role.MEMBER
+
+    @property
+    def order(self) -> list[int]:
+        return [family.child for family in self.families]
+
+    @property
+    def parents(self) -> dict[int, tuple[int, ...]]:
+        return {family.child: family.parents for family in self.families}
+
+    def renamed(self, index_of: list[int]) -> Network:
+        """The same network over features that have other indices."""
+
+        def moved(features: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(index_of[feature] for feature in features)
+
+        families = tuple(
+            Family(index_of[child], moved(parents), classed) for child, parents, classed in self.families
+        )
+        return self._replace(
+            families=families, superparents=moved(self.superparents), class_parents=moved(self.class_parents)
+        )
+
+
+NO_NETWORK = Network(())
