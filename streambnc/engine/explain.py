@@ -1,0 +1,131 @@
+"""One prediction taken apart: what each feature adds to the log odds of the two likeliest classes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streambnc.encoding.values import checked_row
+from streambnc.engine.core import Engine
+from streambnc.engine.rows import predict_row
+from streambnc.scoring.lookup import term_values
+from streambnc.scoring.plan import BY_VOTE
+from streambnc.structure.networks import Role
+
+_TERMS_SHOWN = 4
+
+
+class Part(NamedTuple):
+    """One term's share of the log odds. The child is a feature's index, or -1 for the class itself."""
+
+    child: int
+    parents: tuple[int, ...]
+    log_odds: float
+
+
+def explain(engine: Engine, x: Mapping[Any, Any]) -> str:
+    posterior = predict_row(engine, x)
+    if len(posterior) < 2:
+        return (
+            f"Predicts {next(iter(posterior))!r}, the only class seen."
+            if posterior
+            else "Nothing is learned yet."
+        )
+    best, second = sorted(posterior, key=lambda label: -posterior[label])[:2]
+    row, names = checked_row(x), engine.names
+    schema = engine.schema
+    states = schema.states(np.array(schema.row_cells(row))[:, None])[0]
+    by_child = defaultdict(list)
+    for part in _parts(engine, states, schema.class_codes[best], schema.class_codes[second]):
+        by_child[part.child].append(part)
+    shares = {child: sum(part.log_odds for part in parts) for child, parts in by_child.items()}
+    whole = sum(map(abs, shares.values())) or 1.0
+
+    table = [("feature", "value", "given", "log odds", "share")]
+    for child in sorted(shares, key=lambda child: -abs(shares[child])):
+        parts = _by_parents(by_child[child])
+        given = _listed(parts[0].parents, names) if len(parts) == 1 else ""
+        name, value = "(class prior)", ""
+        if child >= 0:
+            name, value = _text(names[child]), _text(row.get(names[child], "(missing)"))
+            if names[child] in row and states[schema.features[child].main, 0] < 0:
+                value += " (unseen)"
+        table.append((name, value, given, f"{shares[child]:+.3f}", f"{abs(shares[child]) / whole:.0%}"))
+        if len(parts) > 1:
+            table += [
+                ("", "", _listed(p.parents, names) or "(class only)", f"{p.log_odds:+.3f}", "")
+                for p in parts[:_TERMS_SHOWN]
+            ]
+            if others := parts[_TERMS_SHOWN:]:
+                table.append(("", "", f"({len(others)} more)", f"{sum(p.log_odds for p in others):+.3f}", ""))
+    total = sum(shares.values())
+    is_averaged = engine.outline.n_members > 1 and not engine.is_weighted
+    if is_averaged and posterior[second] > 0:
+        actual = math.log(posterior[best]) - math.log(posterior[second])
+        how = "(voting)" if engine.settings.rules.combine == BY_VOTE else "(averaging members)"
+        table.append((how, "", "", f"{actual - total:+.3f}", ""))
+        total = actual
+    table.append(("total", "", "", f"{total:+.3f}", ""))
+
+    widths = [max(len(line[i]) for line in table) for i in range(5)]
+    lines = [
+        "  ".join(map(format, line, [f"{side}{w}" for side, w in zip("<<<>>", widths, strict=True)])).rstrip()
+        for line in table
+    ]
+    headline = f"Predicts {best!r} ({posterior[best]:.3f}) over {second!r} ({posterior[second]:.3f})."
+    return "\n".join([headline, "", *lines])
+
+
+def _parts(engine: Engine, states: np.ndarray, best: int, second: int) -> list[Part]:
+    """Every weighted term, or every family of the members that answer, each counted for its member's share."""
+    schema, scored = engine.schema, engine.outline
+    values = term_values(
+        engine.store.tables, engine.plan, schema.grids.variables, engine.n_rows, states, engine.is_weighted
+    )[0]
+    if engine.is_weighted:
+        times = np.ones(len(values))
+    else:
+        values, times = np.log(values), np.zeros(len(values))
+        for role in (Role.MEMBER, Role.FALLBACK):
+            answering = [
+                i
+                for i, network in enumerate(scored.networks)
+                if network.role == role
+                and all(states[schema.features[s].main, 0] >= 0 for s in network.superparents)
+            ]
+            for i in answering:
+                times[scored.leaves(i)] += 1 / len(answering)
+            if answering:
+                break
+    log_odds = times * (values[:, best] - values[:, second])
+    feature_of = [*(variable.feature for variable in schema.variables), -1]
+    return [
+        Part(feature_of[term.child], tuple(feature_of[p] for p in term.parents), float(log_odds[index]))
+        for term, index in scored.terms.items()
+        if times[index]
+    ]
+
+
+def _by_parents(parts: list[Part]) -> list[Part]:
+    """The parts summed over the bin grids, largest first."""
+    sums: dict[tuple[int, ...], float] = defaultdict(float)
+    for part in parts:
+        sums[part.parents] += part.log_odds
+    return sorted(
+        (Part(parts[0].child, *item) for item in sums.items()), key=lambda part: -abs(part.log_odds)
+    )
+
+
+def _listed(features: tuple[int, ...], names: list[Hashable]) -> str:
+    return ", ".join(_text(names[feature]) for feature in features)
+
+
+def _text(value: Any) -> str:
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    # Control characters would act on the terminal that this is printed to.
+    text = text if text.isprintable() else repr(text)
+    return text if len(text) <= 40 else text[:39] + "…"

@@ -1,0 +1,133 @@
+"""The replay buffer, read through the schema."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from streambnc.counts.replay import Replay
+from streambnc.counts.tally import Block
+from streambnc.encoding.kernels import CODE_LANE, LABEL_LANE, NUMBER_LANE, WEIGHT_LANE
+from streambnc.encoding.schema import Schema
+from streambnc.engine.settings import Settings
+
+_BLOCK_CELLS = 1_000_000
+_MAX_BLOCK_ROWS = 65_536
+# After so many half-lives a row weighs a trillionth, and is not worth keeping.
+_USEFUL_HALF_LIVES = 40
+# Bins need some rows to be derived from, however small the buffer is asked to be.
+_FEWEST_ROWS = 1024
+
+
+def block_rows(schema: Schema) -> int:
+    """How many rows to work on at a time."""
+    return max(16, min(_MAX_BLOCK_ROWS, _BLOCK_CELLS // max(schema.n_lanes, len(schema.variables))))
+
+
+def as_block(cells: np.ndarray, states: np.ndarray) -> Block:
+    return Block(states, cells[LABEL_LANE].astype(np.int32), cells[WEIGHT_LANE])
+
+
+class History:
+    def __init__(self, settings: Settings, schema: Schema) -> None:
+        self.settings, self.schema = settings, schema
+        self._replay = Replay()
+        # Packed cells of rows learned one at a time, which join the buffer when it is next needed.
+        self.pending: list[bytes] = []
+        # The settings' window, unless its rows would not fit.
+        self.window = settings.window
+        self.allowance = min(settings.replay_bytes, settings.max_bytes / 2)
+
+    def flush(self) -> None:
+        if self.pending:
+            self._replay.append(np.frombuffer(b"".join(self.pending)).reshape(len(self.pending), -1).T)
+            self.pending.clear()
+
+    @property
+    def replay(self) -> Replay:
+        self.flush()
+        return self._replay
+
+    @replay.setter
+    def replay(self, replay: Replay) -> None:
+        self._replay = replay
+
+    @property
+    def span(self) -> float:
+        """How many of the last rows have a bearing on the counts."""
+        return self.window or _USEFUL_HALF_LIVES * self.settings.half_lives[0]
+
+    def start(self, clock: int) -> int:
+        """The first row at hand that bears on the counts at `clock`."""
+        return int(max(self.replay.first, clock - self.span))
+
+    def is_complete(self, clock: int) -> bool:
+        return self.replay.first <= max(0, clock - self.span)
+
+    def blocks(
+        self, start: int, stop: int, variables: np.ndarray | None = None
+    ) -> Iterator[tuple[int, Block]]:
+        """The rows `start:stop`, a block at a time, each with the clock of its first row."""
+        step = block_rows(self.schema)
+        for first in range(start, stop, step):
+            yield first, self.block(first, min(first + step, stop), variables)
+
+    def block(self, start: int, stop: int, variables: np.ndarray | None = None) -> Block:
+        lanes = None
+        if variables is not None:
+            used = self.schema.grids.variables[variables][:, [NUMBER_LANE, CODE_LANE]]
+            lanes = np.union1d(used[used >= 0], [LABEL_LANE, WEIGHT_LANE])
+        cells = self.replay.read(start, stop, self.schema.n_lanes, lanes)
+        return as_block(cells, self.schema.states(cells, variables)[0])
+
+    def sample(self, max_rows: int) -> np.ndarray:
+        """The cells of up to `max_rows` rows spread over the buffer, their weights faded by age."""
+        end = self.replay.end
+        start = self.start(end)
+        if end - start <= max_rows:
+            rows = np.arange(start, end)
+        else:
+            # One row from each equal stretch. A fixed stride could beat against a periodic column.
+            jitter = np.random.RandomState(0).random_sample(max_rows)
+            rows = start + ((np.arange(max_rows) + jitter) * ((end - start) / max_rows)).astype(np.int64)
+        cells = self.replay.take(rows, self.schema.n_lanes)
+        cells[WEIGHT_LANE] *= self._fading(end - 1 - rows)
+        return cells
+
+    def mean_weight(self) -> float:
+        """Of the latest rows, or 0 if there are none at hand."""
+        end = self.replay.end
+        weights = self.replay.read(max(self.replay.first, end - 4096), end, WEIGHT_LANE + 1)[WEIGHT_LANE]
+        return float(weights.mean()) if len(weights) else 0.0
+
+    def numbers(self, lane: int) -> tuple[np.ndarray, np.ndarray]:
+        """Every number at hand in one lane, with its faded weight."""
+        end, numbers, weights = self.replay.end, [np.empty(0)], [np.empty(0)]
+        step = block_rows(self.schema)
+        for first in range(self.start(end), end, step):
+            cells = self.replay.read(first, min(first + step, end), lane + 1, np.array([WEIGHT_LANE, lane]))
+            rows = np.flatnonzero(~np.isnan(cells[lane]))
+            numbers.append(cells[lane, rows])
+            weights.append(cells[WEIGHT_LANE, rows] * self._fading(end - 1 - first - rows))
+        return np.concatenate(numbers), np.concatenate(weights)
+
+    def plan_trim(self) -> tuple[int, int]:
+        """How many rows to keep now, and how many may arrive before the next trim."""
+        row_bytes, max_bytes = self.replay.row_bytes, self.settings.max_bytes
+        if self.window:
+            self.window = max(1, min(self.window, int(max_bytes / 2 / row_bytes * 0.75)))
+            headroom = max(64, min(self.window // 3, _MAX_BLOCK_ROWS))
+            self.allowance = (self.window + headroom) * row_bytes
+            return self.window, headroom
+        least = min(_FEWEST_ROWS * row_bytes, max_bytes / 8)
+        self.allowance = max(least, min(self.settings.replay_bytes, max_bytes / 2))
+        capacity = int(self.allowance / row_bytes)
+        # A lane may need more bytes before the next trim, so the headroom is reckoned at the widest.
+        headroom = max(16, min(int(self.allowance / 4 / (8 * self.schema.n_lanes)), _MAX_BLOCK_ROWS))
+        reserved = math.ceil(headroom * 8 * self.schema.n_lanes / row_bytes)
+        return math.ceil(min(max(capacity - reserved, 1), self.span)), headroom
+
+    def _fading(self, ages: np.ndarray) -> np.ndarray:
+        return np.exp2(-ages / self.settings.half_lives[0])

@@ -1,0 +1,34 @@
+"""Everything that tells one classifier from another, as far as the engine knows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from streambnc.scoring.plan import Rules
+from streambnc.structure.evidence import Evidence
+from streambnc.structure.networks import Network
+
+
+@dataclass(frozen=True)
+class Settings:
+    # The structure function. It lists the members first, and is called with no counts at the first row.
+    derive: Callable[[Evidence], list[Network]]
+    rules: Rules
+    nominal: tuple[Hashable, ...]
+    n_bins: int
+    # The longest gap between two checks of the structure, in rows.
+    grace_period: int
+    # Each table is kept at each of these, slowest first; infinity for no forgetting.
+    half_lives: tuple[float, ...]
+    window: int | None
+    max_bytes: float
+    replay_bytes: float
+    drift_detector: Any = None
+    # Whether `derive` reads the dependence between features.
+    uses_pairs: bool = True
+    # Further numbers of bins through which members may see a number.
+    grids: tuple[int, ...] = ()
+    # Whether an explicit restructuring uses the textbook's uncorrected information.
+    is_textbook: bool = True

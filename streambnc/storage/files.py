@@ -1,0 +1,65 @@
+"""Model files on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from streambnc.errors import ModelFileError
+from streambnc.storage.container import check_preamble, unpack
+
+_MAX_MODEL_MIB = 4096
+_ABANDONED_SECONDS = 3600
+
+
+def max_unpacked_bytes() -> float:
+    text = os.environ.get("STREAMBNC_MAX_MODEL_MIB", str(_MAX_MODEL_MIB))
+    if not text.isdecimal():
+        raise ModelFileError(f"STREAMBNC_MAX_MODEL_MIB must be a whole number, not {text!r}")
+    return int(text) * 2.0**20
+
+
+def replace_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes]) -> None:
+    """Write a file so that a crash or a full disk leaves the old one whole."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with open(partial, "xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, partial)
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        raise
+    with contextlib.suppress(OSError):  # Windows cannot open a folder
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    for left in target.parent.glob(
+        f".{glob.escape(target.name)}.????????.partial"
+    ):  # by a writer that was killed
+        with contextlib.suppress(OSError):
+            if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
+                left.unlink()
+
+
+def read_state(path: str | os.PathLike[str]) -> dict[str, Any]:
+    name, max_bytes = os.fspath(path), max_unpacked_bytes()
+    with open(path, "rb") as file:
+        check_preamble(file.peek(64), name, max_bytes)
+        return unpack(file.read(), name, max_bytes)
