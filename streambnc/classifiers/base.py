@@ -1,0 +1,308 @@
+"""The River interface, which every classifier shares."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+import secrets
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+from river import base
+
+from streambnc.classifiers.members import Member
+from streambnc.classifiers.parameters import DETECTORS, LIMITS, Limit, check_parameters, named_detector
+from streambnc.encoding.frames import frame_like, read_frame, read_labels, read_weights, series_like
+from streambnc.engine.batches import learn_frame, score_frame
+from streambnc.engine.checks import restructure
+from streambnc.engine.core import Engine
+from streambnc.engine.explain import explain
+from streambnc.engine.merge import merge
+from streambnc.engine.portrait import Portrait, members_of, portrait, structure_of
+from streambnc.engine.rows import learn_row, predict_row
+from streambnc.engine.settings import Settings
+from streambnc.engine.state import engine_from, state_of
+from streambnc.errors import MergeError, ModelFileError
+from streambnc.scoring.plan import Rules
+from streambnc.scoring.scores import Scores
+from streambnc.storage.container import FORMAT, pack
+from streambnc.storage.files import replace_atomically
+from streambnc.structure.evidence import Evidence
+from streambnc.structure.networks import Network
+
+StructureFunction = Callable[[Evidence], list[Network]]
+
+_BACKOFF_STRENGTH = 3.5
+_LONGEST_GRACE_PERIOD, _SHORTEST_GRACE_PERIOD = 250_000, 200
+# These limit what a model holds, not what its counts mean.
+_FREE_IN_A_MERGE = {"seed", "max_size", "replay_size", "grace_period", "drift_detector"}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NetworkClassifier(base.MiniBatchClassifier):
+    """A Bayesian network classifier that counts each row once.
+
+    Parameters
+    ----------
+    smoothing
+        "backoff" lets a thin table fall back on fewer parents; "laplace" gives the textbook model.
+    nominal_attributes
+        Features whose numbers are categories. Text is always a category.
+    n_bins
+        Quantile bins for a numeric feature with more than 16 distinct values.
+    grace_period
+        The most rows between two checks of the bins and structure. Checks come more often at first.
+        None chooses it from the rate of forgetting.
+    half_life
+        A row's weight halves with every so many rows that follow it.
+    window
+        Count exactly the last so many rows.
+    drift_detector
+        A River detector, or its name, that watches the model's errors and brings a check forward.
+    max_size
+        The memory budget in MiB, the replay buffer included.
+    replay_size
+        MiB of recent rows, from which new tables and bins are derived. At most half of `max_size` is used.
+
+    """
+
+    smoothing: str = "backoff"
+    nominal_attributes: Collection[Hashable] | None = None
+    n_bins: int = 8
+    grace_period: int | None = None
+    half_life: float | None = None
+    window: int | None = None
+    drift_detector: Any = None
+    max_size: float = 256.0
+    replay_size: float = 32.0
+
+    _limits: ClassVar[dict[str, Limit]] = LIMITS
+
+    def __post_init__(self) -> None:
+        check_parameters(self._parameters(), self._limits)
+        if isinstance(self.nominal_attributes, tuple | set | frozenset):
+            # River can neither clone an empty tuple nor print a set of mixed types.
+            self.nominal_attributes = sorted(self.nominal_attributes, key=repr)
+        seed = getattr(self, "seed", 0)
+        self._seed = secrets.randbits(63) if seed is None else int(seed)
+        # Yours to fill with JSON-like data. It is saved and loaded with the counts.
+        self.metadata: dict[str, Any] = {}
+        self._engine = Engine(self._settings())
+
+    @abstractmethod
+    def _structure_function(self) -> StructureFunction:
+        """What turns counts into this classifier's networks. It should hold no reference to the classifier."""
+
+    def _settings(self) -> Settings:
+        horizon = self.half_life or (self.window or math.inf) / 2
+        detector = self.drift_detector
+        return Settings(
+            derive=self._structure_function(),
+            rules=Rules(backoff=_BACKOFF_STRENGTH if self.smoothing == "backoff" else 0.0),
+            nominal=() if self.nominal_attributes is None else tuple(self.nominal_attributes),
+            n_bins=int(self.n_bins),
+            grace_period=int(
+                self.grace_period or min(max(horizon, _SHORTEST_GRACE_PERIOD), _LONGEST_GRACE_PERIOD)
+            ),
+            half_lives=(float(self.half_life or math.inf),),
+            window=self.window and int(self.window),
+            max_bytes=float(self.max_size) * 2**20,
+            replay_bytes=float(self.replay_size) * 2**20,
+            drift_detector=named_detector(detector, {}) if isinstance(detector, str) else detector,
+        )
+
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+        """Count one row, `w` times."""
+        engine = self._engine
+        learn_row(engine, x, y, w)
+        if engine.budget.cuts:
+            engine.announce_cuts()
+
+    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        """The probability of every class seen so far; empty before the first row."""
+        return predict_row(self._engine, x)
+
+    def debug_one(self, x: dict[Any, Any]) -> str:
+        """A table of what each feature adds to the log odds of the two likeliest classes."""
+        return explain(self._engine, x)
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        """Count a pandas, polars or pyarrow frame, to the same model as row by row. `w` may be a series."""
+        self._learn(X, y, w, scored=False, members=False)
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """A frame of X's library with a column for each class, in sorted order."""
+        scores = self._score(X)
+        return frame_like(X, scores.probabilities, scores.classes)
+
+    def predict_many(self, X: Any) -> Any:
+        """A series of X's library with each row's likeliest class."""
+        scores = self._score(X)
+        return series_like(X, scores.predictions(), scores.classes)
+
+    def predict_then_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
+        """Learn the frame, and return each row's probabilities from just before it was learned.
+
+        A class not yet seen has probability 0, so the stream's very first row is all zeros. A row of
+        weight 0 is predicted and not learned.
+        """
+        scores = self._test_then_train(X, y, w)
+        return frame_like(X, scores.probabilities, scores.classes)
+
+    def restructure(self) -> None:
+        """Derive the bins and structure now. While the replay buffer holds every row, this is the batch model."""
+        restructure(self._engine, is_explicit=True)
+        self._engine.announce_cuts()
+
+    def merge(self, other: Self) -> Self:
+        """Add the rows that `other` has learned, as if they had come after this model's, and return this model."""
+        if type(other) is not type(self):
+            raise MergeError(f"a {type(self).__name__} cannot be merged with a {type(other).__name__}")
+        ours, theirs = self._parameters(), other._parameters()
+        for parameters in (ours, theirs):
+            parameters["nominal_attributes"] = set(
+                () if (names := parameters["nominal_attributes"]) is None else names
+            )
+        for name in ours:
+            if name not in _FREE_IN_A_MERGE and ours[name] != theirs[name]:
+                raise MergeError(
+                    f"the models differ in {name}: {ours[name]!r} here, {theirs[name]!r} in the other"
+                )
+        merge(self._engine, (copy.deepcopy(other) if other is self else other)._engine)
+        self._engine.announce_cuts()
+        return self
+
+    def save(self, path: str | os.PathLike[str], replay: bool = True) -> None:
+        """Write the model to one file, atomically.
+
+        The replay buffer holds recent rows. `replay=False` leaves it out, for a model that is handed on:
+        it predicts the same and can go on learning, but fills new tables only from later rows.
+        """
+        replace_atomically(path, pack(self._file_state(replay)))
+
+    def to_pgmpy(self, target: Hashable = "class", **options: Any) -> Any:
+        """The model as a pgmpy network, in which the class is the node `target`."""
+        from streambnc.export.networks import to_pgmpy
+
+        return to_pgmpy(self._engine, target, **options)
+
+    def to_evidence(self, x: dict[Any, Any], **options: Any) -> dict[Any, Any]:
+        """A raw row as evidence for the network from `to_pgmpy`."""
+        from streambnc.export.networks import to_evidence
+
+        return to_evidence(self._engine, x, **options)
+
+    def draw(self, member: int = 0) -> Any:
+        """A picture of the network, or of one member's."""
+        from streambnc.report.network import draw
+
+        return draw(self._portrait(), member=member)
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows learned, whatever their weights."""
+        return self._engine.n_rows
+
+    @property
+    def classes(self) -> list[Hashable]:
+        """The labels seen so far, sorted."""
+        return list(self._engine.schema.classes)
+
+    @property
+    def members(self) -> list[Member]:
+        """The networks as they now stand: one, or each of an ensemble's."""
+        names = self._engine.names
+        return [
+            Member(structure_of(network, names), self._engine, i)
+            for i, network in enumerate(members_of(self._engine))
+        ]
+
+    @property
+    def structure(self) -> dict[Hashable, tuple[Hashable, ...]]:
+        """Each feature's parents, strongest first; the class is implied. For an ensemble, its first member's."""
+        networks = members_of(self._engine)
+        return structure_of(networks[0], self._engine.names) if networks else {}
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    @property
+    def _raw_memory_usage(self) -> int:
+        # River's own estimate counts each array twice.
+        return self._engine.n_bytes
+
+    def _score(self, X: Any, members: bool = False) -> Scores:
+        return score_frame(self._engine, read_frame(X), members)
+
+    def _test_then_train(self, X: Any, y: Any, w: Any = 1.0, members: bool = False) -> Scores:
+        return self._learn(X, y, w, scored=True, members=members)
+
+    def _learn(self, X: Any, y: Any, w: Any, scored: bool, members: bool) -> Scores:
+        frame = read_frame(X)
+        scores = learn_frame(
+            self._engine, frame, read_labels(y), read_weights(w, len(frame)), scored, members
+        )
+        self._engine.announce_cuts()
+        return scores
+
+    def _portrait(self) -> Portrait:
+        return portrait(self._engine)
+
+    def _parameters(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _state(self, replay: bool) -> dict[str, Any]:
+        return {
+            "parameters": self._parameters(),
+            "seed": self._seed,
+            "metadata": self.metadata,
+            "engine": state_of(self._engine, replay),
+        }
+
+    def _file_state(self, replay: bool = True) -> dict[str, Any]:
+        state = self._state(replay)
+        if self.nominal_attributes is not None:
+            state["parameters"]["nominal_attributes"] = list(self.nominal_attributes)
+        detector = self.drift_detector
+        if detector is not None and not isinstance(detector, str):
+            name = type(detector).__name__
+            if name not in DETECTORS or not type(detector).__module__.startswith("river."):
+                raise ModelFileError(
+                    f"a model file cannot hold a {name} detector, only {', '.join(DETECTORS)}; pickle the model"
+                )
+            state["parameters"]["drift_detector"] = {"name": name, "parameters": detector._get_params()}
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("streambnc."))
+        return {"classifier": ours.__name__, **state}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        parameters = dict(state["parameters"])
+        if isinstance(detector := parameters.get("drift_detector"), dict):
+            parameters["drift_detector"] = named_detector(detector["name"], detector["parameters"])
+        for field in fields(self):
+            setattr(self, field.name, parameters.pop(field.name, field.default))
+        if parameters:
+            raise ValueError(f"it has parameters that this streambnc does not know ({', '.join(parameters)})")
+        check_parameters(self._parameters(), self._limits)
+        self._seed, self.metadata = int(state["seed"]), dict(state["metadata"])
+        self._engine = engine_from(self._settings(), state["engine"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = self._state(replay=True)
+        own = {*state["parameters"], "_seed", "metadata", "_engine"}
+        return {
+            "format": FORMAT,
+            **state,
+            "attributes": {k: v for k, v in vars(self).items() if k not in own},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT:
+            raise ModelFileError(
+                f"this pickle has format {state['format']}, and this streambnc reads up to {FORMAT}"
+            )
+        vars(self).update(state["attributes"])
+        self._restore(state)

@@ -1,0 +1,84 @@
+"""The limits of every classifier's parameters, in one table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+Limit = tuple[Callable[[Any], bool], str]
+
+# The detectors that a model file can name.
+DETECTORS = ("ADWIN", "KSWIN", "PageHinkley", "DDM", "EDDM", "FHDDM", "HDDMA", "HDDMW")
+
+
+def whole(low: int, high: float = math.inf) -> Limit:
+    wording = (
+        f"a whole number of at least {low}" if high == math.inf else f"a whole number from {low} to {high}"
+    )
+    return lambda v: isinstance(v, Integral) and not isinstance(v, bool) and low <= int(v) <= high, wording
+
+
+def number(low: float, high: float = math.inf) -> Limit:
+    wording = f"a finite number of at least {low}" if high == math.inf else f"a number from {low} to {high}"
+    return (
+        lambda v: (
+            isinstance(v, Real) and not isinstance(v, bool) and low <= float(v) <= high and math.isfinite(v)
+        ),
+        wording,
+    )
+
+
+def one_of(*choices: str) -> Limit:
+    return lambda v: isinstance(v, str) and v in choices, "one of " + ", ".join(map(repr, choices))
+
+
+def optional(limit: Limit) -> Limit:
+    return lambda v: v is None or limit[0](v), f"None or {limit[1]}"
+
+
+def _is_detector(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.upper() in map(str.upper, DETECTORS)
+    return not isinstance(value, type) and all(
+        hasattr(value, name) for name in ("update", "drift_detected", "clone")
+    )
+
+
+LIMITS: dict[str, Limit] = {
+    "smoothing": one_of("backoff", "laplace"),
+    "nominal_attributes": optional(
+        (lambda v: isinstance(v, Collection) and not isinstance(v, str | bytes), "a list of feature names")
+    ),
+    "n_bins": whole(2, 1000),
+    "grace_period": optional(whole(1)),
+    "half_life": optional(number(1)),
+    "window": optional(whole(1)),
+    "drift_detector": optional(
+        (_is_detector, f"a River drift detector, or the name of one ({', '.join(DETECTORS)})")
+    ),
+    "max_size": number(0.01),
+    "replay_size": number(0),
+    "k": whole(0),
+    "n": whole(0),
+    "n_models": whole(1),
+    "parent_fraction": number(0, 1),
+    "combine": one_of("joint", "mean", "vote"),
+    "seed": optional((lambda v: isinstance(v, Integral), "a whole number")),
+}
+
+
+def check_parameters(values: Mapping[str, Any], limits: Mapping[str, Limit]) -> None:
+    for name, value in values.items():
+        if name in limits and not limits[name][0](value):
+            raise ValueError(f"{name} must be {limits[name][1]}, not {value!r}")
+    if values.get("half_life") is not None and values.get("window") is not None:
+        raise ValueError("half_life and window are two ways to forget: give only one")
+
+
+def named_detector(name: str, parameters: Mapping[str, Any]) -> Any:
+    from river import drift
+
+    name = {known.upper(): known for known in DETECTORS}[name.upper()]
+    return (getattr(drift, name, None) or getattr(drift.binary, name))(**parameters)
