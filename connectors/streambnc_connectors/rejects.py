@@ -31,8 +31,11 @@ class RejectSink(Protocol):
 
     def write(self, rejects: Sequence[Reject]) -> None: ...
 
-    def sync(self) -> dict[str, Any] | None:
-        """Make everything written durable, and return a mark to store in the checkpoint."""
+    def mark(self) -> dict[str, Any] | None:
+        """How much has been written, as JSON for the checkpoint."""
+
+    def sync(self) -> None:
+        """Make everything written durable."""
 
     def close(self) -> None: ...
 
@@ -67,10 +70,12 @@ class RejectFile:
         except OSError as error:
             raise RunError(f"cannot keep rejected rows in {self._path}: {error.strerror}") from error
 
-    def sync(self) -> dict[str, Any]:
+    def mark(self) -> dict[str, Any]:
+        return {"name": self._path.name, "bytes": self._size()}
+
+    def sync(self) -> None:
         if self._file is not None and self._path.is_file():
             os.fsync(self._file.fileno())
-        return {"name": self._path.name, "bytes": self._size()}
 
     def close(self) -> None:
         if self._file is not None:
@@ -99,13 +104,26 @@ class RejectCounter:
 
     def check(self, rejects: Sequence[Reject], n_good: int) -> None:
         """Count one chunk."""
-        self.keep(rejects)
+        self._keep(rejects)
         if rejects or n_good:
             self._count(len(rejects), len(rejects) + n_good)
-        if rejects and self._n_rows >= _FEWEST_TO_JUDGE:
+        if rejects:
+            self._judge_if_enough()
+
+    def recount(self, rejects: Sequence[Reject]) -> None:
+        """Rows of the last chunk that passed for good have turned out bad."""
+        if rejects:
+            self._keep(rejects)
+            n_rejected, n_rows = self._recent.pop()
+            self._recent.append((n_rejected + len(rejects), n_rows))
+            self._n_rejected += len(rejects)
+            self._judge_if_enough()
+
+    def _judge_if_enough(self) -> None:
+        if self._n_rows >= _FEWEST_TO_JUDGE:
             self.judge()
 
-    def keep(self, rejects: Sequence[Reject]) -> None:
+    def _keep(self, rejects: Sequence[Reject]) -> None:
         if not rejects:
             return
         self._latest = rejects[0]
@@ -115,6 +133,10 @@ class RejectCounter:
         for reject in rejects if self.sink is None else rejects[: max(0, _SHOWN - self._n_shown)]:
             log.warning("rejected %s: %s", reject.where, reject.reason)
             self._n_shown += 1
+
+    def sync(self) -> None:
+        if self.sink is not None:
+            self.sink.sync()
 
     def judge(self) -> None:
         if self._latest is not None and self._n_rejected > self.max_share * self._n_rows:

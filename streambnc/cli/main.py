@@ -10,11 +10,15 @@ from typing import Annotated, NoReturn
 import typer
 
 from streambnc.cli import console
+from streambnc.cli.learn import learn
+from streambnc.cli.predict import predict
 from streambnc.errors import StreamBNCError
 
 __all__ = ["main"]
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
+app.command()(learn)
+app.command()(predict)
 
 
 def _show_version(asked: bool) -> None:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from streambnc_connectors.source import Source
     from streambnc_connectors.values import ReadOptions
 
+_KAFKA_BATCH = 5000
+
 
 def _flag(name: str, text: str, panel: str, **settings: Any) -> Any:
     return typer.Option(name, help=text, rich_help_panel=panel, **settings)
@@ -25,7 +27,7 @@ def _flag(name: str, text: str, panel: str, **settings: Any) -> Any:
 Sources = Annotated[
     list[str],
     typer.Argument(
-        metavar="SOURCE...", help="Files, folders, globs, - for standard input, or kafka://host:port/topic."
+        metavar="SOURCE", help="Files, folders, globs, - for standard input, or kafka://host:port/topic."
     ),
 ]
 KafkaOption = Annotated[
@@ -77,7 +79,7 @@ def open_source(
     kafka: dict[str, str] | None = None,
     until_end: bool = False,
     accept_data_loss: bool = False,
-    batch_size: int = 5000,
+    batch_size: int | None = None,
 ) -> Iterator[Source]:
     """The files, or the one topic, that `sources` names. `kafka` comes from `client_options`."""
     if not any(map(is_kafka, sources)):
@@ -95,7 +97,7 @@ def open_source(
         client_options=kafka,
         until_end=until_end,
         accept_data_loss=accept_data_loss,
-        batch_size=batch_size,
+        batch_size=min(batch_size or _KAFKA_BATCH, _KAFKA_BATCH),
     ) as source:
         yield source
 

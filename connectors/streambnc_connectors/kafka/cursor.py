@@ -37,6 +37,13 @@ class Cursor:
         self.offsets[message.partition] = message.offset + 1
         self.marks[message.partition] = (message.offset, _checksum(message))
 
+    def before(self, messages: list[Any]) -> Cursor:
+        """This cursor, set back to just before the last messages that it passed."""
+        cursor = Cursor(dict(self.offsets), dict(self.marks))
+        for message in reversed(messages):
+            cursor.offsets[message.partition] = message.offset
+        return cursor
+
     def contradictions(
         self, connection: Connection, first: dict[int, int], end: dict[int, int]
     ) -> dict[int, str]:
@@ -49,7 +56,9 @@ class Cursor:
                 found[partition] = (
                     f"partition {partition} was read to offset {offset:,} but now ends at {end[partition]:,}"
                 )
-        still_kept = {p: at for p, (at, _) in self.marks.items() if p not in found and at >= first[p]}
+        still_kept = {
+            p: at for p, (at, _) in self.marks.items() if p not in found and first[p] <= at < end[p]
+        }
         for partition in self._changed(connection, still_kept):
             found[partition] = (
                 f"partition {partition} holds another message at offset {still_kept[partition]:,} "

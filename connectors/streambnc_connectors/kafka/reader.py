@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.25  # the longest that a message waits for its batch to fill
 _PROBE_SECONDS = 2.0  # a dead broker looks like an idle topic, so this much silence earns a question
+_UNWATCHED_SECONDS = 15.0  # after so long a pause in polling, the topic could have been replaced unseen
 _RETRY_SECONDS = 0.5
 _REMINDER_SECONDS = 60.0
 
@@ -96,7 +97,9 @@ class TopicReader:
         connection, offsets = self._connected(), self._cursor.offsets
         if connection.partitions() - offsets.keys():
             self._align(connection)
-        if time.monotonic() - self._last_heard > _PROBE_SECONDS:
+        if time.monotonic() - self._last_heard > _UNWATCHED_SECONDS:
+            self._align(connection)
+        elif time.monotonic() - self._last_heard > _PROBE_SECONDS:
             self._probe(connection)
         deadline = time.monotonic() + _GATHER_SECONDS
         while len(messages) < size and not self._finished() and (left := deadline - time.monotonic()) > 0:

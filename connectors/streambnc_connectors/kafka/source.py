@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
-import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-import orjson
 import pyarrow as pa
 
 from streambnc_connectors.kafka.address import Address
 from streambnc_connectors.kafka.cursor import Cursor
+from streambnc_connectors.kafka.decoding import Decoder, MessageReader
 from streambnc_connectors.kafka.options import ClientOptions
 from streambnc_connectors.kafka.reader import TopicReader
 from streambnc_connectors.rejects import RejectCounter
-from streambnc_connectors.source import Chunk, Reject
-from streambnc_connectors.values import ReadOptions, RecordReader
-
-_REJECT_TEXT_BYTES = 100_000  # even when escaped, this fits in a message of a rejects topic
+from streambnc_connectors.source import Chunk
+from streambnc_connectors.values import ReadOptions
 
 
 class KafkaSource:
@@ -48,7 +44,7 @@ class KafkaSource:
         options: ReadOptions | None = None,
         *,
         client_options: Mapping[str, Any] | None = None,
-        decoder: Callable[[bytes], Mapping[str, Any]] | None = None,
+        decoder: Decoder | None = None,
         until_end: bool = False,
         accept_data_loss: bool = False,
         batch_size: int = 5000,
@@ -56,8 +52,8 @@ class KafkaSource:
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}")
         self._address = Address.parse(url)
-        self._records = RecordReader(options)
-        self._decoder = decoder
+        self._given, self._decoder = options or ReadOptions(), decoder
+        self._messages = MessageReader(self._given, decoder)
         self._batch_size = batch_size
         self._reader = TopicReader(
             self._address,
@@ -68,11 +64,11 @@ class KafkaSource:
 
     @property
     def options(self) -> ReadOptions:
-        return self._records.options
+        return self._messages.options
 
     @property
     def target(self) -> str | None:
-        name = self._records.target
+        name = self.options.target
         return None if name is None else str(name)
 
     @property
@@ -86,8 +82,16 @@ class KafkaSource:
     def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
         """Batches of rows after `position`. They are empty while the topic is idle or the broker away."""
         cursor = Cursor.from_json(position or {})
+        self._messages = MessageReader(self._given, self._decoder)
+        if position and "values" in position:
+            self._messages.restore(position["values"])
         for messages in self._reader.batches(cursor, self._batch_size):
-            yield self._chunk(messages, cursor.to_json())
+            if not messages:
+                yield Chunk(pa.table({}), {**cursor.to_json(), "values": self._messages.state()})
+            while messages:
+                chunk, messages = self._messages.read(messages)
+                chunk.position = {**cursor.before(messages).to_json(), "values": self._messages.state()}
+                yield chunk
 
     def __iter__(self) -> Iterator[tuple[dict[str, Any], Any]]:
         """(x, y) pairs from the start of the topic. y is None without a label; bad messages are logged."""
@@ -118,58 +122,3 @@ class KafkaSource:
 
     def __repr__(self) -> str:
         return f"KafkaSource({str(self._address)!r})"
-
-    def _chunk(self, messages: list[Any], position: dict[str, Any]) -> Chunk:
-        if not messages:
-            return Chunk(pa.table({}), position)
-        records, decoded, rejects = self._decode(messages)
-        table, unusable = self._records.read(records, lambda index: _place(decoded[index]))
-        rows = self._records.kept_rows
-        return Chunk(
-            table,
-            position,
-            rejects + unusable,
-            where=lambda row: _place(decoded[rows[row]]),
-            keys=lambda: [decoded[index].key for index in rows],
-        )
-
-    def _decode(self, messages: list[Any]) -> tuple[list[Any], list[Any], list[Reject]]:
-        """The records, the messages they came from, and the other messages as rejects."""
-        if self._decoder is None:
-            try:
-                return [orjson.loads(message.value) for message in messages], messages, []
-            except orjson.JSONDecodeError:
-                pass
-        decode = self._decoder or _decode_json
-        records, decoded, rejects = [], [], []
-        for message in messages:
-            if message.value is None:
-                rejects.append(Reject(_place(message), "the message has no value (a tombstone)", ""))
-                continue
-            try:
-                records.append(decode(message.value))
-                decoded.append(message)
-            except Exception as error:  # a caller's decoder may raise anything
-                reason = f"the decoder raised {error!r}" if self._decoder else str(error)
-                text = message.value[:_REJECT_TEXT_BYTES].decode(errors="backslashreplace")
-                rejects.append(Reject(_place(message), reason, text))
-        return records, decoded, rejects
-
-
-def _decode_json(value: bytes) -> Any:
-    try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError as error:
-        problem = error.msg
-    if value[:1] == b"\0":
-        raise ValueError("not JSON: it starts like a Schema Registry message, which needs a decoder")
-    try:
-        # Python producers write NaN for a missing number, and some Windows ones a byte-order mark.
-        lenient = json.loads(value.removeprefix(codecs.BOM_UTF8).decode(), parse_constant=lambda _: None)
-        return orjson.loads(orjson.dumps(lenient))
-    except (ValueError, TypeError, RecursionError):
-        raise ValueError(f"not JSON: {problem}") from None
-
-
-def _place(message: Any) -> str:
-    return f"{message.topic}, partition {message.partition}, offset {message.offset}"

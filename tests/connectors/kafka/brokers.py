@@ -61,8 +61,8 @@ class Cluster:
     def __exit__(self, *_):
         self.broker.close()
 
-    def topic(self, partitions=1):
-        topic = Topic(self, f"streambnc-test-{uuid.uuid4().hex[:12]}", partitions)
+    def topic(self, partitions=1, name=None):
+        topic = Topic(self, name or f"streambnc-test-{uuid.uuid4().hex[:12]}", partitions)
         self.broker.create_topic(topic.name, partitions)
         return topic
 

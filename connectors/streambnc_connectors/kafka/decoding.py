@@ -1,0 +1,109 @@
+"""From a topic's messages to rows, by the rules that files are read by."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from streambnc_connectors.source import Chunk, Reject
+from streambnc_connectors.values import ReadOptions, TableReader
+from streambnc_connectors.values.limits import CHUNK_CELLS
+from streambnc_connectors.values.records import tabulate
+
+Decoder = Callable[[bytes], Mapping[str, Any]]
+
+_REJECT_TEXT_BYTES = 100_000  # even when escaped, this fits in a message of a rejects topic
+
+
+class MessageReader:
+    """Remembers each column's spelling and type, so a resumed run must `restore` it."""
+
+    def __init__(self, options: ReadOptions, decoder: Decoder | None) -> None:
+        self._decoder, self._has_target = decoder, options.target is not None
+        # A table reader rejects rows without a label, and here they are normal. So to it, the target is
+        # just the first nominal column.
+        if self._has_target:
+            options = replace(options, target=None, nominal=(str(options.target), *options.nominal))
+        self._tables = TableReader(options)
+
+    @property
+    def options(self) -> ReadOptions:
+        options = self._tables.options
+        if self._has_target:
+            return replace(options, target=options.nominal[0], nominal=options.nominal[1:])
+        return options
+
+    def state(self) -> dict[str, Any]:
+        return {**self._tables.state(), "decimal": self._tables.spelling.decimal}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._tables.restore(state)
+        self._tables.spelling.decimal = state["decimal"]
+
+    def read(self, messages: list[Any]) -> tuple[Chunk, list[Any]]:
+        """A chunk with no position yet, and the last messages, if their many keys did not fit in it."""
+        records, indices, reasons = self._decode(messages)
+        raw, rows, faults = tabulate(records, self._tables, CHUNK_CELLS)
+        n_records = len(rows) + len(faults)
+        n_taken = indices[n_records] if n_records < len(records) else len(messages)
+        table, value_faults = self._tables.read(raw)
+        reasons |= {indices[fault.row]: fault.reason for fault in faults}
+        reasons |= {indices[rows[fault.row]]: fault.reason for fault in value_faults}
+        kept = messages[:n_taken]
+        if reasons:
+            kept = [message for index, message in enumerate(kept) if index not in reasons]
+        rejects = [_reject(messages[index], reasons[index]) for index in sorted(reasons) if index < n_taken]
+        chunk = Chunk(
+            table, {}, rejects, where=lambda row: _place(kept[row]), keys=lambda: [m.key for m in kept]
+        )
+        return chunk, messages[n_taken:]
+
+    def _decode(self, messages: list[Any]) -> tuple[list[Any], Any, dict[int, str]]:
+        """The records, the index of each one's message, and why the other messages gave none."""
+        if self._decoder is None:
+            try:
+                return [orjson.loads(message.value) for message in messages], range(len(messages)), {}
+            except orjson.JSONDecodeError:
+                pass
+        decode = self._decoder or _decode_json
+        records, indices, reasons = [], [], {}
+        for index, message in enumerate(messages):
+            if message.value is None:
+                reasons[index] = "the message has no value (a tombstone)"
+                continue
+            try:
+                record = decode(message.value)
+            except Exception as error:  # a caller's decoder may raise anything
+                reasons[index] = f"the decoder raised {error!r}" if self._decoder else str(error)
+                continue
+            records.append(dict(record) if self._decoder and isinstance(record, Mapping) else record)
+            indices.append(index)
+        return records, indices, reasons
+
+
+def _decode_json(value: bytes) -> Any:
+    try:
+        return orjson.loads(value)
+    except orjson.JSONDecodeError as error:
+        problem = error.msg
+    if value[:1] == b"\0":
+        problem = "it starts like a Schema Registry message, which needs a decoder"
+    try:
+        # Python producers write NaN for a missing number, and some Windows ones a byte-order mark.
+        return json.loads(value.removeprefix(codecs.BOM_UTF8).decode())
+    except (ValueError, RecursionError):
+        raise ValueError(f"not JSON: {problem}") from None
+
+
+def _place(message: Any) -> str:
+    return f"{message.topic}, partition {message.partition}, offset {message.offset}"
+
+
+def _reject(message: Any, reason: str) -> Reject:
+    text = (message.value or b"")[:_REJECT_TEXT_BYTES].decode(errors="backslashreplace")
+    return Reject(_place(message), reason, text)

@@ -1,0 +1,53 @@
+"""The rows of a chunk that can be learned, split into features, labels and weights."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streambnc_connectors.source import Chunk, Reject
+
+
+@dataclass
+class LabelledRows:
+    chunk: Chunk
+    table: pa.Table
+    target: str
+    weight: str | None
+    origins: pa.Array | None = None  # each row's index in the chunk, when some were left out
+
+    @classmethod
+    def of(cls, chunk: Chunk, target: str, weight: str | None) -> LabelledRows:
+        table = chunk.table
+        if target not in table.column_names:
+            return cls(chunk, table.slice(0, 0), target, weight)
+        labels = table[target]
+        if not labels.null_count and not pa.types.is_floating(labels.type):
+            return cls(chunk, table, target, weight)
+        labelled = pc.invert(pc.is_null(labels, nan_is_null=True))
+        if pc.all(labelled).as_py():
+            return cls(chunk, table, target, weight)
+        return cls(chunk, table.filter(labelled), target, weight, pc.indices_nonzero(labelled))
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def part(self, start: int, stop: int) -> tuple[pa.Table, pa.ChunkedArray, Any]:
+        """The arguments of `learn_many` for these rows."""
+        table = self.table.slice(start, stop - start)
+        names = table.column_names
+        weights: Any = 1.0
+        if self.weight is not None:  # the model refuses a missing weight
+            weights = table[self.weight] if self.weight in names else np.full(stop - start, np.nan)
+        features = table.select([i for i, name in enumerate(names) if name not in (self.target, self.weight)])
+        return features, table[self.target], weights
+
+    def reject(self, row: int, reason: str, rows_before: int) -> Reject:
+        index = row if self.origins is None else self.origins[row].as_py()
+        where = self.chunk.where(index) if self.chunk.where else f"about row {rows_before + index + 1:,}"
+        return Reject(where, reason, json.dumps(self.table.slice(row, 1).to_pylist()[0], default=str))

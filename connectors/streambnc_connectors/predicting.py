@@ -1,0 +1,190 @@
+"""The prediction loop: source -> model -> destination."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+import streambnc
+from streambnc.errors import ModelFileError
+from streambnc_connectors.advice import Advisor
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.rejects import RejectCounter
+from streambnc_connectors.source import Chunk, LiveSource, Source
+from streambnc_connectors.stopping import Stop
+from streambnc_connectors.values import kept_column
+
+log = logging.getLogger(__name__)
+
+_COMMIT_SECONDS = 1.0
+_RELOAD_SECONDS = 1.0
+_MOST_PROBABILITIES = 2**22  # scored at a time, so that many classes do not need much memory
+
+
+@dataclass
+class Predictions:
+    """For each row: the kept columns, an index into `classes`, and a probability for each class."""
+
+    kept: dict[str, pa.ChunkedArray]
+    classes: list[Any]
+    chosen: np.ndarray
+    probabilities: np.ndarray
+    model_rows: int
+    keys: list[bytes | None] | None = None
+
+
+class Destination(Protocol):
+    def write(self, predictions: Predictions) -> None: ...
+
+    def flush(self) -> None:
+        """Return once everything written has been delivered."""
+
+    def close(self) -> None: ...
+
+
+class ModelFile:
+    """A saved model, which can follow its file as a learner replaces it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._version, self._looked_at = self._file_version(), time.monotonic()
+        self.model = self._load()
+
+    def refresh(self) -> None:
+        """Take up a newer file. One that cannot be read is reported once, and the old model stays."""
+        if time.monotonic() - self._looked_at < _RELOAD_SECONDS:
+            return
+        version = self._file_version()
+        if version is not None and version != self._version:
+            self._version = version
+            try:
+                self.model = self._load()
+                log.info("now predicting with %s after %s rows", self.path, f"{self.model.n_rows:,}")
+            except (OSError, ModelFileError) as error:
+                log.warning("keeping the previous model: %s", error)
+        self._looked_at = time.monotonic()
+
+    def _load(self) -> Any:
+        model = streambnc.load(self.path)
+        if not model.classes:
+            raise ModelFileError(f"{self.path} has learned no rows, so it cannot predict")
+        return model
+
+    def _file_version(self) -> tuple[int, int, int] | None:
+        try:
+            status = self.path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """Choose `label` when its probability is at least `level`, and otherwise the best of the rest."""
+
+    label: Any
+    level: float
+
+    def choose(self, probabilities: np.ndarray, classes: list[Any]) -> np.ndarray:
+        if self.label not in classes:
+            raise RunError(f"the model has no class {self.label!r} to apply the threshold to")
+        column = classes.index(self.label)
+        others = probabilities.copy()
+        others[:, column] = -1
+        return np.where(probabilities[:, column] >= self.level, column, others.argmax(axis=1))
+
+
+class Predictor:
+    """Predicts every row of a source. A live source is committed only up to what has been delivered."""
+
+    def __init__(
+        self,
+        source: Source,
+        model_file: ModelFile,
+        destination: Destination,
+        rejects: RejectCounter,
+        threshold: Threshold | None = None,
+    ) -> None:
+        self._source, self._model_file, self._destination = source, model_file, destination
+        self._rejects, self._threshold = rejects, threshold
+        self._live = source if isinstance(source, LiveSource) else None
+        self._advisor, self._known = Advisor(), known_values(model_file.model)
+        self._position: dict[str, Any] | None = None
+        self._committed: dict[str, Any] | None = None
+        self._committed_at = time.monotonic()
+        self.rows = self.rejected = 0
+
+    def run(self) -> int | None:
+        """Predict until the source ends, or SIGINT or SIGTERM comes; return that signal."""
+        stop = Stop()
+        with stop.on_signals():
+            try:
+                for chunk in self._source.chunks(self._live.committed() if self._live else None):
+                    self._take(chunk)
+                    if stop.requested:
+                        break
+                else:
+                    self._rejects.judge()
+            finally:
+                self._rejects.sync()
+            if not self.rows:  # a table with no rows still has its header
+                self._write_nothing()
+            self._deliver()
+        return stop.signal
+
+    def _take(self, chunk: Chunk) -> None:
+        self._rejects.check(chunk.rejects, chunk.table.num_rows)
+        if self._live:
+            self._model_file.refresh()
+        if chunk.table.num_rows:
+            for advice in self._advisor.check_predicting(chunk.table, self._known):
+                log.warning("%s", advice)
+            for predictions in self._predict(chunk):
+                self._destination.write(predictions)
+        self.rows += chunk.table.num_rows
+        self.rejected += len(chunk.rejects)
+        self._position = chunk.position
+        if self._live and time.monotonic() - self._committed_at > _COMMIT_SECONDS:
+            self._deliver()
+
+    def _predict(self, chunk: Chunk) -> Iterator[Predictions]:
+        model, keys = self._model_file.model, chunk.keys() if chunk.keys else None
+        step = max(1, _MOST_PROBABILITIES // len(model.classes))
+        for start in range(0, chunk.table.num_rows, step):
+            table = chunk.table.slice(start, step)
+            scores = model._score(table)
+            classes, probabilities = list(scores.classes), scores.probabilities
+            threshold = self._threshold
+            chosen = threshold.choose(probabilities, classes) if threshold else probabilities.argmax(axis=1)
+            kept = {name: kept_column(table, name) for name in self._source.options.keep_text}
+            yield Predictions(
+                kept, classes, chosen, probabilities, model.n_rows, keys and keys[start:][:step]
+            )
+
+    def _write_nothing(self) -> None:
+        model = self._model_file.model
+        kept = {name: pa.chunked_array([], pa.string()) for name in self._source.options.keep_text}
+        nothing = np.empty((0, len(model.classes)))
+        self._destination.write(
+            Predictions(kept, list(model.classes), np.empty(0, int), nothing, model.n_rows)
+        )
+
+    def _deliver(self) -> None:
+        self._destination.flush()
+        self._rejects.sync()
+        if self._live and self._position and self._position != self._committed:
+            self._live.commit(self._position)
+        self._committed, self._committed_at = self._position, time.monotonic()
+
+
+def known_values(model: Any) -> dict[Any, Any]:
+    """For each feature, the categories that the model has seen, or None for a number."""
+    return {f.name: None if f.kind == "number" else f.states for f in model._portrait().features}

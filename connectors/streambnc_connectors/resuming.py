@@ -1,0 +1,89 @@
+"""Whether a saved run is the one being asked for. Going on with anything else would mix two jobs."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from streambnc_connectors.checkpoints import RunRecord
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.source import Source
+from streambnc_connectors.values import ReadOptions
+
+_WAY_OUT = "Give the same command as before, or start again with --overwrite"
+
+
+def new_record(source: Source) -> RunRecord:
+    """Call this before the first chunk, while the options are still as the user wrote them."""
+    return RunRecord(_as_stored(source.identity()), _chosen(source.options))
+
+
+def resumed_record(path: Path, saved: Any, asked: RunRecord, model: Any | None) -> RunRecord:
+    """The record in `saved`, if it has the source and reading of `asked` and the settings of `model`."""
+    record = RunRecord.of(saved)
+    if record is None:
+        raise RunError(f"cannot resume {path}: it was not saved by a run, so it holds no position")
+    if record.source != asked.source:
+        raise RunError(
+            f"cannot resume {path} from another source: it was learned from {describe_source(record.source)}, "
+            f"not {describe_source(asked.source)}. {_WAY_OUT}"
+        )
+    changes = _changes(record.reading, asked.reading)
+    if model is not None and type(model) is not type(saved):
+        changes.append(f"the model was {type(saved).__name__}, not {type(model).__name__}")
+    elif model is not None:
+        before, now = (_settings(each, record.nominal or []) for each in (saved, model))
+        if now.get("seed") is None:  # an open seed accepts the one that was drawn
+            before.pop("seed", None)
+        changes += _changes(before, now)
+    if changes:
+        raise RunError(f"cannot resume {path} with other settings: {'; '.join(changes)}. {_WAY_OUT}")
+    return record
+
+
+def describe_source(identity: dict[str, Any]) -> str:
+    if "topic" in identity:
+        return f"the Kafka topic {identity['topic']}"
+    if paths := identity.get("paths"):
+        return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+    return json.dumps(identity)
+
+
+def _chosen(options: ReadOptions) -> dict[str, Any]:
+    """The options that are not at their defaults, so that a later release may add more."""
+    defaults = _as_stored(asdict(ReadOptions()))
+    chosen = {name: value for name, value in _as_stored(asdict(options)).items() if value != defaults[name]}
+    return {
+        name: sorted(value, key=str) if isinstance(value, list) else value for name, value in chosen.items()
+    }
+
+
+def _settings(model: Any, nominal: list[str]) -> dict[str, Any]:
+    """The model's parameters, once the run has declared the source's nominal columns to it."""
+    parameters = model._get_params()
+    return _as_stored(
+        parameters | {"nominal_attributes": {*(parameters["nominal_attributes"] or ()), *nominal}}
+    )
+
+
+def _changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{name} was {_shown(before.get(name))}, not {_shown(now.get(name))}"
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name)
+    ]
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else repr(value)
+
+
+def _as_stored(value: Any) -> Any:
+    def plain(item: Any) -> Any:
+        if isinstance(item, set | frozenset):
+            return sorted(item, key=str)
+        return item.__name__ if isinstance(item, type) else repr(item)
+
+    return json.loads(json.dumps(value, default=plain))

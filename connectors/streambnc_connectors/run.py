@@ -1,0 +1,278 @@
+"""The run loop: source -> model -> checkpoint -> metrics."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from streambnc.errors import DataError, StreamBNCError
+from streambnc_connectors.advice import Advisor
+from streambnc_connectors.checkpoints import Checkpoints
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.labelled import LabelledRows
+from streambnc_connectors.rejects import MAX_REJECTED, RejectCounter, RejectFile, RejectSink
+from streambnc_connectors.resuming import new_record, resumed_record
+from streambnc_connectors.source import Chunk, LiveSource, Reject, Source
+from streambnc_connectors.stopping import Stop
+
+if TYPE_CHECKING:
+    from streambnc.evaluation.tracker import Tracker
+
+__all__ = ["Checkpoints", "RejectFile", "Run", "RunError"]
+
+log = logging.getLogger(__name__)
+
+_MOST_REFUSED = 100  # of one chunk's rows: more than this is a wrong column, not a few bad rows
+_UNLABELLED_TO_WARN = 100
+_FIGURES = ("accuracy", "log_loss", "kappa")
+
+
+class Run:
+    """Learns a model from a source, so that each row is counted exactly once however often it is stopped.
+
+    The source's position goes into the model file, in the same atomic write as the counts.
+
+    Parameters
+    ----------
+    source
+        A `FileSource` or a `KafkaSource`, with a target in its options.
+    model
+        The classifier to learn. When `checkpoints` resumes a file, the saved model takes its place and must
+        have its settings; None accepts whichever was saved. A clone takes its place if the source names
+        nominal columns that it lacks. So read the result from the attribute `model`.
+    checkpoints
+        The model file. Without one the model is learned in memory only.
+    score
+        Whether to score each row before it is learned.
+    bias_variance
+        Whether to track bias and variance too, on ten more replicas of the model.
+    window
+        How many of the latest rows the rolling figures cover.
+    rejects, max_rejected
+        Where bad rows are kept, and the share of them above which the run stops.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        model: Any | None,
+        checkpoints: Checkpoints | None = None,
+        *,
+        score: bool = True,
+        bias_variance: bool = False,
+        window: int = 1000,
+        rejects: RejectSink | None = None,
+        max_rejected: float = MAX_REJECTED,
+    ) -> None:
+        if source.options.target is None:
+            raise RunError("name the label column with --target")
+        if bias_variance and not score:
+            raise RunError("--bias-variance needs the scores that --no-score turns off")
+        self._source, self._checkpoints = source, checkpoints
+        self._record = new_record(source)
+        if checkpoints is not None and (saved := checkpoints.load()) is not None:
+            self._record = resumed_record(checkpoints.path, saved, self._record, model)
+            model = saved
+        if model is None:
+            raise ValueError("there is no model to resume, and none was given")
+        self.model: Any = model
+        self.tracker = self._make_tracker(window, bias_variance) if score else None
+        self._rejects = RejectCounter(rejects, max_rejected)
+        self._rejects.resume(self._record.rejected, self._n_read)
+        self._advisor = Advisor()
+        self._stop = Stop()
+        self._first_row, self._began = self._record.rows, time.monotonic()
+        self._saved_position, self._saved_n_read = self._record.position, self._n_read
+        self._columns_seen: set[str] = set()
+
+    @property
+    def rows(self) -> int:
+        """The rows learned, before and since resuming."""
+        return self._record.rows
+
+    def learn(
+        self, observers: Sequence[Callable[[Run], None]] = (), every_rows: int | None = None
+    ) -> int | None:
+        """Learn until the source ends, `stop` is called, or SIGINT or SIGTERM comes; return that signal.
+
+        Each observer is called after every chunk, also an empty one, and at every multiple of `every_rows`.
+        """
+        if (sink := self._rejects.sink) is not None:
+            sink.start(self._record.rejects_mark)
+            self._record.rejects_mark = sink.mark()
+        self._began = time.monotonic()
+        with self._stop.on_signals():
+            for chunk in self._chunks():
+                self._learn_chunk(chunk, observers, every_rows)
+                if self._checkpoints and self._checkpoints.is_due(self._n_read - self._saved_n_read):
+                    self._checkpoint()
+                for observe in observers:
+                    observe(self)
+                if self._stop.requested:
+                    break
+            else:
+                self._check_finished()
+            self._rejects.sync()
+            if not self._checkpoint():
+                self._commit()  # an earlier run may have died between its checkpoint and its commit
+        return self._stop.signal
+
+    def stop(self) -> None:
+        """Have `learn` save and return after the chunk in hand. Any thread may call this."""
+        self._stop.request()
+
+    def status(self) -> dict[str, Any]:
+        """The counters and scores, as JSON. All but `new_rows` and the times include earlier runs."""
+        record, seconds = self._record, time.monotonic() - self._began
+        scores = self.tracker.summary() if self.tracker is not None else {}
+        return {
+            "rows": record.rows,
+            "new_rows": record.rows - self._first_row,
+            "rejected": record.rejected,
+            "unlabelled": record.unlabelled,
+            "lag": self._source.lag if isinstance(self._source, LiveSource) else None,
+            "seconds": seconds,
+            "rows_per_second": (record.rows - self._first_row) / max(seconds, 1e-9),
+            **_headline(scores),
+            "rolling": _headline(scores.get("rolling", {})),
+        }
+
+    @property
+    def _n_read(self) -> int:
+        return self._record.rows + self._record.rejected + self._record.unlabelled
+
+    def _make_tracker(self, window: int, bias_variance: bool) -> Tracker:
+        from streambnc.evaluation.tracker import Tracker
+
+        tracker = Tracker(self.model, window, bias_variance, seed=0)
+        if self._record.scores is not None:
+            tracker.restore(self._record.scores)
+        return tracker
+
+    def _chunks(self) -> Iterator[Chunk]:
+        """The source's chunks. One that is mostly rejects stops the run before the position moves past it."""
+        try:
+            for chunk in self._source.chunks(self._record.position):
+                self._rejects.check(chunk.rejects, chunk.table.num_rows)
+                yield chunk
+        except StreamBNCError:
+            # Keep what was learned, as a topic may not keep it. But leave no half-learned file from a
+            # first attempt, which would pass for a result and stand in the way of the next attempt.
+            if self._checkpoints and (self._checkpoints.in_use or isinstance(self._source, LiveSource)):
+                self._checkpoint()
+            self._rejects.sync()
+            raise
+
+    def _learn_chunk(
+        self, chunk: Chunk, observers: Sequence[Callable[[Run], None]], every: int | None
+    ) -> None:
+        record, rows_before = self._record, self._n_read
+        record.target = self._source.target
+        rows = LabelledRows.of(chunk, str(record.target), self._source.options.weight)
+        if len(rows):
+            if not record.rows:
+                self._declare_nominal()
+            for advice in self._advisor.check_training(rows.table, rows.target):
+                log.warning("%s", advice)
+        refused: list[Reject] = []
+        start = 0
+        while start < len(rows):
+            stop = len(rows) if every is None else min(len(rows), start + every - record.rows % every)
+            self._learn_rows(rows, start, stop, refused, rows_before)
+            start = stop
+            for observe in observers if start < len(rows) else ():
+                observe(self)
+        self._rejects.recount(refused)
+        record.rejected += len(chunk.rejects) + len(refused)
+        self._count_unlabelled(chunk, chunk.table.num_rows - len(rows))
+        record.position = chunk.position
+        if self._rejects.sink is not None and (chunk.rejects or refused):
+            record.rejects_mark = self._rejects.sink.mark()
+
+    def _declare_nominal(self) -> None:
+        """Only now are the nominal columns known as the tables spell them, and not by position."""
+        self._record.nominal = list(self._source.options.nominal)
+        if not self._record.nominal or not hasattr(self.model, "nominal_attributes"):
+            return
+        declared = list(self.model.nominal_attributes or ())
+        if added := [name for name in self._record.nominal if name not in declared]:
+            if self.model.n_rows:
+                raise RunError(f"{added[0]!r} cannot become nominal in a model that has learned already")
+            self.model = self.model.clone({"nominal_attributes": declared + added})
+            if self.tracker is not None:
+                self.tracker = self._make_tracker(self.tracker.window, self.tracker.bias_variance is not None)
+
+    def _learn_rows(
+        self, rows: LabelledRows, start: int, stop: int, refused: list[Reject], before: int
+    ) -> None:
+        """A batch that the model refuses leaves it unchanged, so halving finds the rows at fault."""
+        learn = self.model.learn_many if self.tracker is None else self.tracker.update_many
+        try:
+            learn(*rows.part(start, stop))
+            self._record.rows += stop - start
+            return
+        except DataError as error:
+            reason = str(error)
+        if stop - start > 1:
+            middle = (start + stop) // 2
+            self._learn_rows(rows, start, middle, refused, before)
+            self._learn_rows(rows, middle, stop, refused, before)
+            return
+        refused.append(rows.reject(start, reason, before))
+        if len(refused) > _MOST_REFUSED and self._rejects.max_share < 1:
+            raise RunError(
+                f"stopped because the model refuses row after row, such as {refused[0].where}: "
+                f"{refused[0].reason}. Pass --max-rejected 1 to go on regardless"
+            )
+
+    def _count_unlabelled(self, chunk: Chunk, n_unlabelled: int) -> None:
+        record = self._record
+        before, record.unlabelled = record.unlabelled, record.unlabelled + n_unlabelled
+        if n_unlabelled and not record.rows:
+            self._columns_seen = set(chunk.table.column_names)
+            if before < _UNLABELLED_TO_WARN <= record.unlabelled:
+                log.warning("%s", self._no_labels())
+
+    def _no_labels(self) -> str:
+        target = str(self._record.target)
+        near = difflib.get_close_matches(target, self._columns_seen - {target}, n=1)
+        hint = f"; did you mean --target {near[0]}?" if near else ""
+        return f"none of the {self._record.unlabelled:,} rows read has a label in {target!r}{hint}"
+
+    def _check_finished(self) -> None:
+        record = self._record
+        if record.rejected > self._rejects.max_share * self._n_read:
+            self._rejects.sync()
+            self._rejects.judge()
+        if not record.rows:
+            self._rejects.sync()
+            raise RunError(self._no_labels() if record.unlabelled else "there were no rows to learn from")
+
+    def _checkpoint(self) -> bool:
+        record = self._record
+        changed = record.position != self._saved_position or self._n_read != self._saved_n_read
+        if not record.rows or not changed:
+            return False
+        self._rejects.sync()  # first, or a crash could leave a rejected row counted but kept nowhere
+        if self.tracker is not None:
+            record.scores = self.tracker.state()
+        record.store_in(self.model)
+        if self._checkpoints is not None:
+            self._checkpoints.save(self.model)
+        self._saved_position, self._saved_n_read = record.position, self._n_read
+        self._commit()
+        return True
+
+    def _commit(self) -> None:
+        if self._checkpoints and self._saved_position and isinstance(self._source, LiveSource):
+            self._source.commit(self._saved_position)
+
+
+def _headline(scores: dict[str, Any]) -> dict[str, Any]:
+    figures = {name: scores.get(name) for name in _FIGURES}
+    figures["error"] = None if figures["accuracy"] is None else 1 - figures["accuracy"]
+    split = scores.get("bias_variance") or {}
+    return {**figures, "bias": split.get("bias"), "variance": split.get("variance")}

@@ -1,0 +1,240 @@
+"""streambnc learn"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streambnc.cli import console, models, reading, sources
+from streambnc.cli.progress import show_progress
+from streambnc.errors import StreamBNCError
+
+if TYPE_CHECKING:
+    from streambnc_connectors.run import Run
+
+
+def _saving(name: str, text: str, **settings: Any) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="Checkpoints", **settings)
+
+
+def _watching(name: str, text: str, **settings: Any) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="Scores", **settings)
+
+
+Out = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model file, such as model.sbnc.")]
+ModelName = Annotated[
+    str | None,
+    typer.Option(
+        "--model", metavar="NAME", help=f"{', '.join(models.MODELS)}. The default is {models.DEFAULT_MODEL}."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Resume = Annotated[bool, _saving("--resume", "Go on from the model file, or start afresh if there is none.")]
+Overwrite = Annotated[bool, _saving("--overwrite", "Replace the model file if it exists.")]
+EveryRows = Annotated[int | None, _saving("--checkpoint-every", "Save this often.", metavar="ROWS", min=1)]
+EverySeconds = Annotated[
+    float | None,
+    _saving("--checkpoint-seconds", "Save this often too. The default is 10.", metavar="SECONDS", min=0),
+]
+NoReplay = Annotated[bool, _saving("--no-replay", "Leave the buffered rows out, for a model to hand on.")]
+NoScore = Annotated[bool, _watching("--no-score", "Only learn. This is much faster.")]
+BiasVariance = Annotated[bool, _watching("--bias-variance", "Track bias and variance, on 10 more replicas.")]
+Window = Annotated[int, _watching("--window", "What the rolling figures cover.", metavar="ROWS", min=1)]
+Metrics = Annotated[
+    Path | None, _watching("--metrics", "Write the figures as JSON Lines, each second.", metavar="FILE")
+]
+MetricsEvery = Annotated[
+    int | None, _watching("--metrics-every", "Write them by rows instead.", metavar="ROWS", min=1)
+]
+Report = Annotated[Path | None, _watching("--report", "Write an HTML report.", metavar="FILE.html")]
+ReportSeconds = Annotated[
+    float, _watching("--report-seconds", "Refresh the report this often.", metavar="SECONDS", min=0)
+]
+Prometheus = Annotated[
+    str | None, _watching("--prometheus", "Serve /metrics, on loopback by default.", metavar="[HOST:]PORT")
+]
+
+
+def learn(
+    source: sources.Sources,
+    out: Out,
+    target: reading.Target = None,
+    model: ModelName = None,
+    settings: models.Settings = None,
+    as_json: AsJson = False,
+    nominal: reading.Nominal = None,
+    ignore: reading.Ignore = None,
+    weight: reading.Weight = None,
+    text: reading.Text = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    checkpoint_every: EveryRows = None,
+    checkpoint_seconds: EverySeconds = None,
+    no_replay: NoReplay = False,
+    no_score: NoScore = False,
+    bias_variance: BiasVariance = False,
+    window: Window = 1000,
+    metrics: Metrics = None,
+    metrics_every: MetricsEvery = None,
+    report: Report = None,
+    report_seconds: ReportSeconds = 30,
+    prometheus: Prometheus = None,
+    rejects: sources.Rejects = None,
+    max_rejected: sources.MaxRejected = 0.5,
+    until_end: sources.UntilEnd = False,
+    kafka_option: sources.KafkaOption = None,
+    kafka_config: sources.KafkaConfig = None,
+    accept_data_loss: sources.AcceptDataLoss = False,
+    missing: reading.Missing = None,
+    format: reading.Format = None,
+    delimiter: reading.Delimiter = None,
+    quote: reading.Quote = None,
+    decimal: reading.Decimal = None,
+    encoding: reading.Encoding = None,
+    header: reading.Header = None,
+    skip_lines: reading.SkipLines = None,
+) -> None:
+    """Learn a model in one pass, scoring each row before it is learned."""
+    kafka = sources.client_options(kafka_option, kafka_config)
+    rejects = rejects or f"{out}.rejects.jsonl"
+    _check_flags(
+        target=target, no_score=no_score, report=report, metrics=metrics, metrics_every=metrics_every
+    )
+    sources.check_outputs(source, out=out, rejects=rejects, metrics=metrics, report=report)
+    options = reading.read_options(
+        target=target,
+        nominal=nominal,
+        ignore=ignore,
+        weight=weight,
+        text=text,
+        missing=missing,
+        format=format,
+        delimiter=delimiter,
+        quote=quote,
+        decimal=decimal,
+        encoding=encoding,
+        header=header,
+        skip_lines=skip_lines,
+    )
+
+    from streambnc_connectors.metrics import Every, MetricsFile
+    from streambnc_connectors.run import Checkpoints, Run
+
+    with ExitStack() as stack:
+        checkpoints = stack.enter_context(
+            Checkpoints(
+                out,
+                resume=resume,
+                overwrite=overwrite,
+                every_rows=checkpoint_every,
+                every_seconds=checkpoint_seconds,
+                replay=not no_replay,
+            )
+        )
+        rows = stack.enter_context(
+            sources.open_source(
+                source,
+                options,
+                kafka=kafka,
+                until_end=until_end,
+                accept_data_loss=accept_data_loss,
+                batch_size=checkpoint_every,
+            )
+        )
+        as_saved = resume and out.exists() and not model and not settings
+        run = Run(
+            rows,
+            None if as_saved else models.build_model(model or models.DEFAULT_MODEL, settings or []),
+            checkpoints,
+            score=not no_score,
+            bias_variance=bias_variance,
+            window=window,
+            rejects=stack.enter_context(sources.open_rejects(rejects, kafka)),
+            max_rejected=max_rejected,
+        )
+        if checkpoints.in_use:
+            console.note(f"resuming {out} after {run.rows:,} rows")
+        observers: list[Callable[[Run], None]] = []
+        at_the_end: list[Callable[[Run], None]] = []
+        if metrics:
+            observers.append(metrics_file := MetricsFile(metrics, metrics_every, append=checkpoints.in_use))
+            at_the_end.append(metrics_file.write)
+        if report:
+            at_the_end.append(report_file := _ReportFile(report))
+            observers.append(Every(report_seconds, report_file, at_once=False))
+        if prometheus:
+            observers.append(stack.enter_context(closing(_prometheus_endpoint(prometheus))))
+        with show_progress() as progress:
+            signal = run.learn([*observers, progress], every_rows=metrics_every)
+        for finish in at_the_end:
+            finish(run)
+
+    status = run.status()
+    result = {
+        **status,
+        "model": models.short_name(run.model),
+        "out": str(out) if checkpoints.in_use else None,
+        "rejects": rejects if status["rejected"] else None,
+        "interrupted": signal is not None,
+    }
+    console.print_json(result) if as_json else _print_result(result, window)
+    # A signal is the normal end of an endless topic, but anywhere else it leaves the job unfinished.
+    if signal is not None and (until_end or status["lag"] is None):
+        console.note("stopped before the end; the same command with --resume goes on")
+        raise typer.Exit(128 + signal)
+
+
+def _check_flags(
+    *, target: object, no_score: bool, report: object, metrics: object, metrics_every: object
+) -> None:
+    if target is None:
+        raise StreamBNCError("name the label column with --target")
+    if report and no_score:
+        raise StreamBNCError("--report needs the scores that --no-score turns off")
+    if metrics_every and not metrics:
+        raise StreamBNCError("--metrics-every needs --metrics FILE")
+
+
+class _ReportFile:
+    def __init__(self, path: Path) -> None:
+        self._path, self._rows = path, 0
+
+    def __call__(self, run: Run) -> None:
+        from streambnc.report import write_report
+
+        if run.tracker is not None and run.rows != self._rows:
+            self._rows = run.rows
+            write_report(self._path, {models.short_name(run.model): run.tracker})
+
+
+def _prometheus_endpoint(address: str) -> Any:
+    try:
+        from streambnc_connectors.prometheus import PrometheusEndpoint
+    except ImportError:
+        raise StreamBNCError("--prometheus needs an extra: pip install 'streambnc[kafka]'") from None
+    endpoint = PrometheusEndpoint(address)
+    console.note(f"serving {endpoint.url}")
+    return endpoint
+
+
+def _print_result(result: dict[str, Any], window: int) -> None:
+    earlier = f", {result['rows']:,} in all" if result["rows"] != result["new_rows"] else ""
+    console.say(
+        f"learned     {result['new_rows']:,} rows in {result['seconds']:.1f} s "
+        f"({result['rows_per_second']:,.0f} rows/s){earlier}"
+    )
+    if result["unlabelled"]:
+        console.say(f"unlabelled  {result['unlabelled']:,}, skipped")
+    if result["rejected"]:
+        console.say(f"rejected    {result['rejected']:,}, kept in {result['rejects']}")
+    for name, style in {"accuracy": ".2%", "log_loss": ".4f", "bias": ".4f", "variance": ".4f"}.items():
+        overall, recent = result[name], result["rolling"][name]
+        if overall is not None:
+            rolling = f" (last {window:,} rows: {recent:{style}})" if recent is not None else ""
+            console.say(f"{name.replace('_', ' '):<12}{overall:{style}}{rolling}")
+    saved = f"saved in {result['out']}" if result["out"] else "not saved, as it has learned nothing"
+    console.say(f"model       {result['model']}, {saved}")

@@ -1,0 +1,171 @@
+"""streambnc predict"""
+
+from __future__ import annotations
+
+import dataclasses
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streambnc.cli import console, reading, sources
+from streambnc.errors import StreamBNCError
+
+if TYPE_CHECKING:
+    from streambnc_connectors.predicting import Destination, Threshold
+    from streambnc_connectors.values import ReadOptions
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+Out = Annotated[
+    str | None,
+    typer.Option(
+        "--out",
+        metavar="DESTINATION",
+        help="A .csv, .tsv, .jsonl or .parquet file, or kafka://. The default is CSV on standard output.",
+    ),
+]
+Level = Annotated[
+    float | None,
+    typer.Option(
+        "--threshold", metavar="P", min=0, max=1, help="Predict the positive class from this probability up."
+    ),
+]
+Positive = Annotated[
+    str | None,
+    typer.Option(
+        "--positive", metavar="LABEL", help="The class for --threshold. Of two, the rarer by default."
+    ),
+]
+RawCells = Annotated[
+    bool, typer.Option("--raw-cells", help="In CSV, put no ' before cells that a spreadsheet would run.")
+]
+
+
+def predict(
+    model: Model,
+    source: sources.Sources,
+    out: Out = None,
+    threshold: Level = None,
+    positive: Positive = None,
+    raw_cells: RawCells = False,
+    keep: reading.Keep = None,
+    ignore: reading.Ignore = None,
+    rejects: sources.Rejects = None,
+    max_rejected: sources.MaxRejected = 0.5,
+    until_end: sources.UntilEnd = False,
+    kafka_option: sources.KafkaOption = None,
+    kafka_config: sources.KafkaConfig = None,
+    accept_data_loss: sources.AcceptDataLoss = False,
+    missing: reading.Missing = None,
+    format: reading.Format = None,
+    delimiter: reading.Delimiter = None,
+    quote: reading.Quote = None,
+    decimal: reading.Decimal = None,
+    encoding: reading.Encoding = None,
+    header: reading.Header = None,
+    skip_lines: reading.SkipLines = None,
+) -> None:
+    """Predict the class of each row, with the probability of every class."""
+    kafka = sources.client_options(kafka_option, kafka_config)
+    if out and out != "-" and not sources.is_kafka(out) and Path(out).parent.is_dir() and not _is_device(out):
+        rejects = rejects or f"{out}.rejects.jsonl"
+    sources.check_outputs([model, *source], out=out, rejects=rejects)
+    given = reading.read_options(
+        keep=keep,
+        ignore=ignore,
+        missing=missing,
+        format=format,
+        delimiter=delimiter,
+        quote=quote,
+        decimal=decimal,
+        encoding=encoding,
+        header=header,
+        skip_lines=skip_lines,
+    )
+
+    from streambnc_connectors.predicting import ModelFile, Predictor
+    from streambnc_connectors.rejects import RejectCounter
+    from streambnc_connectors.source import LiveSource
+
+    model_file = ModelFile(model)
+    rule = _threshold(model_file.model, threshold, positive)
+    options = _as_the_model_reads(model_file.model, given)
+    with ExitStack() as stack:
+        rows = stack.enter_context(
+            sources.open_source(
+                source, options, kafka=kafka, until_end=until_end, accept_data_loss=accept_data_loss
+            )
+        )
+        is_live = isinstance(rows, LiveSource)
+        goes_on = isinstance(rows, LiveSource) and rows.committed() is not None
+        destination = stack.enter_context(closing(_destination(out, kafka, raw_cells, goes_on)))
+        sink = stack.enter_context(sources.open_rejects(rejects, kafka)) if rejects else None
+        if sink is not None and not goes_on:
+            sink.start(None)
+        predictor = Predictor(rows, model_file, destination, RejectCounter(sink, max_rejected), rule)
+        signal = predictor.run()
+
+    if predictor.rejected:
+        kept = f"they are in {rejects}" if rejects else "--rejects FILE keeps them"
+        console.warn(f"{predictor.rejected:,} rejected rows have no prediction; {kept}")
+    if out and out != "-":
+        console.note(f"wrote {predictor.rows:,} predictions to {out}")
+    if signal is not None and (until_end or not is_live):
+        console.note("stopped before the end")
+        raise typer.Exit(128 + signal)
+
+
+def _is_device(path: str) -> bool:
+    return Path(path).exists() and not Path(path).is_file()
+
+
+def _as_the_model_reads(model: Any, given: ReadOptions) -> ReadOptions:
+    """Column types come from the model and not from the rows, so "007" or "2" means what it meant then."""
+    from streambnc_connectors.checkpoints import RunRecord
+
+    record = RunRecord.of(model)
+    learned_with = record.reading if record else {}
+    features = model._portrait().features
+    return dataclasses.replace(
+        given,
+        column_types={feature.name: feature.kind for feature in features if isinstance(feature.name, str)},
+        missing=given.missing or learned_with.get("missing"),
+    )
+
+
+def _threshold(model: Any, level: float | None, positive: str | None) -> Threshold | None:
+    from streambnc_connectors.destinations import class_names
+    from streambnc_connectors.predicting import Threshold
+
+    if level is None:
+        if positive is not None:
+            raise StreamBNCError("--positive needs --threshold")
+        return None
+    if not 0 <= level <= 1:
+        raise StreamBNCError("--threshold must be a probability")
+    classes = list(model.classes)
+    names = class_names(classes)
+    if positive is None and len(classes) == 2:
+        weights = model._portrait().class_weights
+        positive = names[0] if weights[0] < weights[1] else names[1]
+        console.note(f"the threshold applies to {positive}, the rarer class")
+    for spellings in (names, [str(label) for label in classes]):
+        if positive in spellings:
+            return Threshold(classes[spellings.index(positive)], level)
+    listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+    raise StreamBNCError(f"--threshold needs --positive to name one of the classes: {listed}")
+
+
+def _destination(out: str | None, kafka: dict[str, str], raw_cells: bool, goes_on: bool) -> Destination:
+    if out and sources.is_kafka(out):
+        from streambnc_connectors.kafka.sinks import PredictionTopic
+
+        return PredictionTopic(out, kafka)
+    if goes_on and out and Path(out).is_file():
+        raise StreamBNCError(
+            f"{out} exists, and the group is past the messages that it answers; name a new file"
+        )
+    from streambnc_connectors.destinations import open_destination
+
+    return open_destination(out, raw_cells=raw_cells)
