@@ -1,0 +1,57 @@
+"""What the benchmarks share: the public data, a CPU clock, and Markdown tables."""
+
+from __future__ import annotations
+
+import csv
+import gc
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+
+def data_folder() -> Path:
+    folder = os.environ.get("STREAMBNC_DATA")
+    if not folder:
+        sys.exit("set STREAMBNC_DATA to the folder of public data sets (docs/results.md describes it)")
+    return Path(folder)
+
+
+def manifest(folder: str) -> dict[str, dict[str, str]]:
+    """The data sets of "uci" or "streams", by name."""
+    with open(data_folder() / "manifest.csv", encoding="utf-8") as file:
+        return {row["name"]: row for row in csv.DictReader(file) if row["folder"] == folder}
+
+
+def load(folder: str, name: str) -> tuple[pd.DataFrame, pd.Series]:
+    """A data set's features and labels. Columns that the manifest does not call numeric are text."""
+    entry = manifest(folder)[name]
+    path = data_folder() / folder / entry["file"]
+    if path.suffix == ".parquet":
+        frame = pd.read_parquet(path)
+    else:
+        frame = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
+        numeric = [column for column in entry["numeric columns"].split(";") if column]
+        frame[numeric] = frame[numeric].astype(float)
+    return frame.drop(columns="class"), frame["class"]
+
+
+def cpu_seconds(work: Callable[[], Any]) -> tuple[float, Any]:
+    """The CPU time of `work`, summed over its threads, and its result."""
+    gc.collect()
+    start = time.process_time()
+    result = work()
+    return time.process_time() - start, result
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Each row is printed as soon as it is measured."""
+    print("| " + " | ".join(header) + " |")
+    print("|---" * len(header) + "|", flush=True)
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()
