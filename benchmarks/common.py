@@ -35,7 +35,7 @@ def load(folder: str, name: str) -> tuple[pd.DataFrame, pd.Series]:
         frame = pd.read_parquet(path)
     else:
         frame = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
-        numeric = [column for column in entry["numeric columns"].split(";") if column]
+        numeric = [column for column in frame if f";{column};" in f";{entry['numeric columns']};"]
         frame[numeric] = frame[numeric].astype(float)
     return frame.drop(columns="class"), frame["class"]
 
