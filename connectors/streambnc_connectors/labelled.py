@@ -47,7 +47,7 @@ class LabelledRows:
         features = table.select([i for i, name in enumerate(names) if name not in (self.target, self.weight)])
         return features, table[self.target], weights
 
-    def reject(self, row: int, reason: str, rows_before: int) -> Reject:
+    def reject(self, row: int, reason: str) -> Reject:
         index = row if self.origins is None else self.origins[row].as_py()
-        where = self.chunk.where(index) if self.chunk.where else f"about row {rows_before + index + 1:,}"
+        where = self.chunk.where(index) if self.chunk.where else "a row"
         return Reject(where, reason, json.dumps(self.table.slice(row, 1).to_pylist()[0], default=str))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,9 @@ from streambnc_connectors.rejects import RejectCounter
 from streambnc_connectors.source import Chunk, LiveSource, Source
 from streambnc_connectors.stopping import Stop
 from streambnc_connectors.values import kept_column
+
+if TYPE_CHECKING:
+    from streambnc.engine.portrait import FeaturePortrait
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +119,7 @@ class Predictor:
         self._source, self._model_file, self._destination = source, model_file, destination
         self._rejects, self._threshold = rejects, threshold
         self._live = source if isinstance(source, LiveSource) else None
-        self._advisor, self._known = Advisor(), known_values(model_file.model)
+        self._advisor, self._known = Advisor(), _known_values(model_file.model)
         self._position: dict[str, Any] | None = None
         self._committed: dict[str, Any] | None = None
         self._committed_at = time.monotonic()
@@ -163,7 +166,7 @@ class Predictor:
             scores = model._score(table)
             classes, probabilities = list(scores.classes), scores.probabilities
             threshold = self._threshold
-            chosen = threshold.choose(probabilities, classes) if threshold else probabilities.argmax(axis=1)
+            chosen = threshold.choose(probabilities, classes) if threshold else scores.predictions()
             kept = {name: kept_column(table, name) for name in self._source.options.keep_text}
             yield Predictions(
                 kept, classes, chosen, probabilities, model.n_rows, keys and keys[start:][:step]
@@ -185,6 +188,14 @@ class Predictor:
         self._committed, self._committed_at = self._position, time.monotonic()
 
 
-def known_values(model: Any) -> dict[Any, Any]:
+def column_type(feature: FeaturePortrait) -> str:
+    """How a feature's column has to be read. Categories that were numbers must be numbers again."""
+    kinds = set(map(type, feature.categories))
+    if kinds == {bool}:
+        return "boolean"
+    return "number" if kinds and kinds <= {int, float} else feature.kind
+
+
+def _known_values(model: Any) -> dict[Any, Any]:
     """For each feature, the categories that the model has seen, or None for a number."""
-    return {f.name: None if f.kind == "number" else f.states for f in model._portrait().features}
+    return {f.name: set(f.categories) or None for f in model._portrait().features}

@@ -169,7 +169,7 @@ class Run:
     def _learn_chunk(
         self, chunk: Chunk, observers: Sequence[Callable[[Run], None]], every: int | None
     ) -> None:
-        record, rows_before = self._record, self._n_read
+        record = self._record
         record.target = self._source.target
         rows = LabelledRows.of(chunk, str(record.target), self._source.options.weight)
         if len(rows):
@@ -181,7 +181,7 @@ class Run:
         start = 0
         while start < len(rows):
             stop = len(rows) if every is None else min(len(rows), start + every - record.rows % every)
-            self._learn_rows(rows, start, stop, refused, rows_before)
+            self._learn_rows(rows, start, stop, refused)
             start = stop
             for observe in observers if start < len(rows) else ():
                 observe(self)
@@ -205,23 +205,26 @@ class Run:
             if self.tracker is not None:
                 self.tracker = self._make_tracker(self.tracker.window, self.tracker.bias_variance is not None)
 
-    def _learn_rows(
-        self, rows: LabelledRows, start: int, stop: int, refused: list[Reject], before: int
-    ) -> None:
-        """A batch that the model refuses leaves it unchanged, so halving finds the rows at fault."""
+    def _learn_rows(self, rows: LabelledRows, start: int, stop: int, refused: list[Reject]) -> None:
+        """A batch that the model refuses leaves it unchanged, so halving finds the rows at fault.
+
+        That is for topics, where one such message would block every restart. A file is just refused.
+        """
         learn = self.model.learn_many if self.tracker is None else self.tracker.update_many
         try:
             learn(*rows.part(start, stop))
             self._record.rows += stop - start
             return
         except DataError as error:
+            if not isinstance(self._source, LiveSource):
+                raise
             reason = str(error)
         if stop - start > 1:
             middle = (start + stop) // 2
-            self._learn_rows(rows, start, middle, refused, before)
-            self._learn_rows(rows, middle, stop, refused, before)
+            self._learn_rows(rows, start, middle, refused)
+            self._learn_rows(rows, middle, stop, refused)
             return
-        refused.append(rows.reject(start, reason, before))
+        refused.append(rows.reject(start, reason))
         if len(refused) > _MOST_REFUSED and self._rejects.max_share < 1:
             raise RunError(
                 f"stopped because the model refuses row after row, such as {refused[0].where}: "

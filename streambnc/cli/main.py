@@ -10,6 +10,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from streambnc.cli import console
+from streambnc.cli.evaluate import evaluate
+from streambnc.cli.inspect import inspect
 from streambnc.cli.learn import learn
 from streambnc.cli.predict import predict
 from streambnc.errors import StreamBNCError
@@ -19,6 +21,8 @@ __all__ = ["main"]
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
 app.command()(learn)
 app.command()(predict)
+app.command()(inspect)
+app.command()(evaluate)
 
 
 def _show_version(asked: bool) -> None:

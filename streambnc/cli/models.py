@@ -78,8 +78,6 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return key, text
     if key == "nominal_attributes":
         return key, [column.strip() for column in text.split(",") if column.strip()]
-    if key == "drift_detector":
-        return key, _drift_detector(text)
     try:
         return key, json.loads(text)
     except ValueError:
@@ -96,20 +94,6 @@ def _model_class(name: str) -> Any:
     if name.lower() not in MODELS:
         raise StreamBNCError(f"there is no model {name!r}; {_choices(name.lower(), list(MODELS))}")
     return getattr(streambnc, MODELS[name.lower()])
-
-
-def _drift_detector(name: str) -> Any:
-    from river import drift
-
-    detectors = {
-        "adwin": drift.ADWIN,
-        "page_hinkley": drift.PageHinkley,
-        "ddm": drift.binary.DDM,
-        "eddm": drift.binary.EDDM,
-    }
-    if name.lower() not in detectors:
-        raise StreamBNCError(f"there is no drift detector {name!r}; {_choices(name, list(detectors))}")
-    return detectors[name.lower()]()
 
 
 def _choices(given: str, known: list[str]) -> str:

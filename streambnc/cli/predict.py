@@ -123,13 +123,16 @@ def _is_device(path: str) -> bool:
 def _as_the_model_reads(model: Any, given: ReadOptions) -> ReadOptions:
     """Column types come from the model and not from the rows, so "007" or "2" means what it meant then."""
     from streambnc_connectors.checkpoints import RunRecord
+    from streambnc_connectors.predicting import column_type
 
     record = RunRecord.of(model)
     learned_with = record.reading if record else {}
     features = model._portrait().features
     return dataclasses.replace(
         given,
-        column_types={feature.name: feature.kind for feature in features if isinstance(feature.name, str)},
+        column_types={
+            feature.name: column_type(feature) for feature in features if isinstance(feature.name, str)
+        },
         missing=given.missing or learned_with.get("missing"),
     )
 
@@ -147,7 +150,7 @@ def _threshold(model: Any, level: float | None, positive: str | None) -> Thresho
     classes = list(model.classes)
     names = class_names(classes)
     if positive is None and len(classes) == 2:
-        weights = model._portrait().class_weights
+        weights = list(model._portrait().classes.values())
         positive = names[0] if weights[0] < weights[1] else names[1]
         console.note(f"the threshold applies to {positive}, the rarer class")
     for spellings in (names, [str(label) for label in classes]):
