@@ -59,7 +59,7 @@ class PokerHands(base.SyntheticDataset):
             raise ValueError(f"n_samples must be a whole number, 0 or more, not {n_samples!r}")
         super().__init__(task=base.MULTI_CLF, n_features=len(FEATURES), n_samples=n_samples, n_classes=10)
         self.seed = seed
-        self._entropy = np.random.SeedSequence(seed)
+        self._entropy: np.random.SeedSequence = np.random.SeedSequence(seed)
 
     def __iter__(self) -> Iterator[tuple[dict[str, int], int]]:
         for block in self._blocks():

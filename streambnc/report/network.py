@@ -33,7 +33,7 @@ RING_PER_FEATURE = 21.0
 CLASS_RADIUS = 21.0
 NAME_GAP = 5.0
 MARGIN = 12.0
-KEY_HEIGHT = 52.0
+KEY_LINE = 14.0
 
 EDGE_COLOURS = LinearSegmentedColormap.from_list("edges", ["#a9c4e2", "#174a85"])
 NODE_COLOURS = LinearSegmentedColormap.from_list("nodes", ["#fdf3e3", ORANGE])
@@ -61,8 +61,8 @@ def draw(portrait: Portrait, member: int = 0) -> Picture:
         features = _features_to_draw(portrait, network)
         strongest = _draw_network(axes, features, network)
     bounds = _bounds(picture, axes, _radius(len(features)) if features else CLASS_RADIUS)
-    _draw_key(axes, bounds[2], features, strongest, len(portrait.features))
-    left, right, bottom, top = bounds + MARGIN * np.array([-1, 1, -1, 1]) - [0, 0, KEY_HEIGHT, 0]
+    key_height = _draw_key(axes, bounds[2], features, strongest, len(portrait.features))
+    left, right, bottom, top = bounds + MARGIN * np.array([-1, 1, -1, 1]) - [0, 0, key_height, 0]
     axes.set(xlim=(left, right), ylim=(bottom, top))
     picture.set_size_inches((right - left) / 72, (top - bottom) / 72)  # so that one unit is one point
     return picture
@@ -174,7 +174,8 @@ def _bounds(picture: Picture, axes: Axes, radius: float) -> NDArray[np.float64]:
 
 def _draw_key(
     axes: Axes, top: float, features: list[FeaturePortrait], strongest: float, n_in_all: int
-) -> None:
+) -> float:
+    """Say what sizes mean, below `top`, and return the height that this takes."""
     handles = []
     if features:
         most = max(feature.information for feature in features)
@@ -188,3 +189,4 @@ def _draw_key(
         handles.append(Line2D([], [], ls="", label=text))
     anchor = {"bbox_to_anchor": (0, top), "bbox_transform": axes.transData}
     axes.legend(handles=handles, loc="upper center", fontsize=8.5, labelcolor=MUTED, **anchor)
+    return KEY_LINE * len(handles)

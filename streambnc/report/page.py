@@ -84,8 +84,11 @@ def _model_section(
     if portrait is not None and portrait.features:
         shown += [cards.network(portrait), cards.features(portrait)]
     if tracker.n_rows:
-        shown += [cards.confusion(tracker), cards.classes(summary), cards.calibration(tracker, summary)]
-    shown.append(cards.members(tracker, cross_validated))
+        by_class = [cards.confusion(tracker), cards.classes(summary)]
+        charts = [cards.calibration(tracker, summary), cards.members(tracker, cross_validated)]
+        # The two tables share a column when that leaves no hole beside a lone chart.
+        shown += [tag("div", *by_class, class_="column")] if charts.count(None) == 1 else by_class
+        shown += charts
     return [
         tag("h2", visible(name)),
         tag("p", " · ".join(facts)),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 WIDE = (10.4, 3.3)
 SQUARE = (4.9, 3.9)
-MAX_FULL_HEIGHT_MARKS = 25
+MAX_FULL_HEIGHT_MARKS = 20
 
 
 @house_style()
@@ -110,7 +110,16 @@ def _mark_rows(axes: Axes, rows: Sequence[int], kind: str) -> None:
     # Many full lines would hide the curves, so then they shrink to ticks along the top.
     bottom = 0.0 if len(rows) <= MAX_FULL_HEIGHT_MARKS else 0.92 if kind == "drift" else 0.96
     on_rows = axes.get_xaxis_transform()
-    axes.vlines(rows, bottom, 1, colour, "-" if bottom or kind == "drift" else ":", transform=on_rows, lw=0.9, label=kind)
+    axes.vlines(
+        rows,
+        bottom,
+        1,
+        colour,
+        "-" if bottom or kind == "drift" else ":",
+        transform=on_rows,
+        lw=0.9,
+        label=kind,
+    )
 
 
 def _finish_time_axes(axes: Axes, curves: Sequence[tuple[NDArray[Any], NDArray[Any]]], window: int) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 CLEARANCE = 0.27  # how far an edge stays from the class in the centre, on a ring of radius 1
+SHALLOWEST = 0.92  # an edge between neighbours dips this far, or their dots would hide it
 
 
 def ring_order(n_nodes: int, edges: Iterable[tuple[int, int, float]]) -> list[int]:
@@ -42,5 +43,5 @@ def bend(start: float, end: float) -> NDArray[np.float64]:
     """The control point of a quadratic curve between two angles: shallow if they are near, else deep."""
     turn = math.remainder(end - start, 2 * math.pi)
     chord_radius = math.cos(turn / 2)
-    curve_radius = CLEARANCE + (1 - CLEARANCE) * (1 - abs(turn) / math.pi) ** 2
+    curve_radius = CLEARANCE + (SHALLOWEST - CLEARANCE) * (1 - abs(turn) / math.pi) ** 2
     return on_ring(start + turn / 2, 2 * curve_radius - chord_radius)

@@ -1,0 +1,119 @@
+"""The models that `evaluate` runs side by side."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streambnc.cli import models
+from streambnc.errors import DataError, StreamBNCError
+
+if TYPE_CHECKING:
+    from streambnc.evaluation import Tracker
+    from streambnc.evaluation.batch import Batch
+
+# River's models to measure ours against.
+RIVALS = {"ht": ("river.tree", "HoeffdingTreeClassifier"), "arf": ("river.forest", "ARFClassifier")}
+NAMES = [*models.MODELS, *RIVALS]
+
+
+def sources_and_models(arguments: Sequence[str], flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The parser hands over the later names of `--model nb kdb` as sources. This takes them back."""
+    names = [name.strip() for flag in flags for name in ([flag] if ":" in flag else flag.split(","))]
+    places: list[str] = []
+    for argument in arguments:
+        is_model = flags and argument.partition(":")[0].lower() in NAMES and not Path(argument).exists()
+        (names if is_model else places).append(argument)
+    if not places:
+        raise StreamBNCError("name a file, folder or topic to read")
+    return places, list(dict.fromkeys(names)) or [models.DEFAULT_MODEL]
+
+
+def build_models(specifications: Sequence[str], shared: Sequence[str]) -> dict[str, Any]:
+    """A model for each of "nb", "kdb:k=3" and the like. Each takes those `shared` settings that it has."""
+    built, unused = {}, set(shared)
+    for specification in specifications:
+        name, *own = specification.split(":")
+        rival = _rival_class(name)
+        known = list(inspect.signature(rival).parameters) if rival else models.parameter_names(name)
+        settings = [s for s in shared if models.parse_setting(s)[0] in known or len(specifications) == 1]
+        unused -= set(settings)
+        built[specification] = (_build_rival if rival else models.build_model)(name, [*settings, *own])
+    if unused:
+        raise StreamBNCError(f"none of the models has the setting {models.parse_setting(min(unused))[0]!r}")
+    return built
+
+
+def _rival_class(name: str) -> Any:
+    if name.lower() not in RIVALS:
+        return None
+    module, class_name = RIVALS[name.lower()]
+    return getattr(import_module(module), class_name)
+
+
+def _build_rival(name: str, settings: list[str]) -> Any:
+    rival = _rival_class(name)
+    seed = {"seed": models.DEFAULT_SEED} if "seed" in inspect.signature(rival).parameters else {}
+    try:
+        return rival(**seed | dict(map(models.parse_setting, settings)))
+    except (TypeError, ValueError) as error:
+        raise StreamBNCError(f"bad setting for the model {name}: {error}") from error
+
+
+class Field:
+    """Stands in for the one model of a run, and hands each batch to every tracker."""
+
+    def __init__(
+        self, entrants: Mapping[str, Any], track: Callable[[Any], Tracker] | None, keep_rows: bool
+    ) -> None:
+        self.entrants = dict(entrants)
+        self.trackers = {name: track(model) for name, model in entrants.items()} if track else {}
+        self.metadata: dict[str, Any] = {}
+        self._track = track
+        self._kept: list[Batch] | None = [] if keep_rows else None
+        self._has_started = False
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        from streambnc.evaluation.batch import read_batch
+
+        batch = read_batch(X, y, w)
+        if not self._has_started:
+            self._declare_text_columns(batch)
+            self._has_started = True
+        for place, (name, tracker) in enumerate(self.trackers.items()):
+            try:
+                tracker.update_many(batch.X, batch.y, batch.weights)
+            except (TypeError, ValueError) as error:
+                if place == 0 and isinstance(error, DataError):
+                    raise  # nothing has learned these rows, so the run can go on without the bad ones
+                raise StreamBNCError(f"the model {name} cannot learn these rows: {error}") from error
+        if self._kept is not None:
+            self._kept.append(batch)
+
+    def kept_rows(self) -> tuple[Any, Any]:
+        """The features and labels of all rows so far."""
+        from streambnc.evaluation.batch import join
+
+        assert self._kept
+        self._kept[:] = [join(self._kept)]
+        return self._kept[0].X, self._kept[0].y
+
+    def _declare_text_columns(self, batch: Batch) -> None:
+        """River's trees fail on text in a column that they were not told is nominal."""
+        from streambnc.encoding.frames import read_frame
+        from streambnc.encoding.values import NUMBER_TYPES
+
+        columns = read_frame(batch.X).columns
+        text = [
+            name for name in columns if not all(isinstance(v, NUMBER_TYPES) for v in columns[name].values)
+        ]
+        for name, model in self.entrants.items():
+            if text and _rival_class(name.partition(":")[0]):
+                self.entrants[name] = model.clone(
+                    {"nominal_attributes": [*(model.nominal_attributes or ()), *text]}
+                )
+                if self._track:
+                    self.trackers[name] = self._track(self.entrants[name])

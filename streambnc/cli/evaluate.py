@@ -1,0 +1,200 @@
+"""streambnc evaluate"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streambnc.cli import console, contest, models, reading, sources
+from streambnc.cli.progress import show_progress
+from streambnc.cli.scoreboard import print_bias_variance, print_figures
+from streambnc.errors import StreamBNCError
+
+if TYPE_CHECKING:
+    from streambnc.evaluation import Tracker
+
+
+class Definition(StrEnum):
+    paper = "paper"
+    by_row = "by_row"
+
+
+def _scoring(name: str, text: str, **settings: Any) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="Scores", **settings)
+
+
+def _splitting(name: str, text: str, **settings: Any) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="Bias and variance", **settings)
+
+
+ModelNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model",
+        metavar="NAME...",
+        help=f"One or more of {', '.join(contest.NAMES)}, each with any settings of its own, as in kdb:k=3."
+        f" The default is {models.DEFAULT_MODEL}.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Report = Annotated[Path | None, _scoring("--report", "Write an HTML report.", metavar="FILE.html")]
+Window = Annotated[int, _scoring("--window", "What the rolling figures cover.", metavar="ROWS", min=1)]
+Delay = Annotated[int, _scoring("--delay", "Let each label arrive this late.", metavar="ROWS", min=0)]
+Positive = Annotated[
+    str | None,
+    _scoring(
+        "--positive", "Of two classes, the one the PR area is for. Default: the rarer.", metavar="LABEL"
+    ),
+]
+Replicas = Annotated[
+    int, _splitting("--replicas", "Copies of each model, or 0 for none.", metavar="N", min=0)
+]
+CrossValidate = Annotated[bool, _splitting("--cv", "Cross-validate instead, with all rows in memory.")]
+Repeats = Annotated[int, _splitting("--repeats", "Repeats of the cross-validation.", metavar="N", min=1)]
+Folds = Annotated[int, _splitting("--folds", "Folds of the cross-validation.", metavar="N", min=2)]
+Split = Annotated[Definition, _splitting("--definition", "How error is split into bias and variance.")]
+Seed = Annotated[
+    int, _splitting("--seed", "Fixes the folds, and the rows replicas learn.", metavar="N", min=0)
+]
+
+
+def evaluate(
+    source: sources.Sources,
+    target: reading.Target = None,
+    model: ModelNames = None,
+    settings: models.Settings = None,
+    as_json: AsJson = False,
+    report: Report = None,
+    window: Window = 1000,
+    delay: Delay = 0,
+    positive: Positive = None,
+    replicas: Replicas = 10,
+    cv: CrossValidate = False,
+    repeats: Repeats = 10,
+    folds: Folds = 3,
+    definition: Split = Definition.paper,
+    seed: Seed = models.DEFAULT_SEED,
+    nominal: reading.Nominal = None,
+    ignore: reading.Ignore = None,
+    weight: reading.Weight = None,
+    text: reading.Text = None,
+    rejects: sources.Rejects = None,
+    max_rejected: sources.MaxRejected = 0.5,
+    until_end: sources.UntilEnd = False,
+    kafka_option: sources.KafkaOption = None,
+    kafka_config: sources.KafkaConfig = None,
+    missing: reading.Missing = None,
+    format: reading.Format = None,
+    delimiter: reading.Delimiter = None,
+    quote: reading.Quote = None,
+    decimal: reading.Decimal = None,
+    encoding: reading.Encoding = None,
+    header: reading.Header = None,
+    skip_lines: reading.SkipLines = None,
+) -> None:
+    """Run models side by side in one pass, and show how well they do and why they err."""
+    source, names = contest.sources_and_models(source, model or [])
+    _check_flags(target=target, replicas=replicas, cv=cv, delay=delay, weight=weight)
+    sources.check_outputs(source, rejects=rejects, report=report)
+    kafka = sources.client_options(kafka_option, kafka_config)
+    options = reading.read_options(
+        target=target,
+        nominal=nominal,
+        ignore=ignore,
+        weight=weight,
+        text=text,
+        missing=missing,
+        format=format,
+        delimiter=delimiter,
+        quote=quote,
+        decimal=decimal,
+        encoding=encoding,
+        header=header,
+        skip_lines=skip_lines,
+    )
+    entrants = contest.build_models(names, settings or [])
+
+    from streambnc.evaluation import Tracker, bias_variance
+    from streambnc.report import write_report
+    from streambnc_connectors.run import Run
+
+    splitting: dict[str, Any] = {"seed": seed, "definition": definition.value}
+    track = partial(
+        Tracker, window=window, bias_variance=replicas > 0, delay=delay, n_replicas=replicas, **splitting
+    )
+    field = contest.Field(entrants, track if report or not cv else None, keep_rows=cv)
+    with ExitStack() as stack:
+        # A cross-validation needs all of its rows first, so it cannot wait on a topic for ever.
+        rows = stack.enter_context(
+            sources.open_source(source, options, kafka=kafka, until_end=until_end or cv)
+        )
+        sink = stack.enter_context(sources.open_rejects(rejects, kafka)) if rejects else None
+        run = Run(rows, field, score=False, rejects=sink, max_rejected=max_rejected)
+        signal = run.learn([stack.enter_context(show_progress())])
+    status, trackers = run.status(), field.trackers
+    unfinished = signal is not None and (until_end or cv or status["lag"] is None)
+
+    cross_validated = {}
+    for name, entrant in field.entrants.items() if cv and not unfinished else ():
+        console.note(f"cross-validating {name}")
+        cross_validated[name] = bias_variance(entrant, *field.kept_rows(), repeats, folds, **splitting)
+    if positive is not None and trackers:
+        label = _find_label(positive, next(iter(trackers.values())))
+        for tracker in trackers.values():
+            tracker.positive = label
+
+    if cv:
+        figures = {name: {"accuracy": 1 - r.error, **r.to_dict()} for name, r in cross_validated.items()}
+    else:
+        figures = {name: tracker.summary() for name, tracker in trackers.items()}
+    counts = {key: status[key] for key in ("rows", "rejected", "unlabelled")}
+    method = {"repeats": repeats, "folds": folds} if cv else {"window": window, "delay": delay}
+    if as_json:
+        console.print_json({**counts, **method, "interrupted": signal is not None, "models": figures})
+    else:
+        console.say(_heading(counts, **method))
+        (print_bias_variance if cv else print_figures)(figures)
+    if report:
+        title = ", ".join(Path(place).name or place for place in source[:3]) + (", ..." if source[3:] else "")
+        write_report(
+            report, trackers, "standard input" if title == "-" else title, cross_validated=cross_validated
+        )
+        console.note(f"wrote {report}")
+    if unfinished and signal is not None:
+        console.note("stopped before the end")
+        raise typer.Exit(128 + signal)
+
+
+def _check_flags(*, target: object, replicas: int, cv: bool, delay: int, weight: object) -> None:
+    if target is None:
+        raise StreamBNCError("name the label column with --target")
+    if replicas == 1:
+        raise StreamBNCError("--replicas takes 2 or more, or 0 to leave out bias and variance")
+    if cv and (delay or weight):
+        raise StreamBNCError(f"--cv cannot be used with {'--delay' if delay else '--weight'}")
+
+
+def _find_label(text: str, tracker: Tracker) -> Any:
+    """The label that is written as `text`. The pass is over by now, so a mistake only earns a warning."""
+    labels = [row["label"] for row in tracker.summary()["classes"]]
+    matches = [label for label in labels if str(label) == text]
+    matches += [label for label in labels if str(label).lower() == text.lower()]
+    if len(labels) != 2:
+        console.warn(f"--positive is for two classes, and there are {len(labels)}")
+    elif not matches:
+        console.warn(f"--positive {text} is neither {labels[0]} nor {labels[1]}; using the rarer")
+    return matches[0] if matches else None
+
+
+def _heading(
+    counts: dict[str, int], repeats: int = 0, folds: int = 0, window: int = 0, delay: int = 0
+) -> str:
+    method = f"{repeats} x {folds}-fold cross-validation" if folds else "each scored and then learned"
+    late = f", labels {delay:,} rows late" if delay > 1 else ""
+    skipped = "".join(f"; {counts[key]:,} {key}" for key in ("rejected", "unlabelled") if counts[key])
+    return f"{counts['rows']:,} rows, {method}{late}{skipped}"
