@@ -47,10 +47,10 @@ def merge(engine: Engine, other: Engine) -> None:
     clock, new_clock = engine.n_rows, engine.n_rows + other.n_rows
     engine.pairs.catch_up(clock)
     other.pairs.catch_up(other.n_rows)
-    _adopt_states(engine, other.schema)
+    adopt_states(engine, other.schema)
     if not clock:
         _adopt_networks(engine, other)
-    translation = _translation(engine.schema, other.schema)
+    translation = translation_of(engine.schema, other.schema)
     lacking, lacking_pairs = [], []
     if engine.history.window:
         engine.has_stale_counts = True
@@ -62,10 +62,7 @@ def merge(engine: Engine, other: Engine) -> None:
             other.n_rows,
             new_clock,
         )
-        pairs, lacking_pairs = _matches(
-            engine.pairs.store, engine.pairs.store.keys, other.pairs.store, translation
-        )
-        _add(engine.pairs.store, other.pairs.store, pairs, translation, other.n_rows, new_clock)
+        lacking_pairs = add_pair_counts(engine, other.pairs.store, translation, other.n_rows, new_clock)
 
     # The buffer holds the stream's last rows, and those are now the other's.
     engine.history.replay = Replay(new_clock - len(other.history.replay))
@@ -102,6 +99,15 @@ def add_counts(
     return lacking
 
 
+def add_pair_counts(
+    engine: Engine, store: TableStore, translation: Translation, their_clock: int, clock: int
+) -> list[TableKey]:
+    """`add_counts` for the pair counts, which are dense and so have the room."""
+    pairs, lacking = _matches(engine.pairs.store, engine.pairs.store.keys, store, translation)
+    _add(engine.pairs.store, store, pairs, translation, their_clock, clock)
+    return lacking
+
+
 def _add(
     target: TableStore,
     source: TableStore,
@@ -126,23 +132,26 @@ def _matches(
 
 
 def _rows_at_hand(engine: Engine) -> Iterator[tuple[Frame, Labels, np.ndarray]]:
-    """The replay buffer as raw rows again. A value that shared the rare state comes back missing."""
     schema, replay, step = engine.schema, engine.history.replay, block_rows(engine.schema)
     for start in range(replay.first, replay.end, step):
-        cells = replay.read(start, min(start + step, replay.end), schema.n_lanes)
-        columns = {}
-        for feature in schema.features:
-            column = columns[feature.name] = Column(values=list(feature.codes), is_boolean=feature.is_boolean)
-            if feature.number_lane >= 0:
-                column.numbers = cells[feature.number_lane]
-            if feature.code_lane >= 0:
-                codes = cells[feature.code_lane]
-                column.indices = np.where(codes < len(feature.codes), codes, -1).astype(np.int64)
-        labels = Labels(cells[LABEL_LANE].astype(np.int64), list(schema.class_codes))
-        yield Frame(columns, cells.shape[1]), labels, cells[WEIGHT_LANE]
+        yield raw_rows(schema, replay.read(start, min(start + step, replay.end), schema.n_lanes))
 
 
-def _adopt_states(engine: Engine, theirs: Schema) -> None:
+def raw_rows(schema: Schema, cells: np.ndarray) -> tuple[Frame, Labels, np.ndarray]:
+    """Cells as raw rows again. A value that shared the rare state comes back missing."""
+    columns = {}
+    for feature in schema.features:
+        column = columns[feature.name] = Column(values=list(feature.codes), is_boolean=feature.is_boolean)
+        if feature.number_lane >= 0:
+            column.numbers = cells[feature.number_lane]
+        if feature.code_lane >= 0:
+            codes = cells[feature.code_lane]
+            column.indices = np.where(codes < len(feature.codes), codes, -1).astype(np.int64)
+    labels = Labels(cells[LABEL_LANE].astype(np.int64), list(schema.class_codes))
+    return Frame(columns, cells.shape[1]), labels, cells[WEIGHT_LANE]
+
+
+def adopt_states(engine: Engine, theirs: Schema) -> None:
     admission = Admission(engine)
     for label in theirs.class_codes:
         admission.add_class(label)
@@ -158,7 +167,11 @@ def _adopt_states(engine: Engine, theirs: Schema) -> None:
             admission.set_bins(feature, bins)
         for value in other.codes:
             admission.add_category(feature, value)
+        if other.is_full and not feature.is_full and feature.code_lane >= 0:
+            feature.is_full = admission.changes_layout = True  # their rare values need a state here too
+            engine.budget.cut(f"rare values of {feature.name!r} share one state")
     admission.finish()
+    engine.schema.refresh()  # categories that fit the tables' spare room change no layout
 
 
 def _adopt_networks(engine: Engine, other: Engine) -> None:
@@ -176,7 +189,7 @@ def _adopt_networks(engine: Engine, other: Engine) -> None:
         engine.weights[:], engine.losses[:] = other.weights, other.losses
 
 
-def _translation(ours: Schema, theirs: Schema) -> Translation:
+def translation_of(ours: Schema, theirs: Schema) -> Translation:
     variables, states = np.full(len(theirs.variables), -1), {}
     for other in theirs.features:
         feature = ours.by_name.get(other.name)
