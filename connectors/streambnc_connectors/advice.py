@@ -173,8 +173,7 @@ def _about_text(name: str, values: list[str]) -> str | None:
             f"write it as 2024-01-31 to have it read as a time, or consider --ignore {shown(name)}"
         )
     words = [value for value in sample if not _PLAIN_NUMBER.fullmatch(value)]
-    is_codes = any(word.isdigit() for word in words)
-    if words and not is_codes and len(sample) > _MOST_GRADES:
+    if words and len(sample) > _MOST_GRADES and not any(word.isdigit() for word in words):
         if all(_DRESSED_NUMBER.fullmatch(word) for word in words):
             return (
                 f"looks numeric, but is read as categories because of cells such as {shown(words[0])}; "
@@ -183,10 +182,15 @@ def _about_text(name: str, values: list[str]) -> str | None:
         if 4 * len(words) < len(sample):
             return (
                 f"holds mostly numbers, but is read as categories because of {listed(words, 3)}; "
-                "name what means missing with --missing"
+                f"name what means missing with --missing, or reject such rows with --number {shown(name)}"
             )
     if len(distinct) > 0.95 * len(values):
         return f"looks like an id: nearly every row has its own value; consider --ignore {shown(name)}"
+    if words and len(sample) > _MOST_GRADES and all(word.isdigit() for word in words):
+        return (
+            f"is read as codes because of cells such as {shown(words[0])}; "
+            f"if they are amounts, pass --number {shown(name)}"
+        )
     return None
 
 

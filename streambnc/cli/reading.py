@@ -34,6 +34,9 @@ Keep = Annotated[
 Text = Annotated[
     list[str] | None, _column_flag("--text", "A column to read as text, whatever it holds. Repeatable.")
 ]
+Number = Annotated[
+    list[str] | None, _column_flag("--number", "A column to read as numbers, even such as 007. Repeatable.")
+]
 Missing = Annotated[
     list[str] | None,
     _dialect_flag(
@@ -65,6 +68,7 @@ def read_options(
     weight: str | None = None,
     keep: Sequence[str] | None = None,
     text: Sequence[str] | None = None,
+    number: Sequence[str] | None = None,
     missing: Sequence[str] | None = None,
     format: str | None = None,
     delimiter: str | None = None,
@@ -85,6 +89,7 @@ def read_options(
         weight=weight,
         keep_text=tuple(keep or ()),
         text=tuple(text or ()),
+        number=tuple(number or ()),
         missing=tuple(missing) if missing else None,
         column_types=dict(column_types or {}),
         format=format and format.lower(),

@@ -130,6 +130,7 @@ class ArffParser:
             for attribute in attributes
         ]
         self.block_bytes = block_bytes(len(attributes))
+        reader.roles.resolve(self._names[: len(attributes)])  # positions do not count the weight
         reader.declare({attribute.name: attribute.kind for attribute in attributes})
 
     def spelling(self) -> Spelling:

@@ -19,6 +19,7 @@ from streambnc_connectors.values.columns import Spelling
 from streambnc_connectors.values.faults import Fault
 from streambnc_connectors.values.tables import TableReader
 
+_PIECE_BYTES = 1 << 16
 _UNCLOSED = "a quote is not closed; if quotes are plain text in this file, pass --quote none"
 
 
@@ -180,6 +181,7 @@ def read_cells(text: bytes, names: Sequence[str], splitter: Splitter, reader: Ta
             column_types={str(index): kind for index, kind in kinds.items()},
             default_column_type=pa.string(),
             null_values=reader.spelling.missing,
+            decimal_point=reader.spelling.decimal or ".",
             check_utf8=False,
         )
         table = pyarrow.csv.read_csv(pa.BufferReader(text), read_options, parse_options, convert_options)
@@ -195,21 +197,27 @@ def read_cells(text: bytes, names: Sequence[str], splitter: Splitter, reader: Ta
 def _may_have_padded_number(text: bytes, splitter: Splitter) -> bool:
     """Whether a cell starts like 007 or 0x1F, which Arrow would take for 7 and 31."""
     data = np.frombuffer(text, np.uint8)
-    is_digit = data - np.uint8(ord("0")) < 10
-    goes_on = is_digit
-    if b"x" in text or b"X" in text:
-        goes_on = is_digit | (data | 0x20 == ord("x"))
-    leading = (data[:-1] == ord("0")) & goes_on[1:]
-    leading[1:] &= ~is_digit[:-2]
-    before = np.flatnonzero(leading) - 1  # at -1 is the last newline, which serves for the first line too
+    may_be_hex = b"x" in text or b"X" in text
+    # Piece by piece, the masks stay in the processor's cache.
+    starts = range(0, len(data), _PIECE_BYTES)
+    found = [start + _leading_zeros(data[start : start + _PIECE_BYTES + 1], may_be_hex) for start in starts]
+    before = np.concatenate(found) - 1  # at -1 is the last newline, which serves for the first line too
     before -= _byte_set(b"+-")[data[before]]
-    if splitter.delimiter in b"+-":
+    if splitter.delimiter in b"+- ":
         return len(before) > 0
     # A space after a digit is inside a date and time.
-    in_timestamp = (data[before] == ord(" ")) & is_digit[before - 1] & (splitter.delimiter != b" ")
+    in_timestamp = (data[before] == ord(" ")) & _byte_set(b"0123456789")[data[before - 1]]
     return bool(
         (_byte_set(b"\n \t" + splitter.delimiter + splitter.quote)[data[before]] & ~in_timestamp).any()
     )
+
+
+def _leading_zeros(data: np.ndarray, may_be_hex: bool) -> np.ndarray:
+    is_digit = data - np.uint8(ord("0")) < 10
+    goes_on = is_digit | (data | 0x20 == ord("x")) if may_be_hex else is_digit
+    leading = (data[:-1] == ord("0")) & goes_on[1:]
+    leading[1:] &= ~is_digit[:-2]
+    return np.flatnonzero(leading)
 
 
 def _byte_set(members: bytes) -> np.ndarray:

@@ -17,7 +17,7 @@ from streambnc_connectors.values.names import as_position, clean, fold, position
 from streambnc_connectors.values.options import ReadOptions
 
 _DELIMITERS = ",;\t|"
-_SAMPLE_ROWS = 300
+_SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 100
 _VOTING_COLUMNS = 100
 _GAPS = frozenset(MISSING + MISSING_UNLESS_TEXT)
@@ -60,6 +60,7 @@ def detect(text: bytes, options: ReadOptions, known: Sequence[str]) -> Detected 
         *options.ignore,
         *options.keep_text,
         *options.text,
+        *options.number,
     )
     wanted = {fold(str(name)) for name in (*given, *known) if name is not None and as_position(name) is None}
     if options.header is False:

@@ -12,11 +12,8 @@ from typing import Any
 import numpy as np
 
 from streambnc.errors import DataError
-from streambnc_connectors.files.streams import ByteStream
+from streambnc_connectors.files.streams import PATIENCE_SECONDS, ByteStream
 from streambnc_connectors.values.limits import MAX_ROW_BYTES
-
-# How long rows from a pipe may wait for their block to fill.
-PATIENCE_SECONDS = 0.25
 
 # Stands for bytes that the encoding does not allow. It is a noncharacter, so text never holds it.
 UNDECODABLE = "\uffff".encode()

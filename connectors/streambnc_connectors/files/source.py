@@ -13,17 +13,16 @@ import pyarrow as pa
 from streambnc.errors import DataError
 from streambnc_connectors.files import formats
 from streambnc_connectors.files.columnar import read_columnar
-from streambnc_connectors.files.lines import PATIENCE_SECONDS
 from streambnc_connectors.files.paths import STDIN, File, absolute, extension, find_files
 from streambnc_connectors.files.rows import ChangedError, Rows
-from streambnc_connectors.files.streams import DAMAGE, decompressed, open_stream
+from streambnc_connectors.files.streams import DAMAGE, PATIENCE_SECONDS, decompressed, open_stream
 from streambnc_connectors.files.text import read_text
 from streambnc_connectors.source import Chunk, Reject
 from streambnc_connectors.values import ReadOptions, TableReader
-from streambnc_connectors.values.faults import Fault, excerpt, shown
+from streambnc_connectors.values.faults import Fault, excerpt, listed, shown
 
 _REQUIRED_FLAGS = ("--target", "--weight", "--keep")
-_OTHER_FLAGS = ("--nominal", "--ignore", "--text")
+_OTHER_FLAGS = ("--nominal", "--ignore", "--text", "--number")
 
 
 class FileSource:
@@ -160,6 +159,10 @@ class FileSource:
             self._reader.warn(
                 flag + name, f"{flag} {shown(name)} is not a key in the first rows of {file.name}"
             )
+        present = set(roles.columns)
+        absent = [name for name in self._reader.names if name not in present]
+        if absent and rows.fixed_columns and not self._given.column_types:
+            self._reader.warn("absent", f"{file.name} lacks {listed(absent, 5)}, which earlier files have")
 
 
 def _chunk(

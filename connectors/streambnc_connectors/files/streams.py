@@ -24,6 +24,9 @@ from streambnc_connectors.values.faults import listed
 # What decompressors and Arrow's readers raise for a damaged file.
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, OSError, UnicodeError)
 
+# How long rows from a pipe may wait for their block to fill.
+PATIENCE_SECONDS = 0.25
+
 _HEAD_BYTES = 512
 _LONGEST_MAGIC = 10
 
@@ -36,17 +39,18 @@ class ByteStream(io.RawIOBase):
         self._unread = b""
 
     def ready(self, timeout: float) -> bool:
-        if self._pipe is None or self._unread:
-            return True
-        return bool(select.select([self._pipe], [], [], timeout)[0])
+        return bool(self._unread) or self._arrives(timeout)
+
+    def _arrives(self, timeout: float) -> bool:
+        return self._pipe is None or bool(select.select([self._pipe], [], [], timeout)[0])
 
     @property
     def may_wait(self) -> bool:
         return self._pipe is not None
 
     def head(self) -> bytes:
-        """The first bytes, left in place. From a slow pipe, no more than a first line is waited for."""
-        while len(self._unread) < _LONGEST_MAGIC and not self._unread.endswith(b"\n"):
+        """The first bytes, left in place. From a slow pipe there may be only a few."""
+        while len(self._unread) < _LONGEST_MAGIC and self._arrives(PATIENCE_SECONDS):
             piece = self.file.read(_HEAD_BYTES)
             if not piece:
                 break

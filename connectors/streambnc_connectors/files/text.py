@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 from streambnc.errors import DataError
@@ -118,8 +119,7 @@ def _header_in(
     options = reader.options
     skipped = options.skip_lines or 0
     below = block.lines[skipped:]
-    n_filled = sum(bool(line.strip()) for line in below)
-    if not n_filled:
+    if not any(line.strip() for line in below):
         return None
     kind = options.format or formats.text_format(b"\n".join([*below, b""]), extension(file.path))
     if kind == "jsonl":
@@ -134,7 +134,7 @@ def _header_in(
         )
 
     # Comments may yet turn out to be the top of an ARFF file.
-    n_telling = sum(line.strip()[:1] not in (b"", b"%") for line in below[:_HEADER_BYTES])
+    n_telling = len(list(islice((line for line in below if line.strip()[:1] not in b"%"), _ENOUGH_LINES)))
     wanted = _ENOUGH_LINES if may_grow else 1 if options.header is False else 2
     if n_telling < wanted and not block.final:
         return None

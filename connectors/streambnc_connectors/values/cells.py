@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ TIME = "time"
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", "NaN", "nan", "\\N")
 # These may be real categories, so they only mean missing where no text is expected.
-MISSING_UNLESS_TEXT = ("None", "none", "na", "NAN", "NaT", "-", "--", ".")
+MISSING_UNLESS_TEXT = ("None", "na", "NAN", "NaT", "-", "--", ".")
 
 _SPACES = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 _CAPITAL_CODE = r"^[A-Z]{2,5}$"
@@ -28,11 +28,10 @@ class Cells:
     def __init__(self, column: pa.Array) -> None:
         if pa.types.is_dictionary(column.type) and len(column.dictionary) > len(column):
             column = column.dictionary_decode()
-        encoded = pc.dictionary_encode(column)
+        encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
         self._indices = encoded.indices
         text = pc.utf8_trim(encoded.dictionary, _SPACES)
-        is_ascii = pc.all(pc.string_is_ascii(text), min_count=0).as_py()
-        self.text = text if is_ascii else pc.utf8_normalize(text, "NFC")
+        self.text = pc.utf8_normalize(text, "NFC") if pc.string_is_ascii(text).false_count else text
 
     @cached_property
     def digits(self) -> pa.Array:
@@ -44,7 +43,7 @@ class Cells:
         return np.bincount(self._indices.drop_null().to_numpy().astype(np.intp), minlength=len(self.text))
 
     def among(self, spellings: Sequence[str]) -> np.ndarray:
-        return _among(self.text, spellings)
+        return among(self.text, spellings)
 
     def present(self, missing: Sequence[str]) -> np.ndarray:
         return (self.counts > 0) & ~self.among(missing) & self.text.is_valid().to_numpy(zero_copy_only=False)
@@ -63,13 +62,16 @@ class Cells:
         )
 
     def categories(self, missing: Sequence[str]) -> pa.DictionaryArray:
-        return self.spread(pc.dictionary_encode(pc.if_else(self.among(missing), None, self.text)))
+        gaps = self.among(missing)
+        return self.spread(
+            (pc.if_else(gaps, None, self.text) if gaps.any() else self.text).dictionary_encode()
+        )
 
     def booleans(self, liberal: bool = False) -> pa.Array:
         """True, False or null for each distinct cell."""
         lower = pc.ascii_lower(self.text)
-        true = _among(lower, ("true", "t", "yes", "y", "1", "1.0") if liberal else ("true",))
-        false = _among(lower, ("false", "f", "no", "n", "0", "0.0") if liberal else ("false",))
+        true = among(lower, ("true", "t", "yes", "y", "1", "1.0") if liberal else ("true",))
+        false = among(lower, ("false", "f", "no", "n", "0", "0.0") if liberal else ("false",))
         return pa.array(true, mask=~(true | false))
 
     def holds_capital_codes(self) -> bool | None:
@@ -80,11 +82,11 @@ class Cells:
         codes = numbers.matches(self.text, _CAPITAL_CODE) & ~self.among(("YES", "TRUE", "FALSE"))
         return bool(self.counts[present & codes].sum() >= 0.9 * self.counts[present].sum())
 
-    def decimal_votes(self, missing: Sequence[str]) -> tuple[int, int]:
+    def decimal_votes(self, missing: Sequence[str], holds_numbers: bool) -> tuple[int, int]:
         """The cells that are numbers only with a decimal point, and only with a decimal comma."""
         counts = self.counts * self.present(missing)
         point, comma = numbers.is_number(self.digits, "."), numbers.is_number(self.digits, ",")
-        if counts[point | comma].sum() < 0.9 * counts.sum():
+        if not holds_numbers and counts[point | comma].sum() < 0.9 * counts.sum():
             return 0, 0
         return int(counts[point & ~comma].sum()), int(counts[comma & ~point].sum())
 
@@ -117,5 +119,10 @@ class Cells:
         return bool(strays <= share * total or (strays == 1 and total >= 10))
 
 
-def _among(text: pa.Array, spellings: Sequence[str]) -> np.ndarray:
-    return pc.is_in(text, pa.array(spellings, pa.string())).to_numpy(zero_copy_only=False)
+def among(text: pa.Array, spellings: Sequence[str]) -> np.ndarray:
+    return pc.is_in(text, _as_array(tuple(spellings))).to_numpy(zero_copy_only=False)
+
+
+@lru_cache(maxsize=16)
+def _as_array(spellings: tuple[str, ...]) -> pa.Array:
+    return pa.array(spellings, pa.string())

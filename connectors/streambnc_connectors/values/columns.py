@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambnc_connectors.values import numbers, typed
-from streambnc_connectors.values.cells import MISSING, MISSING_UNLESS_TEXT, TIME, Cells
+from streambnc_connectors.values.cells import MISSING, MISSING_UNLESS_TEXT, TIME, Cells, among
 from streambnc_connectors.values.faults import Fault, shown
 from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT
 
@@ -47,12 +47,13 @@ class Spelling:
             with contextlib.suppress(ValueError):
                 self.missing_numbers.append(float(spelling))
 
-    def settle_decimal(self, columns: Iterable[Cells]) -> None:
+    def settle_decimal(self, columns: Iterable[Column]) -> None:
         """One mark for the whole source, so that a column of 1,5 explains another's 1,234."""
         points = commas = voters = 0
         points_in_doubt = False
-        for cells in columns:
-            for_point, for_comma = cells.decimal_votes(self.missing)
+        for column in columns:
+            cells = column.cells
+            for_point, for_comma = cells.decimal_votes(self.missing, column.reading.kind == NUMBER)
             points, commas = points + for_point, commas + for_comma
             voters += bool(for_point or for_comma)
             if voters == _VOTING_COLUMNS:
@@ -88,18 +89,33 @@ class Column:
 
     def read_if_plain(self) -> None:
         """Finish the column if it is typed or holds plain numbers; most columns end here."""
-        raw, reading = self._raw, self.reading
+        raw = self._raw
         if not typed.is_text(raw):
             self._read_typed()
         elif self.may_hold_numbers and raw.type == pa.string() and raw.null_count < len(raw):
-            values = None if reading.fractional else numbers.cast_plain(raw, pa.int64())
-            if values is None and self._spelling.decimal == ".":
-                values = numbers.cast_plain(raw, pa.float64())
-                # Only the full rules tell long ids from numbers, and a column of "nan" from either.
-                if values is not None and reading.kind is None and not _is_modest(values):
-                    values = None
+            values = self._plain_numbers(raw)
+            if values is None and self.reading.kind == NUMBER:
+                trimmed = pc.ascii_trim_whitespace(raw)
+                values = self._plain_numbers(
+                    pc.if_else(among(trimmed, self._spelling.missing), None, trimmed)
+                )
             if values is not None:
                 self._finish_numbers(values)
+
+    def _plain_numbers(self, text: pa.Array) -> pa.Array | None:
+        values = None if self.reading.fractional else numbers.cast_plain(text, pa.int64())
+        decimal = self._spelling.decimal
+        if values is not None or decimal is None:
+            return values
+        if decimal == ",":
+            if pc.match_substring(text, ".").true_count:
+                return None
+            text = pc.replace_substring(text, ",", ".")
+        values = numbers.cast_plain(text, pa.float64())
+        # Only the full rules tell long ids from numbers, and a column of "nan" from either.
+        if values is not None and self.reading.kind is None and not pc.max(pc.abs(values)).as_py() < 9e18:
+            return None
+        return values
 
     def _read_typed(self) -> None:
         raw, reading = typed.without_nan(self._raw), self.reading
@@ -131,7 +147,8 @@ class Column:
         if reading.kind is None:
             if not cells.present(spelling.missing_text).any():
                 return
-            reading.kind = cells.infer_kind(spelling.missing, spelling.decimal, self._categorical)
+            gaps = spelling.missing_text if self._categorical else spelling.missing
+            reading.kind = cells.infer_kind(gaps, spelling.decimal, self._categorical)
         if reading.kind == TEXT:
             self._read_text()
         elif reading.kind == BOOLEAN:
@@ -187,8 +204,3 @@ class Column:
         for row, cell in self.cells.rows_with(marked):
             reason = f"{shown(cell)} in column {shown(self.name)} {complaint}; {remedy}"
             self.faults.append(Fault(row, reason))
-
-
-def _is_modest(values: pa.Array) -> bool:
-    largest = pc.max(pc.abs(values)).as_py()
-    return largest < 9e18

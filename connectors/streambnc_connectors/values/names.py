@@ -13,7 +13,13 @@ from streambnc.errors import DataError
 from streambnc_connectors.values.faults import listed, shown
 from streambnc_connectors.values.options import ReadOptions
 
-_LISTS = {"nominal": "--nominal", "ignore": "--ignore", "keep_text": "--keep", "text": "--text"}
+_LISTS = {
+    "nominal": "--nominal",
+    "ignore": "--ignore",
+    "keep_text": "--keep",
+    "text": "--text",
+    "number": "--number",
+}
 
 
 def clean(name: str) -> str:
@@ -50,7 +56,7 @@ class Roles:
         # A position means a column of the first table, wherever that column is in later ones.
         self.pinned: dict[str, str] = {}
         self.unmatched: list[tuple[str, str]] = []
-        self._columns: list[str] = []
+        self.columns: list[str] = []
         self._index()
 
     def _index(self) -> None:
@@ -58,12 +64,13 @@ class Roles:
         self.weight = self.options.weight
         self.nominal = frozenset(self.options.nominal)
         self.text = frozenset(self.options.text)
+        self.number = frozenset(self.options.number)
         self.kept = frozenset(self.options.keep_text)
         self._ignored = frozenset(self.options.ignore)
 
     def resolve(self, columns: Sequence[str]) -> None:
         """Look for the options' columns among these."""
-        self._columns, self.unmatched = list(columns), []
+        self.columns, self.unmatched = list(columns), []
         options, finder = self.options, _Finder(columns)
         changes: dict = {}
         for option, flag in _LISTS.items():
@@ -123,7 +130,7 @@ class Roles:
             raise DataError(f"the weight {shown(self.weight)} cannot also be ignored")
 
     def _hint(self, given: str) -> str:
-        columns = self._columns
+        columns = self.columns
         if as_position(given) is not None:
             return f"positions run from 1 to {len(columns)}, and -1 is the last"
         if columns and columns[0] == position_name(0) and columns[-1] == position_name(len(columns) - 1):

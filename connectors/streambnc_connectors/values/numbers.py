@@ -31,7 +31,7 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 
 def plain_digits(text: pa.Array) -> pa.Array:
     """Full-width digits, no-break spaces and typographic signs in their ASCII forms."""
-    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+    if not pc.string_is_ascii(text).false_count:
         return text
     # Only the compatibility forms that keep their meaning: the others would turn "2²" into 22.
     safe = pc.match_substring_regex(text, r"^[[:ascii:]\pZ\x{2019}\x{2212}\x{FF01}-\x{FF5E}]*$")

@@ -34,8 +34,8 @@ class ReadOptions:
         The spellings of a missing value, in place of the usual ones. An empty cell is always missing.
     column_types
         "number", "text" or "boolean" for the columns that a model knows. Their names also fix the spelling.
-    text
-        Columns to read as text, whatever they hold.
+    text, number
+        Columns to read as text or as numbers, whatever their first rows suggest.
     format, delimiter, quote, decimal, encoding, header, skip_lines
         The file's dialect. `quote=""` means that no character quotes.
     """
@@ -48,6 +48,7 @@ class ReadOptions:
     missing: Sequence[str] | None = None
     column_types: Mapping[str, str] = field(default_factory=dict)
     text: Sequence[str] = ()
+    number: Sequence[str] = ()
     format: str | None = None
     delimiter: str | None = None
     quote: str = '"'

@@ -77,11 +77,16 @@ def tabulate(
     columns = _flat_columns(records, reader, most_cells)
     if columns is None:
         records, rows, faults = _flattened(records, reader, most_cells)
-        names = dict.fromkeys(chain.from_iterable(records))
-        columns = {name: _values(records, name) for name in names}
+        columns = {name: _values(records, name) for name in _keys(records)}
     decimal = reader.spelling.decimal
     arrays = {name: _array(values, kinds, decimal) for name, (values, kinds) in columns.items()}
     return pa.table(arrays) if arrays else pa.table({"": pa.nulls(len(rows))}).select([]), rows, faults
+
+
+def _keys(records: Sequence[dict]) -> dict[str, None]:
+    """In the order of their first use."""
+    first_has_all = bool(records) and len(set().union(*records)) == len(records[0])
+    return dict.fromkeys(records[0] if first_has_all else chain.from_iterable(records))
 
 
 def _values(records: Sequence[dict], name: str) -> tuple[list, frozenset]:
@@ -93,7 +98,7 @@ def _flat_columns(records: Sequence[Any], reader: TableReader, most_cells: int |
     """The quick way, for records that are flat and spell their keys alike."""
     if not set(map(type, records)) <= {dict}:
         return None
-    names = dict.fromkeys(chain.from_iterable(records))
+    names = _keys(records)
     if len(names.keys() | reader.names) > MAX_COLUMNS or (
         most_cells and len(names) * len(records) > most_cells
     ):

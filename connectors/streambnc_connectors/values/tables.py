@@ -93,7 +93,7 @@ class TableReader:
                 continue
             if not reading.fractional:
                 kinds[index] = pa.int64()
-            elif self.spelling.decimal == ".":
+            elif self.spelling.decimal is not None:
                 kinds[index] = pa.float64()
         return kinds
 
@@ -140,10 +140,10 @@ class TableReader:
             if self.roles.ignores(name):
                 continue
             reading = self._readings.setdefault(name, Reading())
-            if name in self.roles.text and reading.kind != TEXT:
-                self._readings[name] = Reading(TEXT, declared=True)
-            elif name == self.roles.weight and reading.kind != NUMBER:
-                self._readings[name] = Reading(NUMBER, declared=True)
+            is_number = name in self.roles.number or name == self.roles.weight
+            asked = NUMBER if is_number else TEXT if name in self.roles.text else None
+            if asked and (reading.kind != asked or not reading.declared):
+                self._readings[name] = Reading(asked, declared=True)
         self._last_names = raw_names, names
         return names
 
@@ -166,8 +166,8 @@ class TableReader:
             column.read_if_plain()
         if self.spelling.decimal is None:
             candidates = [column for column in columns if column.may_hold_numbers]
-            self.spelling.settle_decimal(column.cells for column in candidates if self._needs(column.name))
-            for column in candidates if self.spelling.decimal == "." else ():
+            self.spelling.settle_decimal(column for column in candidates if self._needs(column.name))
+            for column in candidates if self.spelling.decimal else ():
                 column.read_if_plain()
             if self.spelling.decimal == "," and self.spelling.usually_point:
                 self.warn(
@@ -176,16 +176,15 @@ class TableReader:
         for column in columns:
             if column.values is None:
                 column.read_cells()
-                if (
-                    column.reading.keeps_na
-                    and not column.reading.declared
-                    and column.cells.among(["NA"]).any()
-                ):
-                    self.warn(
-                        f"NA {column.name}",
-                        f"NA in column {shown(column.name)} is read as a code like the others; "
-                        "if it means missing, pass --missing NA",
-                    )
+                self._mention_na(column)
+
+    def _mention_na(self, column: Column) -> None:
+        topic, reading = f"NA {column.name}", column.reading
+        if not reading.keeps_na or reading.declared or topic in self._warned:
+            return
+        if column.cells.among(["NA"]).any():
+            advice = "is read as a code like the others; if it means missing, pass --missing NA"
+            self.warn(topic, f"NA in column {shown(column.name)} {advice}")
 
     def _label_and_weight_faults(self, values: dict[str, pa.Array], n_rows: int) -> list[Fault]:
         faults = []

@@ -1,0 +1,81 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from streambnc_connectors.advice import Advisor
+
+N = 200
+RANDOM = np.random.default_rng(0)
+LABELS = ["a", "b"] * (N // 2)
+
+
+def about_feature(values, name="x"):
+    return Advisor().check_training(pa.table({name: values, "y": LABELS}), "y")
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "finding"),
+    [
+        ("x", np.arange(N), "like an id"),
+        ("x", RANDOM.permutation(N), "like an id"),
+        ("customer_id", RANDOM.integers(0, 10**8, N), "like an id"),
+        ("x", [f"u{i}" for i in range(N)], "like an id"),
+        ("x", 1.7e9 + np.arange(N) * 0.5, "like a timestamp"),
+        ("created_at", RANDOM.integers(1.6e12, 1.7e12, N), "like a timestamp"),
+        ("x", [f"{1 + i % 28}/01/2024" for i in range(N)], "like a date or timestamp"),
+        ("x", ["unknown" if i % 3 else str(i) for i in range(N)], "because of 'unknown'"),
+        ("x", [f"${i % 50}.50" for i in range(N)], "looks numeric"),
+        ("x", [f"{i % 50:03}" for i in range(N)], "--number 'x'"),
+    ],
+)
+def test_suspicious_features(name, values, finding):
+    [warning] = about_feature(values, name)
+    assert repr(name) in warning
+    assert finding in warning
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        RANDOM.normal(size=N),
+        np.sort(RANDOM.normal(size=N)),
+        RANDOM.integers(0, 10**6, N),
+        np.sort(RANDOM.integers(0, 9, N)),
+        RANDOM.choice(["2", "3", "5more"], N),
+        [True, None] * (N // 2),
+    ],
+)
+def test_ordinary_features_pass(values):
+    assert about_feature(values) == []
+
+
+def test_a_continuous_target():
+    [warning] = Advisor().check_training(pa.table({"y": RANDOM.normal(size=N)}), "y")
+    assert "looks continuous" in warning
+    assert Advisor().check_training(pa.table({"y": RANDOM.integers(0, 26, N) * 1.0}), "y") == []
+
+
+def test_labels_that_differ_in_case_are_noticed_at_any_row_and_once():
+    advisor = Advisor()
+    batches = [pa.array([label] * 3000).dictionary_encode() for label in ("yes", "no", "Yes", "YES")]
+    warnings = [advisor.check_training(pa.table({"y": batch}), "y") for batch in batches]
+    assert list(map(len, warnings)) == [0, 0, 1, 0]
+    assert "'yes' and 'Yes' differ only in letter case" in warnings[2][0]
+
+
+def test_a_slow_stream_is_warned_once():
+    advisor, table = Advisor(), pa.table({"x": np.arange(N), "y": LABELS})
+    assert sum(len(advisor.check_training(table.slice(row, 1), "y")) for row in range(N)) == 1
+
+
+def test_rows_to_predict_that_share_little_with_the_model():
+    known = {"size": None, "colour": {"red", "blue"}, "shape": {"round"}}
+    fitting = pa.table({"size": [1.0] * 30, "colour": ["red", "red", "teal"] * 10, "shape": ["round"] * 30})
+    assert Advisor().check_predicting(fitting, known) == []
+
+    advisor, other = Advisor(), pa.table({"sise": [1.0] * 30, "colour": ["RED"] * 30})
+    columns, values = advisor.check_predicting(other, known)
+    assert "1 of the model's 3 columns; missing: 'size', 'shape'; not in the model: 'sise'" in columns
+    assert "column 'colour'" in values
+    assert "'RED'" in values
+    assert advisor.check_predicting(other, known) == []
