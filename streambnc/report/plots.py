@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 WIDE = (10.4, 3.3)
 SQUARE = (4.9, 3.9)
 MAX_FULL_HEIGHT_MARKS = 20
+BASELINES = {"majority_error": ("majority class", "--"), "last_label_error": ("last label", ":")}
+MOST_TIMES_WORSE = 4
 
 
 @house_style()
@@ -50,7 +52,7 @@ def error_over_time(tracker: Tracker, events: Mapping[str, Sequence[int]]) -> Pi
 
 @house_style()
 def errors_side_by_side(trackers: Mapping[str, Tracker]) -> Picture:
-    """Each model's rolling error, with the two baselines."""
+    """Each model's rolling error, with the baselines that come near."""
     picture, axes = _chart(WIDE)
     curves = []
     for (name, tracker), colour in zip(trackers.items(), cycle(SERIES), strict=False):
@@ -58,12 +60,12 @@ def errors_side_by_side(trackers: Mapping[str, Tracker]) -> Picture:
         curves.append((history["row"], history["error"]))
         # The space keeps matplotlib from hiding a name that starts with an underscore.
         axes.plot(*curves[-1], color=colour, lw=1.4, label=f" {visible(name, 40)}", zorder=3)
-    for key, label, dashes in [
-        ("majority_error", "majority class", "--"),
-        ("last_label_error", "last label", ":"),
-    ]:
-        curves.append((history["row"], history[key]))
-        axes.plot(*curves[-1], dashes, color=MUTED, lw=0.9, label=label)
+    worst = max(np.median(errors) for _, errors in curves if len(errors))
+    for key, (label, dashes) in BASELINES.items():
+        # A baseline far behind every model would squeeze their curves into one line.
+        if len(history[key]) and np.median(history[key]) <= MOST_TIMES_WORSE * worst:
+            curves.append((history["row"], history[key]))
+            axes.plot(*curves[-1], dashes, color=MUTED, lw=0.9, label=label)
     _finish_time_axes(axes, curves, tracker.window)
     return picture
 
@@ -74,8 +76,8 @@ def calibration(levels: NDArray[np.float64]) -> Picture:
     picture, axes = _chart(SQUARE)
     n_rows, promised, came_true = levels.T
     axes.plot([0, 1], [0, 1], "--", color=MUTED, lw=0.9)
-    axes.plot(promised, came_true, color=BLUE, lw=1.2)
-    sizes = 14 + 220 * np.sqrt(n_rows / n_rows.max())
+    axes.plot(promised, came_true, color=BLUE, lw=1, alpha=0.45)
+    sizes = 24 + 220 * np.sqrt(n_rows / n_rows.max())
     axes.scatter(promised, came_true, sizes, BLUE, edgecolors="white", zorder=3, clip_on=False)
     axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="probability given", ylabel="share that came true")
     _in_percent(axes.xaxis, axes.yaxis)

@@ -1,0 +1,30 @@
+import socket
+from pathlib import Path
+
+import streambnc as sb
+from tests.report.pages import Page
+
+FOLDER = Path("streambnc-demo")
+
+
+def test_the_demo_does_the_whole_job_offline_and_replaces_an_earlier_run(cli, monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect", None)
+    FOLDER.mkdir()
+    sb.NaiveBayesClassifier().save(FOLDER / "model.sbnc")
+
+    result = cli("demo")
+
+    assert result.status == 0, result.err
+    assert list(Path().iterdir()) == [FOLDER]
+    model = sb.load(FOLDER / "model.sbnc")
+    assert (model.n_rows, model.classes) == (49_097, ["anomaly", "normal"])
+    assert max(map(len, model.structure.values())) == 2
+    page = Page((FOLDER / "report.html").read_text(encoding="utf-8"))
+    assert {"Error, bias and variance over time", "Network", "Members and ensemble"} <= set(page.texts("h3"))
+    assert "restructuring" in page.texts("text")
+
+
+def test_a_file_in_the_folders_place_gets_one_line(cli):
+    FOLDER.write_text("mine")
+    assert "streambnc-demo" in cli("demo").error
+    assert FOLDER.read_text() == "mine"
