@@ -14,10 +14,14 @@ if TYPE_CHECKING:
     from streambnc import datasets, evaluation
     from streambnc.classifiers.adaptive import AdaptiveKDBClassifier
     from streambnc.classifiers.ande import AnDEClassifier
+    from streambnc.classifiers.bayesian_network import BayesianNetworkClassifier
+    from streambnc.classifiers.forest import KDependenceForestClassifier
     from streambnc.classifiers.kdb import KDBClassifier
     from streambnc.classifiers.loading import load
     from streambnc.classifiers.naive_bayes import NaiveBayesClassifier
     from streambnc.classifiers.random_kdb import RandomKDBClassifier
+    from streambnc.classifiers.selective_ande import SelectiveAnDEClassifier
+    from streambnc.classifiers.selective_kdb import SelectiveKDBClassifier
     from streambnc.classifiers.tan import TANClassifier
 
 __version__ = "0.1.0"
@@ -25,13 +29,17 @@ __version__ = "0.1.0"
 __all__ = [
     "AdaptiveKDBClassifier",
     "AnDEClassifier",
+    "BayesianNetworkClassifier",
     "BudgetWarning",
     "DataError",
     "KDBClassifier",
+    "KDependenceForestClassifier",
     "MergeError",
     "ModelFileError",
     "NaiveBayesClassifier",
     "RandomKDBClassifier",
+    "SelectiveAnDEClassifier",
+    "SelectiveKDBClassifier",
     "StreamBNCError",
     "TANClassifier",
     "datasets",
@@ -42,9 +50,13 @@ __all__ = [
 _CLASSIFIER_MODULES = {
     "AdaptiveKDBClassifier": "adaptive",
     "AnDEClassifier": "ande",
+    "BayesianNetworkClassifier": "bayesian_network",
     "KDBClassifier": "kdb",
+    "KDependenceForestClassifier": "forest",
     "NaiveBayesClassifier": "naive_bayes",
     "RandomKDBClassifier": "random_kdb",
+    "SelectiveAnDEClassifier": "selective_ande",
+    "SelectiveKDBClassifier": "selective_kdb",
     "TANClassifier": "tan",
     "load": "loading",
 }

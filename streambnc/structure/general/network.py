@@ -1,0 +1,130 @@
+"""From the engine's evidence to a graph search, and from its graph to a network."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+
+from streambnc.structure.evidence import Evidence
+from streambnc.structure.general.exhaustive import exhaustive
+from streambnc.structure.general.graphs import Constraints, Edge, Graph
+from streambnc.structure.general.statistics import Score, information
+from streambnc.structure.networks import Family, Network
+from streambnc.structure.rows import CLASS, Rows
+
+NamedEdge = tuple[Hashable, Hashable]
+
+# Until the replay buffer has so many rows, a scheduled check keeps the graph, which starts as naive Bayes.
+_FEWEST_ROWS = 100
+_SAMPLE_ROWS, _SAMPLE_CELLS = 65_536, 2_000_000
+# A guarded check takes a new graph only if the rows make it 20 times as likely.
+_MARGIN = 3.0
+
+
+@dataclass(frozen=True)
+class Search:
+    method: str
+    score: str
+    edge_prior: float
+    significance: float
+    max_parents: int
+    max_features: int
+    required: Sequence[NamedEdge]
+    forbidden: Sequence[NamedEdge]
+    # The class's name in those edges.
+    target: Hashable
+
+
+def general_network(evidence: Evidence, search: Search) -> Network:
+    """A graph over the class and the searched features. The others have the class as their only parent."""
+    features = _searched(evidence, search)
+    node_of = {feature: node for node, feature in enumerate(features, 1)}
+    by_name = {evidence.names[feature]: node for feature, node in node_of.items()} | {search.target: CLASS}
+    constraints = Constraints(
+        len(features) + 1,
+        search.max_parents,
+        _nodes(search.required, by_name),
+        _nodes(search.forbidden, by_name),
+    )
+    naive = constraints.graph((CLASS, node) for node in node_of.values())
+    current = constraints.graph(_edges(evidence.previous[0], node_of)) if evidence.previous else naive
+    n_rows = max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(evidence.features), 1)))
+    rows = Rows.of(evidence.sample(n_rows), features)
+
+    graph = current
+    if features and len(rows) >= (2 if evidence.is_explicit else _FEWEST_ROWS):
+        score = Score(rows, search.score, search.edge_prior)
+        # An explicit restructuring gives the batch model, which owes nothing to earlier graphs.
+        found = _find(search, rows, score, constraints, naive if evidence.is_explicit else current)
+        if not evidence.is_guarded or score.of_graph(found) > score.of_graph(current) + _MARGIN:
+            graph = found
+
+    network = _as_network(evidence, rows, graph, features)
+    others = [
+        Family(feature, (), (search.target, evidence.names[feature]) not in search.forbidden)
+        for feature in evidence.features
+        if feature not in node_of
+    ]
+    return network._replace(families=(*network.families, *others))
+
+
+def _find(search: Search, rows: Rows, score: Score, constraints: Constraints, start: Graph) -> Graph:
+    if search.method == "exhaustive":
+        return exhaustive(score, constraints)
+    # pgmpy takes seconds to import.
+    if search.method == "pc":
+        from streambnc.structure.general.pc import pc
+
+        return pc(rows, constraints, search.significance)
+    from streambnc.structure.general.hill_climb import hill_climb
+
+    # A graph found on few rows can be a poor start for many, so the empty one gets a climb too.
+    return hill_climb(score, constraints, [start, constraints.graph(())])
+
+
+def _searched(evidence: Evidence, search: Search) -> list[int]:
+    """The most relevant features, and those of the required edges, in the order of their names."""
+    incumbent = evidence.incumbent(0)
+    was_searched = set(incumbent.order[: search.max_features])
+    ranked = evidence.ranked([feature for feature in evidence.ranked() if feature in was_searched])
+    chosen = set(ranked[: search.max_features])
+    named = {name for edge in search.required for name in edge}
+    return [feature for feature in evidence.features if feature in chosen or evidence.names[feature] in named]
+
+
+def _nodes(edges: Iterable[NamedEdge], by_name: dict[Hashable, int]) -> frozenset[Edge]:
+    """An edge waits until both its ends have been seen."""
+    return frozenset(
+        (by_name[parent], by_name[child]) for parent, child in edges if {parent, child} <= by_name.keys()
+    )
+
+
+def _edges(network: Network, node_of: dict[int, int]) -> list[Edge]:
+    edges = [(node_of[parent], CLASS) for parent in network.class_parents if parent in node_of]
+    for child, parents, has_class_parent in network.families:
+        if child in node_of:
+            edges += [(CLASS, node_of[child])] * has_class_parent
+            edges += [(node_of[parent], node_of[child]) for parent in parents if parent in node_of]
+    return edges
+
+
+def _as_network(evidence: Evidence, rows: Rows, graph: Graph, features: list[int]) -> Network:
+    """Parents come before their children, and each node's parents strongest first."""
+    incumbent = evidence.incumbent(0)
+    held = {node: incumbent.parents.get(feature, ()) for node, feature in enumerate(features, 1)}
+    held[CLASS] = incumbent.class_parents
+
+    def parents_of(node: int) -> tuple[int, ...]:
+        parents = [parent for parent in graph[node] if parent != CLASS]
+        # Another order would need other tables for its prefixes.
+        if {features[parent - 1] for parent in parents} == set(held[node]):
+            return held[node]
+        parents.sort(key=lambda parent: -information(rows, parent, node))
+        return tuple(features[parent - 1] for parent in parents)
+
+    order = TopologicalSorter(dict(enumerate(graph))).static_order()
+    families = (
+        Family(features[node - 1], parents_of(node), CLASS in graph[node]) for node in order if node != CLASS
+    )
+    return Network(tuple(families), class_parents=parents_of(CLASS))

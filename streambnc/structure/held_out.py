@@ -1,0 +1,148 @@
+"""How a superparent model would do on rows that it has not learned, before any table is spent on it.
+
+Candidates are judged with Laplace's smoothing, as in the papers, whatever the model itself uses.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from streambnc.compiled import kernel
+from streambnc.structure.rows import CLASS, Rows
+
+# The cross-validation of Arias, Gámez and Puerta (2018), section 3.
+REPEATS, FOLDS = 10, 3
+_TINY = 1e-150
+
+
+class HeldOut:
+    """Superparents are named by their columns in `rows`."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.labels = rows, rows.columns[CLASS]
+        self.shares = rows.weights / rows.weights.sum()
+        self._sizes = np.array(rows.sizes, np.int64)
+        # Each feature has a row of counts for its total, then one for each state.
+        self._starts = np.cumsum(self._sizes + 1) - self._sizes - 1
+        self._states = np.ascontiguousarray(rows.columns.T)
+        self._counts = np.zeros((int(self._sizes.sum()) + len(self._sizes), rows.sizes[CLASS]))
+        self._everything = np.ones((1, len(rows)), bool)
+        shuffles = np.random.RandomState(0).random_sample((REPEATS, len(rows))).argsort(axis=1)
+        self._in_fold = (shuffles[:, None] % FOLDS == np.arange(FOLDS)[:, None]).reshape(-1, len(rows))
+        self._naive_votes: dict[bool, np.ndarray] = {}
+
+    def log_joints(self, superparents: Sequence[int]) -> np.ndarray:
+        """Rows by classes: log P(row, class) with that row left out; -inf where a superparent is missing."""
+        return self._log_joints(superparents, self._everything, self._everything, 1)[0]
+
+    def error(self, superparents: Sequence[int]) -> float:
+        """By leave-one-out."""
+        return float((self._votes(superparents, by_folds=False)[0] != self.labels) @ self.shares)
+
+    def bias_and_variance(self, superparents: Sequence[int]) -> tuple[float, float]:
+        """The error of votes that agree with their row's most frequent vote, and that of the others."""
+        votes = self._votes(superparents, by_folds=True)
+        agreeing = (votes[:, None] == votes).sum(axis=1)
+        is_central = votes == votes[agreeing.argmax(axis=0), np.arange(len(self.labels))]
+        is_wrong = votes != self.labels
+        bias, variance = (is_wrong & is_central).mean(axis=0), (is_wrong & ~is_central).mean(axis=0)
+        return float(bias @ self.shares), float(variance @ self.shares)
+
+    def _votes(self, superparents: Sequence[int], by_folds: bool) -> np.ndarray:
+        """Repeats by rows. Naive Bayes answers where a superparent is missing, as it would in the model."""
+        if by_folds:
+            joints = self._log_joints(superparents, ~self._in_fold, self._in_fold, FOLDS)
+        else:
+            joints = self.log_joints(superparents)[None]
+        votes, abstains = joints.argmax(axis=2), np.isinf(joints[:, :, 0])
+        if not abstains.any():
+            return votes
+        if by_folds not in self._naive_votes:
+            self._naive_votes[by_folds] = self._votes((), by_folds)
+        return np.where(abstains, self._naive_votes[by_folds], votes)
+
+    def _log_joints(
+        self, superparents: Sequence[int], is_learned: np.ndarray, is_tested: np.ndarray, n_folds: int
+    ) -> np.ndarray:
+        rows, n_classes = self.rows, self.rows.sizes[CLASS]
+        answered = np.arange(len(rows))[rows.complete(superparents)]
+        contexts = rows.groups(superparents, answered)
+        by_context = np.argsort(contexts, kind="stable")
+        bounds = np.flatnonzero(np.diff(contexts[by_context], prepend=-1, append=-1))
+        children = np.array([c for c in range(1, len(rows.sizes)) if c not in superparents], np.int64)
+        n_cells = n_classes * math.prod(float(rows.sizes[s]) for s in superparents)
+        joints = np.full((len(is_learned) // n_folds, len(rows), n_classes), -np.inf)
+        for split, (learned, tested) in enumerate(zip(is_learned, is_tested, strict=True)):
+            weights = rows.weights * learned
+            _score_contexts(
+                self._states,
+                weights,
+                tested,
+                answered[by_context],
+                bounds,
+                children,
+                self._starts,
+                self._sizes,
+                weights[answered].sum(),
+                n_cells,
+                self._counts,
+                np.empty(n_classes),
+                joints[split // n_folds],
+            )
+        return joints
+
+
+@kernel
+def _score_contexts(
+    states: np.ndarray,
+    weights: np.ndarray,
+    is_tested: np.ndarray,
+    order: np.ndarray,
+    bounds: np.ndarray,
+    children: np.ndarray,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    total: float,
+    n_cells: float,
+    counts: np.ndarray,
+    products: np.ndarray,
+    joints: np.ndarray,
+) -> None:
+    """Within one context of the superparents the model is naive Bayes: count its rows, score them, clear."""
+    for context in range(len(bounds) - 1):
+        rows = order[bounds[context] : bounds[context + 1]]
+        for row in rows:
+            label, weight = states[row, CLASS], weights[row]
+            if weight > 0:
+                counts[0, label] += weight
+                for child in children:
+                    if states[row, child] >= 0:
+                        counts[starts[child], label] += weight
+                        counts[starts[child] + 1 + states[row, child], label] += weight
+        for row in rows:
+            if not is_tested[row]:
+                continue
+            label, weight = states[row, CLASS], weights[row]
+            for c in range(len(products)):
+                joints[row, c], products[c] = 0.0, 1.0
+            for child in children:
+                if states[row, child] >= 0:
+                    first, size = starts[child], sizes[child]
+                    cell = first + 1 + states[row, child]
+                    for c in range(len(products)):
+                        own = weight if c == label else 0.0
+                        products[c] *= (counts[cell, c] - own + 1) / (counts[first, c] - own + size)
+                        if products[c] < _TINY:
+                            joints[row, c] += np.log(max(products[c], _TINY * _TINY))
+                            products[c] = 1.0
+            for c in range(len(products)):
+                prior = (counts[0, c] - (weight if c == label else 0.0) + 1) / (total - weight + n_cells)
+                joints[row, c] += np.log(max(products[c] * prior, _TINY * _TINY))
+        for row in rows:
+            label = states[row, CLASS]
+            counts[0, label] = 0
+            for child in children:
+                counts[starts[child], label] = counts[starts[child] + 1 + states[row, child], label] = 0

@@ -1,0 +1,43 @@
+"""Selective kDB (Martínez, Webb, Chen and Zaidi, 2016), choosing by running loss instead of a third pass."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streambnc.structure.evidence import Evidence
+from streambnc.structure.kdb import kdb
+from streambnc.structure.networks import Network, Role
+
+
+def selective_kdb(evidence: Evidence, k: int) -> list[Network]:
+    """The best sub-model as the member, then an audited network for each depth from 0 to `k`.
+
+    All are cut from the deepest kDB, so they need no table that it lacks.
+    """
+    deepest = kdb(evidence, k, member=max(len(evidence.previous) - 1, 0))
+    depths = range(min(k, max(len(deepest.families) - 1, 0)) + 1)
+    audited = [_cut(deepest, depth)._replace(role=Role.AUDITED) for depth in depths]
+    if not evidence.losses.any():
+        return [_cut(deepest, 0), *audited]
+
+    depth, n_features = _lowest(evidence.losses)
+    # The losses were run up under the previous order, so it is that order's features which must stay.
+    wanted = set(evidence.previous[-1].order[:n_features])
+    if evidence.is_explicit:
+        # Otherwise a second restructuring would read the same losses against the new order.
+        wanted.update(evidence.previous[0].order)
+    n_kept = max((place + 1 for place, feature in enumerate(deepest.order) if feature in wanted), default=0)
+    return [Network(_cut(deepest, depth).families[:n_kept]), *audited]
+
+
+def _cut(network: Network, depth: int) -> Network:
+    return Network(tuple(family._replace(parents=family.parents[:depth]) for family in network.families))
+
+
+def _lowest(losses: np.ndarray) -> tuple[int, int]:
+    """The depth and the number of features, at least one. Ties go to the shallowest, then the longest."""
+    fewest = min(1, losses.shape[1] - 1)
+    longest_first = losses[:, fewest:][:, ::-1]
+    is_lowest = longest_first <= longest_first.min() + 1e-9 * losses.max()
+    depth, n_dropped = np.argwhere(is_lowest)[0].tolist()
+    return depth, losses.shape[1] - 1 - n_dropped
