@@ -183,17 +183,40 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """
         replace_atomically(path, pack(self._file_state(replay)))
 
-    def to_pgmpy(self, target: Hashable = "class", **options: Any) -> Any:
-        """The model as a pgmpy network, in which the class is the node `target`."""
+    def to_pgmpy(
+        self,
+        target: Hashable = "class",
+        *,
+        plain: bool = False,
+        safe_names: bool = False,
+        max_size: float = 1024,
+    ) -> Any:
+        """A pgmpy network that, given `to_evidence(x)`, has this model's posterior at the node `target`.
+
+        For the adaptive model, ensembles that average posteriors, and models too wide for pgmpy, it is a
+        conditional network, which answers only that. A voting ensemble gives a `streambnc.export.Ensemble`.
+
+        Parameters
+        ----------
+        plain
+            In place of a conditional network, give the plain network or `Ensemble` behind it, for any query.
+        safe_names
+            Spell nodes and states as in exported files: ASCII letters, digits and underscores.
+        max_size
+            Refuse to make tables of more MiB than this.
+
+        """
         from streambnc.export.networks import to_pgmpy
 
-        return to_pgmpy(self._engine, target, **options)
+        return to_pgmpy(self._engine, target, plain=plain, safe_names=safe_names, max_size=max_size)
 
-    def to_evidence(self, x: dict[Any, Any], **options: Any) -> dict[Any, Any]:
-        """A raw row as evidence for the network from `to_pgmpy`."""
+    def to_evidence(
+        self, x: dict[Any, Any], *, plain: bool = False, safe_names: bool = False
+    ) -> dict[Any, Any]:
+        """A raw row as evidence for the network that `to_pgmpy` gives with the same keywords."""
         from streambnc.export.networks import to_evidence
 
-        return to_evidence(self._engine, x, **options)
+        return to_evidence(self._engine, x, plain=plain, safe_names=safe_names)
 
     def draw(self, member: int = 0) -> Any:
         """A picture of the network, or of one member's."""

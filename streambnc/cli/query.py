@@ -1,0 +1,125 @@
+"""streambnc query"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import unicodedata
+from collections.abc import Collection, Hashable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streambnc.cli import console
+from streambnc.cli.export import MaxSize, Model, Target, target_of
+from streambnc.errors import StreamBNCError
+
+if TYPE_CHECKING:
+    from streambnc.encoding.schema import Schema
+
+Variable = Annotated[str, typer.Argument(metavar="VARIABLE", help="The class, or any feature.")]
+Given = Annotated[
+    list[str] | None,
+    typer.Option("--given", metavar="NAME=VALUE", help="A known value, as the data has it. Repeatable."),
+]
+Plain = Annotated[
+    bool, typer.Option("--plain", help="Ask the adaptive model's plain network, even about the class.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
+
+_TRUTHS = {"true": True, "false": False}
+
+
+def query(
+    model: Model,
+    variable: Variable,
+    given: Given = None,
+    plain: Plain = False,
+    target: Target = None,
+    max_size: MaxSize = 1024,
+    as_json: AsJson = False,
+) -> None:
+    """Ask how likely each value of one variable is, given the values of others."""
+    import streambnc
+    from streambnc.export.questions import answer
+    from streambnc_connectors.destinations import class_names
+
+    loaded = streambnc.load(model)
+    schema, target = loaded._engine.schema, target or target_of(loaded)
+    names = {str(name): name for name in (*schema.by_name, target)}
+    asked = _named(variable, names)
+    row = _row(given or [], names, schema, target)
+    result = answer(loaded._engine, asked, row, target, plain, max_size)
+
+    for name in result.unused:
+        console.warn(f"the model has left {name!r} out of its network, so its value makes no difference")
+    if result.is_unweighted and not plain:
+        console.note("The adaptive model predicts only the class, so its plain network gave this answer.")
+    probabilities = dict(
+        zip(class_names(list(result.probabilities)), result.probabilities.values(), strict=True)
+    )
+    states = {str(name): class_names([state])[0] for name, state in result.states.items()}
+    if as_json:
+        console.print_json({"variable": str(asked), "given": states, "probabilities": probabilities})
+        return
+    if states:
+        console.say(f"given {', '.join(f'{name} = {state}' for name, state in states.items())}")
+    rows = [(state, f"{p:.4f}" if p >= 1e-4 or not p else f"{p:.1e}") for state, p in probabilities.items()]
+    console.print_table([asked, "probability"], rows, align="lr")
+
+
+def _tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _named(text: str, names: Mapping[str, Hashable]) -> Hashable:
+    """A name that the model lacks stays as it is, to be refused with a suggestion."""
+    return names.get(text, names.get(_tidy(text), text))
+
+
+def _row(given: list[str], names: Mapping[str, Hashable], schema: Schema, target: str) -> dict[Hashable, Any]:
+    row: dict[Hashable, Any] = {}
+    for item in given:
+        # Either side may hold an equals sign itself.
+        cuts = [i for i, char in enumerate(item) if char == "="]
+        if not cuts:
+            raise StreamBNCError(f"--given takes NAME=VALUE, not {item!r}")
+        cut = max((i for i in cuts if item[:i] in names or _tidy(item[:i]) in names), default=cuts[0])
+        name, text = _named(item[:cut], names), item[cut + 1 :]
+        if name in row:
+            raise StreamBNCError(f"--given has {name!r} twice")
+        if feature := schema.by_name.get(name):
+            row[name] = _value(text, feature.codes, feature.number_lane >= 0)
+        else:
+            row[name] = _value(text, schema.class_codes if name == target else (), takes_numbers=False)
+    return row
+
+
+def _value(text: str, categories: Collection[Hashable], takes_numbers: bool) -> Any:
+    """What the text meant when the model learned it. Empty text is missing."""
+    if text in categories:
+        return text
+    text = _tidy(text)
+    if text in categories or not text:
+        return text or None
+    by_text = {str(category): category for category in categories}
+    number = _number(text)
+    if number is not None and (takes_numbers or number in categories):
+        return number
+    return by_text.get(text, text)
+
+
+def _number(text: str) -> float | None:
+    """A number, a truth value or a date, as files' columns are read."""
+    if text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            number = kind(text)
+            return None if isinstance(number, float) and math.isnan(number) else number
+
+    import pyarrow as pa
+
+    from streambnc_connectors.values.numbers import parse_times
+
+    return parse_times(pa.array([text]))[0].as_py()

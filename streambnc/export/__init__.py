@@ -1,0 +1,8 @@
+"""Models as Bayesian networks: for pgmpy, in files, and to answer questions."""
+
+from streambnc.export.ensemble import Ensemble
+from streambnc.export.errors import ExportError
+from streambnc.export.files import write
+from streambnc.export.questions import query
+
+__all__ = ["Ensemble", "ExportError", "query", "write"]

@@ -1,0 +1,67 @@
+"""Models as network files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+from streambnc.export.blueprint import Blueprint
+from streambnc.export.errors import ExportError
+from streambnc.export.formats import FORMATS
+from streambnc.export.nodes import MAX_SIZE
+from streambnc.storage.files import replace_atomically
+
+
+def write(
+    model: Any,
+    path: str | os.PathLike[str],
+    *,
+    target: Hashable = "class",
+    plain: bool = False,
+    format: str | None = None,
+    max_size: float = MAX_SIZE,
+) -> list[Path]:
+    """Write what `model.to_pgmpy(safe_names=True)` gives, and return the files.
+
+    An `Ensemble` takes a file for each member: `name-1.bif`, `name-2.bif` and so on.
+
+    Parameters
+    ----------
+    format
+        "bif", "xmlbif", "xdsl" or "net". By default, the path's suffix. The others are as for `to_pgmpy`.
+
+    """
+    format = format_of(Path(path), format)
+    blueprint = Blueprint(model._engine, target, plain, safe_names=True)
+    paths = paths_for(blueprint, Path(path))
+    write_files(blueprint, paths, format, max_size)
+    return paths
+
+
+def format_of(path: Path, format: str | None) -> str:
+    chosen = (format or path.suffix.removeprefix(".")).lower()
+    chosen = "xmlbif" if chosen in ("xml", "bifxml") else chosen
+    if chosen in FORMATS:
+        return chosen
+    if format:
+        raise ExportError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+    raise ExportError(f"{path} must end in one of .{', .'.join(FORMATS)}, unless a format is given")
+
+
+def paths_for(blueprint: Blueprint, path: Path) -> list[Path]:
+    if not blueprint.is_ensemble:
+        return [path]
+    count = len(blueprint.networks)
+    return [path.with_stem(f"{path.stem}-{i:0{len(str(count))}}") for i in range(1, count + 1)]
+
+
+def write_files(blueprint: Blueprint, paths: list[Path], format: str, max_size: float) -> None:
+    for path, tables in zip(paths, blueprint.tables(max_size), strict=True):
+        pieces = map(str.encode, FORMATS[format](tables))
+        if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
+            with path.open("wb") as stream:
+                stream.writelines(pieces)
+        else:
+            replace_atomically(path, pieces)

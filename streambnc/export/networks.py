@@ -1,0 +1,81 @@
+"""Models as pgmpy networks."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streambnc.encoding.values import checked_row
+from streambnc.engine.core import Engine
+from streambnc.export.blueprint import Blueprint, Table
+from streambnc.export.ensemble import Ensemble
+from streambnc.export.nodes import MAX_SIZE, Kind
+from streambnc.export.view import CLASS
+
+if TYPE_CHECKING:
+    from pgmpy.models import DiscreteBayesianNetwork
+
+__all__ = ["to_evidence", "to_pgmpy"]
+
+
+def to_pgmpy(
+    engine: Engine,
+    target: Hashable = "class",
+    *,
+    plain: bool = False,
+    safe_names: bool = False,
+    max_size: float = MAX_SIZE,
+) -> DiscreteBayesianNetwork | Ensemble:
+    blueprint = Blueprint(engine, target, plain, safe_names)
+    networks = [_network(tables) for tables in blueprint.tables(max_size)]
+    if not blueprint.is_ensemble:
+        return networks[0]
+    weights = [1 / len(networks)] * len(networks)
+    return Ensemble(networks, weights, blueprint.names[CLASS], "vote" if blueprint.view.votes else "mean")
+
+
+def to_evidence(
+    engine: Engine, x: Mapping[Any, Any], *, plain: bool = False, safe_names: bool = False
+) -> dict[Hashable, Any]:
+    row = checked_row(x)
+    blueprint = Blueprint(engine, "class", plain, safe_names)
+    codes = blueprint.view.row_codes(row)
+    if blueprint.underflows(codes):
+        warnings.warn(
+            "this evidence is less likely than 1e-300, so pgmpy's inference will underflow and give NaN or "
+            "a wrong answer; streambnc.export.query works in logarithms",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return blueprint.evidence(codes)
+
+
+def _network(tables: list[Table]) -> DiscreteBayesianNetwork:
+    from pgmpy.factors.discrete import TabularCPD
+    from pgmpy.models import DiscreteBayesianNetwork
+
+    from streambnc.export.guarded import ConditionalNetwork
+
+    factors = frozenset(table.name for table in tables if table.kind == Kind.FACTOR)
+    network = ConditionalNetwork() if factors else DiscreteBayesianNetwork()
+    if factors:
+        network.factor_nodes = factors
+    for table in tables:
+        network.add_node(table.name)
+        network.add_edges_from([(parent.name, table.name) for parent in table.parents])
+        # add_cpds would compare each table with every one before.
+        network.cpds.append(
+            TabularCPD(
+                table.name,
+                len(table.states),
+                np.moveaxis(table.values(), -1, 0).reshape(len(table.states), -1),
+                evidence=[parent.name for parent in table.parents],
+                evidence_card=[len(parent.states) for parent in table.parents],
+                state_names={node.name: node.states for node in (table, *table.parents)},
+            )
+        )
+    network.latents = {table.name for table in tables if table.kind == Kind.LATENT}
+    return network
