@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,7 +47,7 @@ class RunRecord:
         return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
 
     def store_in(self, model: Any) -> None:
-        model.metadata[RUN_KEY] = {"format": _RECORD_FORMAT, **asdict(self)}
+        model.metadata[RUN_KEY] = {"format": _RECORD_FORMAT, **vars(self)}
 
 
 class Checkpoints:

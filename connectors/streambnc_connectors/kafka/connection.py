@@ -122,8 +122,8 @@ class Connection:
     def _find_topic(self) -> None:
         topic, deadline = self._address.topic, time.monotonic() + self.timeout_ms / 1000
         self._consumer.assign([TopicPartition(topic, 0)])
-        self._metadata.request_update()
         while not self.partitions():
+            self._metadata.request_update()  # each time: an answer already on its way would cancel it
             if topic in self._metadata.unauthorized_topics:
                 raise KafkaError(f"this client is not authorized to read topic {topic}")
             if time.monotonic() > deadline:

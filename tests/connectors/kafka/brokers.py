@@ -1,23 +1,13 @@
 """Topics for tests. They are written and read with confluent-kafka, not with the client under test."""
 
 import json
-import time
 import uuid
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from docker.embedded_broker import EmbeddedBroker
-
-PATIENCE = 120  # seconds; only a failing test waits this long
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
-    return result
+from tests.connectors.processes import PATIENCE, eventually
 
 
 class RealBroker:

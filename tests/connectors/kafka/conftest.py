@@ -7,7 +7,11 @@ import pytest
 pytest.importorskip("kafka", reason="needs the kafka extra")
 pytest.importorskip("confluent_kafka", reason="needs the dev extra")
 
+from tests.cli.running import cli
 from tests.connectors.kafka.brokers import Cluster
+from tests.connectors.processes import launch
+
+__all__ = ["cli", "launch"]
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from confluent_kafka import Producer
 
 from streambnc_connectors.kafka import DataLossError, KafkaError, KafkaSource
 from streambnc_connectors.values import ReadOptions
-from tests.connectors.kafka.brokers import eventually
+from tests.connectors.processes import eventually
 
 
 def numbered(start, stop):

@@ -1,0 +1,75 @@
+"""The Docker demo, as far as it can be checked without a Docker engine."""
+
+import json
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import streambnc as sb
+from tests.connectors.processes import PATIENCE, ROOT
+
+DOCKER = ROOT / "docker"
+
+
+def compose_command():
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if (
+            shutil.which(command[0])
+            and not subprocess.run([*command, "version"], capture_output=True).returncode
+        ):
+            return command
+    return pytest.skip("needs Docker Compose 2 or later; no engine is needed")
+
+
+def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
+    command = [
+        *compose_command(),
+        "-f",
+        DOCKER / "compose.yaml",
+        "--profile",
+        "*",
+        "config",
+        "--format",
+        "json",
+    ]
+    checked = subprocess.run(command, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stderr
+    services = json.loads(checked.stdout)["services"]
+    assert {"kafka", "producer", "learner", "predictor"} <= services.keys()
+    for service in services.values():
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
+        if build := service.get("build"):
+            assert Path(build["context"], build["dockerfile"]).is_file()
+
+
+def test_the_image_copies_files_that_exist_and_is_not_root():
+    dockerfile = (DOCKER / "Dockerfile").read_text()
+    copied = [
+        name for line in re.findall(r"^COPY (?!--from)(.+) \S+$", dockerfile, re.M) for name in line.split()
+    ]
+    assert copied
+    assert all((ROOT / name).exists() for name in copied)
+    assert re.findall(r"^USER (.+)", dockerfile, re.M)[-1] not in ("root", "0")
+
+
+def test_the_compose_files_commands_work_together(tmp_path, monkeypatch, capfd):
+    monkeypatch.syspath_prepend(DOCKER)
+    import run_without_docker
+
+    report, unpredicted = tmp_path / "report" / "index.html", tmp_path / "unpredicted.jsonl"
+    deadline = time.monotonic() + 2 * PATIENCE
+
+    def all_have_worked():
+        assert time.monotonic() < deadline
+        return report.exists() and unpredicted.exists()
+
+    assert run_without_docker.run(tmp_path, all_have_worked) == {"producer": 0, "learner": 0, "predictor": 0}
+    model = sb.load(tmp_path / "loans.sbnc")
+    assert model.classes == ["approved", "declined"]
+    assert "applicant.salary" in model.structure
+    assert "applicant.salary" in report.read_text(encoding="utf-8")
+    assert re.search(r"wrote [1-9][\d,]+ predictions to kafka://", capfd.readouterr().err)
