@@ -1,0 +1,214 @@
+"""Counting part of a batch away from the model, and adding such parts up.
+
+A shard has vocabularies of its own, so workers need not agree on new categories or classes. It never
+forgets, and it holds a uniform sample of its rows *out* of its counts, for the model to learn one by one.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streambnc.counts.replay import Piece
+from streambnc.counts.store import TableKey, TableStore
+from streambnc.counts.tally import Block, tally
+from streambnc.encoding.batches import by_kind, encode
+from streambnc.encoding.frames import Frame, Labels
+from streambnc.encoding.kernels import WEIGHT_LANE
+from streambnc.encoding.schema import Schema
+from streambnc.encoding.values import sort_key
+from streambnc.engine.admission import Admission, check_classes
+from streambnc.engine.core import Engine
+from streambnc.engine.history import as_block, block_rows
+from streambnc.engine.merge import add_counts, add_pair_counts, adopt_states, raw_rows, translation_of
+from streambnc.engine.settings import Settings
+from streambnc.structure.evidence import Evidence
+from streambnc.structure.naive import naive_bayes
+from streambnc.structure.networks import Network
+
+Rows = tuple[Frame, Labels, np.ndarray]
+
+_SAMPLE_CELLS, _FEWEST_SAMPLED = 4_000_000, 1024
+# Each part may offer this many times its even share of the sample, since parts differ in size.
+_SAMPLE_SLACK = 4
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a worker needs to count for a model: its states and networks, with no counts."""
+
+    settings: Settings
+    schema: Schema
+    networks: list[Network]
+    given_up: set[TableKey]
+    pair_priority: list[int]
+    sample_rows: int
+    # The model's rows so far, which makes the sample differ from batch to batch but not between retries.
+    clock: int
+
+    @classmethod
+    def of(cls, engine: Engine, sample_rows: int) -> Blueprint:
+        return cls(
+            replace(engine.settings, derive=_no_parents, half_lives=(math.inf,)),
+            copy.deepcopy(engine.schema),
+            engine.networks,
+            set(engine.budget.given_up),
+            list(engine.pairs.priority),
+            min(sample_rows, max(_FEWEST_SAMPLED, _SAMPLE_CELLS // engine.schema.n_lanes)),
+            engine.n_rows,
+        )
+
+    def build(self, settings: Settings | None = None) -> Engine:
+        """An engine with empty tables."""
+        engine = Engine(settings or self.settings)
+        vars(engine.schema).update(vars(copy.deepcopy(self.schema)))  # the engine's parts share this object
+        engine.budget.given_up, engine.pairs.priority = set(self.given_up), list(self.pair_priority)
+        if self.networks:
+            engine.arrange(networks=self.networks)
+        return engine
+
+
+def _no_parents(evidence: Evidence) -> list[Network]:
+    return [naive_bayes(evidence)]
+
+
+@dataclass
+class Shard:
+    schema: Schema
+    tables: TableStore
+    pairs: TableStore
+    n_counted: int
+    # The rows that are not counted, in the order of their lots: a random number drawn for each.
+    sample: Piece
+    lots: np.ndarray
+
+    @property
+    def n_rows(self) -> int:
+        return self.n_counted + len(self.lots)
+
+    def sampled_rows(self) -> Rows:
+        cells = np.empty((self.schema.n_lanes, len(self.lots)))
+        self.sample.unpack(None, 0, cells, 0, len(self.lots))
+        return raw_rows(self.schema, cells)
+
+
+class ShardCounter:
+    """Counts one part of a batch, or adds up shards. The sample is the rows with the lowest lots."""
+
+    def __init__(self, blueprint: Blueprint, part: int = 0, n_parts: int = 1) -> None:
+        self._engine = blueprint.build()
+        self._random = np.random.default_rng([blueprint.clock, part])
+        self._sample_rows = math.ceil(blueprint.sample_rows * min(1, _SAMPLE_SLACK / n_parts))
+        self._sample, self._lots = np.empty((WEIGHT_LANE + 1, 0)), np.empty(0)
+        self._n_counted = 0
+
+    def count(self, frame: Frame, labels: Labels, weights: np.ndarray) -> None:
+        if not weights.all():
+            rows = np.flatnonzero(weights)
+            frame, labels, weights = frame.take(rows), labels.take(rows), weights[rows]
+        self._take(frame, labels, weights, self._random.random(len(frame)))
+
+    def add(self, shard: Shard) -> None:
+        if not shard.n_rows:
+            return
+        engine = self._engine
+        check_classes(engine, shard.schema.classes)
+        adopt_states(engine, shard.schema)
+        translation = translation_of(engine.schema, shard.schema)
+        add_counts(engine, [shard.tables], translation, 0, 0)
+        add_pair_counts(engine, shard.pairs, translation, 0, 0)
+        self._n_counted += shard.n_counted
+        self._take(*shard.sampled_rows(), shard.lots)
+
+    def finish(self) -> Shard:
+        engine, order = self._engine, np.argsort(self._lots)
+        sample = Piece.of(np.ascontiguousarray(self._widened_sample()[:, order]))
+        engine.store.cache, engine.pairs.store.cache = {}, {}
+        return Shard(
+            engine.schema, engine.store, engine.pairs.store, self._n_counted, sample, self._lots[order]
+        )
+
+    def _take(self, frame: Frame, labels: Labels, weights: np.ndarray, lots: np.ndarray) -> None:
+        frame, step = by_kind(frame, self._engine.schema), block_rows(self._engine.schema)
+        for start in range(0, len(frame), step):
+            stop = start + step
+            cells, states = self._encode(
+                frame.slice(start, stop), labels.slice(start, stop), weights[start:stop]
+            )
+            self._hold_out(cells, lots[start:stop])
+            self._count(as_block(cells, states))
+
+    def _encode(self, frame: Frame, labels: Labels, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        engine, schema = self._engine, self._engine.schema
+        stretch = encode(schema, frame, labels, weights, engine.budget.takes_features())
+        if stretch.n_rows == len(frame) and not stretch.arrivals:
+            states, n_known = schema.states(stretch.cells)
+            if n_known == len(frame):
+                return stretch.cells, states
+        _admit_all(engine, frame, labels)
+        cells = encode(schema, frame, labels, weights).cells
+        return cells, schema.states(cells)[0]
+
+    def _hold_out(self, cells: np.ndarray, lots: np.ndarray) -> None:
+        """Take the weight from the rows that enter the sample, and count those that they displace."""
+        if not self._sample_rows:
+            return
+        highest = self._lots.max() if len(self._lots) == self._sample_rows else 1.0
+        entering = np.flatnonzero(lots < highest)
+        entering = entering[_lowest(lots[entering], self._sample_rows)]
+        pool = np.hstack([self._widened_sample(), cells[:, entering]])
+        lots = np.append(self._lots, lots[entering])
+        cells[WEIGHT_LANE, entering] = 0
+        is_kept = _lowest(lots, self._sample_rows)
+        self._sample, self._lots = pool[:, is_kept], lots[is_kept]
+        displaced = np.ascontiguousarray(pool[:, ~is_kept])
+        self._count(as_block(displaced, self._engine.schema.states(displaced)[0]))
+
+    def _widened_sample(self) -> np.ndarray:
+        n_new_lanes = self._engine.schema.n_lanes - len(self._sample)
+        return np.pad(self._sample, [(0, n_new_lanes), (0, 0)], constant_values=np.nan)
+
+    def _count(self, block: Block) -> None:
+        if n_rows := int(np.count_nonzero(block.weights)):
+            pairs = self._engine.pairs.store
+            self._engine.count(block, 0)
+            tally(pairs, np.arange(len(pairs.keys)), block, 0)
+            self._n_counted += n_rows
+
+
+def _lowest(lots: np.ndarray, n: int) -> np.ndarray:
+    """Marks the `n` lowest."""
+    marks = np.ones(len(lots), bool)
+    if len(lots) > n:
+        marks[np.argpartition(lots, n)[n:]] = False
+    return marks
+
+
+def _admit_all(engine: Engine, frame: Frame, labels: Labels) -> None:
+    """Give every value and label a state at once, as the order of a shard's rows means nothing."""
+    schema, admission = engine.schema, Admission(engine)
+    classes = [labels.values[i] for i in np.unique(labels.indices).tolist()]
+    check_classes(engine, classes)
+    for label in classes:
+        admission.add_class(label)
+    for name in sorted(frame.columns, key=sort_key):
+        column, feature = frame.columns[name], schema.by_name.get(name)
+        numbers, categories = [], []
+        is_binned = feature is not None and schema.variables[feature.main].bins.values is None
+        if column.numbers is not None and not is_binned:
+            numbers = np.unique(column.numbers[column.numbers == column.numbers]).tolist()
+            if column.is_boolean:
+                numbers = [bool(number) if number in (0, 1) else number for number in numbers]
+        if column.indices is not None:
+            used, times = np.unique(column.indices[column.indices >= 0], return_counts=True)
+            # The commonest first, in case the vocabulary fills up.
+            categories = [column.values[i] for i in used[np.argsort(-times, kind="stable")].tolist()]
+        if (numbers or categories) and (feature := admission.feature(name)) is not None:
+            admission.add_numbers(feature, numbers)
+            for value in categories:
+                admission.add_category(feature, value)
+    admission.finish()
+    schema.refresh()
