@@ -155,11 +155,12 @@ def _about_numbers(name: str, values: list[Any]) -> str | None:
     is_sorted = (steps >= 0).mean() > 0.99
     is_whole = bool((numbers == np.rint(numbers)).all())
     is_epoch = any(_EARLIEST * unit <= low and high <= _LATEST * unit for unit in (1, 1e3, 1e6, 1e9))
-    if is_epoch and (is_sorted or _TIME_NAME.search(name) or not (numbers % 60).any()):
+    clues = [is_epoch, is_sorted, _TIME_NAME.search(name)]
+    if sum(map(bool, clues)) >= 2 or (is_epoch and not (numbers % 60).any()):
         return f"looks like a timestamp, which later rows will not repeat; consider --ignore {shown(name)}"
     n_distinct = len(set(values))
-    is_counter = n_distinct == len(values) and ((steps > 0).all() or high - low < 1.5 * len(values))
-    if is_whole and (is_counter or (_ID_NAME.search(name) and n_distinct > 0.8 * len(values))):
+    is_counter = (steps > 0).mean() > 0.75 or (n_distinct == len(values) and high - low < 1.5 * len(values))
+    if is_whole and n_distinct > 0.8 * len(values) and (is_counter or _ID_NAME.search(name)):
         return f"looks like an id, which says nothing about new rows; consider --ignore {shown(name)}"
     return None
 

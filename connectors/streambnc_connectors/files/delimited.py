@@ -91,10 +91,13 @@ class DelimitedParser:
         kept: list[int] = []
         faults: list[Fault] = []
         spans: dict[int, int] = {}
-        splitter, n_lines = self._splitter, len(block.lines)
+        # A block that grew to find the end of its first record is used for that record alone.
+        has_grown = len(block.raw) > self.block_bytes + len(b"\r\n")
+        lines = [block.text[: block.ends[0]]] if has_grown else block.lines
+        splitter, n_lines = self._splitter, len(lines)
         may_pass = not block.has_undecodable and splitter.delimiter != b" "
         resume_at = 0
-        for index, line in enumerate(block.lines):
+        for index, line in enumerate(lines):
             if index < resume_at or not line.strip(self._blank):
                 continue
             if self._header and line.removeprefix(codecs.BOM_UTF8) == self._header:
@@ -102,7 +105,7 @@ class DelimitedParser:
                 continue
             if not (may_pass and self._is_sound(line)):
                 try:
-                    cells, span = self._split(block, index)
+                    cells, span = self._split(block, index, line)
                 except QuoteError as error:
                     if error.still_open and not block.final:
                         n_lines = index
@@ -114,30 +117,27 @@ class DelimitedParser:
                 if reason := self._complaint(cells):
                     faults.append(Fault(index, reason))
                     continue
-                line = (
-                    splitter.join(cells[: self._width])
-                    if splitter.has_quote(line)
-                    else splitter.delimiter.join(cells[: self._width])
-                )
+                join = splitter.join if splitter.has_quote(line) else splitter.delimiter.join
+                line = join(cells[: self._width])
             records.append(line)
             kept.append(index)
-        return Parsed(self._cells(b"\n".join([*records, b""])), kept, faults, n_lines, spans)
+        return Parsed(self._cells(b"\n".join([*records, b""])), kept, faults, max(n_lines, resume_at), spans)
 
     def _is_sound(self, line: bytes) -> bool:
         if self._splitter.has_quote(line):
             return self._well_quoted.fullmatch(line) is not None
         return line.count(self._splitter.delimiter) == self._width - 1
 
-    def _split(self, block: Block, index: int) -> tuple[list[bytes], int]:
+    def _split(self, block: Block, index: int, line: bytes) -> tuple[list[bytes], int]:
         """The cells of the record that starts on a line, and the lines that it takes."""
-        line, most_cells = block.lines[index], self._width + self._layout.padding
+        most_cells = self._width + self._layout.padding
         if not self._splitter.has_quote(line):
             return self._splitter.split_plain(line), 1
         start = int(block.ends[index]) - len(line)
         cells, end = self._splitter.split(block.text, start, most_cells)
         span = block.text.count(b"\n", start, end - 1) + 1
         if span > 1 and (
-            not self._has_width(cells) or self._look_like_rows(block.lines[index : index + span])
+            not self._has_width(cells) or self._look_like_rows(block.text[start:end].splitlines())
         ):
             raise QuoteError(still_open=False)
         if len(cells) > most_cells:
@@ -155,11 +155,9 @@ class DelimitedParser:
         return len(cells) == self._width or (is_padded and not b"".join(cells[self._width :]).strip())
 
     def _complaint(self, cells: list[bytes]) -> str | None:
-        if any(UNDECODABLE in cell for cell in cells):
-            return UNDECODABLE_REASON
-        if self._has_width(cells):
-            return None
-        return f"expected {self._width:,} cells, found {len(cells):,}"
+        if not self._has_width(cells):
+            return f"expected {self._width:,} cells, found {len(cells):,}"
+        return UNDECODABLE_REASON if UNDECODABLE in b"".join(cells) else None
 
 
 def read_cells(text: bytes, names: Sequence[str], splitter: Splitter, reader: TableReader) -> pa.Table:

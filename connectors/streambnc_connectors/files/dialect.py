@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +18,9 @@ from streambnc_connectors.values.names import as_position, clean, fold, position
 from streambnc_connectors.values.options import ReadOptions
 
 _DELIMITERS = ",;\t|"
+_BLANK = b' \t,;|"'
 _SAMPLE_ROWS = 200
+_SAMPLE_LINES = 2000
 _MOST_TITLE_ROWS = 100
 _VOTING_COLUMNS = 100
 _GAPS = frozenset(MISSING + MISSING_UNLESS_TEXT)
@@ -75,7 +78,7 @@ def detect(text: bytes, options: ReadOptions, known: Sequence[str]) -> Detected 
         else _best([sample(mark) for mark in _DELIMITERS + " " if mark != options.quote])
     )
     if not best.rows:
-        if any(line.strip(b' \t,;|"') for line in lines[start:]):
+        if any(line.strip(_BLANK) for line in lines[start:]):
             raise DataError("no line has its quotes closed; if quotes are plain text here, pass --quote none")
         return None
     first, has_header = best.find_start(options)
@@ -84,25 +87,30 @@ def detect(text: bytes, options: ReadOptions, known: Sequence[str]) -> Detected 
         layout.header = lines[first.line].decode()
     elif len(known) == len(layout.names) and not options.column_types:
         layout.names = list(known)  # a later part of a file that was split
-    above = (line.decode() for line in lines[start : first.line] if line.strip(b' \t,;|"'))
+    above = (line.decode() for line in lines[start : first.line] if line.strip(_BLANK))
     return Detected(layout, first.next_line if has_header else first.line, next(above, None))
 
 
 def _rows(text: bytes, lines: list[bytes], start: int, splitter: Splitter) -> list[_Row]:
     """The first records, less those that are blank or badly quoted."""
     rows: list[_Row] = []
+    start = next((index for index in range(start, len(lines)) if lines[index].strip(_BLANK)), len(lines))
     index, offset = start, sum(map(len, lines[:start])) + start
-    while index < len(lines) and len(rows) < _SAMPLE_ROWS:
+    widest, stop = 0, min(len(lines), start + _SAMPLE_LINES)
+    while index < stop and len(rows) < _SAMPLE_ROWS:
         line = lines[index]
         end = offset + len(line) + 1
         if not splitter.has_quote(line):
             cells = line.split(None if splitter.delimiter == b" " else splitter.delimiter, MAX_COLUMNS + 1)
         else:
-            try:
-                cells, end = splitter.split(text, offset, MAX_COLUMNS)
-            except QuoteError:
-                cells = []
-            end = text.index(b"\n", end - 1) + 1
+            # The cap keeps a stray quote from being followed through the whole sample, line after line.
+            most_cells = min(max(widest, line.count(splitter.delimiter)) + _VOTING_COLUMNS, MAX_COLUMNS)
+            cells = []
+            with contextlib.suppress(QuoteError):
+                record, record_end = splitter.split(text, offset, most_cells)
+                if len(record) <= most_cells or record_end < end:
+                    cells, end = record, max(end, record_end)
+        widest = max(widest, len(cells))
         next_index = index + text.count(b"\n", offset, end)
         if any(cell.strip() for cell in cells):
             rows.append(_Row(index, next_index, [clean(cell.decode()) for cell in cells]))
@@ -144,7 +152,8 @@ class _Sample:
             return 0.0
         cells = [cell for row in self._usual[-20:] for cell in row.cells[:_VOTING_COLUMNS]]
         whole = sum(
-            _NUMBER_OR_DATE.fullmatch(cell) is not None or not set(cell) & set(_DELIMITERS) for cell in cells
+            _NUMBER_OR_DATE.fullmatch(cell) is not None or not any(mark in cell for mark in _DELIMITERS)
+            for cell in cells
         )
         return len(self._usual) / len(self.rows) + 0.2 * whole / len(cells)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import time
 import zlib
 from dataclasses import dataclass
@@ -104,7 +105,7 @@ class Lines:
         """Move past the first lines of the latest block."""
         used = block.raw
         if n_lines < len(block.ends):
-            used = b"".join(used.splitlines(keepends=True)[:n_lines])
+            used = re.findall(rb"\A(?:[^\r\n]*+(?:\r\n?|\n)){%d}+" % n_lines, used)[0]
         self._consume(used)
         self._n_lines += n_lines
 

@@ -38,6 +38,11 @@ class Cells:
         return numbers.plain_digits(self.text)
 
     @cached_property
+    def has_digits(self) -> bool:
+        """Spares a column of words the tests for numbers and dates."""
+        return bool(numbers.matches(self.digits, r"\d").any())
+
+    @cached_property
     def counts(self) -> np.ndarray:
         """The rows that hold each distinct cell. A Parquet dictionary may list cells that no row holds."""
         return np.bincount(self._indices.drop_null().to_numpy().astype(np.intp), minlength=len(self.text))
@@ -103,7 +108,7 @@ class Cells:
             return TEXT
         if self.booleans().filter(present).null_count == 0:
             return BOOLEAN
-        if (present & numbers.is_code(self.digits)).any():
+        if not self.has_digits or (present & numbers.is_code(self.digits)).any():
             return TEXT
         is_number = numbers.is_number(self.digits, decimal)
         if categorical:

@@ -53,6 +53,8 @@ class Spelling:
         points_in_doubt = False
         for column in columns:
             cells = column.cells
+            if not cells.has_digits:
+                continue
             for_point, for_comma = cells.decimal_votes(self.missing, column.reading.kind == NUMBER)
             points, commas = points + for_point, commas + for_comma
             voters += bool(for_point or for_comma)
@@ -87,6 +89,11 @@ class Column:
     def may_hold_numbers(self) -> bool:
         return self.values is None and self.reading.kind in (None, NUMBER)
 
+    @property
+    def _gaps(self) -> Sequence[str]:
+        may_be_category = self._categorical and self.reading.kind is None
+        return self._spelling.missing_text if may_be_category else self._spelling.missing
+
     def read_if_plain(self) -> None:
         """Finish the column if it is typed or holds plain numbers; most columns end here."""
         raw = self._raw
@@ -94,11 +101,10 @@ class Column:
             self._read_typed()
         elif self.may_hold_numbers and raw.type == pa.string() and raw.null_count < len(raw):
             values = self._plain_numbers(raw)
-            if values is None and self.reading.kind == NUMBER:
+            if values is None:
                 trimmed = pc.ascii_trim_whitespace(raw)
-                values = self._plain_numbers(
-                    pc.if_else(among(trimmed, self._spelling.missing), None, trimmed)
-                )
+                filled = pc.if_else(among(trimmed, self._gaps), None, trimmed)
+                values = self._plain_numbers(filled) if filled.null_count < len(filled) else None
             if values is not None:
                 self._finish_numbers(values)
 
@@ -147,8 +153,7 @@ class Column:
         if reading.kind is None:
             if not cells.present(spelling.missing_text).any():
                 return
-            gaps = spelling.missing_text if self._categorical else spelling.missing
-            reading.kind = cells.infer_kind(gaps, spelling.decimal, self._categorical)
+            reading.kind = cells.infer_kind(self._gaps, spelling.decimal, self._categorical)
         if reading.kind == TEXT:
             self._read_text()
         elif reading.kind == BOOLEAN:

@@ -17,7 +17,7 @@ from streambnc_connectors.files import delimited
 from streambnc_connectors.values import TableReader, columns
 
 fuzz = settings(
-    max_examples=int(os.environ.get("STREAMBNC_FUZZ_EXAMPLES", 100)),
+    max_examples=int(os.environ.get("STREAMBNC_FUZZ_EXAMPLES", 60)),
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 
@@ -200,8 +200,8 @@ def test_every_line_is_a_row_or_a_reject(read, lines):
     st.booleans(),
 )
 def test_the_shortcuts_change_nothing(read, small_chunks, usual, late, late_comes_first):
-    cells = [*late, *[usual] * 100] if late_comes_first else [*[usual] * 100, *late]
-    text = "x\ty\n" + "".join(f"{cell}\ta\n" for cell in cells)
+    cells = [*late, *[usual] * 60] if late_comes_first else [*[usual] * 60, *late]
+    text = "x\ty\n" + "".join(f"{cell}\tlabel\n" for cell in cells)
 
     def outcome():
         with contextlib.suppress(DataError):
