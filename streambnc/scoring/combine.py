@@ -108,7 +108,7 @@ def combine(
 
 @helper
 def audit(plan: Plan, values: np.ndarray, by_class: np.ndarray, label: int, weight: float) -> None:
-    """Add a row's log loss under each leading run of each audited network's families."""
+    """Add a row's squared error under each leading run of each audited network's families."""
     n_classes, audited = len(plan.class_order), 0
     for network in range(len(plan.networks)):
         if plan.networks[network, ROLE] != _AUDITED:
@@ -123,6 +123,9 @@ def audit(plan: Plan, values: np.ndarray, by_class: np.ndarray, label: int, weig
                     by_class[MANTISSA, c] *= _HUGE
                     by_class[SHIFTS, c] += 1
             total, _ = _align(by_class, n_classes, SPARE)
-            # The floor keeps one wildly wrong row from deciding the choice.
-            plan.losses[audited, leaf - first] -= weight * np.log(max(by_class[SPARE, label] / total, 1e-6))
+            # Log loss would punish overconfidence, and so drop features that make a model more accurate.
+            squares = 0.0
+            for c in range(n_classes):
+                squares += (by_class[SPARE, c] / total - (c == label)) ** 2
+            plan.losses[audited, leaf - first] += weight * squares
         audited += 1
