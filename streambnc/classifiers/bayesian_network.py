@@ -48,7 +48,8 @@ class BayesianNetworkClassifier(NetworkClassifier):
     search
         "hill_climb", "pc", or "exhaustive", which takes at most four features.
     score
-        What hill climbing and exhaustive search maximise: "bic", "bdeu" or "k2".
+        What hill climbing and exhaustive search maximise: "bic", "bdeu" or "k2". PC consults it only about
+        edges that it has too few rows to test.
     edge_prior
         The log odds of an edge against no edge, added to the score. Below zero gives sparser graphs.
     significance
@@ -56,7 +57,7 @@ class BayesianNetworkClassifier(NetworkClassifier):
     max_parents
         The most parents that a search gives a node, the class included.
     max_features
-        The search covers this many features, the most informative. The rest are children of the class.
+        The search covers this many features, the most informative. The rest have no edges.
     required_edges
         (parent, child) pairs that the graph must have.
     forbidden_edges

@@ -37,7 +37,7 @@ class Search:
 
 
 def general_network(evidence: Evidence, search: Search) -> Network:
-    """A graph over the class and the searched features. The others have the class as their only parent."""
+    """A graph over the class and the searched features. The others stand alone."""
     features = _searched(evidence, search)
     node_of = {feature: node for node, feature in enumerate(features, 1)}
     by_name = {evidence.names[feature]: node for feature, node in node_of.items()} | {search.target: CLASS}
@@ -61,11 +61,7 @@ def general_network(evidence: Evidence, search: Search) -> Network:
             graph = found
 
     network = _as_network(evidence, rows, graph, features)
-    others = [
-        Family(feature, (), (search.target, evidence.names[feature]) not in search.forbidden)
-        for feature in evidence.features
-        if feature not in node_of
-    ]
+    others = [Family(feature, (), False) for feature in evidence.features if feature not in node_of]
     return network._replace(families=(*network.families, *others))
 
 
@@ -76,7 +72,7 @@ def _find(search: Search, rows: Rows, score: Score, constraints: Constraints, st
     if search.method == "pc":
         from streambnc.structure.general.pc import pc
 
-        return pc(rows, constraints, search.significance)
+        return pc(rows, score, constraints, search.significance)
     from streambnc.structure.general.hill_climb import hill_climb
 
     # A graph found on few rows can be a poor start for many, so the empty one gets a climb too.

@@ -3,32 +3,42 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from pgmpy.causal_discovery import PC
 
 from streambnc.structure.general.graphs import Constraints, Edge, Graph
 from streambnc.structure.general.hill_climb import placeholder
-from streambnc.structure.general.statistics import independence_p_value, information
+from streambnc.structure.general.statistics import Score, independence_p_value
 from streambnc.structure.rows import Rows
 
-# On dense data the tests grow as a power of the nodes. Past this many rows tested, the edges left stay.
+# On dense data the tests grow as a power of the nodes, so they stop once so many rows have been read.
 _WORK = 200_000_000
 # A test's fixed cost, in rows.
 _TEST_ROWS = 5000
 
 
-def pc(rows: Rows, constraints: Constraints, significance: float) -> Graph:
-    """Where a node is left with too many parents, it keeps those that tell most about it."""
+def pc(rows: Rows, score: Score, constraints: Constraints, significance: float) -> Graph:
+    """A test with fewer rows than degrees of freedom would find nearly anything independent, so it is not run.
+
+    An edge that was spared a test may give a node its first parent, but a further one only if that raises
+    `score`. A node that is left with too many parents keeps those that score best alone.
+    """
     separated: set[frozenset[int]] = set()
+    spared: set[frozenset[int]] = set()
     required = set(map(frozenset, constraints.required))
-    n_tests_left = _WORK // (len(rows) + _TEST_ROWS)
+    n_tests_left, weight = _WORK // (len(rows) + _TEST_ROWS), rows.weights.sum()
 
     def separates(first: int, second: int, given: Sequence[int], significance_level: float) -> bool:
         nonlocal n_tests_left
         pair = frozenset((first, second))
         # pgmpy goes on asking about a pair after the first set that separates it.
-        if pair in separated or pair in required or (given and n_tests_left <= 0):
+        if pair in separated or pair in required:
+            return False
+        freedom = (rows.sizes[first] - 1) * (rows.sizes[second] - 1) * math.prod(rows.sizes[g] for g in given)
+        if given and (n_tests_left <= 0 or freedom > weight):
+            spared.add(pair)
             return False
         n_tests_left -= 1
         if independence_p_value(rows, first, second, given) >= significance_level:
@@ -53,8 +63,18 @@ def pc(rows: Rows, constraints: Constraints, significance: float) -> Graph:
             arrows.discard((parent, child))
             if (child, parent) not in constraints.forbidden:
                 arrows.add((child, parent))
+
     edges = _oriented(arrows, constraints.n_nodes)
-    return constraints.graph(sorted(edges, key=lambda edge: (-information(rows, *edge), edge)))
+    edges.sort(key=lambda edge: (frozenset(edge) in spared, -score.of_family(edge[1], edge[:1]), edge))
+    kept = sorted(constraints.required)
+    for parent, child in edges:
+        others = [other for other, of in kept if of == child]
+        if parent in others:
+            continue
+        is_in_doubt = bool(others) and frozenset((parent, child)) in spared
+        if not is_in_doubt or score.of_family(child, [*others, parent]) > score.of_family(child, others):
+            kept.append((parent, child))
+    return constraints.graph(kept)
 
 
 def _oriented(arrows: set[Edge], n_nodes: int) -> list[Edge]:
