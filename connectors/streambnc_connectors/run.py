@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _MOST_REFUSED = 100  # of one chunk's rows: more than this is a wrong column, not a few bad rows
 _UNLABELLED_TO_WARN = 100
+_STEP_SECONDS, _SMALLEST_STEP = 1.0, 5000
 _FIGURES = ("accuracy", "log_loss", "kappa")
 
 
@@ -84,6 +85,7 @@ class Run:
         self._rejects.resume(self._record.rejected, self._n_read)
         self._advisor = Advisor()
         self._stop = Stop()
+        self._step = _SMALLEST_STEP
         self._first_row, self._began = self._record.rows, time.monotonic()
         self._saved_position, self._saved_n_read = self._record.position, self._n_read
         self._columns_seen: set[str] = set()
@@ -178,19 +180,32 @@ class Run:
             for advice in self._advisor.check_training(rows.table, rows.target):
                 log.warning("%s", advice)
         refused: list[Reject] = []
-        start = 0
-        while start < len(rows):
-            stop = len(rows) if every is None else min(len(rows), start + every - record.rows % every)
-            self._learn_rows(rows, start, stop, refused)
-            start = stop
-            for observe in observers if start < len(rows) else ():
+        for start, stop in self._steps(len(rows), every):
+            for observe in observers if start else ():
                 observe(self)
+            self._learn_rows(rows, start, stop, refused)
         self._rejects.recount(refused)
         record.rejected += len(chunk.rejects) + len(refused)
         self._count_unlabelled(chunk, chunk.table.num_rows - len(rows))
         record.position = chunk.position
         if self._rejects.sink is not None and (chunk.rejects or refused):
             record.rejects_mark = self._rejects.sink.mark()
+
+    def _steps(self, n_rows: int, every: int | None) -> Iterator[tuple[int, int]]:
+        """Cut a chunk into steps of about a second, so that a slow model still shows its progress."""
+        start, was_stopping = 0, False
+        while start < n_rows:
+            if start and self._stop.signal and not was_stopping:
+                log.info("stopping after %s more rows; signal again to quit unsaved", f"{n_rows - start:,}")
+                was_stopping = True
+            size = min(self._step, n_rows - start)
+            if every is not None:
+                size = min(size, every - self._record.rows % every)
+            began = time.monotonic()
+            yield start, start + size
+            rate = size / max(time.monotonic() - began, 1e-6)
+            self._step = max(_SMALLEST_STEP, int(rate * _STEP_SECONDS))
+            start += size
 
     def _declare_nominal(self) -> None:
         """Only now are the nominal columns known as the tables spell them, and not by position."""

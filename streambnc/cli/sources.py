@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -91,15 +93,29 @@ def open_source(
         raise StreamBNCError("a Kafka topic must be the only source")
     from streambnc_connectors.kafka import KafkaSource
 
-    with KafkaSource(
-        sources[0],
-        options,
-        client_options=kafka,
-        until_end=until_end,
-        accept_data_loss=accept_data_loss,
-        batch_size=min(batch_size or _KAFKA_BATCH, _KAFKA_BATCH),
-    ) as source:
+    with (
+        _quick_collections(),
+        KafkaSource(
+            sources[0],
+            options,
+            client_options=kafka,
+            until_end=until_end,
+            accept_data_loss=accept_data_loss,
+            batch_size=min(batch_size or _KAFKA_BATCH, _KAFKA_BATCH),
+        ) as source,
+    ):
         yield source
+
+
+@contextmanager
+def _quick_collections() -> Iterator[None]:
+    """Each batch of messages sets off the garbage collector. Spare it the libraries' own objects."""
+    import_module("streambnc.classifiers.base")
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def open_rejects(place: str, kafka: dict[str, str] | None = None) -> closing[RejectSink]:

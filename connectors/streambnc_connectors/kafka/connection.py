@@ -16,7 +16,7 @@ from streambnc_connectors.errors import KafkaError
 from streambnc_connectors.kafka.address import Address
 from streambnc_connectors.kafka.options import ClientOptions
 
-_TIMEOUT_MS = 7000  # with the program's own start, a dead broker is reported within 15 seconds
+_TIMEOUT_MS = 6000  # with the program's own start, a dead broker is reported within 15 seconds
 
 _CONSUMER_DEFAULTS = {
     "client_id": "streambnc",

@@ -108,11 +108,10 @@ class TopicReader:
                 if self._is_done(partition):
                     connection.pause(partition)
         for partition, offset in offsets.items():
-            position = connection.position(partition) or 0
-            if self._stops is not None:
-                position = min(position, self._stops.get(partition, 0))
-            offsets[partition] = max(offset, position)
             self._ends[partition] = max(self._ends.get(partition, 0), connection.high_water(partition))
+            end = self._ends[partition] if self._stops is None else self._stops.get(partition, 0)
+            if len(messages) < size and offset < end:  # what is left may be only transaction markers
+                offsets[partition] = max(offset, min(connection.position(partition) or 0, end))
 
     def _take(self, partition: int, polled: list[Any], messages: list[Any]) -> None:
         self._last_heard = time.monotonic()
