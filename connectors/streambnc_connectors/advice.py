@@ -26,7 +26,7 @@ _MOST_GRADES = 16
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no|nr|number)$|^id[\W_]|^unnamed)|[a-z](Id|ID)$"
 )
-_TIME_NAME = re.compile(r"(?i)time|date|(^|[\W_])(ts|at|epoch)$")
+_TIME_NAME = re.compile(r"(?i)(time|date|stamp|(^|[\W_])(ts|at|epoch))(_[mun]?s)?$")
 _DATE = re.compile(
     r"(\d{1,2}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
     r"|\d{1,2}[ -][A-Z][a-z]{2,8}[ -]\d{2,4}"

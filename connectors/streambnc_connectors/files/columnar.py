@@ -23,6 +23,7 @@ from streambnc_connectors.values.tables import TableReader
 
 _CHUNK_ROWS = 1 << 17
 _CHUNK_BYTES = 32 << 20
+_SMALL_BYTES = 1 << 16
 _WINDOW_BYTES = 1 << 16
 _N_WINDOWS = 64
 
@@ -97,7 +98,7 @@ def _parquet_tables(file: Any, skip: int) -> Iterator[tuple[int, pa.Table]]:
     parquet = pq.ParquetFile(
         file,
         metadata=metadata,
-        read_dictionary=[field.name for field in schema if field.type in (pa.string(), pa.large_string())],
+        read_dictionary=_repetitive_columns(metadata, schema),
         # Otherwise memory grows with the file, or with its largest row group.
         pre_buffer=False,
         buffer_size=1 << 16,
@@ -116,6 +117,21 @@ def _parquet_tables(file: Any, skip: int) -> Iterator[tuple[int, pa.Table]]:
         if n_rows and start + n_rows > skip:
             yield from _regrouped(parquet.iter_batches(size, groups, use_threads=False), start)
         start, groups, n_rows, n_bytes = start + n_rows, [], 0, 0
+
+
+def _repetitive_columns(metadata: Any, schema: pa.Schema) -> list[str]:
+    """Text columns worth reading as dictionaries. For ids, the dictionary would grow with the row group."""
+    text = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
+    paths = {index: metadata.schema.column(index).path for index in range(metadata.num_columns)}
+    paths = {index: path for index, path in paths.items() if path in text}
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        # Stored one by one, each value would take four bytes for its length alone.
+        paths = {
+            index: path
+            for index, path in paths.items()
+            if group.column(index).total_uncompressed_size < 4 * group.num_rows + _SMALL_BYTES
+        }
+    return list(paths.values())
 
 
 class _ArrowFile:

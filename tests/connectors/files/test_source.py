@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streambnc.errors import DataError
-from streambnc_connectors.files import FileSource
+from streambnc_connectors.files import FileSource, columnar
 from streambnc_connectors.values import ReadOptions
 from tests.connectors.files.reading import read_paths, write
 
@@ -117,6 +117,15 @@ def test_parquet_chunks_are_bounded_whatever_the_row_groups(tmp_path, small_chun
     [reject] = [reject for chunk in chunks for reject in chunk.rejects]
     assert reject.where.endswith("row 301")
     assert reject.text == '{"x": 300, "y": null}'
+
+
+def test_ids_in_one_large_row_group_do_not_pile_up_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(columnar, "_CHUNK_ROWS", 5000)
+    table = pa.table({"id": [f"customer-{i:020}" for i in range(200_000)]})
+    pq.write_table(table, tmp_path / "data.parquet")
+    before = pa.total_allocated_bytes()
+    peak = max(pa.total_allocated_bytes() for _ in FileSource([tmp_path]).chunks())
+    assert peak - before < 0.75 * table.nbytes
 
 
 @pytest.mark.parametrize(
