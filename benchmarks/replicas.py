@@ -57,7 +57,7 @@ def main() -> int:
     print(f"kDB k=2 on {n_rows:,} poker hands, {N_REPLICAS} replicas\n")
     print("| | CPU seconds | µs a row | times one model |\n|---|---|---|---|")
     for name, spent in seconds.items():
-        print(f"| {name} | {spent:.3f} | {spent / n_rows * 1e6:.2f} | {spent / seconds['one model']:.1f} |")
+        print(f"| {name} | {spent:.3f} | {spent / n_rows * 1e6:.2f} | {spent / seconds['one model']:.2f} |")
     return int(not arguments.quick and seconds["replicas"] > MOST_TIMES_ONE_MODEL * seconds["one model"])
 
 

@@ -21,11 +21,15 @@ STEPS = {
     "Set it beside naive Bayes and an ensemble, and split each one's error into bias and variance.": (
         f"evaluate {DATA} --target status --model nb kdb rkdb --replicas 5 --window 5000 --report {REPORT}"
     ),
+    "Export the network, for pgmpy and other tools.": f"export {MODEL} --out {FOLDER}/network.bif",
+    "Ask it a question: how likely is an anomaly, when only two of the sensors are known?": (
+        f"query {MODEL} status --given f1=79 --given f7=4"
+    ),
 }
 
 
 def demo(context: typer.Context) -> None:
-    """Learn and evaluate a model of built-in data, in the folder streambnc-demo."""
+    """Learn, evaluate, export and query a model of built-in data, in the folder streambnc-demo."""
     FOLDER.mkdir(exist_ok=True)
     n_rows = _write_shuttle(Path(DATA))
     console.say(f"{DATA} has {n_rows:,} readings of nine sensors on a space shuttle, some of them anomalous.")

@@ -154,17 +154,16 @@ def evaluate(
         figures = {name: tracker.summary() for name, tracker in trackers.items()}
     counts = {key: status[key] for key in ("rows", "rejected", "unlabelled")}
     method = {"repeats": repeats, "folds": folds} if cv else {"window": window, "delay": delay}
-    if as_json:
-        console.print_json({**counts, **method, "interrupted": signal is not None, "models": figures})
-    else:
-        console.say(_heading(counts, **method))
-        (print_bias_variance if cv else print_figures)(figures)
-    if report:
-        title = ", ".join(Path(place).name or place for place in source[:3]) + (", ..." if source[3:] else "")
-        write_report(
-            report, trackers, "standard input" if title == "-" else title, cross_validated=cross_validated
-        )
-        console.note(f"wrote {report}")
+    try:
+        if as_json:
+            console.print_json({**counts, **method, "interrupted": signal is not None, "models": figures})
+        else:
+            console.say(_heading(counts, **method))
+            (print_bias_variance if cv else print_figures)(figures)
+    finally:  # also when the reader of the figures, such as head, has gone
+        if report:
+            write_report(report, trackers, _title(source), cross_validated=cross_validated)
+            console.note(f"wrote {report}")
     if unfinished and signal is not None:
         console.note("stopped before the end")
         raise typer.Exit(128 + signal)
@@ -189,6 +188,11 @@ def _find_label(text: str, tracker: Tracker) -> Any:
     elif not matches:
         console.warn(f"--positive {text} is neither {labels[0]} nor {labels[1]}; using the rarer")
     return matches[0] if matches else None
+
+
+def _title(source: list[str]) -> str:
+    names = ["standard input" if place == "-" else Path(place).name or place for place in source]
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
 
 
 def _heading(

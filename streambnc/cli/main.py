@@ -10,19 +10,25 @@ from typing import Annotated, NoReturn
 import typer
 
 from streambnc.cli import console
+from streambnc.cli.demo import demo
 from streambnc.cli.evaluate import evaluate
+from streambnc.cli.export import export
 from streambnc.cli.inspect import inspect
 from streambnc.cli.learn import learn
 from streambnc.cli.predict import predict
+from streambnc.cli.query import query
 from streambnc.errors import StreamBNCError
 
 __all__ = ["main"]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
+app.command()(demo)
 app.command()(learn)
 app.command()(predict)
 app.command()(inspect)
 app.command()(evaluate)
+app.command()(export)
+app.command()(query)
 
 
 def _show_version(asked: bool) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streambnc.report import plots, tables
 from streambnc.report.markup import Html, card, image, table, tag
-from streambnc.report.network import MAX_LEVEL_NAMES, draw
+from streambnc.report.network import draw
 from streambnc.report.text import decimal, percent, visible
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MAX_TABLE_ROWS = 300
 MAX_CONFUSION_CLASSES = 30
 MAX_NARROW_CLASSES = 7
+MAX_NARROW_INCHES = 6.8
 MARKED_EVENTS = {"restructure": "restructuring", "drift": "drift"}
 RIGHT_RGB, WRONG_RGB = "37 99 168", "194 55 47"
 
@@ -50,18 +51,22 @@ def over_time(tracker: Tracker, portrait: Portrait | None) -> Html:
     return card(title, explanation, image(picture, title), wide=True)
 
 
-def network(portrait: Portrait) -> Html:
+def network_and_features(portrait: Portrait) -> list[Html]:
+    """Side by side, unless the drawing would have to shrink until its names are hard to read."""
+    picture = draw(portrait)
+    is_wide = picture.get_figwidth() > MAX_NARROW_INCHES
     explanation = "An arrow goes from a parent to its child."
     if len(portrait.networks) > 1:
         explanation += f" This is the first of {len(portrait.networks):,} members."
-    picture = image(draw(portrait), "The network")
-    return card("Network", explanation, picture, wide=len(portrait.features) > MAX_LEVEL_NAMES)
+    return [
+        card("Network", explanation, image(picture, "The network"), wide=is_wide),
+        _features(portrait, is_wide),
+    ]
 
 
-def features(portrait: Portrait) -> Html:
+def _features(portrait: Portrait, is_wide: bool) -> Html:
     most = max(portrait.features[0].information, 1e-12)
     parents = portrait.networks[0].parents if portrait.networks else {}
-    is_wide = len(portrait.features) > MAX_LEVEL_NAMES
     rows = []
     for feature in portrait.features[:MAX_TABLE_ROWS]:
         bar = tag("td", tag("div", style=f"width: {max(feature.information, 0) / most:.1%}"), class_="bar")

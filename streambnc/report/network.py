@@ -154,6 +154,7 @@ def _name(axes: Axes, name: Hashable, angle: float, radius: float, outwards: boo
         side = "right" if x < -1e-9 else "left"
         placing = {"ha": side, "va": "center", "rotation": turn, "rotation_mode": "anchor", "size": 8.5}
     else:
+        radius += NAME_GAP if abs(x) < 0.05 else 0  # a centred name spans its neighbours, so must clear them
         side = "center" if abs(x) < 0.05 else "left" if x > 0 else "right"
         placing = {"ha": side, "va": "center" if abs(y) < 0.5 else "bottom" if y > 0 else "top", "size": 10}
     axes.text(x * radius, y * radius, visible(name, LONGEST_NAME), **placing)

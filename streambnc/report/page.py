@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from streambnc.report import cards, plots, tables
 from streambnc.report.markup import Html, card, image, table, tag
-from streambnc.report.text import visible
+from streambnc.report.text import counted, visible
 
 if TYPE_CHECKING:
     from streambnc.evaluation import BiasVariance, Tracker
@@ -72,17 +72,17 @@ def _model_section(
     facts = [type(tracker.model).__name__]
     if portrait is not None:
         facts += [
-            f"{len(portrait.features):,} features",
-            f"{len(portrait.classes):,} classes",
+            counted(len(portrait.features), "feature"),
+            counted(len(portrait.classes), "class", "classes"),
             f"{portrait.n_bytes / 2**20:,.1f} MiB",
-            f"{portrait.n_restructurings:,} restructurings",
+            counted(portrait.n_restructurings, "restructuring"),
             *(f"to stay within max_size, {visible(cut)}" for cut in portrait.cuts),
         ]
     shown: list[Html | None] = []
     if tracker.n_rows:
         shown.append(cards.over_time(tracker, portrait))
     if portrait is not None and portrait.features:
-        shown += [cards.network(portrait), cards.features(portrait)]
+        shown += cards.network_and_features(portrait)
     if tracker.n_rows:
         by_class = [cards.confusion(tracker), cards.classes(summary)]
         charts = [cards.calibration(tracker, summary), cards.members(tracker, cross_validated)]

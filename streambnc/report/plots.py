@@ -98,7 +98,7 @@ def member_cloud(result: BiasVariance) -> Picture:
     axes.set(xlim=(max(axes.get_xlim()[0], 0), None), ylim=(max(axes.get_ylim()[0], 0), None))
     axes.xaxis.set_major_locator(MaxNLocator(5))
     _in_percent(axes.xaxis, axes.yaxis)
-    _legend_above(axes)
+    _legend_above(axes, frameon=True, borderpad=0.4)  # framed, or its markers would pass for points
     return picture
 
 
@@ -142,5 +142,12 @@ def _in_percent(*scales: Any) -> None:
         scale.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.6g}%"))
 
 
-def _legend_above(axes: Axes) -> None:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, borderaxespad=0.2, borderpad=0.1)
+def _legend_above(axes: Axes, frameon: bool = False, borderpad: float = 0.1) -> None:
+    axes.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=6,
+        borderaxespad=0.2,
+        frameon=frameon,
+        borderpad=borderpad,
+    )

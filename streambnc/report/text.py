@@ -15,6 +15,10 @@ def visible(name: object, limit: int = 200) -> str:
     return f"{text[:head]}…{text[head + 1 - limit :]}"
 
 
+def counted(number: int, singular: str, plural: str = "") -> str:
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.2%}"
 

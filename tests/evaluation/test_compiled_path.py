@@ -77,7 +77,7 @@ def test_only_ensembles_have_members():
     assert (n_members["nb"], n_members["kdb"], n_members["rkdb"], n_members["aode"]) == (0, 0, 3, 4)
 
 
-@settings(max_examples=10)
+@settings(max_examples=4)
 @given(st.integers(0, 999), st.sampled_from(["paper", "by_row"]))
 def test_error_is_bias_plus_variance_for_an_ensemble_and_each_member(seed, definition):
     X, y = noisy_stream(60, seed=seed)

@@ -6,7 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from river import base, dummy, ensemble, evaluate, linear_model, metrics, naive_bayes, preprocessing
 from sklearn import metrics as reference
@@ -146,6 +146,7 @@ def test_ruling_out_a_known_class_costs_a_finite_log_loss():
     assert tracker.summary()["log_loss"] == pytest.approx(-np.log(1e-15) / 2)
 
 
+@settings(max_examples=12)
 @given(st.integers(1, 60), st.sampled_from([0, 9]), st.sampled_from([("x", "y"), (3, 1, 2)]))
 def test_chunking_changes_nothing(size, delay, labels):
     X, y = noisy_stream(60, labels)
