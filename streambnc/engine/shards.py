@@ -36,6 +36,11 @@ _SAMPLE_CELLS, _FEWEST_SAMPLED = 4_000_000, 1024
 _SAMPLE_SLACK = 4
 
 
+def bounded_sample(sample_rows: int, n_columns: int) -> int:
+    """Wide rows are sampled more thinly."""
+    return min(sample_rows, max(_FEWEST_SAMPLED, _SAMPLE_CELLS // n_columns))
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """What a worker needs to count for a model: its states and networks, with no counts."""
@@ -57,7 +62,7 @@ class Blueprint:
             engine.networks,
             set(engine.budget.given_up),
             list(engine.pairs.priority),
-            min(sample_rows, max(_FEWEST_SAMPLED, _SAMPLE_CELLS // engine.schema.n_lanes)),
+            bounded_sample(sample_rows, engine.schema.n_lanes),
             engine.n_rows,
         )
 

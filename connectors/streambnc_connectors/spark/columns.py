@@ -1,0 +1,192 @@
+"""A DataFrame's columns as a model's values, by the rules that files are read by, alike on every executor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as sql
+
+from streambnc.encoding.frames import read_frame, read_labels, read_weights
+from streambnc.engine.shards import Rows
+from streambnc.errors import DataError
+from streambnc_connectors.values import ReadOptions, TableReader
+from streambnc_connectors.values.columns import Reading
+from streambnc_connectors.values.faults import listed, shown
+from streambnc_connectors.values.names import fold
+from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT
+
+# Where Spark's own readers put the text of a row that they cannot parse.
+CORRUPT = "_corrupt_record"
+REASONS_KEPT = 3
+_CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2_000_000
+
+
+def column(name: str) -> Column:
+    """The column of exactly that name, even with a dot in it."""
+    return sql.col("`" + name.replace("`", "``") + "`")
+
+
+def find_column(df: DataFrame, role: str, name: str) -> str:
+    found = [name] if name in df.columns else [each for each in df.columns if fold(each) == fold(name)]
+    if not found:
+        raise DataError(f"{role} {shown(name)} is not a column; the columns are {listed(df.columns, 12)}")
+    return found[0]
+
+
+def for_arrow(df: DataFrame, names: Sequence[str]) -> list[Column]:
+    """The columns under plain names, which Spark's Arrow functions need, and with vectors as arrays."""
+    columns = []
+    for index, name in enumerate(names):
+        values = column(name)
+        if df.schema[name].dataType.simpleString() == "vector":
+            from pyspark.ml.functions import vector_to_array
+
+            values = vector_to_array(values)
+        columns.append(values.alias(f"c{index}"))
+    return columns
+
+
+def in_chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Spark's small batches joined, since the kernels gain from long blocks."""
+    waiting: list[pa.RecordBatch] = []
+    n_rows = 0
+    for batch in batches:
+        waiting.append(batch)
+        n_rows += batch.num_rows
+        if n_rows + batch.num_rows > min(_CHUNK_ROWS, _CHUNK_CELLS // batch.num_columns):
+            yield pa.Table.from_batches(waiting)
+            waiting, n_rows = [], 0
+    if n_rows:
+        yield pa.Table.from_batches(waiting)
+
+
+def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarray, list[str]]:
+    """The usable rows as a model's values, a mark on each in `table`, and why a few others are not."""
+    is_usable, reasons = np.ones(table.num_rows, bool), []
+    if CORRUPT in table.column_names:
+        corrupt, table = table[CORRUPT], table.drop_columns(CORRUPT)
+        if corrupt.null_count < len(corrupt):
+            is_usable = corrupt.is_null().to_numpy().copy()
+            table = table.filter(is_usable)
+            texts = corrupt.drop_null()[:REASONS_KEPT].to_pylist()
+            reasons = [f"{shown(text, 80)} does not parse to the schema" for text in texts]
+    values, faults = reader.read(table)
+    is_usable[np.flatnonzero(is_usable)[[fault.row for fault in faults]]] = False
+    return values, is_usable, reasons + [fault.reason for fault in faults[:REASONS_KEPT]]
+
+
+def feature_types(model: Any) -> dict[str, str]:
+    from streambnc_connectors.predicting import column_type
+
+    return {f.name: column_type(f) for f in model._portrait().features if isinstance(f.name, str)}
+
+
+def label_type(classes: Sequence[Any]) -> str:
+    kinds = set(map(type, classes))
+    return BOOLEAN if kinds == {bool} else NUMBER if kinds <= {int, float} else TEXT
+
+
+@dataclass
+class Tally:
+    """What became of the rows that were read."""
+
+    rows: int = 0
+    rejected: int = 0
+    unlabelled: int = 0
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def n_read(self) -> int:
+        return self.rows + self.rejected + self.unlabelled
+
+    def add(self, other: Tally) -> None:
+        self.rows += other.rows
+        self.rejected += other.rejected
+        self.unlabelled += other.unlabelled
+        self.reasons = (self.reasons + other.reasons)[:REASONS_KEPT]
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """How each column of text is read, and the decimal mark, as far as the rows have settled them."""
+
+    readings: dict[str, Reading]
+    decimal: str | None = None
+
+    def joined(self, other: Spellings) -> tuple[Spellings, bool]:
+        """What both have settled, and whether they differ. Text wins, since it can hold any cell."""
+        readings = dict(self.readings)
+        differ = bool(self.decimal and other.decimal) and self.decimal != other.decimal
+        for name, theirs in other.readings.items():
+            ours = readings.setdefault(name, theirs)
+            if ours.kind and theirs.kind:
+                differ |= (ours.kind, ours.keeps_na) != (theirs.kind, theirs.keeps_na)
+            readings[name] = max(
+                ours, theirs, key=lambda r: (bool(r.kind), r.kind == TEXT, r.keeps_na is not None)
+            )
+        return Spellings(readings, self.decimal or other.decimal), differ
+
+    def state(self) -> dict[str, Any]:
+        columns = [[name, *vars(reading).values()] for name, reading in self.readings.items()]
+        return {"columns": columns, "positions": {}, "decimal": self.decimal}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Spellings:
+        return cls({name: Reading(*reading) for name, *reading in state["columns"]}, state["decimal"])
+
+    @classmethod
+    def of_model(cls, model: Any, target: str) -> Spellings:
+        """For a model that has learned elsewhere, so that "007" or "2" means what it meant there."""
+        kinds = {**feature_types(model), target: label_type(model.classes)} if model.classes else {}
+        return cls({name: Reading(kind, declared=True) for name, kind in kinds.items()})
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The names of a DataFrame's columns, and their roles in learning."""
+
+    names: list[str]
+    target: str
+    weight: str | None
+    nominal: tuple[str, ...]
+
+
+class RowReader:
+    """Reads the chunks of one partition for learning."""
+
+    def __init__(self, layout: Layout, spellings: Spellings) -> None:
+        self._names = layout.names
+        # Rows without a label are normal in a stream, so to the table reader the target is just nominal.
+        options = ReadOptions(
+            nominal=(layout.target, *layout.nominal), weight=layout.weight, decimal=spellings.decimal
+        )
+        self._tables = TableReader(options)
+        self._tables.restore(spellings.state())
+        self.tally = Tally()
+
+    @property
+    def spellings(self) -> Spellings:
+        return Spellings.from_state({**self._tables.state(), "decimal": self._tables.spelling.decimal})
+
+    def read(self, chunk: pa.Table) -> Rows | None:
+        """The rows that can be learned, if there are any."""
+        table, is_usable, reasons = read_table(self._tables, chunk.rename_columns(self._names))
+        target, weight = self._tables.options.nominal[0], self._tables.options.weight
+        n_usable = table.num_rows
+        if target not in table.column_names:
+            table = table.slice(0, 0)
+        elif table[target].null_count:
+            table = table.filter(pc.is_valid(table[target]))
+        n_rows = table.num_rows
+        self.tally.add(Tally(n_rows, len(is_usable) - n_usable, n_usable - n_rows, tuple(reasons)))
+        if not n_rows:
+            return None
+        features = table.select([name for name in table.column_names if name not in (target, weight)])
+        weights = read_weights(1.0 if weight is None else table[weight], n_rows)
+        return read_frame(features), read_labels(table[target]), weights

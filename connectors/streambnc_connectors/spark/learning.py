@@ -1,0 +1,208 @@
+"""The driver's side of learning one batch, whether a static DataFrame or a micro-batch."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pyspark.sql import DataFrame
+
+from streambnc.engine.lessons import SAMPLE_ROWS, check_shardable, lesson, run_lessons
+from streambnc.engine.shards import Blueprint, Rows, Shard, bounded_sample
+from streambnc.errors import DataError
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.rejects import MAX_REJECTED
+from streambnc_connectors.spark.columns import Layout, RowReader, Spellings, Tally, find_column
+from streambnc_connectors.spark.passes import Passes
+from streambnc_connectors.spark.record import SparkRecord
+from streambnc_connectors.spark.sessions import check_frame
+from streambnc_connectors.spark.tasks import MODEL, Order, Report
+
+if TYPE_CHECKING:
+    from streambnc_connectors.spark.scores import BatchTracker, Exam
+
+log = logging.getLogger(__name__)
+
+Model = TypeVar("Model")
+
+_FEWEST_TO_JUDGE = 200
+
+
+def learn(
+    df: DataFrame,
+    model: Model,
+    *,
+    target: str,
+    weight: str | None = None,
+    sample_rows: int = SAMPLE_ROWS,
+    max_rejected: float = MAX_REJECTED,
+) -> Model:
+    """Have `model` learn a static DataFrame, and return it. On an error it stays as it was.
+
+    An empty model becomes the batch model: one pass counts pairs of features, and a second the tables of
+    the structure that they give. A model that has learned before takes the rows as one more batch.
+
+    Parameters
+    ----------
+    target, weight
+        The columns of labels and of row weights. Every other column is a feature.
+    sample_rows
+        How many rows reach the driver, to derive bins and fit weights on.
+    max_rejected
+        The share of unreadable rows above which the DataFrame is refused.
+    """
+    check_frame(df)
+    if df.isStreaming:
+        raise RunError("this DataFrame is a stream; use learn_stream")
+    learner = Learner(model, layout_of(df, model, target, weight), sample_rows, max_rejected)
+    learner.learn(Passes(df, learner.layout), is_whole=True)
+    return model
+
+
+def check_model(model: Any) -> None:
+    from streambnc.classifiers.base import NetworkClassifier
+
+    if not isinstance(model, NetworkClassifier):
+        raise TypeError(f"model must be a streambnc classifier, not {model!r}")
+
+
+def layout_of(df: DataFrame, model: Any, target: str, weight: str | None) -> Layout:
+    check_model(model)
+    check_shardable(model._engine.settings)
+    for name, times in Counter(df.columns).items():
+        if times > 1:
+            raise DataError(f"column {name!r} appears {times} times")
+    target = find_column(df, "target", target)
+    weight = None if weight is None else find_column(df, "weight", weight)
+    if weight == target:
+        raise DataError(f"the target {target!r} cannot also be the weight")
+    nominal = tuple(name for name in model._engine.settings.nominal if isinstance(name, str))
+    return Layout(df.columns, target, weight, nominal)
+
+
+class Learner:
+    def __init__(
+        self,
+        model: Any,
+        layout: Layout,
+        sample_rows: int,
+        max_rejected: float,
+        tracker: BatchTracker | None = None,
+    ) -> None:
+        if isinstance(sample_rows, bool) or not isinstance(sample_rows, int) or sample_rows < 1:
+            raise ValueError(f"sample_rows must be a whole number of at least 1, not {sample_rows!r}")
+        if not 0 <= max_rejected <= 1:
+            raise ValueError(f"max_rejected must be a share from 0 to 1, not {max_rejected!r}")
+        if (learned := SparkRecord.of(model).target) not in (None, layout.target):
+            raise RunError(f"the model has learned the target {learned!r}, not {layout.target!r}")
+        self.model, self.layout, self._tracker = model, layout, tracker
+        self._sample_rows, self._max_rejected = sample_rows, max_rejected
+
+    def learn(
+        self,
+        passes: Passes,
+        is_whole: bool = False,
+        position: tuple[str, int] | None = None,
+        save: Callable[[Any], None] | None = None,
+    ) -> None:
+        """Learn one batch. `position` is its query and batch id. If `save` fails, the model is restored."""
+        model, tracker, record = self.model, self._tracker, SparkRecord.of(self.model)
+        spellings = (
+            Spellings.from_state(record.spellings)
+            if record.spellings
+            else Spellings.of_model(model, self.layout.target)
+        )
+        batch = _Batch(passes, self.layout, spellings, tracker.exam() if tracker else None)
+        models = dict(enumerate([model, *(tracker.replicas if tracker else ())], MODEL))
+        pilot = None if all(each.n_rows for each in models.values()) else batch.pilot(self._sample_rows)
+        lessons = {key: lesson(m._engine, pilot, self._sample_rows, is_whole) for key, m in models.items()}
+        engines = run_lessons(lessons, batch.count)
+
+        assert batch.first is not None
+        tally = batch.first.tally
+        self._judge(tally, is_whole)
+        record = replace(
+            record,
+            target=self.layout.target,
+            spellings=batch.spellings.state(),
+            rows=record.rows + tally.rows,
+            rejected=record.rejected + tally.rejected,
+            unlabelled=record.unlabelled + tally.unlabelled,
+            passes=batch.n_passes,
+            bytes_received=passes.bytes_received,
+        )
+        if position is not None:
+            record.query_id, record.batch_id = position
+        if tracker is not None and batch.first.marks is not None:
+            tracker.take_up(batch.first.marks)
+            record.scores, record.tracker = tracker.summary(), tracker.state()
+        # Other threads may be predicting with the model, so it gets a finished engine in one step.
+        before = model._engine, dict(model.metadata)
+        for key, each in models.items():
+            each._engine = engines[key]
+        try:
+            record.store_in(model)
+            if save is not None:
+                save(model)
+        except BaseException:
+            model._engine, model.metadata = before
+            raise
+        model._engine.announce_cuts()
+
+    def _judge(self, tally: Tally, is_whole: bool) -> None:
+        if tally.rejected > self._max_rejected * tally.n_read and (
+            is_whole or tally.n_read >= _FEWEST_TO_JUDGE
+        ):
+            raise RunError(
+                f"{tally.rejected:,} of {tally.n_read:,} rows cannot be read, such as: {tally.reasons[0]}. "
+                "Pass max_rejected=1 to go on regardless"
+            )
+        no_labels = f"none of the {tally.unlabelled:,} rows read has a label in {self.layout.target!r}"
+        if is_whole and not tally.rows:
+            raise RunError(no_labels if tally.unlabelled else "there were no rows to learn from")
+        if tally.unlabelled and not tally.rows and not self.model.n_rows:
+            log.warning("%s", no_labels)
+        if tally.rejected:
+            log.warning("%s rows were rejected, such as: %s", f"{tally.rejected:,}", "; ".join(tally.reasons))
+
+
+class _Batch:
+    """Passes over one batch, each of which reads the columns in one agreed way."""
+
+    def __init__(self, passes: Passes, layout: Layout, spellings: Spellings, exam: Exam | None) -> None:
+        self._passes, self._layout, self._exam = passes, layout, exam
+        self.spellings = spellings
+        self.first: Report | None = None
+        self.n_passes = 0
+
+    def pilot(self, sample_rows: int) -> Rows | None:
+        head = self._passes.head(bounded_sample(sample_rows, len(self._layout.names)))
+        if not head.num_rows:
+            return None
+        reader = RowReader(self._layout, self.spellings)
+        rows, self.spellings = reader.read(head), reader.spellings
+        return rows
+
+    def count(self, blueprints: dict[int, Blueprint]) -> dict[int, Shard]:
+        exam = self._exam if self.first is None else None
+        while True:
+            report = self._passes.run(
+                Order(self._layout, self.spellings, blueprints, exam, self._passes.n_parts)
+            )
+            self.n_passes += 1
+            if report.error is not None:
+                raise DataError(report.error)
+            self.spellings = report.spellings
+            if not report.is_disputed:
+                break
+        if self.first is None:
+            self.first = report
+        elif report.tally.n_read != self.first.tally.n_read:
+            raise RunError(
+                f"the DataFrame gave {self.first.tally.n_read:,} rows, then {report.tally.n_read:,} when it "
+                "was read again; persist() or checkpoint() it first"
+            )
+        return report.shards

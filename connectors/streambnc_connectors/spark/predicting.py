@@ -1,0 +1,108 @@
+"""Predictions as columns of a static or streaming DataFrame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
+from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
+from pyspark.sql.pandas.types import from_arrow_type
+
+from streambnc.errors import DataError
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.spark.columns import CORRUPT, feature_types, for_arrow, label_type, read_table
+from streambnc_connectors.spark.learning import check_model
+from streambnc_connectors.spark.model_files import packed, unpacked
+from streambnc_connectors.spark.record import SparkRecord
+from streambnc_connectors.spark.sessions import check_frame
+from streambnc_connectors.values import ReadOptions, TableReader
+from streambnc_connectors.values.faults import listed
+from streambnc_connectors.values.names import fold
+from streambnc_connectors.values.options import TEXT
+
+
+def predict(
+    df: DataFrame, model: Any, *, prediction_col: str = "prediction", probability_col: str = "probability"
+) -> DataFrame:
+    """`df` with each row's likeliest label, and a map from every label to its probability.
+
+    The model is used as it is at this call. Both columns are null for a row that cannot be read.
+    """
+    from streambnc_connectors.checkpoints import RunRecord
+
+    check_frame(df)
+    check_model(model)
+    for option, name in {"prediction_col": prediction_col, "probability_col": probability_col}.items():
+        if fold(name) in map(fold, df.columns):
+            raise DataError(f"the DataFrame has a column {name!r} already; pass another {option}")
+    # A query may be teaching the model right now, so everything is taken from one copy.
+    data = packed(model, replay=False)
+    model = unpacked(data, "the model")
+    if not model.classes:
+        raise RunError("the model has learned no rows, so it cannot predict")
+    types, run = feature_types(model), RunRecord.of(model)
+    options = ReadOptions(
+        column_types=types,
+        missing=run.reading.get("missing") if run else None,
+        decimal=(SparkRecord.of(model).spellings or {}).get("decimal"),
+    )
+    scorer = Scorer(data, _columns_in_use(df, list(types)), options, _as_arrow(model.classes))
+
+    def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        return scorer.score(batches)
+
+    udf = arrow_udf(score, from_arrow_type(scorer.result_type), ArrowUDFType.SCALAR_ITER)  # type: ignore[call-overload]
+    result = udf(sql.struct(*for_arrow(df, scorer.names)))
+    return df.withColumns({prediction_col: result["prediction"], probability_col: result["probability"]})
+
+
+def _columns_in_use(df: DataFrame, features: Sequence[str]) -> list[str]:
+    """The columns that are features, or nest some."""
+    parts = [fold(feature).split(".") for feature in features]
+    wanted = {".".join(each[: depth + 1]) for each in parts for depth in range(len(each))}
+    names = [name for name in df.columns if fold(name) in wanted]
+    if not names:
+        raise DataError(f"the DataFrame has none of the model's features, which are {listed(features, 12)}")
+    return names + [CORRUPT] * (CORRUPT in df.columns)
+
+
+def _as_arrow(classes: list[Any]) -> pa.Array:
+    if label_type(classes) != TEXT:
+        return pa.array(classes)
+    names = [str(label) for label in classes]
+    return pa.array(names if len(set(names)) == len(names) else list(map(repr, classes)))  # 1 beside "1"
+
+
+@dataclass(frozen=True)
+class Scorer:
+    model: bytes
+    names: list[str]
+    options: ReadOptions
+    labels: pa.Array
+
+    @property
+    def result_type(self) -> pa.DataType:
+        kind = self.labels.type
+        return pa.struct({"prediction": kind, "probability": pa.map_(kind, pa.float64())})
+
+    def score(self, batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        model, reader = unpacked(self.model, "the model"), TableReader(self.options)
+        n_classes = len(self.labels)
+        for batch in batches:
+            table, is_usable, _ = read_table(reader, pa.table(batch.flatten(), self.names))
+            probabilities = model._score(table).probabilities
+            keys = self.labels.take(np.tile(np.arange(n_classes), len(probabilities)))
+            offsets = np.arange(len(probabilities) + 1, dtype=np.int32) * n_classes
+            columns = [
+                self.labels.take(probabilities.argmax(axis=1)),
+                pa.MapArray.from_arrays(offsets, keys, probabilities.ravel()),
+            ]
+            if not is_usable.all():
+                places = pa.array(np.cumsum(is_usable) - 1, mask=~is_usable)
+                columns = [each.take(places) for each in columns]
+            yield pa.StructArray.from_arrays(columns, type=self.result_type)

@@ -1,0 +1,132 @@
+"""What runs on the executors. A task only returns a value, so one that is retried changes nothing twice."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+
+from streambnc.engine.shards import Blueprint, Shard, ShardCounter
+from streambnc.errors import DataError
+from streambnc_connectors.spark.columns import Layout, RowReader, Spellings, Tally, in_chunks
+
+if TYPE_CHECKING:
+    from streambnc_connectors.spark.scores import Exam, Marks
+
+# The key of the model's blueprint. The others are its replicas'.
+MODEL = 0
+REPORT_SCHEMA = "part int, report binary"
+
+
+@dataclass(frozen=True)
+class Order:
+    """One pass over a batch."""
+
+    layout: Layout
+    spellings: Spellings
+    blueprints: dict[int, Blueprint]
+    exam: Exam | None
+    n_parts: int
+
+
+@dataclass
+class Report:
+    """What one partition held, or several."""
+
+    spellings: Spellings
+    tally: Tally = field(default_factory=Tally)
+    shards: dict[int, Shard] = field(default_factory=dict)
+    marks: Marks | None = None
+    # Whether partitions read some column in different ways.
+    is_disputed: bool = False
+    # Bad data is reported and not raised, or Spark would retry the task and bury the message.
+    error: str | None = None
+
+
+def count_partition(order: Order, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    try:
+        report = count_chunks(order, in_chunks(batches), _this_part())
+    except DataError as error:
+        report = Report(order.spellings, error=str(error))
+    yield _as_batch(report)
+
+
+def add_partition(order: Order, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    rows = sorted((row["part"], row["report"]) for batch in batches for row in batch.to_pylist())
+    yield _as_batch(add_reports(order, (report for _, report in rows)))
+
+
+def count_chunks(order: Order, chunks: Iterable[pa.Table], part: int) -> Report:
+    reader, marker = RowReader(order.layout, order.spellings), None
+    if order.exam is not None:
+        from streambnc_connectors.spark.scores import Marker  # which imports River, and that is slow
+
+        marker = Marker(order.exam)
+    counters = {key: ShardCounter(each, part, order.n_parts) for key, each in order.blueprints.items()}
+    draws = {key: np.random.default_rng([each.clock, part, key]) for key, each in order.blueprints.items()}
+    for chunk in chunks:
+        if (rows := reader.read(chunk)) is None:
+            continue
+        if marker is not None:
+            marker.mark(rows)
+        frame, labels, weights = rows
+        for key, counter in counters.items():
+            counter.count(frame, labels, weights if key == MODEL else _replica_share(weights, draws[key]))
+    shards = {key: counter.finish() for key, counter in counters.items()}
+    return Report(reader.spellings, reader.tally, shards, None if marker is None else marker.marks())
+
+
+def _replica_share(weights: np.ndarray, draws: np.random.Generator) -> np.ndarray:
+    from streambnc.evaluation.rolling import SHARE_LEARNED
+
+    return weights * (draws.random(len(weights)) < SHARE_LEARNED)
+
+
+def add_reports(order: Order, encoded: Iterable[bytes]) -> Report:
+    total = Report(order.spellings)
+    counters = {key: ShardCounter(blueprint) for key, blueprint in order.blueprints.items()}
+    for report in map(_decoded, encoded):
+        if report.error is not None:
+            return report
+        total.spellings, differ = total.spellings.joined(report.spellings)
+        total.is_disputed |= differ or report.is_disputed
+        total.tally.add(report.tally)
+        if total.marks is None:
+            total.marks = report.marks
+        elif report.marks is not None:
+            total.marks.add(report.marks)
+        try:
+            for key, shard in report.shards.items():
+                counters[key].add(shard)
+        except DataError as error:
+            return Report(order.spellings, error=str(error))
+    total.shards = {key: counter.finish() for key, counter in counters.items()}
+    return total
+
+
+def encoded(report: Report) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(sink, "zstd") as stream:
+        stream.write(pickle.dumps(report, pickle.HIGHEST_PROTOCOL))
+    return sink.getvalue().to_pybytes()
+
+
+def _decoded(data: bytes) -> Report:
+    return pickle.loads(pa.CompressedInputStream(pa.BufferReader(data), "zstd").read())
+
+
+def _as_batch(report: Report) -> pa.RecordBatch:
+    return pa.record_batch(
+        {"part": pa.array([_this_part()], pa.int32()), "report": pa.array([encoded(report)], pa.binary())}
+    )
+
+
+def _this_part() -> int:
+    context = TaskContext.get()
+    assert context is not None
+    return context.partitionId()
