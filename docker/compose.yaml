@@ -1,6 +1,7 @@
 # The demo: `docker compose up` in this folder, then open http://127.0.0.1:8000/ for the report.
 # run_without_docker.py runs these same commands on an embedded broker.
 name: streambnc
+include: [spark.yaml]
 
 x-streambnc: &streambnc
   build:
