@@ -33,6 +33,8 @@ MaxSize = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the files, and the names in them, as JSON.")]
 
+_SLOW_TO_READ = 2**20
+
 
 def export(
     model: Model,
@@ -67,6 +69,10 @@ def export(
         console.say(f"wrote {len(paths):,} members of equal weight, {paths[0]} to {paths[-1]}: {how}")
     else:
         console.say(f"wrote {out}: {len(blueprint.nodes):,} nodes")
+    if format in ("bif", "net") and any(path.stat().st_size > _SLOW_TO_READ for path in paths):
+        console.note(
+            f"pgmpy is slow to read so large a .{format} file; it reads .xmlbif and .xdsl much faster."
+        )
     if blueprint.conditional:
         console.note(
             "This is a conditional network: it gives the class once every feature and factor node is "
@@ -79,7 +85,7 @@ def target_of(model: Any) -> str:
     from streambnc_connectors.checkpoints import RunRecord
 
     record = RunRecord.of(model)
-    return (record and record.target) or "class"
+    return (record and record.target) or getattr(model, "target", "class")
 
 
 def _summary(blueprint: Blueprint, paths: list[Path]) -> dict[str, Any]:

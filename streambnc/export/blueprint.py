@@ -20,6 +20,8 @@ from streambnc.export.view import CLASS, View
 UNDERFLOW = math.log(1e-300)
 # A network is too wide for that once an evenly drawn row comes this close.
 _WIDE = math.log(1e-250)
+# In one network all members' factors multiply, and beyond about this many they underflow on ordinary rows.
+_MOST_FAMILIES = 2000
 
 
 class Table(NamedTuple):
@@ -108,6 +110,7 @@ def _needs_conditional(view: View) -> bool:
     if view.votes:
         return False  # no product of tables finds a member's best class
     if len(view.members) > 1:
-        return not view.sums_joints
+        n_families = sum(len(view.outline.leaves(member)) for member in view.members)
+        return not view.sums_joints and n_families <= _MOST_FAMILIES
     children = [view.terms[term].child for term in view.leaves(view.members[0]) if view.has_class(term)]
     return -sum(math.log(view.size(child)) for child in children) < _WIDE

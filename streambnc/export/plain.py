@@ -68,11 +68,14 @@ def latent_nodes(view: View, target: Hashable) -> list[Node]:
     The members' graphs cannot be laid over each other without cycles. So a latent node picks a member and
     the states of its superparents, and each feature depends on only that node and the class.
     """
-    members = [
-        (view.superparents(member), {node.key: node for node in member_nodes(view, member, target)})
-        for member in view.members
-    ]
-    n_picks = sum(math.prod(map(view.size, superparents)) for superparents, _ in members)
+    n_picks = sum(math.prod(map(view.size, view.superparents(member))) for member in view.members)
+
+    @cache
+    def members() -> list[tuple[tuple[int, ...], dict[Hashable, Node]]]:
+        return [
+            (view.superparents(member), {node.key: node for node in member_nodes(view, member, target)})
+            for member in view.members
+        ]
 
     def by_pick(superparents: Sequence[int], values: np.ndarray, n_states: int) -> np.ndarray:
         shape = [view.size(v) for v in (CLASS, *superparents)]
@@ -82,15 +85,15 @@ def latent_nodes(view: View, target: Hashable) -> list[Node]:
     def joint() -> np.ndarray:
         """P(class, pick)"""
         blocks = []
-        for superparents, nodes in members:
+        for superparents, nodes in members():
             axes = (CLASS, *superparents)
             links = [aligned(nodes[v].table(), (*nodes[v].parents, v), axes) for v in axes]
             blocks.append(np.prod(np.broadcast_arrays(*links), axis=0).reshape(view.size(CLASS), -1))
-        return np.concatenate(blocks, axis=1) / len(members)
+        return np.concatenate(blocks, axis=1) / len(view.members)
 
     def of_feature(variable: int) -> np.ndarray:
         blocks = []
-        for superparents, nodes in members:
+        for superparents, nodes in members():
             parents, table = nodes[variable].parents, nodes[variable].table
             if variable in superparents:
                 parents, table = (variable,), partial(np.eye, view.size(variable))
@@ -101,7 +104,7 @@ def latent_nodes(view: View, target: Hashable) -> list[Node]:
     def picks() -> list[str]:
         return [
             ", ".join(pick)
-            for superparents, _ in members
+            for superparents, _ in members()
             for pick in itertools.product(
                 *([f"{view.feature_name(s)} = {state}" for state in view.states(s)] for s in superparents)
             )

@@ -85,7 +85,9 @@ def answer(
             raise unknown("the model has no variable", name, [target, *features])
     if variable in row:
         raise ExportError(f"{variable!r} is both asked about and given")
-    variable_of = {target: CLASS} | {view.feature_name(v): v for v in view.plain_variables()}
+    is_own = view.is_weighted and variable == target and not plain
+    variables = [feature.main for feature in features.values()] if is_own else view.plain_variables()
+    variable_of = {target: CLASS} | {view.feature_name(v): v for v in variables}
     if variable not in variable_of:
         raise ExportError(f"the model has left {variable!r} out of its network, so it cannot say")
 
@@ -96,7 +98,6 @@ def answer(
         if name in variable_of
     }
     asked = variable_of[variable]
-    is_own = view.is_weighted and asked == CLASS and not plain
     if is_own:
         probabilities = predict_row(engine, row)
     else:
@@ -122,6 +123,8 @@ def _state(view: View, variable: int, name: Hashable, value: Any, codes: np.ndar
     feature = view.schema.by_name[name]
     if feature.is_full and not view.schema.is_number(name, value):
         return view.size(variable) - 1
+    if feature.is_boolean and not feature.codes:
+        raise ExportError(f"{name!r} is true or false, and {value!r} is neither")
     if not feature.codes:
         raise ExportError(f"{name!r} is a number, and {value!r} is not")
     raise unknown(f"{name!r} has no value", value, feature.codes)

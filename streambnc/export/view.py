@@ -15,7 +15,7 @@ from streambnc.scoring.lookup import tabulate, term_values, variables_of
 from streambnc.scoring.plan import BY_JOINT, BY_VOTE, END, FIRST_REQUIRED, WITHOUT_CLASS
 from streambnc.structure.networks import Role
 
-# The class, among the schema's variables.
+# The class comes after the schema's variables.
 CLASS = -1
 MISSING = -1
 
@@ -34,12 +34,13 @@ class View:
 
         grids = self.schema.grids.variables
         self.n_seen: list[int] = grids[:, N_SEEN].tolist()
-        self._n_states = grids[:, N_SEEN] + grids[:, SIZE] - grids[:, N_OWN]
+        n_states = grids[:, N_SEEN] + grids[:, SIZE] - grids[:, N_OWN]
+        self._sizes: list[int] = [*n_states.tolist(), len(self.schema.classes)]
         # Prediction takes the state of rare values for missing, but a table must give it its mass to sum
         # to 1. These grids unmask it, and keep the number of states that smoothing divides by.
         self._grids = grids.copy()
         self._grids[:, N_SEEN] = grids[:, SIZE]
-        self._grids[:, N_OWN] = 2 * grids[:, SIZE] - self._n_states
+        self._grids[:, N_OWN] = 2 * grids[:, SIZE] - n_states
 
         self.fallbacks = self._able(Role.FALLBACK)
         self.members = self._able(Role.MEMBER) or self.fallbacks
@@ -69,13 +70,14 @@ class View:
         return self.terms[term].kind != WITHOUT_CLASS
 
     def variables(self, terms: Iterable[int]) -> list[int]:
-        return sorted({v for term in set(terms) for v in self.scope(term)})
+        found = {v for term in set(terms) for v in variables_of(self.terms[term])}
+        return sorted(filter(self.size, found))
 
     def plain_variables(self) -> list[int]:
         return self.variables(term for member in self.plain_members for term in self.leaves(member))
 
     def size(self, variable: int) -> int:
-        return len(self.schema.classes) if variable == CLASS else int(self._n_states[variable])
+        return self._sizes[variable]
 
     def states(self, variable: int) -> list[Any]:
         return list(self.schema.classes) if variable == CLASS else state_names(self.schema, variable)

@@ -1,6 +1,8 @@
 """Models of every kind, rows for them, and pgmpy's answers."""
 
+import math
 import random
+import warnings
 from functools import cache, partial
 
 import numpy as np
@@ -22,6 +24,16 @@ MODELS = {
     "a2de-mean": partial(sb.AnDEClassifier, n=2, combine="mean"),
     "aode-vote": partial(sb.AnDEClassifier, n=1, combine="vote"),
     "adaptive": partial(sb.AdaptiveKDBClassifier, seed=1),
+    "skdb": partial(sb.SelectiveKDBClassifier, k=3),
+    "sande": partial(sb.SelectiveAnDEClassifier, n=2, n_models=3, seed=1),
+    "kdf": sb.KDependenceForestClassifier,
+    "bn": sb.BayesianNetworkClassifier,
+    "bn-pc": partial(sb.BayesianNetworkClassifier, search="pc"),
+    "bn-parents": partial(
+        sb.BayesianNetworkClassifier,
+        required_edges=[("age", "class"), ("class", "owner"), ("job", "owner"), ("job", "grade")],
+        forbidden_edges=[("class", "grade")],
+    ),
 }
 every_model = pytest.mark.parametrize("kind", MODELS)
 both_smoothings = pytest.mark.parametrize("smoothing", ["backoff", "laplace"])
@@ -55,6 +67,24 @@ def learn(model, rows):
 def trained(kind, smoothing="backoff"):
     """Shared between tests, which must not teach it more."""
     return learn(MODELS[kind](smoothing=smoothing), stream(400))
+
+
+def wide_rows(n_rows, n_features=400, seed=0):
+    """Features of ten values, so that a row's probability is near 1e-400."""
+    values = np.random.default_rng(seed).integers(10, size=(n_rows, n_features)).tolist()
+    return [({f"f{j}": v for j, v in enumerate(row)}, "ab"[i % 2]) for i, row in enumerate(values)]
+
+
+@cache
+def trained_wide(kind, **parameters):
+    """A small budget leaves most features without parents, and the tests quick."""
+    with warnings.catch_warnings(action="ignore", category=sb.BudgetWarning):
+        return learn(MODELS[kind](max_size=16, **parameters), wide_rows(30))
+
+
+def softmax(logs):
+    shares = {key: math.exp(value - max(logs.values())) for key, value in logs.items()}
+    return {key: share / sum(shares.values()) for key, share in shares.items()}
 
 
 def ask(network, variable, evidence):
