@@ -155,6 +155,8 @@ class DelimitedParser:
         return len(cells) == self._width or (is_padded and not b"".join(cells[self._width :]).strip())
 
     def _complaint(self, cells: list[bytes]) -> str | None:
+        if self._width == 1 and not self._has_width(cells):
+            return f"expected one cell, found {len(cells):,}; if it is one, pass another --delimiter"
         if not self._has_width(cells):
             return f"expected {self._width:,} cells, found {len(cells):,}"
         return UNDECODABLE_REASON if UNDECODABLE in b"".join(cells) else None

@@ -123,8 +123,10 @@ def _best(samples: list[_Sample]) -> _Sample:
     *marked, spaced = samples
     best = max(marked, key=lambda sample: (sample.most_names, sample.regularity))
     if best.regularity < 0.3 and spaced.regularity > 0.8 and spaced.most_names >= best.most_names:
+        last_has_number = any(_NUMBER_OR_DATE.fullmatch(cell) for cell in spaced.rows[-1].cells)
+        is_list_of_phrases = len(spaced.rows[0].cells) == 1 and not last_has_number
         is_one_named_column = best.most_names == spaced.most_names > 0
-        return best if is_one_named_column else spaced
+        return best if is_list_of_phrases or is_one_named_column else spaced
     return best
 
 
@@ -184,10 +186,10 @@ class _Sample:
     def _is_header(self, row: _Row) -> bool:
         if len(row.cells) > 3 and row.cells[:-1] == [str(index) for index in range(len(row.cells) - 1)]:
             return True  # a data frame that had no column names
-        for_header, against, text_above_numbers = self._votes(row)
+        for_header, against, of_another_type = self._votes(row)
         if for_header > against or not against:
             return True
-        if text_above_numbers:
+        if of_another_type:
             raise DataError(
                 f"line {row.line + 1} ({shown(self.delimiter.join(row.cells))}) may be a header or a row; "
                 "pass --header or --no-header"
@@ -198,20 +200,22 @@ class _Sample:
         """The columns whose cell in this row is unlike those below it, and those where it is alike."""
         below = [other.cells for other in self._usual if other.line > row.line and other.cells != row.cells]
         for_header = against = 0
-        text_above_numbers = False
+        of_another_type = False
         columns = range(min(len(row.cells), self._width))
         for column in {*columns[:_VOTING_COLUMNS], *columns[-1:]}:
             top = row.cells[column]
             cells = [other[column] for other in below if other[column] not in _GAPS]
+            n_numbers = sum(bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in cells)
+            is_number = bool(_NUMBER_OR_DATE.fullmatch(top))
             if top in _GAPS:
                 against += top == "?"
-            elif _NUMBER_OR_DATE.fullmatch(top) or top in cells:
+            elif top in cells or (is_number and (n_numbers or not cells)):
                 against += 1
-            elif cells and sum(bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in cells) >= 0.9 * len(cells):
-                for_header, text_above_numbers = for_header + 1, True
+            elif cells and (is_number or n_numbers >= 0.9 * len(cells)):
+                for_header, of_another_type = for_header + 1, True
             elif cells and 4 * len(set(cells)) <= len(cells):
                 for_header += 1
-        return for_header, against, text_above_numbers
+        return for_header, against, of_another_type
 
     def layout(self, first: _Row, has_header: bool) -> Layout:
         if len(first.cells) > MAX_COLUMNS:

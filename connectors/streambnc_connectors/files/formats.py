@@ -65,4 +65,6 @@ def text_format(text: bytes, extension: str) -> str:
         raise DataError(f"this is XML or HTML, which is not read; {_CONVERT}")
     if re.match(rb"[-+]?\d+(\.\d+)? (qid:\d+ )?(0|[1-9]\d*):[-.\deE]+ [1-9]\d*:[-.\d]", start):
         raise DataError(f"this is a LIBSVM file, which is not read; {_CONVERT}")
+    if re.match(rb"\|[^\n]*\n\|( ?:?-{2,}:? ?\|)+\n", start):
+        raise DataError(f"this is a Markdown table, which is not read; {_CONVERT}")
     return _EXTENSIONS.get(extension, "csv")

@@ -66,7 +66,9 @@ class Lines:
     def __init__(self, stream: ByteStream, encoding: str | None) -> None:
         self._stream = stream
         head = stream.head()
-        encoding = _marked_encoding(head) if encoding is None else codecs.lookup(encoding).name
+        encoding = encoding and codecs.lookup(encoding).name
+        if encoding in (None, "utf-16"):  # which leaves the byte order open
+            encoding = _marked_encoding(head) or (encoding and "utf-16-le")
         self._decoder = None if encoding in (None, "utf-8") else codecs.getincrementaldecoder(encoding)(_MARK)
         # None while all is ASCII. Bytes that pass through the decoder come out as UTF-8.
         self.encoding = "utf-8" if encoding else None

@@ -154,7 +154,14 @@ def test_a_header_over_text_is_told_by_not_recurring(read):
     assert read("price,size,buy\n" + rows, target=-1).source.target == "buy"
 
 
+def test_spaces_do_not_split_a_single_column_of_phrases(read):
+    cities = ["New York", "Los Angeles", "San Jose", "San Diego", "El Paso"]
+    assert read("\n".join(["city", *cities])).column("city") == cities
+
+
 def test_a_doubtful_header_asks(read):
+    with pytest.raises(DataError, match="--header or --no-header"):
+        read("0,1,2\n5,6,a\n1,2,b\n", target=-1)
     text = "total,2023,2024\n5,1,2\n7,3,4\n"
     with pytest.raises(DataError, match="--header or --no-header"):
         read(text, target=-1)

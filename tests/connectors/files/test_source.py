@@ -94,6 +94,7 @@ FOREIGN = {
     "ORC": b"ORC\x11\0\0\n\x06",
     "pickle": pickle.dumps([1]),
     "XML or HTML": b"<!DOCTYPE html>\n<html>",
+    "Markdown": b"| x | y |\n|---|---|\n| 1 | a |\n",
     "LIBSVM": b"+1 1:0.5 3:1\n-1 2:1 3:0.2\n",
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
     "not text": np.random.default_rng(0).integers(0, 32, 999, np.uint8).tobytes(),

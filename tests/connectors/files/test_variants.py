@@ -234,6 +234,7 @@ def test_other_variants_are_refused_with_their_cause(read, content, cause):
         (as_csv(delimiter="^"), {"delimiter": "^"}),
         (as_csv(quotechar="'"), {"quote": "'"}),
         (as_csv(gap="unknown"), {"missing": ["unknown"]}),
+        (CSV.encode("utf-16-le"), {"encoding": "UTF16"}),
         (CSV.encode("mac-roman"), {"encoding": "mac-roman"}),
         (CSV.replace("age", "years", 1).split("\n")[0] + "\n" + CSV, {"skip_lines": 1}),
     ],
