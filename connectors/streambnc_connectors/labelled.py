@@ -37,6 +37,9 @@ class LabelledRows:
     def __len__(self) -> int:
         return self.table.num_rows
 
+    def n_labels(self) -> int:
+        return len(pc.unique(self.table[self.target]))
+
     def part(self, start: int, stop: int) -> tuple[pa.Table, pa.ChunkedArray, Any]:
         """The arguments of `learn_many` for these rows."""
         table = self.table.slice(start, stop - start)

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _MOST_REFUSED = 100  # of one chunk's rows: more than this is a wrong column, not a few bad rows
 _UNLABELLED_TO_WARN = 100
+_MANY_LABELS = 1000
 _STEP_SECONDS, _SMALLEST_STEP = 1.0, 5000
 _FIGURES = ("accuracy", "log_loss", "kappa")
 
@@ -180,7 +181,7 @@ class Run:
             for advice in self._advisor.check_training(rows.table, rows.target):
                 log.warning("%s", advice)
         refused: list[Reject] = []
-        for start, stop in self._steps(len(rows), every):
+        for start, stop in self._steps(rows, every):
             for observe in observers if start else ():
                 observe(self)
             self._learn_rows(rows, start, stop, refused)
@@ -191,9 +192,11 @@ class Run:
         if self._rejects.sink is not None and (chunk.rejects or refused):
             record.rejects_mark = self._rejects.sink.mark()
 
-    def _steps(self, n_rows: int, every: int | None) -> Iterator[tuple[int, int]]:
+    def _steps(self, rows: LabelledRows, every: int | None) -> Iterator[tuple[int, int]]:
         """Cut a chunk into steps of about a second, so that a slow model still shows its progress."""
-        start, was_stopping = 0, False
+        n_rows, start, was_stopping = len(rows), 0, False
+        if n_rows > self._step and rows.n_labels() > _MANY_LABELS:
+            self._step = n_rows  # seeing them all at once, the model can refuse before it does any work
         while start < n_rows:
             if start and self._stop.signal and not was_stopping:
                 log.info("stopping after %s more rows; signal again to quit unsaved", f"{n_rows - start:,}")
