@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambnc_connectors.values.faults import listed, shown
+from streambnc_connectors.values.numbers import OTHER_DATE
 
 __all__ = ["Advisor"]
 
@@ -27,11 +29,7 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no|nr|number)$|^id[\W_]|^unnamed)|[a-z](Id|ID)$"
 )
 _TIME_NAME = re.compile(r"(?i)(time|date|stamp|(^|[\W_])(ts|at|epoch))(_[mun]?s)?$")
-_DATE = re.compile(
-    r"(\d{1,2}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
-    r"|\d{1,2}[ -][A-Z][a-z]{2,8}[ -]\d{2,4}"
-    r"|[A-Z][a-z]{2,8} \d{1,2},? \d{4})([ T,]+\d{1,2}:\d\d.*)?"
-)
+_DATE = re.compile(OTHER_DATE)
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,15})(\.\d+)?([eE][-+]?\d+)?")
 _DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?-?(0|[1-9][\d., ]{0,20}|0[.,]\d+) ?[%$€£¥)]?")
 # 1990 to 2100, in seconds since 1970.
@@ -105,11 +103,9 @@ class Advisor:
         labels = table[target]
         if pa.types.is_dictionary(labels.type) or labels.type == pa.string():
             for label in pc.unique(labels).drop_null()[:_MOST_LABELS].to_pylist():
-                first = self._labels.setdefault(str(label).casefold().rstrip("."), label)
+                first = self._labels.setdefault(_loosely(label), label)
                 if first != label:
-                    how = "letter case" if first.casefold() == label.casefold() else "a final period"
-                    pair = f"{shown(first)} and {shown(label)}"
-                    yield "label case", f"labels {pair} differ only in {how}, but count as two classes"
+                    yield "label case", f"labels {_difference(first, label)}, but count as two classes"
 
     def _new(self, advice: list[tuple[str, str]]) -> list[str]:
         messages = []
@@ -118,6 +114,15 @@ class Advisor:
                 self._given.add(topic)
                 messages.append(message)
         return messages
+
+
+def _loosely(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+
+
+def _difference(first: str, second: str) -> str:
+    how = "letter case" if first.casefold() == second.casefold() else "a final period or letter width"
+    return f"{shown(first)} and {shown(second)} differ only in {how}"
 
 
 def _about_target(name: str, values: list[Any]) -> _Advice:
@@ -192,6 +197,11 @@ def _about_text(name: str, values: list[str]) -> str | None:
             f"is read as codes because of cells such as {shown(words[0])}; "
             f"if they are amounts, pass --number {shown(name)}"
         )
+    spellings: dict[str, str] = {}
+    # Single letters are often codes in which case matters, and free text has every spelling.
+    for value in distinct if len(distinct) < _TEXT_SAMPLE else ():
+        if len(value) > 1 and (first := spellings.setdefault(_loosely(value), value)) != value:
+            return f"has categories that may be one: {_difference(first, value)}"
     return None
 
 

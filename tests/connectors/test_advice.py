@@ -21,6 +21,7 @@ def about_feature(values, name="x"):
         ("customer_id", RANDOM.integers(0, 10**8, N), "like an id"),
         ("x", [f"u{i}" for i in range(N)], "like an id"),
         ("x", 1.7e9 + np.arange(N) * 0.5, "like a timestamp"),
+        ("x", ["red", "blue", "Red", "red"] * (N // 4), "differ only in letter case"),
         ("date", np.arange(N) // 48 / 1000, "like a timestamp"),
         ("created_at", RANDOM.integers(1.6e12, 1.7e12, N), "like a timestamp"),
         ("x", [f"{1 + i % 28}/01/2024" for i in range(N)], "like a date or timestamp"),

@@ -194,9 +194,9 @@ class Column:
                     "or a thousands separator; pass --decimal point or --decimal comma"
                 )
                 self.faults.append(Fault(row, reason, fatal=True))
-            self._blame(
-                unread & ~ambiguous, "is not an ISO date" if reading.kind == TIME else "is not a number"
-            )
+            dated = unread & (numbers.matches(cells.text, numbers.OTHER_DATE) | (reading.kind == TIME))
+            self._blame(unread & ~ambiguous & ~dated, "is not a number")
+            self._blame(dated, "is not an ISO date such as 2024-01-31")
         self._finish_numbers(cells.spread(values))
 
     def _unread(self, values: pa.Array) -> np.ndarray:

@@ -23,6 +23,11 @@ _NUMBER = {".": _number(".", ", '"), ",": _number(",", ". '"), None: _number("",
 _NOT_DIGITS = {".": r"[, ']|^\+", ",": r"[. ']|^\+", None: r"[ ']|^\+"}
 _ZERO_PADDED = r"^[+-]?0\d+$"
 ISO_TIME = r"^\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z| UTC|[+-]\d\d(?::?\d\d)?)?)?$"
+# Dates in the forms that are not read, since 01/02/2024 has two meanings.
+OTHER_DATE = (
+    r"^(\d{1,2}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
+    r"|\d{1,2}[ -][A-Z][a-z]{2,8}[ -]\d{2,4}|[A-Z][a-z]{2,8} \d{1,2},? \d{4})([ T,]+\d{1,2}:\d\d.*)?$"
+)
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:

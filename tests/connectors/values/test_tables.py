@@ -54,6 +54,12 @@ def test_times_with_and_without_zones_mix():
     assert read(["1970-01-01T01:00:00+01:00", "1970-01-01 00:01", "1970-01-02"]) == [0, 60, 86400]
 
 
+def test_other_dates_are_not_guessed():
+    assert read(["01/02/2024"]) == ["01/02/2024"]
+    with pytest.raises(DataError, match="is not an ISO date"):
+        read(["01/02/2024"], column_types={"x": "number"})
+
+
 def test_dates_that_are_categories_stay_dates():
     assert read([date(2024, 1, 31)], target="x") == read(["2024-01-31"], nominal=["x"]) == ["2024-01-31"]
 
