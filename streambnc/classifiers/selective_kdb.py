@@ -12,8 +12,8 @@ from streambnc.structure.selective_kdb import selective_kdb
 class SelectiveKDBClassifier(NetworkClassifier):
     """A kDB that chooses its own depth, and how many of the most informative features to keep.
 
-    Each row is scored by every such sub-model before it is learned, and the one with the least recent
-    squared error answers. `structure` shows that one.
+    Each row is scored by every such sub-model before it is learned, and the simplest whose recent squared
+    error is within 0.5% of the least answers. `structure` shows that one.
 
     Parameters
     ----------

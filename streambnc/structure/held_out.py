@@ -38,6 +38,11 @@ class HeldOut:
         """Rows by classes: log P(row, class) with that row left out; -inf where a superparent is missing."""
         return self._log_joints(superparents, self._everything, self._everything, 1)[0]
 
+    def tested_log_joints(self, superparents: Sequence[int], tested: np.ndarray) -> np.ndarray:
+        """The same for the rows at the indices `tested`, having learned only the others."""
+        is_tested = np.isin(np.arange(len(self.rows)), tested)[None]
+        return self._log_joints(superparents, ~is_tested, is_tested, 1)[0, tested]
+
     def error(self, superparents: Sequence[int]) -> float:
         """By leave-one-out."""
         return float((self._votes(superparents, by_folds=False)[0] != self.labels) @ self.shares)

@@ -8,6 +8,9 @@ from streambnc.structure.evidence import Evidence
 from streambnc.structure.kdb import kdb
 from streambnc.structure.networks import Network, Role
 
+# Useless features and parents cost so little that by chance they would often have the least loss.
+_TOLERANCE = 0.005
+
 
 def selective_kdb(evidence: Evidence, k: int) -> list[Network]:
     """The best sub-model as the member, then an audited network for each depth from 0 to `k`.
@@ -20,7 +23,7 @@ def selective_kdb(evidence: Evidence, k: int) -> list[Network]:
     if not evidence.losses.any():
         return [_cut(deepest, 0), *audited]
 
-    depth, n_features = _lowest(evidence.losses)
+    depth, n_features = _simplest(evidence.losses)
     # The losses were run up under the previous order, so it is that order's features which must stay.
     wanted = set(evidence.previous[-1].order[:n_features])
     if evidence.is_explicit:
@@ -34,10 +37,9 @@ def _cut(network: Network, depth: int) -> Network:
     return Network(tuple(family._replace(parents=family.parents[:depth]) for family in network.families))
 
 
-def _lowest(losses: np.ndarray) -> tuple[int, int]:
-    """The depth and the number of features, at least one. Ties go to the shallowest, then the longest."""
+def _simplest(losses: np.ndarray) -> tuple[int, int]:
+    """Of the sub-models near the least loss, the least depth and then the fewest features, at least one."""
     fewest = min(1, losses.shape[1] - 1)
-    longest_first = losses[:, fewest:][:, ::-1]
-    is_lowest = longest_first <= longest_first.min() + 1e-9 * losses.max()
-    depth, n_dropped = np.argwhere(is_lowest)[0].tolist()
-    return depth, losses.shape[1] - 1 - n_dropped
+    offered = losses[:, fewest:]
+    depth, n_more = np.argwhere(offered <= offered.min() * (1 + _TOLERANCE))[0].tolist()
+    return depth, fewest + n_more

@@ -20,13 +20,14 @@ _TEST_ROWS = 5000
 
 
 def pc(rows: Rows, score: Score, constraints: Constraints, significance: float) -> Graph:
-    """A test with fewer rows than degrees of freedom would find nearly anything independent, so it is not run.
+    """A test with fewer rows than degrees of freedom finds nearly anything independent, so it is not run.
 
-    An edge that was spared a test may give a node its first parent, but a further one only if that raises
-    `score`. A node that is left with too many parents keeps those that score best alone.
+    An edge that was spared a test stays if it raises `score`, or if it passed another and gives a node its
+    first parent. A node that is left with too many parents keeps those that score best alone.
     """
     separated: set[frozenset[int]] = set()
     spared: set[frozenset[int]] = set()
+    tested: set[frozenset[int]] = set()
     required = set(map(frozenset, constraints.required))
     n_tests_left, weight = _WORK // (len(rows) + _TEST_ROWS), rows.weights.sum()
 
@@ -37,10 +38,11 @@ def pc(rows: Rows, score: Score, constraints: Constraints, significance: float) 
         if pair in separated or pair in required:
             return False
         freedom = (rows.sizes[first] - 1) * (rows.sizes[second] - 1) * math.prod(rows.sizes[g] for g in given)
-        if given and (n_tests_left <= 0 or freedom > weight):
+        if freedom > weight or (given and n_tests_left <= 0):
             spared.add(pair)
             return False
         n_tests_left -= 1
+        tested.add(pair)
         if independence_p_value(rows, first, second, given) >= significance_level:
             separated.add(pair)
         return pair in separated
@@ -71,7 +73,8 @@ def pc(rows: Rows, score: Score, constraints: Constraints, significance: float) 
         others = [other for other, of in kept if of == child]
         if parent in others:
             continue
-        is_in_doubt = bool(others) and frozenset((parent, child)) in spared
+        pair = frozenset((parent, child))
+        is_in_doubt = pair in spared and (bool(others) or pair not in tested)
         if not is_in_doubt or score.of_family(child, [*others, parent]) > score.of_family(child, others):
             kept.append((parent, child))
     return constraints.graph(kept)
