@@ -5,6 +5,7 @@ import io
 import tempfile
 
 from streambnc.cli.main import run
+from streambnc.cli.models import MODELS
 from tests.cli.running import weather, write_csv
 
 with contextlib.suppress(ImportError):
@@ -12,7 +13,7 @@ with contextlib.suppress(ImportError):
 
 with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
     write_csv(f"{folder}/rows.csv", weather(600))
-    for model in ("adaptive", "ande", "kdb"):
+    for model in MODELS:
         for _ in range(2):
             flags = ["--target", "play", "--model", model, "--out", f"{folder}/{model}.sbnc", "--resume"]
             with contextlib.redirect_stderr(io.StringIO()):
