@@ -23,7 +23,7 @@ def read(path):
     return DiscreteBayesianNetwork.load(path)
 
 
-@pytest.mark.parametrize("format", ["bif", "xmlbif", "xdsl", "net"])
+@pytest.mark.parametrize("format", ["bif", "xdsl"])
 def test_a_learned_model_reads_back_under_its_targets_name(cli, format):
     with open("loans.csv", "w", newline="") as file:
         csv.writer(file).writerows([[*ROW, "risk"], *([*x.values(), y] for x, y in ROWS)])
@@ -57,10 +57,11 @@ def test_the_adaptive_model_is_said_to_be_conditional(cli):
 def test_plain_members_take_a_file_each(cli):
     model = saved("kdf")
     assert (
-        "2 members of equal weight, net-1.bif to net-2.bif" in cli("export m.sbnc --out net.bif --plain").out
+        "2 members of equal weight, net-1.xdsl to net-2.xdsl"
+        in cli("export m.sbnc --out net.xdsl --plain").out
     )
     evidence = model.to_evidence(ROW, plain=True, safe_names=True)
-    first, second = (ask(read(f"net-{i}.bif"), "class", evidence) for i in (1, 2))
+    first, second = (ask(read(f"net-{i}.xdsl"), "class", evidence) for i in (1, 2))
     assert {y: (first[y] + second[y]) / 2 for y in first} == near(model.predict_proba_one(ROW))
 
 

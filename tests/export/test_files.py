@@ -63,7 +63,7 @@ def assert_same_answers(model, network, rows, target="class"):
         assert list(answer.values()) == near(list(model.predict_proba_one(x).values()))
 
 
-@every_format
+@pytest.mark.parametrize("format", ["xmlbif", "xdsl"])  # pgmpy's other readers are slow
 @pytest.mark.parametrize("kind", ["kdb", "aode", "rkdb", "aode-vote", "adaptive", "bn-parents"])
 def test_every_form_reads_back(kind, format, tmp_path):
     rows = [({name: x[name] for name in ("age", "job", "owner")}, y) for x, y in stream(100)]

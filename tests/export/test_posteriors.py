@@ -129,7 +129,7 @@ def test_evidence_that_pgmpy_would_underflow_on_is_announced():
 
 
 def test_an_ensemble_too_wide_for_one_network_gives_its_members():
-    model = trained_wide("rkdb", n_models=6)
+    model = trained_wide("rkdb", k=0, n_models=6)
     ensemble, x = model.to_pgmpy(), wide_rows(1, seed=1)[0][0]
     assert as_dict(ensemble.query(["class"], model.to_evidence(x))) == near(model.predict_proba_one(x))
 
