@@ -30,8 +30,8 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
 
 
 kernel = _compiler(nogil=True)
-# Holding the GIL lets threads share one model's scratch arrays.
-locked_kernel = _compiler()
+# For the row path. It holds the GIL, which lets threads share one model's scratch arrays.
+counted_kernel = _compiler(_nrt=True)
 helper = _compiler(no_cpython_wrapper=True)
 inlined = _compiler(no_cpython_wrapper=True, forceinline=True)
 # Sums may be reordered, so that they run on vector registers.

@@ -35,7 +35,7 @@ from streambnc.structure.networks import Network
 
 StructureFunction = Callable[[Evidence], list[Network]]
 
-_BACKOFF_STRENGTH = 3.5
+_BACKOFF_STRENGTH = 12.0
 _LONGEST_GRACE_PERIOD, _SHORTEST_GRACE_PERIOD = 250_000, 200
 # These limit what a model holds, not what its counts mean.
 _FREE_IN_A_MERGE = {"seed", "max_size", "replay_size", "grace_period", "drift_detector"}
@@ -65,7 +65,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
     max_size
         The memory budget in MiB, the replay buffer included.
     replay_size
-        MiB of recent rows, from which new tables and bins are derived. At most half of `max_size` is used.
+        MiB of recent rows, from which new tables and bins are derived. At most a quarter of `max_size`.
 
     """
 

@@ -10,6 +10,7 @@ from streambnc.compiled import kernel
 from streambnc.counts.cells import (
     ARITY,
     CONTEXT_ROWS,
+    FADED,
     N_SLOTS,
     ROW_WIDTH,
     START,
@@ -19,6 +20,9 @@ from streambnc.counts.cells import (
     staleness,
 )
 from streambnc.counts.store import TableStore
+
+# A state with less than this share of the weight no longer occurs.
+_FADED_SHARE = 1e-7
 
 
 class Information(NamedTuple):
@@ -82,12 +86,13 @@ def _information(
                 margins[1, other] = 0
                 for state in range(n_states):
                     count = cells[stratum + other * other_stride + (state + 1) * n_classes]
-                    n_states_seen += count > 0 and margins[0, state] == 0
                     margins[0, state] += count
                     margins[1, other] += count
                 weight += margins[1, other]
-                n_others_seen += margins[1, other] > 0
+            for state in range(n_states):
+                n_states_seen += margins[0, state] > _FADED_SHARE * weight
             for other in range(n_others):
+                n_others_seen += margins[1, other] > _FADED_SHARE * weight
                 for state in range(n_states):
                     count = cells[stratum + other * other_stride + (state + 1) * n_classes]
                     if count > 1e-100 * weight:
@@ -95,8 +100,9 @@ def _information(
                         first_moment += count * gain
                         second_moment += count * gain * gain
             total += weight
-            freedom += max(n_states_seen - 1, 0) * max(n_others_seen - 1, 0)
-        if total > 0:
+            if weight > FADED:
+                freedom += max(n_states_seen - 1, 0) * max(n_others_seen - 1, 0)
+        if total > FADED:
             results[0, i] = max(first_moment / total, 0.0)
             results[1, i] = max(second_moment / total - (first_moment / total) ** 2, 0.0)
             results[2, i], results[3, i] = freedom, total

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from streambnc.compiled import at, kernel
+from streambnc.encoding.kernels import MISSING_BYTE
 
 # Each lane of a piece takes the narrowest of these that holds it exactly. In a byte, 255 is missing.
 LANE_TYPES = (np.uint8, np.float32, np.float64)
-_MISSING_BYTE = 255
 _LANE_BYTES = np.array([1, 4, 8])
 _SMALL_PIECE = 1024
 
@@ -31,7 +31,9 @@ class Piece:
 
     @classmethod
     def of(cls, cells: np.ndarray) -> Piece:
-        kinds = np.empty(len(cells), np.int64)
+        kinds = np.zeros(len(cells), np.int64)
+        if cells.dtype == np.uint8:
+            return cls(kinds, (cells, *(np.empty((0, cells.shape[1]), kind) for kind in LANE_TYPES[1:])))
         _narrowest(cells, kinds)
         n_lanes = np.bincount(kinds, minlength=len(LANE_TYPES))
         matrices = tuple(
@@ -74,7 +76,7 @@ class Replay:
         # Merging like a binary counter keeps pieces few without copying a row often.
         joined, n_merged = n_rows, 0
         for piece in reversed(self.pieces):
-            if piece.n_rows > min(joined, _SMALL_PIECE):
+            if piece.n_rows > min(joined, _SMALL_PIECE) or cells.dtype == np.uint8:
                 break
             joined, n_merged = joined + piece.n_rows, n_merged + 1
         if n_merged:
@@ -110,16 +112,15 @@ class Replay:
                 break
         return cells
 
-    def take(self, rows: np.ndarray, n_lanes: int, lanes: np.ndarray | None = None) -> np.ndarray:
+    def take(self, rows: np.ndarray, n_lanes: int) -> np.ndarray:
         """`read`, for a sorted choice of rows."""
         cells = np.empty((n_lanes, len(rows)))
         for piece_start, piece in self._pieces_backwards():
             low, high = np.searchsorted(rows, [piece_start, piece_start + piece.n_rows])
             if low < high:
                 chosen = rows[low:high] - piece_start
-                Piece(piece.kinds, tuple(m.take(chosen, axis=1) for m in piece.matrices)).unpack(
-                    lanes, 0, cells, low, high
-                )
+                matrices = (matrix.take(chosen, axis=1) for matrix in piece.matrices)
+                _unpack(piece.kinds, piece.places, *matrices, np.arange(n_lanes), 0, cells, low, high)
         return cells
 
     def recode(self, lane: int, codes: np.ndarray) -> None:
@@ -147,7 +148,7 @@ def _narrowest(cells: np.ndarray, kinds: np.ndarray) -> None:
         too_wide = False
         for i in range(cells.shape[1]):
             cell = cells[lane, i]
-            too_wide |= (cell == cell) & ((cell < 0) | (cell >= _MISSING_BYTE) | (np.floor(cell) != cell))
+            too_wide |= (cell == cell) & ((cell < 0) | (cell >= MISSING_BYTE) | (np.floor(cell) != cell))
         kinds[lane] = too_wide
         if too_wide:
             too_wide = False
@@ -170,7 +171,7 @@ def _pack(
         place, source = places[lane], cells[lane]
         if kinds[lane] == 0:
             for i in range(len(source)):
-                bytes_[place, i] = np.int32(source[i] if source[i] == source[i] else _MISSING_BYTE)
+                bytes_[place, i] = np.int32(source[i] if source[i] == source[i] else MISSING_BYTE)
         elif kinds[lane] == 1:
             for i in range(len(source)):
                 singles[place, i] = source[i]
@@ -201,7 +202,7 @@ def _unpack(
             small = bytes_[places[lane]]
             for i in range(len(target)):
                 byte = small[at(first + i)]
-                target[i] = np.nan if byte == _MISSING_BYTE else byte
+                target[i] = np.nan if byte == MISSING_BYTE else byte
         elif kinds[lane] == 1:
             for i in range(len(target)):
                 target[i] = singles[places[lane], at(first + i)]

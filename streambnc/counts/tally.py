@@ -27,7 +27,7 @@ from streambnc.counts.cells import (
 from streambnc.counts.store import TableStore
 
 _STRETCH = 2048
-_MIN_ROWS_TO_COLLAPSE = 2048
+_MIN_ROWS_TO_COLLAPSE = 8192
 
 
 class Block(NamedTuple):
@@ -49,11 +49,13 @@ def tally(store: TableStore, which: np.ndarray, block: Block, clock: int) -> Non
     n_rows = len(block.labels)
     if not n_rows or not len(which):
         return
+    # Rounded, so that blocks of about one length share a cover.
+    max_cells = 4 ** round(math.log(n_rows, 4)) if n_rows >= _MIN_ROWS_TO_COLLAPSE else 0
     has_missing = np.zeros(len(store.sizes), np.int64)
-    _mark_missing(store.variables, which, block.states, has_missing)
-    has_missing >>= 1
+    if max_cells:
+        _mark_missing(store.variables, which, block.states, has_missing)
+        has_missing >>= 1
     radix = store.sizes + has_missing
-    max_cells = 1 << (n_rows.bit_length() - 1) if n_rows >= _MIN_ROWS_TO_COLLAPSE else 0
     recipe = ("cover", max_cells, which.tobytes(), has_missing.tobytes())
     cover = store.cache.get(recipe)
     if not isinstance(cover, Cover):
@@ -63,7 +65,7 @@ def tally(store: TableStore, which: np.ndarray, block: Block, clock: int) -> Non
     collapsed = Block(
         np.empty((len(radix), max_cells), np.int32), np.empty(max_cells, np.int32), np.empty(max_cells)
     )
-    scratch = np.empty((3, _STRETCH), np.int64), np.empty(_STRETCH, np.uint32), np.empty(max_cells)
+    scratch = np.empty((3, _STRETCH), np.int32), np.empty(_STRETCH, np.uint32), np.empty(max_cells)
     for rate, halvings in enumerate(store.tables.rates):
         recent = block
         if halvings:
@@ -82,14 +84,18 @@ def _best_cover(store: TableStore, which: np.ndarray, radix: list[int], max_cell
         depth = max(1, *map(len, sets.values()))
         options = [
             _carriers(sets, radix, max_combinations ** (1 / depth) * share, max_combinations)
-            for share in (0, 0.5, 1)
+            for share in ((0, 0.5, 1) if len(sets) > 3 * len(radix) else (0,))
         ]
 
         def cost(option: dict[tuple[int, ...], list[int]]) -> float:
-            """In passes over one row: a carrier takes one, and a table about two."""
-            cells = {c: math.prod(radix[v] for v in c) * store.tables.n_classes for c in option}
-            saved = sum((2 * max_cells - cells[c]) * len(tables) for c, tables in option.items())
-            return sum(max_cells * (0.8 + 0.1 * len(c)) + cells[c] for c in option) - saved
+            """In passes over one row. A carrier takes one, and a table two for each row or occupied cell."""
+            total = 0.0
+            for carrier, tables in option.items():
+                n_cells = math.prod(radix[v] for v in carrier) * store.tables.n_classes
+                n_occupied = n_cells / min(store.tables.n_classes, 3)
+                total += max_cells * (0.6 + 0.2 * len(carrier)) + n_cells
+                total -= 2 * (max_cells - n_occupied) * len(tables)
+            return total
 
         carried = min(options, key=cost)
     carriers = np.full((len(carried), max(map(len, carried), default=0)), -1, np.int64)
@@ -97,7 +103,9 @@ def _best_cover(store: TableStore, which: np.ndarray, radix: list[int], max_cell
         carriers[i, : len(carrier)] = carrier
     tables = np.array([table for group in carried.values() for table in group], np.int64)
     bounds = np.cumsum([0, *map(len, carried.values())])
-    return Cover(carriers, bounds, np.concatenate([tables, np.setdiff1d(which, tables)]))
+    return Cover(
+        carriers, bounds, np.concatenate([tables, np.setdiff1d(which, tables) if carried else which])
+    )
 
 
 def _carriers(
@@ -159,9 +167,20 @@ def _tally(
     codes: np.ndarray,
     histogram: np.ndarray,
 ) -> None:
+    is_even = True
+    for i in range(len(block.weights)):
+        is_even &= block.weights[i] == 1
     for c in range(len(cover.carriers)):
         n_rows = _collapse(
-            cover.carriers[c], radix, has_missing, tables.n_classes, block, collapsed, codes, histogram
+            cover.carriers[c],
+            radix,
+            has_missing,
+            tables.n_classes,
+            block,
+            collapsed,
+            codes,
+            histogram,
+            is_even,
         )
         for table in cover.tables[cover.bounds[c] : cover.bounds[c + 1]]:
             _add_block(tables, table, collapsed, n_rows, rate, clock, places)
@@ -179,6 +198,7 @@ def _collapse(
     collapsed: Block,
     codes: np.ndarray,
     histogram: np.ndarray,
+    is_even: bool,
 ) -> int:
     n_cells = n_classes
     for v in carrier:
@@ -196,8 +216,12 @@ def _collapse(
                 for i in range(n):
                     codes[i] += (column[at(start + i)] + shift) * stride
                 stride *= radix[v]
-        for i in range(n):
-            histogram[codes[i]] += block.weights[at(start + i)]
+        if is_even:
+            for i in range(n):
+                histogram[codes[i]] += 1
+        else:
+            for i in range(n):
+                histogram[codes[i]] += block.weights[at(start + i)]
 
     n_rows = 0
     for first in range(0, n_cells, n_classes):
@@ -221,23 +245,26 @@ def _add_block(
 ) -> None:
     spec = tables.layout[table]
     cells, totals, signs = places[0], places[1], places[2]
-    epoch, scale, first = epoch_of(tables, clock), inflation(tables, rate, clock), rate * tables.n_classes
+    epoch, scale = epoch_of(tables, clock), inflation(tables, rate, clock)
+    origin, width = spec[START], spec[ROW_WIDTH]
+    counts = tables.counts[origin + rate * tables.n_classes :]
     for start in range(0, n_rows, _STRETCH):
         n = min(_STRETCH, n_rows - start)
         for i in range(n):
-            cells[i], totals[i], signs[i] = spec[START] + spec[ROW_WIDTH], spec[START], 0
+            cells[i], totals[i], signs[i] = 1, 0, 0
         for j in range(FIRST_VARIABLE, FIRST_VARIABLE + 3 * spec[ARITY], 3):
-            column = block.states[spec[j]]
-            cell_stride, total_stride = spec[j + 1] * spec[ROW_WIDTH], spec[j + 2] * spec[ROW_WIDTH]
+            column, cell_stride, total_stride = block.states[spec[j]], spec[j + 1], spec[j + 2]
             for i in range(n):
                 state = column[at(start + i)]
                 cells[i] += state * cell_stride
                 totals[i] += state * total_stride
                 signs[i] |= state
+        for i in range(n if tables.epoch_rows else 0):
+            if signs[i] >= 0:
+                bring_into(tables, origin + cells[i] * width, epoch)
+                bring_into(tables, origin + totals[i] * width, epoch)
         for i in range(n):
             if signs[i] >= 0:
-                bring_into(tables, cells[i], epoch)
-                bring_into(tables, totals[i], epoch)
-                amount, label = block.weights[at(start + i)] * scale, first + block.labels[at(start + i)]
-                tables.counts[at(cells[i] + label)] += amount
-                tables.counts[at(totals[i] + label)] += amount
+                amount, label = block.weights[at(start + i)] * scale, block.labels[at(start + i)]
+                counts[at(cells[i] * width + label)] += amount
+                counts[at(totals[i] * width + label)] += amount

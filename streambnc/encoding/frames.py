@@ -54,8 +54,10 @@ class Column:
 
     def with_numbers_apart(self) -> Column:
         """The column with the numbers among its `values` moved to `numbers`."""
+        if self.indices is None or self.numbers is not None:
+            return self
         is_number = [isinstance(value, NUMBER_TYPES) for value in self.values]
-        if self.indices is None or not any(is_number):
+        if not any(is_number):
             return self
         floats = [float(v) if number else np.nan for v, number in zip(self.values, is_number, strict=True)]
         numbers = np.array([*floats, np.nan])[self.indices]

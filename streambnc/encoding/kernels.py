@@ -14,6 +14,8 @@ import numpy as np
 from streambnc.compiled import at, inlined, kernel
 
 LABEL_LANE, WEIGHT_LANE = 0, 1
+# Where cells are kept as bytes, this one is missing.
+MISSING_BYTE = 255
 
 # Columns of Grids.variables. States run: numbers, categories, then the state that rare values share.
 NUMBER_LANE, CODE_LANE, FIRST_EDGE, N_NUMBERS, IS_EXACT, N_SEEN, N_OWN, SIZE = range(8)
@@ -42,9 +44,7 @@ def is_new_number(grids: Grids, variable: int, number: float, state: int) -> boo
 
 
 @kernel
-def cells_to_states(
-    grids: Grids, variables: np.ndarray, cells: np.ndarray, states: np.ndarray, small: np.ndarray
-) -> int:
+def cells_to_states(grids: Grids, variables: np.ndarray, cells: np.ndarray, states: np.ndarray) -> int:
     """Fill `states` for `variables`, and return the first weighted row with a number that has no state."""
     n_rows = cells.shape[1]
     first_new = n_rows
@@ -53,7 +53,7 @@ def cells_to_states(
         if number_lane < 0:
             for i in range(n_rows):
                 states[v, i] = -1
-        elif n_rows <= 4 * len(small) or not _look_up_small(grids, v, cells[number_lane], states[v], small):
+        else:
             _search(grids, v, cells[number_lane], states[v])
             for i in range(first_new if grids.variables[v, IS_EXACT] else 0):
                 number = cells[number_lane, i]
@@ -84,32 +84,6 @@ def _search(grids: Grids, variable: int, numbers: np.ndarray, states: np.ndarray
             edge = grids.edges[e]
             for i in range(start, stop):
                 states[at(i)] += np.int32(numbers[at(i)] > edge)
-
-
-@inlined
-def _look_up_small(
-    grids: Grids, variable: int, numbers: np.ndarray, states: np.ndarray, small: np.ndarray
-) -> bool:
-    """The quick way for a column of small whole numbers that all have states. False if it is not one."""
-    if not grids.variables[variable, IS_EXACT]:
-        return False
-    top = len(small) - 1
-    wrong = False
-    for i in range(len(numbers)):
-        whole = np.int32(numbers[i] if (numbers[i] >= 0) & (numbers[i] <= top) else 0.0)
-        wrong |= whole != numbers[i]
-        states[i] = whole
-    if wrong:
-        return False
-    for whole in range(len(small)):
-        state = number_state(grids, variable, float(whole))
-        small[whole] = -1 if is_new_number(grids, variable, float(whole), state) else state
-    signs = np.int32(0)
-    for i in range(len(numbers)):
-        state = small[at(states[i])]
-        states[i] = state
-        signs |= state
-    return signs >= 0
 
 
 @inlined

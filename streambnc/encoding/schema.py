@@ -91,7 +91,7 @@ class Schema:
         """The cells' states, and how many leading rows can be learned without a new state."""
         states = np.empty((len(self.variables), cells.shape[1]), np.int32)
         wanted = np.arange(len(self.variables)) if variables is None else variables
-        return states, cells_to_states(self.grids, wanted, cells, states, np.empty(128, np.int32))
+        return states, cells_to_states(self.grids, wanted, cells, states)
 
     def row_cells(self, row: Mapping[Hashable, Any], learning: bool = False) -> list[float]:
         """One checked row's cells, with no label or weight. Unknown values are missing."""

@@ -15,6 +15,8 @@ from streambnc.engine.core import FIRST_CHECK, Engine
 from streambnc.errors import DataError
 from streambnc.structure.networks import Family
 
+# So many classes are allowed whatever the budget.
+FEW_CLASSES = 16
 _MAX_WAIT_FOR_PARENTS = 1024
 
 
@@ -26,7 +28,7 @@ def check_classes(engine: Engine, labels: Collection[Hashable]) -> None:
         raise DataError(
             f"label {new[-1]!r} makes more than {MAX_CLASSES:,} classes; is the target a number or an id?"
         )
-    if new and n_classes > 16 and not engine.budget.holds_classes(n_classes):
+    if new and n_classes > FEW_CLASSES and not engine.budget.holds_classes(n_classes):
         raise DataError(f"label {new[-1]!r} makes {n_classes:,} classes, which is more than max_size holds")
 
 

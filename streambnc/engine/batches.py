@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from streambnc.compiled import n_threads, run_together
-from streambnc.encoding.batches import by_kind, encode
+from streambnc.counts.tally import Block
+from streambnc.encoding.batches import Stretch, by_kind, encode
+from streambnc.encoding.small import encode_small
 from streambnc.encoding.frames import Column, Frame, Labels
 from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
 from streambnc.encoding.values import checked_row
-from streambnc.engine.admission import admit, check_classes
+from streambnc.engine.admission import FEW_CLASSES, admit, check_classes
 from streambnc.engine.checks import pass_events
 from streambnc.engine.core import NO_LEAVING, Engine, new_output
-from streambnc.engine.history import as_block, block_rows
+from streambnc.engine.history import block_rows
 from streambnc.engine.kernels import Output, run_rows
 from streambnc.errors import DataError
 from streambnc.scoring.lookup import build_lookup, score_by_lookup
@@ -49,13 +51,15 @@ def score_frame(engine: Engine, frame: Frame, with_votes: bool = False) -> Score
             scratch = new_scratch(plan, len(tables.rates), len(variables))
             for start in range(first, end, step):
                 stop = min(start + step, end)
-                cells = encode(schema, frame.slice(start, stop)).cells
-                states = schema.states(cells)[0]
+                rows = frame.slice(start, stop)
+                small = encode_small(schema, rows)
+                states = small[1] if small else schema.states(encode(schema, rows).cells)[0]
                 part = Output(output.probabilities[start:stop], output.votes[start:stop])
                 if lookup is not None:
-                    score_by_lookup(lookup, plan, variables, scratch, states, *part)
+                    score_by_lookup(lookup, variables, scratch, states, *part)
                 else:
-                    block, no_tables = as_block(cells, states), np.empty(0, np.int64)
+                    block = Block(states, np.zeros(len(rows), np.int32), np.zeros(len(rows)))
+                    no_tables = np.empty(0, np.int64)
                     run_rows(
                         tables, no_tables, plan, variables, scratch, block, NO_LEAVING, part, 0, clock, False
                     )
@@ -85,11 +89,10 @@ def learn_frame(
     if len(labels) != len(frame):
         raise DataError(f"there are {len(frame)} rows but {len(labels)} labels")
     schema = engine.schema
-    has_idle_rows = not weights.all()
-    if any(label not in schema.class_codes for label in labels.values):
-        occurs = np.zeros(len(labels.values), bool)
-        occurs[labels.indices[weights > 0] if has_idle_rows else labels.indices] = True
-        check_classes(engine, [labels.values[i] for i in np.flatnonzero(occurs)])
+    has_idle_rows = not (weights if weights.strides[0] else weights[:1]).all()
+    if len({*schema.class_codes, *labels.values}) > max(FEW_CLASSES, len(schema.classes)):
+        used = np.unique(labels.indices[weights > 0] if has_idle_rows else labels.indices)
+        check_classes(engine, [labels.values[i] for i in used])
     if has_idle_rows and not scored:
         rows = np.flatnonzero(weights)
         frame, labels, weights, has_idle_rows = frame.take(rows), labels.take(rows), weights[rows], False
@@ -133,9 +136,14 @@ def _learn_known(
 ) -> int:
     """Learn the leading rows that the tables have room for, and return their number."""
     schema = engine.schema
-    stretch = encode(schema, frame, labels, weights, engine.budget.takes_features())
-    cells = np.ascontiguousarray(stretch.cells[:, : stretch.n_rows])
-    states, n_rows = schema.states(cells)
+    is_unweighted = not weights.strides[0] and weights[0] == 1
+    if is_unweighted and (small := encode_small(schema, frame, labels)):
+        (cells, states), n_rows = small, len(frame)
+        stretch = Stretch(cells, n_rows)
+    else:
+        stretch = encode(schema, frame, labels, weights, engine.budget.takes_features())
+        cells = np.ascontiguousarray(stretch.cells[:, : stretch.n_rows])
+        states, n_rows = schema.states(cells)
     if n_rows < stretch.n_rows:
         cells, states = np.ascontiguousarray(cells[:, :n_rows]), np.ascontiguousarray(states[:, :n_rows])
         stretch.n_rows = n_rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -14,7 +15,7 @@ from streambnc.encoding.values import sort_key
 from streambnc.engine.core import FIRST_CHECK, NO_LEAVING, Engine, new_output
 from streambnc.engine.drift import LISTENING_PERIOD
 from streambnc.engine.history import as_block
-from streambnc.scoring.weights import plain_weights
+from streambnc.scoring.weights import SHORT_TABLE_ROWS, plain_weights
 from streambnc.structure.evidence import Evidence, Sample
 
 _GAP_GROWTH = 1.5
@@ -23,8 +24,8 @@ _MARGIN = 3.0
 # Up to here, while every row is still at hand, a check is cheap and loses nothing, so it is unguarded.
 _UNGUARDED_ROWS = 10_000
 _SAMPLE_ROWS, _SAMPLE_CELLS = 8192, 2_000_000
-# A weighted model that has learned no more rows than this fits its weights again on a new structure.
-TUNE = {"refit": 4096, "unguarded": 10000, "margin": 3.0, "misfit": 0.5, "epochs": 1}
+# Bins are derived again once this share of one bin has crossed an edge.
+_MISFIT = 0.5
 # The share of the running losses that a check keeps, since deeper models keep gaining as rows arrive.
 _KEPT_LOSS = 0.25
 
@@ -63,6 +64,8 @@ def trim(engine: Engine) -> None:
 def restructure(engine: Engine, is_explicit: bool) -> None:
     if not engine.n_rows:
         return
+    # Weights that cannot be fitted again are too costly to give up over a tie.
+    is_explicit &= not engine.is_weighted or engine.history.replay.first == 0
     engine.pairs.catch_up(engine.n_rows)
     engine.unit_weight = engine.history.mean_weight() or engine.unit_weight
     n_variables = len(engine.schema.variables)
@@ -108,7 +111,8 @@ def restructure(engine: Engine, is_explicit: bool) -> None:
     if is_new or has_new_variables or cleared or state_maps:
         _review_given_up(engine, is_explicit)
         engine.arrange_tables(state_maps, cleared, networks=networks)
-        if engine.is_weighted and engine.n_rows <= TUNE["refit"] and engine.history.replay.first == 0:
+        is_worth_a_pass = is_explicit or engine.n_rows <= SHORT_TABLE_ROWS
+        if engine.is_weighted and is_worth_a_pass and engine.history.replay.first == 0:
             _refit_weights(engine)
 
 
@@ -116,7 +120,7 @@ def gather_evidence(engine: Engine, is_explicit: bool = False) -> Evidence:
     """Read the pair counts, which must have caught up."""
     schema, pairs = engine.schema, engine.pairs
     n_features, n_paired = len(schema.features), len(pairs.paired)
-    is_corrected = not (is_explicit and engine.settings.is_textbook)
+    is_corrected = not (is_explicit and not engine.is_weighted)
     measured = information(pairs.store, np.arange(len(pairs.store.keys)), pairs.clock)
     nats, margins = _scores(measured, engine.unit_weight, is_corrected)
     slots = np.zeros(n_features, int)
@@ -134,7 +138,7 @@ def gather_evidence(engine: Engine, is_explicit: bool = False) -> Evidence:
         states, labels, weights = as_block(cells, schema.states(cells, mains)[0])
         return Sample(states[mains], labels, weights)
 
-    is_free = engine.n_rows <= TUNE["unguarded"] and engine.history.is_complete(engine.n_rows)
+    is_free = engine.n_rows <= _UNGUARDED_ROWS and engine.history.is_complete(engine.n_rows)
     return Evidence(
         names=engine.names,
         features=sorted(range(n_features), key=lambda f: sort_key(schema.features[f].name)),
@@ -158,17 +162,19 @@ def gather_evidence(engine: Engine, is_explicit: bool = False) -> Evidence:
 
 
 def _scores(measured: Information, unit_weight: float, is_corrected: bool) -> tuple[np.ndarray, np.ndarray]:
-    n_rows = np.maximum(measured.weight / unit_weight, 1e-9)
+    n_rows = np.maximum(measured.weight / unit_weight, 1.0)
     # Chance alone gives a table this much information, which would make ids everyone's parents.
     chance = measured.freedom / (2 * n_rows)
     error = np.sqrt(measured.variance / n_rows + chance / n_rows)
-    return np.round(measured.nats - chance * is_corrected, 11), np.round(TUNE["margin"] * error, 11)
+    return np.round(measured.nats - chance * is_corrected, 11), np.round(_MARGIN * error, 11)
 
 
 def _derive_bins(engine: Engine, is_explicit: bool) -> set[int]:
     """Replace bins that no longer fit, and add the further grids. Returns the variables that changed."""
     schema, history = engine.schema, engine.history
-    cells = history.sample(max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // schema.n_lanes)))
+    sample = functools.cache(
+        lambda: history.sample(max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // schema.n_lanes)))
+    )
     is_exhaustive = is_explicit and history.is_complete(engine.n_rows)
     cleared = set()
     for index, feature in enumerate(schema.features):
@@ -181,6 +187,7 @@ def _derive_bins(engine: Engine, is_explicit: bool) -> set[int]:
         if is_exhaustive:
             numbers, weights = history.numbers(feature.number_lane)
         else:
+            cells = sample()
             is_known = ~np.isnan(cells[feature.number_lane])
             numbers, weights = cells[feature.number_lane, is_known], cells[WEIGHT_LANE, is_known]
         if not len(numbers):
@@ -204,7 +211,7 @@ def _is_outgrown(bins: Bins, numbers: np.ndarray, weights: np.ndarray) -> bool:
     if len(numbers) >= 2 * bins.sample_size and bins.sample_size < _SAMPLE_ROWS / 4:
         return True
     n_effective = weights.sum() ** 2 / np.square(weights).sum()
-    return bins.misfit(numbers, weights) > max(TUNE["misfit"] / max(len(bins), 4), 2 / math.sqrt(n_effective))
+    return bins.misfit(numbers, weights) > max(_MISFIT / max(len(bins), 4), 2 / math.sqrt(n_effective))
 
 
 def _forget_rare_values(engine: Engine) -> StateMaps:
@@ -234,8 +241,6 @@ def _refit_weights(engine: Engine) -> None:
     engine.weights[:] = plain_weights(
         engine.outline, len(engine.store.half_lives), engine.schema.class_capacity
     )
-    for _ in range(TUNE["epochs"]):
-        engine.store.clear()
-        start = engine.history.start(engine.n_rows)
-        for clock, block in engine.history.blocks(start, engine.n_rows):
-            engine.run(block, clock, NO_LEAVING, new_output(len(block.labels)))
+    engine.store.clear()
+    for clock, block in engine.history.blocks(engine.history.start(engine.n_rows), engine.n_rows):
+        engine.run(block, clock, NO_LEAVING, new_output(len(block.labels)))

@@ -195,7 +195,7 @@ class Engine:
             self.losses = self.losses.take(last, axis=1) if same_networks else np.zeros(shape)
         self.outline = scored
         arrays = scored.term_rows, scored.network_rows, scored.items, self.schema.class_order
-        self.plan = Plan(*arrays, self.weights, self.losses, self.settings.rules)
+        self.plan = Plan(*arrays, self.weights, self.losses, self.settings.rules, scored.n_recent)
         self.scratch = new_scratch(self.plan, len(self.store.half_lives), len(self.schema.variables))
         self.row_path = None
 

@@ -27,7 +27,9 @@ def block_rows(schema: Schema) -> int:
 
 
 def as_block(cells: np.ndarray, states: np.ndarray) -> Block:
-    return Block(states, cells[LABEL_LANE].astype(np.int32), cells[WEIGHT_LANE])
+    return Block(
+        states, cells[LABEL_LANE].astype(np.int32), cells[WEIGHT_LANE].astype(np.float64, copy=False)
+    )
 
 
 class History:
@@ -38,7 +40,7 @@ class History:
         self.pending: list[bytes] = []
         # The settings' window, unless its rows would not fit.
         self.window = settings.window
-        self.allowance = min(settings.replay_bytes, settings.max_bytes / 2)
+        self.allowance = min(settings.replay_bytes, settings.max_bytes / 4)
 
     def flush(self) -> None:
         if self.pending:
@@ -122,7 +124,7 @@ class History:
             self.allowance = (self.window + headroom) * row_bytes
             return self.window, headroom
         least = min(_FEWEST_ROWS * row_bytes, max_bytes / 8)
-        self.allowance = max(least, min(self.settings.replay_bytes, max_bytes / 2))
+        self.allowance = max(least, min(self.settings.replay_bytes, max_bytes / 4))
         capacity = int(self.allowance / row_bytes)
         # A lane may need more bytes before the next trim, so the headroom is reckoned at the widest.
         headroom = max(16, min(int(self.allowance / 4 / (8 * self.schema.n_lanes)), _MAX_BLOCK_ROWS))

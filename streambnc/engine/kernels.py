@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.experimental import structref
 
-from streambnc.compiled import kernel, locked_kernel
+from streambnc.compiled import counted_kernel, helper, kernel
 from streambnc.counts.cells import Tables, add_row, epoch_of, inflation, remove_row
 from streambnc.counts.tally import Block
-from streambnc.encoding.kernels import LABEL_LANE, N_OWN, N_SEEN, WEIGHT_LANE, Grids, row_to_states
+from streambnc.encoding.kernels import LABEL_LANE, N_OWN, N_SEEN, WEIGHT_LANE, row_to_states
 from streambnc.scoring.combine import MANTISSA, POSTERIOR, audit, combine
 from streambnc.scoring.plan import BY_WEIGHTS, Plan, Scratch
 from streambnc.scoring.terms import FIRST_VALUE, KNOWN_STATE, STATE, evaluate_terms, mask_unseen
@@ -71,7 +73,7 @@ def run_rows(
             for j in range(output.probabilities.shape[1]):
                 output.probabilities[row, j] = by_class[POSTERIOR, j]
             if is_fitted and is_weighted:
-                descend(plan, scratch, label, weight)
+                descend(plan, scratch, label, weight, clock)
             if is_fitted and is_audited:
                 audit(plan, values, by_class, label, weight)
         if weight == 0:
@@ -92,40 +94,42 @@ def run_rows(
     return len(block.labels), clock, False
 
 
-@locked_kernel
-def run_row(
-    packed: bytes,
-    clock: int,
-    out: np.ndarray,
-    cells: np.ndarray,
-    tables: Tables,
-    which: np.ndarray,
-    plan: Plan,
-    grids: Grids,
-    scratch: Scratch,
-    block: Block,
-    leaving: Leaving,
-    no_votes: np.ndarray,
-) -> int:
+@structref.register
+class _BoundType(types.StructRef):
+    pass
+
+
+class Bound(structref.StructRefProxy):
+    """The row kernel's arrays behind one pointer. Passing them singly would cost more than the row does."""
+
+
+structref.define_proxy(Bound, _BoundType, ["arguments"])
+
+
+@counted_kernel
+def bind(arguments: tuple[Any, ...]) -> Bound:
+    return Bound(arguments)
+
+
+@counted_kernel
+def run_row(packed: bytes, clock: int, out: np.ndarray, bound: Bound) -> int:
     """`run_rows` for one row's packed cells. Nothing is learned if a number needs a new state."""
+    return _run_row(packed, clock, out, bound.arguments)
+
+
+@helper
+def _run_row(packed: bytes, clock: int, out: np.ndarray, arguments: tuple[Any, ...]) -> int:
+    cells, tables, which, plan, grids, scratch, block, leaving, no_votes = arguments
     cell_bytes = cells.view(np.uint8)
     for i in range(len(cell_bytes)):
         cell_bytes[i] = packed[i]
     if not row_to_states(grids, cells, block.states) and cells[WEIGHT_LANE] > 0:
         return NEW_NUMBER
     block.labels[0], block.weights[0] = cells[LABEL_LANE], cells[WEIGHT_LANE]
+    # As literals, these would make numba compile `run_rows` a second time.
+    start, fits = len(block.labels) - 1, clock >= 0
     output = Output(out, no_votes)
-    is_crowded = run_rows(
-        tables,
-        which,
-        plan,
-        grids.variables,
-        scratch,
-        block,
-        leaving,
-        output,
-        np.int64(0),
-        clock,
-        np.bool_(True),
-    )[2]
-    return CROWDED if is_crowded else DONE
+    result = run_rows(
+        tables, which, plan, grids.variables, scratch, block, leaving, output, start, clock, fits
+    )
+    return CROWDED if result[2] else DONE

@@ -16,7 +16,7 @@ from streambnc.encoding.schema import Schema, StateMaps
 from streambnc.encoding.values import sort_key
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
-from streambnc.engine.checks import pass_events
+from streambnc.engine.checks import gather_evidence, pass_events
 from streambnc.engine.core import Engine
 from streambnc.engine.history import as_block, block_rows
 from streambnc.errors import MergeError
@@ -50,6 +50,9 @@ def merge(engine: Engine, other: Engine) -> None:
     adopt_states(engine, other.schema)
     if not clock:
         _adopt_networks(engine, other)
+    elif not engine.settings.uses_pairs:
+        # Such a structure follows from the features alone, and the other has counts for its own.
+        engine.arrange_tables(networks=engine.settings.derive(gather_evidence(engine)))
     translation = translation_of(engine.schema, other.schema)
     lacking, lacking_pairs = [], []
     if engine.history.window:

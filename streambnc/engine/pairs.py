@@ -59,12 +59,11 @@ class PairCounts:
             )
 
     def catch_up(self, clock: int) -> None:
+        start = self.clock
         if self.history.window:
             self.store.clear()
-        start = self.history.start(clock)
-        self._count(
-            np.arange(len(self.store.keys)), start if self.history.window else max(start, self.clock), clock
-        )
+            start = self.history.start(clock)
+        self._count(np.arange(len(self.store.keys)), max(start, self.history.replay.first), clock)
         self.clock = clock
 
     def count_fresh(self, block: Block) -> None:

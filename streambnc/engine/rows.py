@@ -17,13 +17,13 @@ from streambnc.engine.admission import admit, check_classes
 from streambnc.engine.checks import pass_events
 from streambnc.engine.core import Engine
 from streambnc.engine.history import block_rows
-from streambnc.engine.kernels import CROWDED, NEW_NUMBER, run_row
+from streambnc.engine.kernels import CROWDED, NEW_NUMBER, bind, run_row
 
 _MAX_PENDING = 1024
 _NO_OUTPUT = np.empty((1, 0))
 # What an unfamiliar row raises on the quick path: an absent key, a new category, a value of another type.
 _UNFAMILIAR = (LookupError, TypeError, ValueError, ArithmeticError, struct.error)
-_entry_points: list[Callable[..., int]] = []
+_entry_points: dict[Any, Callable[..., Any]] = {}
 
 
 class RowPath:
@@ -52,17 +52,11 @@ class RowPath:
         block = Block(np.empty((len(schema.variables), 1), np.int32), np.empty(1, np.int32), np.empty(1))
         tables = engine.store.tables, np.arange(len(engine.store.keys))
         leaving = engine.leaving(self.last_row - engine.n_rows)
-        self.arguments = (
-            np.empty(schema.n_lanes),
-            *tables,
-            engine.plan,
-            schema.grids,
-            engine.scratch,
-            block,
-            leaving,
-            np.empty((1, 0), np.int32),
-        )
-        self.run = _entry_point(self.arguments)
+        no_votes = np.empty((1, 0), np.int32)
+        cells = np.empty(schema.n_lanes)
+        arguments = cells, *tables, engine.plan, schema.grids, engine.scratch, block, leaving, no_votes
+        self.bound = _entry_point(bind, arguments)(arguments)
+        self.run = _entry_point(run_row, b"", 0, _NO_OUTPUT, self.bound)
 
     def pack_familiar(self, x: Mapping[Any, Any], label: int, weight: float) -> bytes | None:
         # A subclass such as defaultdict may make up, and keep, a value for an absent key.
@@ -76,12 +70,11 @@ class RowPath:
             return None
 
 
-def _entry_point(arguments: tuple[Any, ...]) -> Callable[..., int]:
-    """The compiled row kernel itself. Its dispatcher would spend longer on the types than it does on the row."""
-    if not _entry_points:
-        types = tuple(map(numba.typeof, (b"", 0, _NO_OUTPUT, *arguments)))
-        _entry_points.append(run_row.compile(types) if hasattr(run_row, "compile") else run_row)
-    return _entry_points[0]
+def _entry_point(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """The compiled function itself. Its dispatcher would spend longer on the types than on a row."""
+    if function not in _entry_points:
+        _entry_points[function] = function.compile(tuple(map(numba.typeof, arguments)))
+    return _entry_points[function]
 
 
 def _path(engine: Engine) -> RowPath:
@@ -98,7 +91,7 @@ def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
     if packed is None:
         packed = path.pack(0, 0.0, *engine.schema.row_cells(checked_row(x))[WEIGHT_LANE + 1 :])
     out = np.empty(path.output_shape)
-    path.run(packed, engine.n_rows, out, *path.arguments)
+    path.run(packed, engine.n_rows, out, path.bound)
     return dict(zip(path.classes, out.tolist()[0]))  # noqa: B905  (strict costs a tenth of the call)
 
 
@@ -129,7 +122,7 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
 
 def _learn_packed(engine: Engine, path: RowPath, packed: bytes) -> bool:
     out = _NO_OUTPUT if engine.drift is None else np.empty(path.output_shape)
-    outcome = path.run(packed, engine.n_rows, out, *path.arguments)
+    outcome = path.run(packed, engine.n_rows, out, path.bound)
     if outcome == NEW_NUMBER:
         return False
     engine.history.pending.append(packed)

@@ -30,5 +30,3 @@ class Settings:
     uses_pairs: bool = True
     # Further numbers of bins through which members may see a number.
     grids: tuple[int, ...] = ()
-    # Whether an explicit restructuring uses the textbook's uncorrected information.
-    is_textbook: bool = True

@@ -74,6 +74,7 @@ def engine_from(settings: Settings, state: State) -> Engine:
     _restore_replay(engine, state["replay"])
     engine.history.window = None if settings.window is None else max(1, int(state["window"]))
     engine.history.allowance = float(state["replay_allowance"])
+    _require(0 <= engine.history.allowance < np.inf and 0 < engine.unit_weight < np.inf, "the sizes")
     pairs.priority, pairs.paired, pairs.clock = (
         list(state["pairs"]["priority"]),
         list(state["pairs"]["paired"]),
@@ -162,6 +163,13 @@ def _restore_schema(schema: Schema, state: State) -> None:
         _require(
             len(saved["categories"]) == len(codes) <= feature.capacity and isinstance(feature.is_full, bool),
             "a vocabulary",
+        )
+        _require(
+            all(
+                type(n) is int
+                for n in (feature.capacity, feature.value_bytes, feature.number_lane, feature.code_lane)
+            ),
+            "a feature",
         )
         schema.features.append(feature)
         schema.by_name[feature.name] = feature

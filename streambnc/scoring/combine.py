@@ -13,28 +13,32 @@ from streambnc.structure.networks import Role
 
 # Rows of Scratch.by_class.
 MANTISSA, SHIFTS, POSTERIOR, SPARE = range(4)
-_TINY, _HUGE = 2.0**-300, 2.0**300
+TINY, _HUGE = 2.0**-300, 2.0**300
 _MEMBER, _FALLBACK, _AUDITED = int(Role.MEMBER), int(Role.FALLBACK), int(Role.AUDITED)
 
 
 @inlined
 def _shrink(shifts: float) -> float:
-    return 1.0 if shifts == 0 else _TINY if shifts == 1 else _TINY * _TINY if shifts == 2 else 0.0
+    return 1.0 if shifts == 0 else TINY if shifts == 1 else TINY * TINY if shifts == 2 else 0.0
+
+
+@inlined
+def _multiply(by_class: np.ndarray, j: int, factor: float) -> None:
+    by_class[MANTISSA, j] *= max(factor, TINY)
+    if by_class[MANTISSA, j] < TINY:
+        by_class[MANTISSA, j] *= _HUGE
+        by_class[SHIFTS, j] += 1
 
 
 @inlined
 def _align(by_class: np.ndarray, n_classes: int, target: int) -> tuple[float, float]:
     """Write the products on one scale to row `target`. Returns their sum and that scale's shifts."""
-    fewest, most = np.inf, 0.0
+    fewest, total = np.inf, 0.0
     for j in range(n_classes):
-        fewest, most = min(fewest, by_class[SHIFTS, j]), max(most, by_class[SHIFTS, j])
-    total = 0.0
+        fewest = min(fewest, by_class[SHIFTS, j])
     for j in range(n_classes):
-        value = by_class[MANTISSA, j]
-        if most:
-            value *= _shrink(by_class[SHIFTS, j] - fewest)
-        by_class[target, j] = value
-        total += value
+        by_class[target, j] = by_class[MANTISSA, j] * _shrink(by_class[SHIFTS, j] - fewest)
+        total += by_class[target, j]
     return total, fewest
 
 
@@ -65,18 +69,21 @@ def combine(
             continue
         n_answers += 1
         first, stop = at(plan.networks[network, FIRST_LEAF]), at(plan.networks[network, FIRST_REQUIRED])
+        total, shifts, is_tiny = 0.0, 0.0, False
         for j in range(n_classes):
-            offset, product, shifts = plan.class_order[j] * class_stride, 1.0, 0.0
-            for leaf in range(first, stop):
+            offset = plan.class_order[j] * class_stride
+            product = values[at(places[first] + offset)]
+            for leaf in range(first + at(1), stop):
                 product *= values[at(places[leaf] + offset)]
-            if product < _TINY:
-                product = 1.0
+            by_class[MANTISSA, j] = product
+            total += product
+            is_tiny |= product < TINY
+        if is_tiny:
+            for j in range(n_classes):
+                by_class[MANTISSA, j], by_class[SHIFTS, j] = 1.0, 0.0
                 for leaf in range(first, stop):
-                    product *= max(values[at(places[leaf] + offset)], _TINY)
-                    if product < _TINY:
-                        product, shifts = product * _HUGE, shifts + 1
-            by_class[MANTISSA, j], by_class[SHIFTS, j] = product, shifts
-        total, shifts = _align(by_class, n_classes, MANTISSA)
+                    _multiply(by_class, j, values[at(places[leaf] + plan.class_order[j] * class_stride)])
+            total, shifts = _align(by_class, n_classes, MANTISSA)
 
         if len(votes) or (how != BY_JOINT and how != BY_MEAN):
             best = 0
@@ -89,6 +96,10 @@ def combine(
                 by_class[POSTERIOR, best] += 1
                 continue
         kept, added = 1.0, 1 / total
+        if len(plan.networks) == 1:
+            for j in range(n_classes):
+                by_class[POSTERIOR, j] = by_class[MANTISSA, j] * added
+            return
         if how == BY_JOINT:
             fewest = min(shifts, posterior_shifts)
             kept, added, posterior_shifts = (
@@ -118,10 +129,7 @@ def audit(plan: Plan, values: np.ndarray, by_class: np.ndarray, label: int, weig
         first = plan.networks[network, FIRST_LEAF]
         for leaf in range(first, plan.networks[network, FIRST_REQUIRED]):
             for c in range(n_classes):
-                by_class[MANTISSA, c] *= max(values[c, plan.items[leaf]], _TINY)
-                if by_class[MANTISSA, c] < _TINY:
-                    by_class[MANTISSA, c] *= _HUGE
-                    by_class[SHIFTS, c] += 1
+                _multiply(by_class, c, values[c, plan.items[leaf]])
             total, _ = _align(by_class, n_classes, SPARE)
             # Log loss would punish overconfidence, and so drop features that make a model more accurate.
             squares = 0.0

@@ -10,10 +10,12 @@ import numpy as np
 from streambnc.compiled import at, kernel
 from streambnc.counts.cells import Tables
 from streambnc.encoding.kernels import N_SEEN, SIZE
-from streambnc.scoring.combine import POSTERIOR, combine
+from streambnc.scoring.combine import POSTERIOR, TINY, combine
 from streambnc.scoring.plan import (
     BY_WEIGHTS,
+    END,
     FIRST_LEAF,
+    ROLE,
     FIRST_REQUIRED,
     Outline,
     Plan,
@@ -22,16 +24,22 @@ from streambnc.scoring.plan import (
     new_scratch,
     only_chain,
 )
-from streambnc.scoring.terms import CELL, FIRST_VALUE, KNOWN_STATE, evaluate_terms, mask_unseen
+from streambnc.scoring.terms import FIRST_VALUE, KNOWN_STATE, evaluate_terms, mask_unseen
 from streambnc.scoring.weights import WEIGHT, weigh
 
 _MAX_LOOKUP_CELLS = 4_000_000
+# Rows multiplied at a time. Not a power of two, or the classes would compete for the same cache lines.
+_STRETCH = 200
 
 
 class Lookup(NamedTuple):
+    """Leaves are multiplied in runs too short to underflow, and `plan` has those runs as its leaves."""
+
     values: np.ndarray
-    # For each item of the plan: where its table starts, then (variable, stride) pairs, padded with zeros.
+    # For each leaf: where its table starts, then (variable, stride) pairs, padded with zeros.
     specs: np.ndarray
+    run_bounds: np.ndarray
+    plan: Plan
 
 
 def variables_of(term: Term) -> tuple[int, ...]:
@@ -90,7 +98,7 @@ def build_lookup(
     n_cells = sum(math.prod(radix[v] for v in scope) for scope in used.values())
     if n_cells * n_classes > _MAX_LOOKUP_CELLS or 4 * n_cells > n_rows * len(used):
         return None
-    values, spec_of, start = [], {}, 0
+    values, spec_of, smallest, start = [], {}, {}, 0
     for term, scope in used.items():
         axes = {v: np.arange(-1, radix[v] - 1) for v in scope}
         values.append(tabulate(tables, plan, variables, clock, term, axes).ravel())
@@ -99,36 +107,88 @@ def build_lookup(
             start + sum(strides),
             *(x for pair in zip(scope, strides, strict=True) for x in pair),
         ]
+        smallest[term] = values[-1].min()
         start += len(values[-1])
-    specs = np.zeros((len(plan.items), max(map(len, spec_of.values()))), np.int64)
-    for leaf in leaves:
-        spec = spec_of[plan.items[leaf]]
-        specs[leaf, : len(spec)] = spec
-    return Lookup(np.concatenate(values), specs)
+    specs = np.zeros((len(leaves), max(map(len, spec_of.values()))), np.int32)
+    for spec, term in zip(specs, plan.items[leaves].tolist(), strict=True):
+        spec[: len(spec_of[term])] = spec_of[term]
+    return Lookup(np.concatenate(values), specs, *_in_runs(plan, smallest))
 
 
-@kernel
+def _in_runs(plan: Plan, smallest: dict[int, float]) -> tuple[np.ndarray, Plan]:
+    run_starts: list[int] = []
+    items: list[int] = []
+    networks, n_leaves = plan.networks.copy(), 0
+    for network, (first, required, end) in zip(networks, plan.networks[:, :ROLE].tolist(), strict=True):
+        network[FIRST_LEAF], product = len(items), 0.0
+        for term in plan.items[first:required].tolist():
+            product *= smallest[term]
+            if product < TINY:
+                items.append(len(run_starts) * len(plan.class_order) * _STRETCH)
+                run_starts.append(n_leaves)
+                product = smallest[term]
+            n_leaves += 1
+        network[FIRST_REQUIRED] = len(items)
+        items += plan.items[required:end].tolist()
+        network[END] = len(items)
+    return np.array([*run_starts, n_leaves]), plan._replace(
+        networks=networks, items=np.array(items, np.int64)
+    )
+
+
 def score_by_lookup(
     lookup: Lookup,
-    plan: Plan,
     variables: np.ndarray,
     scratch: Scratch,
     states: np.ndarray,
     out: np.ndarray,
     votes: np.ndarray,
 ) -> None:
-    known, places, specs = scratch.places[KNOWN_STATE], scratch.places[CELL], lookup.specs
-    for row in range(states.shape[1]):
-        for v in range(len(variables)):
-            known[v] = states[v, row] if states[v, row] < variables[v, N_SEEN] else -1
-        for item in range(len(specs)):
-            place = specs[item, 0]
-            for j in range(1, specs.shape[1], 2):
-                place += known[at(specs[item, at(j)])] * specs[item, at(j + 1)]
-            places[item] = place
-        combine(plan, lookup.values, places, 1, known, scratch.by_class, votes[row])
-        for j in range(out.shape[1]):
-            out[row, j] = scratch.by_class[POSTERIOR, j]
+    """This overwrites the unseen `states` with -1."""
+    products = np.empty((len(lookup.run_bounds) - 1) * out.shape[1] * _STRETCH)
+    _score_by_lookup(lookup, variables, scratch, states, out, votes, products, np.empty(_STRETCH, np.uint32))
+
+
+@kernel
+def _score_by_lookup(
+    lookup: Lookup,
+    variables: np.ndarray,
+    scratch: Scratch,
+    states: np.ndarray,
+    out: np.ndarray,
+    votes: np.ndarray,
+    products: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    n_classes, plan, known = out.shape[1], lookup.plan, scratch.places[KNOWN_STATE]
+    for v in range(len(variables)):
+        n_seen = np.int32(variables[v, N_SEEN])
+        for row in range(states.shape[1]):
+            states[v, row] = states[v, row] if states[v, row] < n_seen else -1
+    has_superparents = len(plan.items) >= len(lookup.run_bounds)
+    for start in range(0, states.shape[1], _STRETCH):
+        n = min(_STRETCH, states.shape[1] - start)
+        for i in range(len(products)):
+            products[i] = 1
+        for run in range(len(lookup.run_bounds) - 1):
+            for spec in lookup.specs[lookup.run_bounds[run] : lookup.run_bounds[run + 1]]:
+                first = spec[0]
+                for i in range(n):
+                    places[i] = first
+                for j in range(1, len(spec), 2):
+                    column, stride = states[spec[j]], spec[j + 1]
+                    for i in range(n if stride else 0):
+                        places[i] += column[at(start + i)] * stride
+                for c in range(n_classes):
+                    product, values = products[(run * n_classes + c) * _STRETCH :], lookup.values[c:]
+                    for i in range(n):
+                        product[i] *= values[places[i]]
+        for i in range(n):
+            for v in range(len(variables) if has_superparents else 0):
+                known[v] = states[v, start + i]
+            combine(plan, products[i:], plan.items, _STRETCH, known, scratch.by_class, votes[start + i])
+            for j in range(n_classes):
+                out[at(start + i), j] = scratch.by_class[POSTERIOR, j]
 
 
 @kernel
@@ -151,7 +211,7 @@ def _term_values(
         for t in range(first, len(plan.terms)):
             for c in range(n_classes):
                 value = 0.0 if weighted else scratch.by_term[FIRST_VALUE + c, t]
-                for rate in range(n_rates if weighted else 0):
+                for rate in range(0 if not weighted else n_rates if t < plan.n_recent else 1):
                     weight = plan.weights[WEIGHT, rate, -1, t] + plan.weights[WEIGHT, rate, c, t]
                     value += weight * scratch.by_term[FIRST_VALUE + (n_rates + rate) * n_classes + c, t]
                 out[row, t - first, c] = value

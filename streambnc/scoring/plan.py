@@ -31,15 +31,12 @@ class Rules(NamedTuple):
     combine: int = BY_MEAN
     # Added to each count of a term that does not back off.
     pseudo_count: float = 1.0
-    # The weight of the shorter prefix, for each state of the child. Zero turns back-off off.
+    # The weight of the shorter prefix, in rows. Zero turns back-off off.
     backoff: float = 0.0
-    # The same for the forgetting tables of a weighted model, and its learning rates.
+    # The rest is for a weighted model. Terms of up to so many parents are also read at the faster rates,
+    recent_depth: int = 0
+    # where they back off to the slowest rate with this weight.
     recent_backoff: float = 0.0
-    shared_step: float = 0.0
-    class_step: float = 0.0
-    a: float = 0.0
-    b: float = 0.0
-    c: float = 0.0
 
 
 class Plan(NamedTuple):
@@ -52,6 +49,8 @@ class Plan(NamedTuple):
     weights: np.ndarray
     losses: np.ndarray
     rules: Rules
+    # How many leading terms are also read at the faster rates.
+    n_recent: int
 
 
 class Scratch(NamedTuple):
@@ -84,6 +83,7 @@ class Outline:
     term_rows: np.ndarray
     network_rows: np.ndarray
     items: np.ndarray
+    n_recent: int
 
     def leaves(self, network: int) -> np.ndarray:
         """The last term of the class's chain, then of each family's."""
@@ -115,9 +115,7 @@ def outline(
         """The chain's last term, and how many parents it reaches."""
         if (whole := terms.get(Term(kind, child, parents))) is not None:
             return whole, len(parents)
-        # Dividing by P(x) changes no posterior, but centres the term for weights of one class.
-        is_centred = rules.combine == BY_WEIGHTS and kind == GIVEN_CLASS and rules.a > 0
-        last = chain(WITHOUT_CLASS, child, ())[0] if is_centred else -1
+        last = -1
         for depth in range(len(parents) + 1):
             index = add(Term(kind, child, parents[:depth]), last)
             if index is None:
@@ -153,16 +151,25 @@ def outline(
         items.extend(superparents)
         scored.append(network._replace(families=tuple(families), class_parents=class_parents))
 
-    rows = np.array(term_rows, np.int64).reshape(-1, 4)
-    rows[rows[:, SHORTER] < 0, SHORTER] = len(rows)
-    bounds = np.array(network_rows, np.int64).reshape(-1, 4)
-    return Outline(scored, terms, list(tables), rows, bounds, np.array(items, np.int64))
+    # Shallow terms first: neighbours then never wait for each other's division.
+    by_depth = sorted(terms, key=lambda term: len(term.parents))
+    order = np.array([terms[term] for term in by_depth], np.int64)
+    place = np.append(np.argsort(order), len(order))
+    rows = np.array(term_rows, np.int64).reshape(-1, 4)[order]
+    rows[:, SHORTER] = place[rows[:, SHORTER]]
+    bounds, flat_items = np.array(network_rows, np.int64).reshape(-1, 4), np.array(items, np.int64)
+    for first, end in bounds[:, [FIRST_LEAF, FIRST_REQUIRED]].tolist():
+        flat_items[first:end] = place[flat_items[first:end]]
+    n_recent = sum(len(term.parents) <= rules.recent_depth for term in terms)
+    return Outline(
+        scored, {term: i for i, term in enumerate(by_depth)}, list(tables), rows, bounds, flat_items, n_recent
+    )
 
 
 def new_scratch(plan: Plan, n_rates: int, n_variables: int) -> Scratch:
     n_classes, n_terms = len(plan.class_order), len(plan.terms)
     return Scratch(
-        by_term=np.ones((8 + 2 * n_rates * n_classes, n_terms + 1)),
+        by_term=np.ones((2 + 2 * n_rates * n_classes, n_terms + 1)),
         by_class=np.zeros((4, max(n_classes, n_rates))),
         places=np.zeros((4, max(n_terms, n_variables, len(plan.items))), np.int64),
     )
@@ -176,4 +183,7 @@ def only_chain(plan: Plan, term: int) -> Plan:
     terms = plan.terms[chain]
     terms[:, SHORTER] = [len(chain), *range(len(chain) - 1)]
     weights = np.ascontiguousarray(plan.weights[..., chain]) if plan.weights.size else plan.weights
-    return plan._replace(terms=terms, weights=weights, items=plan.items[:0], networks=plan.networks[:0])
+    n_recent = sum(int(link < plan.n_recent) for link in chain)
+    return plan._replace(
+        n_recent=n_recent, terms=terms, weights=weights, items=plan.items[:0], networks=plan.networks[:0]
+    )

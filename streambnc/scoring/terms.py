@@ -2,9 +2,10 @@
 
 Every kind of term, missing values and both smoothings come down to one formula,
 
-    p = (cell count + PRIOR + CARRY * p of the shorter prefix) / (total count + MASS)
+    p = (cell count + prior + carry * base) / (total count + mass)
 
-so the coefficients are settled once for each term, and the loop over the classes has no branches.
+so the coefficients are settled once for each term, and the loops over the classes have no branches. The
+base is the value of the shorter prefix; at a faster rate of forgetting, that of the same term at the slowest.
 """
 
 from __future__ import annotations
@@ -38,8 +39,7 @@ from streambnc.scoring.plan import (
 )
 
 # Rows of Scratch.by_term. From FIRST_VALUE on: the terms' values for each rate and class, then their bases.
-PRIOR, CARRY, MASS, CELL_SCALE, TOTAL_SCALE, GRADIENT = range(6)
-FIRST_VALUE = 8
+CARRY, GRADIENT, FIRST_VALUE = range(3)
 # Rows of Scratch.places.
 STATE, KNOWN_STATE, CELL, TOTAL = range(4)
 
@@ -69,39 +69,38 @@ def _over_classes(tables: Tables, row: int, rate: int) -> float:
 @helper
 def evaluate_terms(tables: Tables, plan: Plan, variables: np.ndarray, scratch: Scratch, clock: int) -> None:
     """Fill in the terms' values for the row in `scratch`, with `clock` rows counted."""
-    work, places, counts, terms = scratch.by_term, scratch.places, tables.counts, plan.terms
+    work, places, terms = scratch.by_term, scratch.places, plan.terms
     n_terms, n_classes, n_rates = len(terms), len(plan.class_order), len(tables.rates)
     known = places[KNOWN_STATE]
-    epoch = epoch_of(tables, clock - 1)
     for t in range(n_terms):
         cell_key, total_key = keys_of(tables, terms[t, TABLE], known)
         places[CELL, t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t, TABLE], cell_key)
         places[TOTAL, t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t, TABLE], total_key)
 
+    epoch = epoch_of(tables, clock - 1)
     for rate in range(n_rates):
         scale = 1 / inflation(tables, rate, clock - 1)
-        for t in range(n_terms):
-            _settle(tables, plan, variables, scratch, t, rate, epoch, scale)
+        n_read = plan.n_recent if rate else n_terms
+        for t in range(n_read):
+            _read_term(tables, plan, variables, scratch, t, rate, epoch, scale)
+        carry = work[CARRY]
         for label in range(n_classes):
             value = work[FIRST_VALUE + rate * n_classes + label]
-            slower = work[FIRST_VALUE + label]
-            column = rate * tables.n_classes + label
             base = work[FIRST_VALUE + (n_rates + rate) * n_classes + label]
-            ratio = work[FIRST_VALUE + n_rates * n_classes + label]
-            for t in range(n_terms):
-                shorter = value[at(terms[t, SHORTER])]
-                if rate and plan.rules.b == 1:
-                    shorter = slower[t]
-                elif rate and plan.rules.b == 2:
-                    shorter = min(shorter * slower[t] / ratio[t], 1.0)
-                above = counts[at(places[CELL, t] + column)] * work[CELL_SCALE, t] + work[PRIOR, t]
-                below = counts[at(places[TOTAL, t] + column)] * work[TOTAL_SCALE, t] + work[MASS, t]
-                value[t] = (above + work[CARRY, t] * shorter) / below
-                base[t] = shorter
+            if rate:
+                slowest = work[FIRST_VALUE + label]
+                for t in range(n_read):
+                    value[t] = (value[t] + carry[t] * slowest[t]) / base[t]
+                    base[t] = slowest[t]
+            else:
+                for t in range(n_read):
+                    shorter = value[at(terms[t, SHORTER])]
+                    value[t] = (value[t] + carry[t] * shorter) / base[t]
+                    base[t] = shorter
 
 
 @inlined
-def _settle(
+def _read_term(
     tables: Tables,
     plan: Plan,
     variables: np.ndarray,
@@ -111,33 +110,24 @@ def _settle(
     epoch: float,
     scale: float,
 ) -> None:
-    work, rules = scratch.by_term, plan.rules
-    cell, total, kind = scratch.places[CELL, t], scratch.places[TOTAL, t], plan.terms[t, KIND]
-    cell_scale, total_scale = (
-        scale * staleness(tables, cell, rate, epoch),
-        scale * staleness(tables, total, rate, epoch),
-    )
-    # With a value missing, the term repeats its shorter prefix, and a chain's first term is 1.
+    """Put a term's numerators, short of the carry, in its values, and its denominators in its bases."""
+    work, rules, n_classes = scratch.by_term, plan.rules, len(plan.class_order)
+    cell, total, kind = scratch.places[CELL, at(t)], scratch.places[TOTAL, at(t)], plan.terms[at(t), KIND]
+    cell_scale = scale * staleness(tables, cell, rate, epoch)
+    total_scale = scale * staleness(tables, total, rate, epoch)
+    # With a value missing, the term repeats its base, which for a chain's first term is 1.
     prior, carry, mass = 0.0, 1.0, 1.0
     if cell != ZERO_ROW:
-        if kind == JOINT:
-            n_states = len(plan.class_order) * _n_joint_states(tables, plan.terms[t, TABLE], variables)
+        if rate:
+            carry = mass = rules.recent_backoff
+        elif rules.backoff and plan.terms[at(t), SHORTER] < len(plan.terms):
+            carry = mass = rules.backoff
         else:
-            n_states = (
-                len(plan.class_order) if kind == OF_CLASS else _n_states(variables, plan.terms[t, CHILD])
-            )
-        if rules.backoff and (plan.terms[t, SHORTER] < len(plan.terms) or (rate and rules.b)):
-            carry = mass = (rules.recent_backoff if rate else rules.backoff) * n_states
-            if (
-                rules.a
-                and kind == GIVEN_CLASS
-                and tables.layout[plan.terms[t, TABLE], ARITY] == 1
-                and not rate
-            ):
-                carry = mass = rules.a * n_states
-            if rules.c and kind == OF_CLASS:
-                carry = mass = rules.c
-        else:
+            n_states = n_classes
+            if kind == JOINT:
+                n_states *= _n_joint_states(tables, plan.terms[t, TABLE], variables)
+            elif kind != OF_CLASS:
+                n_states = _n_states(variables, plan.terms[at(t), CHILD])
             prior, carry, mass = rules.pseudo_count, 0.0, rules.pseudo_count * n_states
         if kind != GIVEN_CLASS:
             summed = cell if kind == OF_CLASS else total
@@ -146,8 +136,13 @@ def _settle(
             if kind == WITHOUT_CLASS:
                 prior += _over_classes(tables, cell, rate) * cell_scale
                 cell_scale = 0.0
-    work[PRIOR, t], work[CARRY, t], work[MASS, t] = prior, carry, mass
-    work[CELL_SCALE, t], work[TOTAL_SCALE, t] = cell_scale, total_scale
+    work[CARRY, at(t)] = carry
+    cell, total = cell + rate * tables.n_classes, total + rate * tables.n_classes
+    values = FIRST_VALUE + rate * n_classes
+    bases = values + len(tables.rates) * n_classes
+    for label in range(n_classes):
+        work[at(values + label), at(t)] = tables.counts[at(cell + label)] * cell_scale + prior
+        work[at(bases + label), at(t)] = tables.counts[at(total + label)] * total_scale + mass
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""The weighted model: a class's score is a weighted sum of what each term adds to its shorter prefix."""
+"""The weighted model: a class's score is a weighted sum of each term's log ratio to its base."""
 
 from __future__ import annotations
 
@@ -10,14 +10,19 @@ from streambnc.scoring.plan import SHORTER, Outline, Plan, Scratch
 from streambnc.scoring.terms import FIRST_VALUE, GRADIENT
 
 WEIGHT, SQUARES = 0, 1
-# Keeps a new weight's first steps small where its gradients are.
-_FIRST_SQUARES = 0.01
+# Up to here a stream is a short table: its weights are fitted again after each restructuring, and
+# classes get no weights of their own, which on so few rows would only fit noise.
+SHORT_TABLE_ROWS = 4096
+_SHARED_STEP, _CLASS_STEP = 0.06, 0.04
+# AdaGrad divides by the root of these plus the squared gradients, so a larger one asks for more evidence.
+_FIRST_SQUARES, _FIRST_RECENT_SQUARES, _FIRST_CLASS_SQUARES = 0.3, 5.0, 100.0
+# The plain networks count related features twice, and so are overconfident.
+_FIRST_TEMPERING = 0.8
 _ROOT_HALF = int(np.float64(0.5**0.5).view(np.int64))
-_TWO_TO_52 = int(np.float64(2.0**52).view(np.int64))
 
 
 def plain_weights(outline: Outline, n_rates: int, n_classes: int) -> np.ndarray:
-    """Weights that give the geometric mean of the members, with nothing on the forgetting tables."""
+    """Weights that give a tempered geometric mean of the members, with nothing on the forgetting tables."""
     n_terms = len(outline.terms)
     uses = np.zeros(n_terms + 1)
     shorter = np.append(outline.term_rows[:, SHORTER], n_terms)
@@ -27,19 +32,17 @@ def plain_weights(outline: Outline, n_rates: int, n_classes: int) -> np.ndarray:
             np.add.at(uses, chain, 1 / len(outline.networks))
             chain = shorter[chain]
     weights = np.zeros((2, n_rates, n_classes + 1, n_terms))
-    weights[WEIGHT, 0, -1] = uses[:-1] * TUNE["init"]
-    weights[SQUARES] = TUNE["squares"]
+    weights[WEIGHT, 0, -1] = uses[:-1] * _FIRST_TEMPERING
+    weights[SQUARES] = _FIRST_CLASS_SQUARES
+    weights[SQUARES, 0, -1], weights[SQUARES, 1:, -1] = _FIRST_SQUARES, _FIRST_RECENT_SQUARES
     return weights
 
 
-TUNE = {"init": 1.0, "squares": 0.01, "late": 1.0}
-
-
 def carried_over(weights: np.ndarray, before: Outline, after: Outline, n_classes: int) -> np.ndarray:
-    """The weights for a new outline. Terms that stay keep theirs."""
+    """The weights for a new outline. Terms that stay keep theirs, and new ones must earn theirs."""
     fresh = plain_weights(after, weights.shape[1], n_classes)
     if before.terms:
-        fresh[WEIGHT] *= TUNE["late"]
+        fresh[WEIGHT] = 0
     pairs = [(before.terms[term], new) for term, new in after.terms.items() if term in before.terms]
     if pairs:
         old, new = np.array(pairs).T
@@ -75,7 +78,7 @@ def weigh(plan: Plan, scratch: Scratch) -> None:
             value = work[FIRST_VALUE + rate * n_classes + c]
             ratio = work[FIRST_VALUE + (n_rates + rate) * n_classes + c]
             shared, own = plan.weights[WEIGHT, rate, -1], plan.weights[WEIGHT, rate, c]
-            for t in range(n_terms):
+            for t in range(plan.n_recent if rate else n_terms):
                 ratio[t] = _log(value[t] / ratio[t])
                 score += (shared[t] + own[t]) * ratio[t]
         by_class[SPARE, c] = score
@@ -91,12 +94,13 @@ def weigh(plan: Plan, scratch: Scratch) -> None:
 
 
 @vector_helper
-def descend(plan: Plan, scratch: Scratch, label: int, weight: float) -> None:
+def descend(plan: Plan, scratch: Scratch, label: int, weight: float, clock: int) -> None:
     """One AdaGrad step on the log loss of the row that `weigh` has just scored."""
-    work, rules = scratch.by_term, plan.rules
-    n_terms, n_classes, n_rates = len(plan.terms), len(plan.class_order), plan.weights.shape[1]
+    work = scratch.by_term
+    n_classes, n_rates = len(plan.class_order), plan.weights.shape[1]
     gradient = work[GRADIENT]
     for rate in range(n_rates):
+        n_terms = plan.n_recent if rate else len(plan.terms)
         for t in range(n_terms):
             gradient[t] = 0
         for c in range(n_classes):
@@ -107,11 +111,12 @@ def descend(plan: Plan, scratch: Scratch, label: int, weight: float) -> None:
             ratio = work[FIRST_VALUE + (n_rates + rate) * n_classes + c]
             own, squares = plan.weights[WEIGHT, rate, c], plan.weights[SQUARES, rate, c]
             for t in range(n_terms):
+                gradient[t] += error * ratio[t]
+            for t in range(n_terms if clock >= SHORT_TABLE_ROWS else 0):
                 step = error * ratio[t]
-                gradient[t] += step
                 squares[t] += step * step
-                own[t] += rules.class_step * step / np.sqrt(squares[t])
+                own[t] += _CLASS_STEP * step / np.sqrt(squares[t])
         shared, squares = plan.weights[WEIGHT, rate, -1], plan.weights[SQUARES, rate, -1]
         for t in range(n_terms):
             squares[t] += gradient[t] * gradient[t]
-            shared[t] += rules.shared_step * gradient[t] / np.sqrt(squares[t])
+            shared[t] += _SHARED_STEP * gradient[t] / np.sqrt(squares[t])

@@ -44,7 +44,7 @@ class Evidence:
     # False when nothing is lost by changing them, and for an explicit restructuring.
     is_guarded: bool
     is_explicit: bool
-    # The running loss of each audited network (rows) with its first 0, 1, 2... families (columns).
+    # The running squared error of each audited network (rows) with its first 0, 1, 2... families (columns).
     losses: np.ndarray
     # Up to so many rows, spread over the replay buffer.
     sample: Callable[[int], Sample]

@@ -8,18 +8,23 @@ import numpy as np
 
 from streambnc.structure.draws import name_hashes
 from streambnc.structure.evidence import Evidence
-from streambnc.structure.networks import Network
+from streambnc.structure.networks import Family, Network
 from streambnc.structure.random_kdb import random_kdb
 
+_PARENT_FRACTION = 0.8
 
-def varied_kdbs(
-    evidence: Evidence, k: int, grids: Sequence[int], parent_fraction: float, seed: int
-) -> list[Network]:
-    """The first member orders its features by relevance, and each of the others by a fixed shuffle."""
+
+def varied_kdbs(evidence: Evidence, k: int, grids: Sequence[int], seed: int) -> list[Network]:
+    """A member for each grid. The first orders its features by relevance, and the others by fixed shuffles."""
     networks = []
     for member, n_bins in enumerate(grids):
         shuffle = np.argsort(name_hashes(seed, ~member, evidence.names)).tolist() if member else None
-        networks.append(
-            random_kdb(evidence, k, parent_fraction, seed, member, shuffle)._replace(n_bins=n_bins)
-        )
+        families = random_kdb(evidence, k, _PARENT_FRACTION, seed, member, shuffle).families
+        networks.append(Network(tuple(_without_idle_parents(evidence, f) for f in families), n_bins=n_bins))
     return networks
+
+
+def _without_idle_parents(evidence: Evidence, family: Family) -> Family:
+    """A pair has no margin when, within each class, one of the two never varies. Its table tells nothing."""
+    margins = evidence.pair_margin[evidence.pair_slots[family.child]]
+    return family._replace(parents=tuple(p for p in family.parents if margins[evidence.pair_slots[p]] > 0))
