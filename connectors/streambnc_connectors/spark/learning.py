@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -69,6 +69,12 @@ def check_model(model: Any) -> None:
         raise TypeError(f"model must be a streambnc classifier, not {model!r}")
 
 
+def _check_features(model: Any, names: Iterable[Hashable]) -> None:
+    """The one limit that a classifier, and not its engine, enforces."""
+    if getattr(model, "search", None) == "exhaustive":
+        model._refuse_too_many(names, DataError)
+
+
 def layout_of(df: DataFrame, model: Any, target: str, weight: str | None) -> Layout:
     check_model(model)
     check_shardable(model._engine.settings)
@@ -118,8 +124,17 @@ class Learner:
         batch = _Batch(passes, self.layout, spellings, tracker.exam() if tracker else None)
         models = dict(enumerate([model, *(tracker.replicas if tracker else ())], MODEL))
         pilot = None if all(each.n_rows for each in models.values()) else batch.pilot(self._sample_rows)
+        if pilot is not None:
+            _check_features(model, pilot[0].columns)
+
+        def count(blueprints: dict[int, Blueprint]) -> dict[int, Shard]:
+            shards = batch.count(blueprints)
+            for shard in shards.values():
+                _check_features(model, shard.schema.by_name)
+            return shards
+
         lessons = {key: lesson(m._engine, pilot, self._sample_rows, is_whole) for key, m in models.items()}
-        engines = run_lessons(lessons, batch.count)
+        engines = run_lessons(lessons, count)
 
         assert batch.first is not None
         tally = batch.first.tally

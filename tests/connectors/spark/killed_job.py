@@ -1,0 +1,35 @@
+"""Runs two queries up to their second batch, and is then killed: one before saving it, and one after."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import streambnc as sb
+from streambnc_connectors import spark
+from streambnc_connectors.spark.model_files import ModelPath
+from tests.connectors.spark.conftest import LIGHT
+from tests.connectors.spark.streams import TIMEOUT, read_files, start
+
+folder = Path(sys.argv[1])
+reached = threading.Semaphore(0)
+save = ModelPath.save
+
+
+def save_or_hang(path, model):
+    is_fatal = spark.status(model)["batch_id"] == 1
+    if not is_fatal or "after-saving" in str(path):
+        save(path, model)
+    if is_fatal:
+        reached.release()
+        threading.Event().wait()
+
+
+ModelPath.save = save_or_hang
+session = spark.session("local[2]", LIGHT)
+for moment in ("before-saving", "after-saving"):
+    start(read_files(session, folder / "rows"), sb.KDBClassifier(), folder / moment)
+    if not reached.acquire(timeout=TIMEOUT):
+        break
+os.killpg(0, signal.SIGKILL)  # with the JVM, so that it commits nothing

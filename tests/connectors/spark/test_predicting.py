@@ -1,0 +1,65 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.evaluation import MulticlassClassificationEvaluator
+from pyspark.ml.feature import VectorAssembler
+
+import streambnc as sb
+from streambnc_connectors import spark
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.spark.ml import StreamBNCEstimator
+from tests.engine.test_shards import learn_here, nominal, numeric, probabilities
+
+
+def test_predictions_are_the_models_own(session):
+    table = nominal(3000)
+    model = learn_here(sb.RandomKDBClassifier(seed=1), table)
+    result = spark.predict(session.createDataFrame(table), model, prediction_col="guess").toArrow()
+    assert result.column_names == [*table.column_names, "guess", "probability"]
+    assert result["guess"].to_pylist() == model.predict_many(table).to_pylist()
+    maps = result["probability"].to_pylist(maps_as_pydicts="strict")
+    np.testing.assert_allclose([[row[c] for c in model.classes] for row in maps], probabilities(model, table))
+
+
+def test_text_is_read_by_the_models_types(session):
+    model = sb.NaiveBayesClassifier()
+    for x, y in [({"code": "1", "size": 1}, True), ({"code": "x", "size": 9}, False)]:
+        model.learn_one(x, y)
+    df = session.createDataFrame(pa.table({"CODE": [1, None, 1], "size": [None, "9", "big"]}))
+    assert [row.prediction for row in spark.predict(df, model).collect()] == [True, False, None]
+
+
+def test_what_cannot_be_predicted_is_refused(session):
+    df, model = session.range(3), sb.NaiveBayesClassifier()
+    with pytest.raises(RunError, match="learned no rows"):
+        spark.predict(df, model)
+    model.learn_one({"x": 1}, "a")
+    with pytest.raises(sb.DataError, match="none of the model's features, which are 'x'"):
+        spark.predict(df, model)
+    with pytest.raises(sb.DataError, match="another prediction_col"):
+        spark.predict(df, model, prediction_col="id")
+
+
+def test_a_pipeline_saves_and_loads_before_and_after_fitting(session, tmp_path):
+    table = numeric(3000)
+    df = session.createDataFrame(table)
+    estimator = StreamBNCEstimator(
+        sb.KDBClassifier(k=0, n_bins=6), inputCols=["ab", "noise"], labelCol="class", predictionCol="guess"
+    )
+    Pipeline(stages=[VectorAssembler(inputCols=["a", "b"], outputCol="ab"), estimator]).save(
+        str(tmp_path / "new")
+    )
+    pipeline = Pipeline.load(str(tmp_path / "new"))
+    pipeline.fit(df, {pipeline.getStages()[1].settings: {"k": 2}}).save(str(tmp_path / "fitted"))
+    fitted = PipelineModel.load(str(tmp_path / "fitted"))
+
+    model = fitted.stages[1].classifier
+    assert (model.k, model.n_bins, model.n_rows, estimator.classifier.n_rows) == (2, 6, 3000, 0)
+    result = fitted.transform(df)
+    expected = probabilities(model, table.rename_columns({"a": "ab.0", "b": "ab.1"}))
+    np.testing.assert_allclose([row.probability.toArray() for row in result.collect()], expected)
+    evaluator = MulticlassClassificationEvaluator(
+        labelCol="class", predictionCol="guess", metricName="accuracy"
+    )
+    assert evaluator.evaluate(result) == pytest.approx(np.mean(expected.argmax(axis=1) == table["class"]))

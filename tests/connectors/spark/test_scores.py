@@ -1,0 +1,37 @@
+"""The executors' side of scoring, called directly."""
+
+import pickle
+
+import pytest
+
+import streambnc as sb
+from streambnc.evaluation import Tracker
+from streambnc_connectors.spark.scores import BatchTracker, Marker
+from tests.engine.test_shards import learn_here, nominal, numeric, rows_of
+
+
+@pytest.mark.parametrize("data", [nominal, numeric])
+def test_sums_over_partitions_are_the_figures_of_one_tracker(data):
+    table = data(6000)
+    model = learn_here(sb.TANClassifier(), table[:2000])
+    tracker, total = BatchTracker(model, window=600), None
+    # With nominal data, the last two partitions each bring a different new class.
+    for start in (2000, 3000, 4000, 5000):
+        marker = Marker(pickle.loads(pickle.dumps(tracker.exam())))
+        marker.mark(rows_of(table[start : start + 1000]))
+        if total is None:
+            total = marker.marks()
+        else:
+            total.add(marker.marks())
+    tracker.take_up(total)
+
+    expected = Tracker(model)
+    scores = model._score(rows_of(table[2000:])[0])
+    expected.record(table[2000:]["class"], scores.probabilities, scores.classes)
+    ours, theirs = tracker.summary(), expected.summary()
+    for name in ("rows", "accuracy", "log_loss", "kappa", "roc_auc", "calibration_error"):
+        assert ours[name] == pytest.approx(theirs[name]), name
+    assert ours["classes"] == theirs["classes"]
+    assert (tracker.confusion()[1] == expected.confusion()[1]).all()
+    assert ours["rolling"]["rows"] == 600
+    assert tracker.history()["error"] == pytest.approx(ours["error"])
