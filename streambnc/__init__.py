@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from streambnc.errors import BudgetWarning, DataError, MergeError, ModelFileError, StreamBNCError
 
 if TYPE_CHECKING:
-    from streambnc import datasets, evaluation
+    from streambnc import datasets, evaluation, export, report
     from streambnc.classifiers.adaptive import AdaptiveKDBClassifier
     from streambnc.classifiers.ande import AnDEClassifier
     from streambnc.classifiers.bayesian_network import BayesianNetworkClassifier
@@ -44,7 +44,9 @@ __all__ = [
     "TANClassifier",
     "datasets",
     "evaluation",
+    "export",
     "load",
+    "report",
 ]
 
 _CLASSIFIER_MODULES = {
@@ -65,7 +67,7 @@ _CLASSIFIER_MODULES = {
 def __getattr__(name: str) -> Any:
     if name in _CLASSIFIER_MODULES:
         return getattr(importlib.import_module(f"streambnc.classifiers.{_CLASSIFIER_MODULES[name]}"), name)
-    if name in ("datasets", "evaluation"):
+    if name in ("datasets", "evaluation", "export", "report"):
         return importlib.import_module(f"streambnc.{name}")
     raise AttributeError(f"module 'streambnc' has no attribute {name!r}")
 

@@ -11,7 +11,7 @@ from streambnc.structure.ande import ande
 
 @dataclass(eq=False, repr=False)
 class AnDEClassifier(NetworkClassifier):
-    """Averaged n-dependence estimators: a member for each set of `n` features, which are parents of all others.
+    """Averaged n-dependence estimators: a member for each set of `n` features as parents of all others.
 
     A member abstains on a row that lacks one of its superparents, and naive Bayes answers if all do.
 

@@ -94,7 +94,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     @abstractmethod
     def _structure_function(self) -> StructureFunction:
-        """What turns counts into this classifier's networks. It should hold no reference to the classifier."""
+        """What turns counts into this classifier's networks. It should not refer to the classifier."""
 
     def _settings(self) -> Settings:
         horizon = self.half_life or (self.window or math.inf) / 2
@@ -153,12 +153,12 @@ class NetworkClassifier(base.MiniBatchClassifier):
         return frame_like(X, scores.probabilities, scores.classes)
 
     def restructure(self) -> None:
-        """Derive the bins and structure now. While the replay buffer holds every row, this is the batch model."""
+        """Derive the bins and structure now: the batch model, while the replay buffer holds every row."""
         restructure(self._engine, is_explicit=True)
         self._engine.announce_cuts()
 
     def merge(self, other: Self) -> Self:
-        """Add the rows that `other` has learned, as if they had come after this model's, and return this model."""
+        """Add `other`'s rows as if they had come after this model's, and return this model."""
         if type(other) is not type(self):
             raise MergeError(f"a {type(self).__name__} cannot be merged with a {type(other).__name__}")
         ours, theirs = self._parameters(), other._parameters()
@@ -245,7 +245,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     @property
     def structure(self) -> dict[Hashable, tuple[Hashable, ...]]:
-        """Each feature's parents, strongest first; the class is implied. For an ensemble, its first member's."""
+        """Each feature's parents, strongest first, the class implied; of an ensemble's first member."""
         networks = members_of(self._engine)
         return structure_of(networks[0], self._engine.names) if networks else {}
 
@@ -295,7 +295,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
             name = type(detector).__name__
             if name not in DETECTORS or not type(detector).__module__.startswith("river."):
                 raise ModelFileError(
-                    f"a model file cannot hold a {name} detector, only {', '.join(DETECTORS)}; pickle the model"
+                    f"a model file cannot hold a {name}, only {', '.join(DETECTORS)}; pickle the model"
                 )
             state["parameters"]["drift_detector"] = {"name": name, "parameters": detector._get_params()}
         ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("streambnc."))

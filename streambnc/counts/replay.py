@@ -46,7 +46,7 @@ class Piece:
     def unpack(self, lanes: np.ndarray | None, first: int, cells: np.ndarray, low: int, high: int) -> None:
         """Write the rows from `first` on into `cells[lanes, low:high]`."""
         wanted = np.arange(len(cells)) if lanes is None else lanes
-        _unpack(self.kinds, self.places, *self.matrices, wanted, first, cells, low, high)
+        _unpack(self.kinds, self.places, self.matrices, wanted, first, cells, low, high)
 
 
 class Replay:
@@ -119,8 +119,8 @@ class Replay:
             low, high = np.searchsorted(rows, [piece_start, piece_start + piece.n_rows])
             if low < high:
                 chosen = rows[low:high] - piece_start
-                matrices = (matrix.take(chosen, axis=1) for matrix in piece.matrices)
-                _unpack(piece.kinds, piece.places, *matrices, np.arange(n_lanes), 0, cells, low, high)
+                matrices = tuple(matrix.take(chosen, axis=1) for matrix in piece.matrices)
+                _unpack(piece.kinds, piece.places, matrices, np.arange(n_lanes), 0, cells, low, high)
         return cells
 
     def recode(self, lane: int, codes: np.ndarray) -> None:
@@ -184,15 +184,14 @@ def _pack(
 def _unpack(
     kinds: np.ndarray,
     places: np.ndarray,
-    bytes_: np.ndarray,
-    singles: np.ndarray,
-    doubles: np.ndarray,
+    matrices: tuple[np.ndarray, ...],
     lanes: np.ndarray,
     first: int,
     cells: np.ndarray,
     low: int,
     high: int,
 ) -> None:
+    bytes_, singles, doubles = matrices
     for lane in lanes:
         target = cells[lane, low:high]
         if lane >= len(kinds):

@@ -27,7 +27,7 @@ _FEWEST_ROWS = 4096
 def encode_small(
     schema: Schema, frame: Frame, labels: Labels | None = None
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The cells and states of a frame from `by_kind`, with weights of 1; None if any cell is not that simple."""
+    """The cells and states of a frame from `by_kind`, with weights of 1; None unless all are simple."""
     n_columns = len(frame.columns)
     if len(frame) < _FEWEST_ROWS or n_columns != len(schema.features) or schema.n_lanes != n_columns + 2:
         return None
@@ -74,7 +74,7 @@ def _plain_array(array: np.ndarray) -> np.ndarray:
 
 @kernel
 def _narrow(numbers: np.ndarray, lane: np.ndarray) -> bool:
-    too_wide = False
+    too_wide = np.False_
     for i in range(len(numbers)):
         too_wide |= np.uint64(numbers[i]) >= np.uint64(MISSING_BYTE)
         lane[i] = numbers[i]

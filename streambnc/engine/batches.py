@@ -11,9 +11,9 @@ import numpy as np
 from streambnc.compiled import n_threads, run_together
 from streambnc.counts.tally import Block
 from streambnc.encoding.batches import Stretch, by_kind, encode
-from streambnc.encoding.small import encode_small
 from streambnc.encoding.frames import Column, Frame, Labels
 from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
+from streambnc.encoding.small import encode_small
 from streambnc.encoding.values import checked_row
 from streambnc.engine.admission import FEW_CLASSES, admit, check_classes
 from streambnc.engine.checks import pass_events
@@ -108,8 +108,8 @@ def learn_frame(
             stop = start + int(learned[until_event - 1]) + 1 if len(learned) >= until_event else stop
         else:
             stop = min(stop, start + until_event)
-        rows = frame.slice(start, stop), labels.slice(start, stop), weights[start:stop]
-        n_done = _learn_known(engine, *rows, parts if scored else None, with_votes)
+        stretch = frame.slice(start, stop), labels.slice(start, stop), weights[start:stop]
+        n_done = _learn_known(engine, *stretch, parts if scored else None, with_votes)
         if start + n_done < stop:
             # Encoding far ahead is wasted while new values keep coming.
             stretch_rows = max(_FIRST_STRETCH, 4 * n_done)

@@ -216,7 +216,8 @@ def _is_outgrown(bins: Bins, numbers: np.ndarray, weights: np.ndarray) -> bool:
 
 def _forget_rare_values(engine: Engine) -> StateMaps:
     """Free the codes of values seen about once, in each vocabulary that has run out of them."""
-    schema, state_maps = engine.schema, {}
+    schema = engine.schema
+    state_maps: StateMaps = {}
     for index, feature in enumerate(schema.features):
         if feature.is_full and len(feature.codes) == feature.capacity:
             weights = state_weights(engine.pairs.store, index, engine.pairs.clock)[0].sum(axis=1)

@@ -143,7 +143,7 @@ class Engine:
         self.refill([key for key in empty if not any(v in unseen for v in key.variables)])
 
     def make_room(self, clock: int, incoming: Mapping[TableKey, int] | None = None) -> None:
-        """Grow the sparse tables that are crowded, or will be with `incoming` rows, giving up others if need be."""
+        """Grow sparse tables that are crowded, or will be with `incoming` rows, within the budget."""
         self._fit_tables(self.outline, clock, {}, (), None, incoming)
 
     def _fit_tables(

@@ -81,7 +81,7 @@ def explain(engine: Engine, x: Mapping[Any, Any]) -> str:
 
 
 def _parts(engine: Engine, states: np.ndarray, best: int, second: int) -> list[Part]:
-    """Every weighted term, or every family of the members that answer, each counted for its member's share."""
+    """Every weighted term, or every family of the members that answer, times its member's share."""
     schema, scored = engine.schema, engine.outline
     values = term_values(
         engine.store.tables, engine.plan, schema.grids.variables, engine.n_rows, states, engine.is_weighted

@@ -50,7 +50,7 @@ def run_rows(
     clock: int,
     fits: bool,
 ) -> tuple[int, int, bool]:
-    """Run from row `start` until the end, or until a sparse table is crowded. A row of weight 0 is only scored.
+    """Run from row `start` to the end, or until a sparse table is crowded. Weight 0 only scores a row.
 
     `fits` lets rows move the weights and the losses. Returns the next row, the clock, and whether a table
     is crowded.
@@ -112,7 +112,7 @@ def bind(arguments: tuple[Any, ...]) -> Bound:
 
 
 @counted_kernel
-def run_row(packed: bytes, clock: int, out: np.ndarray, bound: Bound) -> int:
+def run_row(packed: bytes, clock: int, out: np.ndarray, bound: Any) -> int:
     """`run_rows` for one row's packed cells. Nothing is learned if a number needs a new state."""
     return _run_row(packed, clock, out, bound.arguments)
 

@@ -85,7 +85,7 @@ def merge(engine: Engine, other: Engine) -> None:
 def add_counts(
     engine: Engine, stores: list[TableStore], translation: Translation, their_clock: int, clock: int
 ) -> list[TableKey]:
-    """Add to each of the engine's tables its twin in the first store that has one. Returns those with none."""
+    """Add to each of the engine's tables its twin in the first store that has one. Returns the rest."""
     incoming: dict[TableKey, int] = {}
     lacking = engine.store.keys
     for store in stores:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def state_names(schema: Schema, variable: int) -> list[Any]:
         bounds = ["-inf", *_short_texts(bins.edges.tolist()), "inf"]
         names = [
             f"({low}, {high}{']' if i < len(bins) - 1 else ')'}"
-            for i, (low, high) in enumerate(zip(bounds, bounds[1:], strict=False))
+            for i, (low, high) in enumerate(pairwise(bounds))
         ]
     return [*names, *feature.codes, *([RARE_STATE] if feature.is_full else [])]
 

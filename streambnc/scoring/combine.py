@@ -52,7 +52,7 @@ def combine(
     by_class: np.ndarray,
     votes: np.ndarray,
 ) -> None:
-    """Leave the posterior in `by_class`. Leaf i's value for class c is `values[places[i] + c * class_stride]`."""
+    """Leave the posterior in `by_class`. For class c, leaf i is `values[places[i] + c * class_stride]`."""
     n_classes, how = len(plan.class_order), plan.rules.combine
     for j in range(n_classes):
         by_class[POSTERIOR, j] = 0

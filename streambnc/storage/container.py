@@ -63,7 +63,7 @@ def _pieces(header: bytes, arrays: list[np.ndarray]) -> Iterator[bytes]:
 
 
 def check_preamble(data: bytes, name: str, max_bytes: float) -> tuple[int, int]:
-    """Refuse, from its first bytes, a file that cannot be opened. Returns the header's and arrays' lengths."""
+    """Refuse, from its first bytes, a file that cannot be opened. Returns the two unpacked lengths."""
     if not data or not MAGIC.startswith(data[: len(MAGIC)]):
         raise ModelFileError(f"{name} is not a streambnc model file")
     if len(data) < _PREAMBLE.size:
@@ -75,7 +75,8 @@ def check_preamble(data: bytes, name: str, max_bytes: float) -> tuple[int, int]:
         )
     if header_bytes + array_bytes > max_bytes:
         raise ModelFileError(
-            f"{name} is damaged or too large: it would unpack to {(header_bytes + array_bytes) / 2**20:,.0f} MiB, and the "
+            f"{name} is damaged or too large: "
+            f"it would unpack to {(header_bytes + array_bytes) / 2**20:,.0f} MiB, and the "
             f"limit is {max_bytes / 2**20:,.0f} MiB (set STREAMBNC_MAX_MODEL_MIB to raise it)"
         )
     return header_bytes, array_bytes

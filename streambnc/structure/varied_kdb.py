@@ -15,7 +15,7 @@ _PARENT_FRACTION = 0.8
 
 
 def varied_kdbs(evidence: Evidence, k: int, grids: Sequence[int], seed: int) -> list[Network]:
-    """A member for each grid. The first orders its features by relevance, and the others by fixed shuffles."""
+    """A member for each grid. The first orders its features by relevance, the others by fixed shuffles."""
     networks = []
     for member, n_bins in enumerate(grids):
         shuffle = np.argsort(name_hashes(seed, ~member, evidence.names)).tolist() if member else None
