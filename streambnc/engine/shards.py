@@ -107,7 +107,9 @@ class ShardCounter:
         self._engine = blueprint.build()
         self._random = np.random.default_rng([blueprint.clock, part])
         self._sample_rows = math.ceil(blueprint.sample_rows * min(1, _SAMPLE_SLACK / n_parts))
-        self._sample, self._lots = np.empty((WEIGHT_LANE + 1, 0)), np.empty(0)
+        # The cells and lots of the rows set aside, and the lot from which a row has no chance.
+        self._held = [(np.empty((0, 0)), np.empty(0))]
+        self._lot_limit = 1.0 if self._sample_rows else 0.0
         self._n_counted = 0
 
     def count(self, frame: Frame, labels: Labels, weights: np.ndarray) -> None:
@@ -129,12 +131,11 @@ class ShardCounter:
         self._take(*shard.sampled_rows(), shard.lots)
 
     def finish(self) -> Shard:
-        engine, order = self._engine, np.argsort(self._lots)
-        sample = Piece.of(np.ascontiguousarray(self._widened_sample()[:, order]))
+        engine, (cells, lots) = self._engine, self._thin_sample()
+        order = np.argsort(lots)
+        sample = Piece.of(cells.take(order, axis=1))
         engine.store.cache, engine.pairs.store.cache = {}, {}
-        return Shard(
-            engine.schema, engine.store, engine.pairs.store, self._n_counted, sample, self._lots[order]
-        )
+        return Shard(engine.schema, engine.store, engine.pairs.store, self._n_counted, sample, lots[order])
 
     def _take(self, frame: Frame, labels: Labels, weights: np.ndarray, lots: np.ndarray) -> None:
         frame, step = by_kind(frame, self._engine.schema), block_rows(self._engine.schema)
@@ -158,23 +159,31 @@ class ShardCounter:
         return cells, schema.states(cells)[0]
 
     def _hold_out(self, cells: np.ndarray, lots: np.ndarray) -> None:
-        """Take the weight from the rows that enter the sample, and count those that they displace."""
-        if not self._sample_rows:
-            return
-        highest = self._lots.max() if len(self._lots) == self._sample_rows else 1.0
-        entering = np.flatnonzero(lots < highest)
-        entering = entering[_lowest(lots[entering], self._sample_rows)]
-        pool = np.hstack([self._widened_sample(), cells[:, entering]])
-        lots = np.append(self._lots, lots[entering])
-        cells[WEIGHT_LANE, entering] = 0
-        is_kept = _lowest(lots, self._sample_rows)
-        self._sample, self._lots = pool[:, is_kept], lots[is_kept]
-        displaced = np.ascontiguousarray(pool[:, ~is_kept])
-        self._count(as_block(displaced, self._engine.schema.states(displaced)[0]))
+        """Set aside the rows that may be in the sample, and take their weight from `cells`."""
+        rows = np.flatnonzero(lots < self._lot_limit)
+        if len(rows) > self._sample_rows:
+            rows = rows[_lowest(lots[rows], self._sample_rows)]
+            self._lot_limit = lots[rows].max()
+        self._held.append((cells.take(rows, axis=1), lots[rows]))
+        cells[WEIGHT_LANE, rows] = 0
+        if sum(len(held_lots) for _, held_lots in self._held) > 3 * self._sample_rows:
+            self._thin_sample()
 
-    def _widened_sample(self) -> np.ndarray:
-        n_new_lanes = self._engine.schema.n_lanes - len(self._sample)
-        return np.pad(self._sample, [(0, n_new_lanes), (0, 0)], constant_values=np.nan)
+    def _thin_sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Count the rows set aside that have been displaced, and return the cells and lots of the rest."""
+        schema, lots = self._engine.schema, np.concatenate([lots for _, lots in self._held])
+        cells, start = np.full((schema.n_lanes, len(lots)), np.nan), 0  # earlier rows may have fewer lanes
+        for part, _ in self._held:
+            cells[: len(part), start : start + part.shape[1]] = part
+            start += part.shape[1]
+        if len(lots) > self._sample_rows:
+            is_kept = _lowest(lots, self._sample_rows)
+            displaced = cells.compress(~is_kept, axis=1)
+            self._count(as_block(displaced, schema.states(displaced)[0]))
+            cells, lots = cells.compress(is_kept, axis=1), lots[is_kept]
+            self._lot_limit = lots.max()
+        self._held = [(cells, lots)]
+        return cells, lots
 
     def _count(self, block: Block) -> None:
         if n_rows := int(np.count_nonzero(block.weights)):
