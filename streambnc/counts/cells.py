@@ -1,9 +1,10 @@
 """Where a count lives, and how it fades.
 
-All tables share one float64 pool. A table row holds a count for each forgetting rate and class, then a
-stamp if any rate forgets, then its key if the table is sparse. Each context (a combination of parent
-states) has one row of totals and one row for each state of the child. A dense table keeps the row with
-key k in place k; a sparse one hashes. The pool's first row stays zero, for whatever is absent.
+All tables share one float64 pool. A table row holds a count for each class, then a stamp if any rate
+forgets, then the counts at each faster rate if the table is shallow, then its key if it is sparse. Each
+context (a combination of parent states) has one row of totals and one row for each state of the child. A
+dense table keeps the row with key k in place k; a sparse one hashes. The pool's first row stays zero, for
+whatever is absent.
 
 Forgetting is lazy. Later rows are added with exponentially larger weights, and reading divides that out.
 The weights start again from 1 in each epoch, and a row's stamp names the epoch that its counts are in.
@@ -20,6 +21,8 @@ from streambnc.compiled import at, helper, inlined
 # Columns of Tables.layout. Each variable then has three: its index and its two strides.
 START, N_SLOTS, ROW_WIDTH, IS_SPARSE, N_USED, CONTEXT_ROWS, ARITY, FIRST_VARIABLE = range(8)
 ZERO_ROW = 0
+# Only tables over so few variables are kept at the faster rates. Deeper ones would be nearly empty.
+SHALLOW_ARITY = 2
 # A count this small has faded away, and a sparse table may reuse its slot.
 FADED = 1e-12
 
@@ -32,6 +35,22 @@ class Tables(NamedTuple):
     n_classes: int
     # Zero if nothing fades.
     epoch_rows: int
+
+
+@inlined
+def n_rates(tables: Tables, table: int) -> int:
+    return len(tables.rates) if tables.layout[at(table), ARITY] <= SHALLOW_ARITY else 1
+
+
+@inlined
+def rate_start(tables: Tables, rate: int) -> int:
+    """Where a rate's counts begin within a row."""
+    return rate * tables.n_classes + (rate > 0)
+
+
+@inlined
+def fades(tables: Tables, table: int) -> bool:
+    return tables.rates[at(n_rates(tables, table) - 1)] > 0
 
 
 @inlined
@@ -104,27 +123,27 @@ def staleness(tables: Tables, row: int, rate: int, epoch: float) -> float:
     """The factor that brings a row's stored counts into `epoch`."""
     if tables.rates[at(rate)] == 0:
         return 1.0
-    stamp = tables.counts[at(row + len(tables.rates) * tables.n_classes)]
+    stamp = tables.counts[at(row + tables.n_classes)]
     if stamp == epoch or stamp == 0:
         return 1.0
     return np.exp2((stamp - epoch) * tables.epoch_rows * tables.rates[at(rate)])
 
 
 @helper
-def _restamp(tables: Tables, row: int, epoch: float) -> None:
-    for rate in range(len(tables.rates)):
-        factor = staleness(tables, row, rate, epoch)
-        for cell in range(row + rate * tables.n_classes, row + (rate + 1) * tables.n_classes):
+def _restamp(tables: Tables, table: int, row: int, epoch: float) -> None:
+    for rate in range(n_rates(tables, table)):
+        factor, first = staleness(tables, row, rate, epoch), row + rate_start(tables, rate)
+        for cell in range(first, first + tables.n_classes):
             count = tables.counts[cell] * factor
             tables.counts[cell] = count if count > 1e-100 else 0.0  # subnormal numbers are slow
-    tables.counts[row + len(tables.rates) * tables.n_classes] = epoch
+    tables.counts[row + tables.n_classes] = epoch
 
 
 @inlined
-def bring_into(tables: Tables, row: int, epoch: float) -> None:
+def bring_into(tables: Tables, table: int, row: int, epoch: float) -> None:
     """Ready a row for counts of `epoch` to be added."""
-    if tables.epoch_rows and tables.counts[at(row + len(tables.rates) * tables.n_classes)] != epoch:
-        _restamp(tables, row, epoch)
+    if fades(tables, table) and tables.counts[at(row + tables.n_classes)] != epoch:
+        _restamp(tables, table, row, epoch)
 
 
 @inlined
@@ -138,11 +157,11 @@ def add_row(
         if cell_key < 0:
             continue
         cell, total = claim(tables, table, cell_key), claim(tables, table, total_key)
-        bring_into(tables, cell, epoch)
-        bring_into(tables, total, epoch)
-        for rate in range(len(tables.rates)):
-            tables.counts[at(cell + rate * tables.n_classes + label)] += amounts[at(rate)]
-            tables.counts[at(total + rate * tables.n_classes + label)] += amounts[at(rate)]
+        bring_into(tables, table, cell, epoch)
+        bring_into(tables, table, total, epoch)
+        for rate in range(n_rates(tables, table)):
+            tables.counts[at(cell + rate_start(tables, rate) + label)] += amounts[at(rate)]
+            tables.counts[at(total + rate_start(tables, rate) + label)] += amounts[at(rate)]
         crowded |= is_crowded(tables, table)
     return crowded
 

@@ -17,6 +17,7 @@ from streambnc.counts.cells import (
     N_SLOTS,
     N_USED,
     ROW_WIDTH,
+    SHALLOW_ARITY,
     START,
     Tables,
 )
@@ -74,7 +75,12 @@ class TableStore:
         self.cache: dict[object, object] = {}
 
     def row_width(self, n_classes: int) -> int:
+        """Of a shallow dense table."""
         return len(self.half_lives) * n_classes + bool(self.tables.epoch_rows)
+
+    def _row_widths(self, layout: np.ndarray, n_classes: int) -> np.ndarray:
+        is_deep = layout[:, ARITY] > SHALLOW_ARITY
+        return self.row_width(n_classes) - is_deep * (len(self.half_lives) - 1) * n_classes
 
     @property
     def n_bytes(self) -> int:
@@ -124,7 +130,7 @@ class TableStore:
         has_room = (old[:, N_USED] + incoming[unchanged]) * 8 < old[:, N_SLOTS] * 5
         unchanged[unchanged] = has_room | (old[:, IS_SPARSE] == 0)
 
-        width = self.row_width(n_classes)
+        width = self._row_widths(layout, n_classes)
         may_be_sparse = (n_keys * width * 8.0 > dense_bytes) & (layout[:, ARITY] > 1) & ~unchanged
         n_live = incoming.copy()
         for store, tables in ((self, sources), (lender, lent)):
@@ -253,11 +259,8 @@ class TableStore:
         layout, n_keys = _strides(self.variables, self.is_parent, sizes)
         zero_row = self.row_width(n_classes)
         n_slots, is_sparse = shapes[:, 0], shapes[:, 1] != 0
-        layout[:, N_SLOTS], layout[:, IS_SPARSE], layout[:, ROW_WIDTH] = (
-            n_slots,
-            is_sparse,
-            zero_row + is_sparse,
-        )
+        widths = self._row_widths(layout, n_classes) + is_sparse
+        layout[:, N_SLOTS], layout[:, IS_SPARSE], layout[:, ROW_WIDTH] = n_slots, is_sparse, widths
         lengths = _lengths(layout)
         hashable = (n_slots >= 64) & (n_slots <= len(rows)) & (n_slots & (n_slots - 1) == 0)
         if not np.where(is_sparse, hashable, n_slots == n_keys).all() or lengths.sum(dtype=float) != len(
@@ -267,7 +270,7 @@ class TableStore:
         layout[:, START] = zero_row + np.cumsum(lengths) - lengths
         counts = np.concatenate([np.zeros(zero_row), rows])
         for table in np.flatnonzero(is_sparse):
-            held = counts[layout[table, START] :][zero_row : lengths[table] : zero_row + 1]
+            held = counts[layout[table, START] :][widths[table] - 1 : lengths[table] : widths[table]]
             layout[table, N_USED] = np.count_nonzero(held)
             if (
                 4 * layout[table, N_USED] >= 3 * len(held)

@@ -22,7 +22,10 @@ from streambnc.counts.cells import (
     Tables,
     bring_into,
     epoch_of,
+    fades,
     inflation,
+    n_rates,
+    rate_start,
 )
 from streambnc.counts.store import TableStore
 
@@ -243,11 +246,13 @@ def _collapse(
 def _add_block(
     tables: Tables, table: int, block: Block, n_rows: int, rate: int, clock: int, places: np.ndarray
 ) -> None:
+    if rate >= n_rates(tables, table):
+        return
     spec = tables.layout[table]
     cells, totals, signs = places[0], places[1], places[2]
     epoch, scale = epoch_of(tables, clock), inflation(tables, rate, clock)
     origin, width = spec[START], spec[ROW_WIDTH]
-    counts = tables.counts[origin + rate * tables.n_classes :]
+    counts = tables.counts[origin + rate_start(tables, rate) :]
     for start in range(0, n_rows, _STRETCH):
         n = min(_STRETCH, n_rows - start)
         for i in range(n):
@@ -259,10 +264,10 @@ def _add_block(
                 cells[i] += state * cell_stride
                 totals[i] += state * total_stride
                 signs[i] |= state
-        for i in range(n if tables.epoch_rows else 0):
+        for i in range(n if fades(tables, table) else 0):
             if signs[i] >= 0:
-                bring_into(tables, origin + cells[i] * width, epoch)
-                bring_into(tables, origin + totals[i] * width, epoch)
+                bring_into(tables, table, origin + cells[i] * width, epoch)
+                bring_into(tables, table, origin + totals[i] * width, epoch)
         for i in range(n):
             if signs[i] >= 0:
                 amount, label = block.weights[at(start + i)] * scale, block.labels[at(start + i)]

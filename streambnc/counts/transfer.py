@@ -20,16 +20,18 @@ from streambnc.counts.cells import (
     epoch_of,
     inflation,
     keys_of,
+    n_rates,
+    rate_start,
     staleness,
 )
 
 
 @inlined
-def _is_live(tables: Tables, row: int, clock: int) -> bool:
-    for rate in range(len(tables.rates)):
+def _is_live(tables: Tables, table: int, row: int, clock: int) -> bool:
+    for rate in range(n_rates(tables, table)):
         total = 0.0
         for label in range(tables.n_classes):
-            total += tables.counts[row + rate * tables.n_classes + label]
+            total += tables.counts[row + rate_start(tables, rate) + label]
         if total > 0:
             if tables.rates[rate] == 0:
                 return True
@@ -46,7 +48,7 @@ def count_live_rows(tables: Tables, which: np.ndarray, clock: int, n_live: np.nd
         spec = tables.layout[table]
         n_live[i] = 0
         for slot in range(spec[N_SLOTS]):
-            n_live[i] += _is_live(tables, spec[START] + slot * spec[ROW_WIDTH], clock)
+            n_live[i] += _is_live(tables, table, spec[START] + slot * spec[ROW_WIDTH], clock)
 
 
 @kernel
@@ -79,7 +81,7 @@ def transfer(
         spec, table = source.layout[pairs[pair, 0]], pairs[pair, 1]
         for slot in range(spec[N_SLOTS]):
             row = spec[START] + slot * spec[ROW_WIDTH]
-            if not _is_live(source, row, source_clock):
+            if not _is_live(source, pairs[pair, 0], row, source_clock):
                 continue
             key = int(source.counts[row + spec[ROW_WIDTH] - 1]) - 1 if spec[IS_SPARSE] else slot
             within = key % spec[CONTEXT_ROWS] - 1
@@ -93,13 +95,13 @@ def transfer(
             if cell_key < 0:
                 continue
             cell, total = claim(target, table, cell_key), claim(target, table, total_key)
-            bring_into(target, cell, target_epoch)
-            bring_into(target, total, target_epoch)
-            for rate in range(len(source.rates)):
+            bring_into(target, table, cell, target_epoch)
+            bring_into(target, table, total, target_epoch)
+            for rate in range(n_rates(source, pairs[pair, 0])):
                 factor = staleness(source, row, rate, source_epoch) * (
                     inflation(target, rate, target_clock) / inflation(source, rate, source_clock)
                 )
                 for label in range(len(class_map)):
-                    amount = source.counts[row + rate * source.n_classes + label] * factor
-                    target.counts[cell + rate * target.n_classes + class_map[label]] += amount
-                    target.counts[total + rate * target.n_classes + class_map[label]] += amount
+                    amount = source.counts[row + rate_start(source, rate) + label] * factor
+                    target.counts[cell + rate_start(target, rate) + class_map[label]] += amount
+                    target.counts[total + rate_start(target, rate) + class_map[label]] += amount

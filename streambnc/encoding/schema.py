@@ -25,7 +25,8 @@ Sampler = Callable[[int], tuple[np.ndarray, np.ndarray]]
 @dataclass
 class Feature:
     name: Hashable
-    # Variables by their number of bins. None names the main one, which the pair counts use.
+    # Variables by their number of bins. None names the main one, which the pair counts use. A
+    # negative number is one that no table uses any more.
     variables: dict[int | None, int]
     number_lane: int = -1
     code_lane: int = -1
@@ -42,6 +43,15 @@ class Feature:
     @property
     def main(self) -> int:
         return self.variables[None]
+
+    def variables_in_use(self) -> list[int]:
+        return [v for n_bins, v in self.variables.items() if n_bins is None or n_bins > 0]
+
+    def retire_grids(self) -> bool:
+        """Leave only the main variable in use. True if there were others."""
+        had_others = len(self.variables_in_use()) > 1
+        self.variables = {n_bins and -abs(n_bins): v for n_bins, v in self.variables.items()}
+        return had_others
 
 
 @dataclass

@@ -24,6 +24,8 @@ _MARGIN = 3.0
 # Up to here, while every row is still at hand, a check is cheap and loses nothing, so it is unguarded.
 _UNGUARDED_ROWS = 10_000
 _SAMPLE_ROWS, _SAMPLE_CELLS = 8192, 2_000_000
+# Up to here, members with fewer bins than a number has values merge its neighbouring values.
+_COARSE_ROWS = 20_000
 # Bins are derived again once this share of one bin has crossed an edge.
 _MISFIT = 0.5
 # The share of the running losses that a check keeps, since deeper models keep gaining as rows arrive.
@@ -71,6 +73,7 @@ def restructure(engine: Engine, is_explicit: bool) -> None:
     n_variables = len(engine.schema.variables)
     cleared = _derive_bins(engine, is_explicit)
     state_maps = _forget_rare_values(engine)
+    has_retired = _retire_coarse_grids(engine)
     has_new_variables = len(engine.schema.variables) > n_variables
     if cleared or state_maps or has_new_variables:
         engine.schema.refresh()
@@ -108,10 +111,10 @@ def restructure(engine: Engine, is_explicit: bool) -> None:
     if is_new and [n.parents for n in networks] != [n.parents for n in engine.networks]:
         engine.n_restructurings += 1
         engine.record("restructure")
-    if is_new or has_new_variables or cleared or state_maps:
+    if is_new or has_new_variables or has_retired or cleared or state_maps:
         _review_given_up(engine, is_explicit)
         engine.arrange_tables(state_maps, cleared, networks=networks)
-        is_worth_a_pass = is_explicit or engine.n_rows <= SHORT_TABLE_ROWS
+        is_worth_a_pass = is_explicit or has_retired or engine.n_rows <= SHORT_TABLE_ROWS
         if engine.is_weighted and is_worth_a_pass and engine.history.replay.first == 0:
             _refit_weights(engine)
 
@@ -179,9 +182,7 @@ def _derive_bins(engine: Engine, is_explicit: bool) -> set[int]:
     cleared = set()
     for index, feature in enumerate(schema.features):
         main = schema.variables[feature.main].bins
-        grids = [
-            n for n in engine.settings.grids if n < len(main) or (main.values is None and n != schema.n_bins)
-        ]
+        grids = _further_grids(engine, main)
         if main.values is not None and not grids:
             continue
         if is_exhaustive:
@@ -192,7 +193,7 @@ def _derive_bins(engine: Engine, is_explicit: bool) -> set[int]:
             numbers, weights = cells[feature.number_lane, is_known], cells[WEIGHT_LANE, is_known]
         if not len(numbers):
             continue
-        for v in feature.variables.values():
+        for v in feature.variables_in_use():
             variable = schema.variables[v]
             if variable.bins.values is None and (
                 is_exhaustive or _is_outgrown(variable.bins, numbers, weights)
@@ -205,6 +206,19 @@ def _derive_bins(engine: Engine, is_explicit: bool) -> set[int]:
             if n_bins not in feature.variables:
                 schema.add_variable(index, n_bins, quantile_bins(numbers, weights, n_bins))
     return cleared
+
+
+def _further_grids(engine: Engine, main: Bins) -> list[int]:
+    if main.values is None:
+        return [n for n in engine.settings.grids if n != engine.schema.n_bins]
+    return [n for n in engine.settings.grids if n < len(main) and engine.n_rows < _COARSE_ROWS]
+
+
+def _retire_coarse_grids(engine: Engine) -> bool:
+    """Let every member see a few-valued number as it is, once there are rows enough for that."""
+    schema = engine.schema
+    exact = [f for f in schema.features if schema.variables[f.main].bins.values is not None]
+    return engine.n_rows >= _COARSE_ROWS and any([feature.retire_grids() for feature in exact])  # noqa: C419
 
 
 def _is_outgrown(bins: Bins, numbers: np.ndarray, weights: np.ndarray) -> bool:

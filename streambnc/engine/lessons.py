@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from streambnc.counts.cells import IS_SPARSE, N_SLOTS, N_USED, ROW_WIDTH, START
+from streambnc.counts.cells import IS_SPARSE, N_SLOTS, N_USED, ROW_WIDTH, SHALLOW_ARITY, START
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
 from streambnc.encoding.bins import quantile_bins
@@ -257,7 +257,9 @@ def _aged(
     parts = [np.empty(0)]
     for key in keys:
         counts, sparse_keys = np.hsplit(_rows_of(store, key), [n_classes])
-        columns = [*(counts * share for share in shares), np.zeros((len(counts), n_stamps)), sparse_keys]
+        slowest, *faster = (counts * share for share in shares)
+        kept = faster if len(key.variables) <= SHALLOW_ARITY else []
+        columns = [slowest, np.zeros((len(counts), n_stamps)), *kept, sparse_keys]
         parts.append(np.hstack(columns).ravel())
     shapes = store.tables.layout[[store.index[key] for key in keys]][:, [N_SLOTS, IS_SPARSE]]
     aged.restore(keys, store.sizes, n_classes, shapes, np.concatenate(parts))

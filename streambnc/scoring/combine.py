@@ -88,7 +88,8 @@ def combine(
         if len(votes) or (how != BY_JOINT and how != BY_MEAN):
             best = 0
             for j in range(1, n_classes):
-                if by_class[MANTISSA, j] > by_class[MANTISSA, best]:
+                # A tie goes to the first class, however the products were rounded.
+                if by_class[MANTISSA, j] > by_class[MANTISSA, best] * (1 + 1e-12):
                     best = j
             if len(votes) and role == _MEMBER:
                 votes[member] = best

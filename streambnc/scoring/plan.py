@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streambnc.counts.cells import SHALLOW_ARITY
 from streambnc.counts.store import TableKey
 from streambnc.structure.networks import Network, Role
 
@@ -33,9 +34,7 @@ class Rules(NamedTuple):
     pseudo_count: float = 1.0
     # The weight of the shorter prefix, in rows. Zero turns back-off off.
     backoff: float = 0.0
-    # The rest is for a weighted model. Terms of up to so many parents are also read at the faster rates,
-    recent_depth: int = 0
-    # where they back off to the slowest rate with this weight.
+    # The weight with which a table at a faster rate backs off to itself at the slowest.
     recent_backoff: float = 0.0
 
 
@@ -160,7 +159,7 @@ def outline(
     bounds, flat_items = np.array(network_rows, np.int64).reshape(-1, 4), np.array(items, np.int64)
     for first, end in bounds[:, [FIRST_LEAF, FIRST_REQUIRED]].tolist():
         flat_items[first:end] = place[flat_items[first:end]]
-    n_recent = sum(len(term.parents) <= rules.recent_depth for term in terms)
+    n_recent = sum(len(term.parents) < SHALLOW_ARITY for term in terms)
     return Outline(
         scored, {term: i for i, term in enumerate(by_depth)}, list(tables), rows, bounds, flat_items, n_recent
     )

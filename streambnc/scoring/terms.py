@@ -22,6 +22,7 @@ from streambnc.counts.cells import (
     find,
     inflation,
     keys_of,
+    rate_start,
     staleness,
 )
 from streambnc.encoding.kernels import N_OWN, N_SEEN, SIZE
@@ -62,7 +63,7 @@ def _n_states(variables: np.ndarray, v: int) -> int:
 def _over_classes(tables: Tables, row: int, rate: int) -> float:
     total = 0.0
     for label in range(tables.n_classes):
-        total += tables.counts[at(row + rate * tables.n_classes + label)]
+        total += tables.counts[at(row + rate_start(tables, rate) + label)]
     return total
 
 
@@ -137,7 +138,7 @@ def _read_term(
                 prior += _over_classes(tables, cell, rate) * cell_scale
                 cell_scale = 0.0
     work[CARRY, at(t)] = carry
-    cell, total = cell + rate * tables.n_classes, total + rate * tables.n_classes
+    cell, total = cell + rate_start(tables, rate), total + rate_start(tables, rate)
     values = FIRST_VALUE + rate * n_classes
     bases = values + len(tables.rates) * n_classes
     for label in range(n_classes):
