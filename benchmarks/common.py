@@ -5,11 +5,12 @@ from __future__ import annotations
 import csv
 import gc
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -55,3 +56,29 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
+
+
+class Usage(NamedTuple):
+    cpu: float
+    wall: float
+    peak_mib: float
+
+
+# A child's peak starts from its parent's size, so a small launcher stands between the two.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+"""
+
+
+def run_child(*arguments: object) -> Usage:
+    """Run Python with these arguments, and return what the process used."""
+    start = time.perf_counter()
+    command = [sys.executable, "-S", "-c", _LAUNCHER, sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    cpu, peak = map(float, done.stdout.split())
+    return Usage(cpu, time.perf_counter() - start, peak)
