@@ -27,7 +27,7 @@ def resumed_record(path: Path, saved: Any, asked: RunRecord, model: Any | None) 
         raise RunError(f"cannot resume {path}: it was not saved by a run, so it holds no position")
     if record.source != asked.source:
         raise RunError(
-            f"cannot resume {path} from another source: it was learned from {describe_source(record.source)}, "
+            f"cannot resume {path} from another source: it learned from {describe_source(record.source)}, "
             f"not {describe_source(asked.source)}. {_WAY_OUT}"
         )
     changes = _changes(record.reading, asked.reading)

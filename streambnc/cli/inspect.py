@@ -103,6 +103,7 @@ def _print_overview(facts: dict[str, Any], top: int) -> None:
     total = sum(each["weight"] for each in facts["classes"]) or 1
     commonest = sorted(facts["classes"], key=lambda each: -each["weight"])
     offsets = [f"{partition}: {offset:,}" for partition, offset in (run.get("offsets") or {}).items()]
+    in_memory, on_disk = facts["memory_bytes"] / 2**20, facts["file_bytes"] / 2**20
     lines = {
         "model": f"{facts['model']}, {facts['classifier']}({settings})",
         "rows": f"{facts['rows']:,} learned{skipped}",
@@ -112,7 +113,7 @@ def _print_overview(facts: dict[str, Any], top: int) -> None:
         "classes": _listed([f"{each['label']} ({each['weight'] / total:.1%})" for each in commonest], top),
         "accuracy": run.get("accuracy") is not None and f"{run['accuracy']:.2%}, test-then-train",
         "networks": f"{len(facts['networks'])}, restructured {facts['restructurings']:,} times",
-        "size": f"{facts['memory_bytes'] / 2**20:,.2f} MiB in memory, {facts['file_bytes'] / 2**20:,.2f} on disk",
+        "size": f"{in_memory:,.2f} MiB in memory, {on_disk:,.2f} on disk",
         "given up": "; ".join(facts["given_up"]),
     }
     for name, text in lines.items():

@@ -68,7 +68,9 @@ def test_columns_can_be_ignored_nominal_or_the_weight(cli):
 
 
 def test_metrics_bias_and_variance_and_the_report(cli):
-    result = cli(LEARN, *"--bias-variance --metrics m.jsonl --metrics-every 250 --report r.html".split()).json
+    result = cli(
+        LEARN, *["--bias-variance", "--metrics", "m.jsonl", "--metrics-every", "250", "--report", "r.html"]
+    ).json
     lines = json_lines("m.jsonl")
     assert [line["rows"] for line in lines] == [250, 500, 750, 1000, 1200]
     assert lines[-1]["rolling"] == result["rolling"]

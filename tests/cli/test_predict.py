@@ -161,7 +161,7 @@ def test_a_pipe_is_answered_row_by_row_and_may_be_closed(model):
     command = [sys.executable, "-m", "streambnc", "predict", "m.sbnc", "-"]
     with subprocess.Popen(command, text=True, **pipes) as process:
         print(json.dumps(NEW[0]), file=process.stdin, flush=True)
-        assert process.stdout.readline() == "prediction,p_no,p_yes\n"
+        assert (process.stdout.readline() or process.stderr.read()) == "prediction,p_no,p_yes\n"
         assert process.stdout.readline().startswith(model.predict_one(NEW[0]))
         process.stdout.close()
         print(json.dumps(NEW[1]), file=process.stdin, flush=True)
