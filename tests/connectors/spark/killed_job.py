@@ -12,7 +12,6 @@ from streambnc_connectors.spark.model_files import ModelPath
 from tests.connectors.spark.conftest import LIGHT
 from tests.connectors.spark.streams import TIMEOUT, read_files, start
 
-folder = Path(sys.argv[1])
 reached = threading.Semaphore(0)
 save = ModelPath.save
 
@@ -26,10 +25,16 @@ def save_or_hang(path, model):
         threading.Event().wait()
 
 
-ModelPath.save = save_or_hang
-session = spark.session("local[2]", LIGHT)
-for moment in ("before-saving", "after-saving"):
-    start(read_files(session, folder / "rows"), sb.KDBClassifier(), folder / moment)
-    if not reached.acquire(timeout=TIMEOUT):
-        break
-os.killpg(0, signal.SIGKILL)  # with the JVM, so that it commits nothing
+def main(folder):
+    ModelPath.save = save_or_hang
+    session = spark.session("local[2]", LIGHT)
+    for moment in ("before-saving", "after-saving"):
+        start(read_files(session, folder / "rows"), sb.KDBClassifier(), folder / moment)
+        if not reached.acquire(timeout=TIMEOUT):
+            break
+    # The group that this process leads, with the JVM, so that it commits nothing.
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
