@@ -54,15 +54,22 @@ def test_rejects_can_go_to_a_topic(cluster, cli):
 
 
 def test_a_message_that_the_model_refuses_does_not_block_the_topic(cluster, cli, monkeypatch):
-    monkeypatch.setattr("streambnc.engine.admission.MAX_CLASSES", 2)
+    learn_many = sb.KDBClassifier.learn_many
+
+    def learn_two_classes(model, X, y, w=1.0):  # the real limit takes thousands of classes to reach
+        if set(y.to_pylist()) - {"yes", "no"}:
+            raise sb.DataError("this makes more than 2 classes")
+        learn_many(model, X, y, w)
+
+    monkeypatch.setattr(sb.KDBClassifier, "learn_many", learn_two_classes)
     topic = cluster.topic()
     topic.send([*ROWS[:300], {"sky": "sun"}, ROWS[0] | {"play": "maybe"}, *ROWS[300:]])
-    assert cli(learn(topic)).json["rejected"] == 1
+    assert cli(learn(topic), "--no-score").json["rejected"] == 1
     (reject,) = json_lines("m.sbnc.rejects.jsonl")
     assert (reject["where"].endswith("offset 301"), "more than 2 classes" in reject["reason"]) == (True, True)
     assert_learned(ROWS)
     topic.send([ROWS[0] | {"play": f"class {n}"} for n in range(300)])
-    assert "refuses row after row" in cli(learn(topic)).error
+    assert "refuses row after row" in cli(learn(topic), "--no-score").error
 
 
 def test_mostly_bad_messages_stop_the_run_before_them(cluster, cli):
