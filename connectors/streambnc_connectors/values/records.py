@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain, repeat
 from typing import Any
 
 import pyarrow as pa
 
 from streambnc.errors import DataError
-from streambnc_connectors.source import Reject
-from streambnc_connectors.values.faults import Fault, excerpt, shown
+from streambnc_connectors.values.faults import Fault, shown
 from streambnc_connectors.values.limits import MAX_COLUMNS, MAX_NESTING
 from streambnc_connectors.values.names import clean, fold
-from streambnc_connectors.values.options import ReadOptions
 from streambnc_connectors.values.tables import TableReader
 
 _ARROW_TYPES = {
@@ -28,41 +25,6 @@ _ARROW_TYPES = {
 }
 _JSON_NAMES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 _TOO_WIDE = f"its keys make more than {MAX_COLUMNS:,} columns, the limit; leave some out with --ignore"
-
-
-class RecordReader:
-    """Reads batches of JSON objects. Whatever they hold, it raises no error: bad records are rejected."""
-
-    def __init__(self, options: ReadOptions | None = None) -> None:
-        self._tables = TableReader(options)
-        self.kept_rows: Sequence[int] = ()
-
-    @property
-    def options(self) -> ReadOptions:
-        """The options, with columns spelled as the tables spell them."""
-        return self._tables.options
-
-    @property
-    def target(self) -> str | None:
-        return self._tables.roles.target
-
-    def read(self, records: Sequence[Any], where: Callable[[int], str]) -> tuple[pa.Table, list[Reject]]:
-        """The usable records as a table. `where(i)` names record i; `kept_rows` lists those in the table."""
-        raw, rows, faults = tabulate(records, self._tables)
-        table, value_faults = self._tables.read(raw)
-        faults += [fault._replace(row=rows[fault.row]) for fault in value_faults]
-        rejected = {fault.row for fault in faults}
-        self.kept_rows = [row for row in rows if row not in rejected] if rejected else rows
-        return table, [
-            Reject(where(row), reason, _written(records[row])) for row, reason, *_ in sorted(faults)
-        ]
-
-
-def _written(record: Any) -> str:
-    try:
-        return excerpt(json.dumps(record, ensure_ascii=False, default=str))
-    except (RecursionError, TypeError, ValueError):
-        return ""
 
 
 def tabulate(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -203,24 +202,6 @@ class TableReader:
             rows = np.flatnonzero(~((weights >= 0) & (weights <= MAX_WEIGHT))).tolist()
             faults += [Fault(row, reason) for row in rows]
         return faults
-
-
-def normalise_table(table: pa.Table, options: ReadOptions | None = None) -> pa.Table:
-    """Every row of a table as a model reads it; a cell that does not fit its column raises `DataError`.
-
-    Labels and weights are not checked. Text is typed from this table alone, so give `column_types` to read
-    the parts of a larger table alike, or use a `TableReader` to set bad rows aside.
-    """
-    options = options or ReadOptions()
-    target = () if options.target is None else (str(options.target),)
-    kinds = {**options.column_types, **({} if options.weight is None else {options.weight: NUMBER})}
-    options = replace(
-        options, target=None, weight=None, nominal=(*options.nominal, *target), column_types=kinds
-    )
-    result, faults = TableReader(options).read(table)
-    if faults:
-        raise DataError(f"row {faults[0].row + 1}: {faults[0].reason}")
-    return result
 
 
 def kept_column(table: pa.Table, name: str) -> pa.ChunkedArray:

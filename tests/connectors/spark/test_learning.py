@@ -11,8 +11,9 @@ import streambnc as sb
 from streambnc_connectors import spark
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark import passes
-from streambnc_connectors.values import ReadOptions, normalise_table
+from streambnc_connectors.values import ReadOptions
 from tests.connectors.spark.streams import finish, read_files, start, write_files
+from tests.connectors.values.reading import normalise_table
 from tests.engine.test_shards import accuracy, assert_same, learn_here, nominal, numeric
 
 TABLE = nominal(12_000)

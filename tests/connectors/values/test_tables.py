@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 from streambnc.errors import DataError
-from streambnc_connectors.values import ReadOptions, TableReader, normalise_table
+from streambnc_connectors.values import ReadOptions, TableReader
+from tests.connectors.values.reading import normalise_table
 
 NOON = datetime(2024, 1, 31, 12, 0, 0, 250000, tzinfo=UTC)
 
