@@ -32,7 +32,8 @@ def ours(stream: Stream) -> sb.AdaptiveKDBClassifier:
 
 
 def rivers(stream: Stream) -> forest.ARFClassifier:
-    return forest.ARFClassifier(seed=0, nominal_attributes=stream.nominal)
+    text = stream.X.select_dtypes(exclude="number").columns  # which River's trees must be told of
+    return forest.ARFClassifier(seed=0, nominal_attributes=[*stream.nominal, *text])
 
 
 def row_loop(model: Any, stream: Stream, delay: int = 0) -> tuple[float, pd.DataFrame]:
@@ -65,7 +66,8 @@ def repeat_last(y: pd.Series, delay: int = 0) -> float:
 
 def prompt_labels(stream: Stream) -> list[float]:
     batch_seconds, answers = cpu_seconds(lambda: ours(stream).predict_then_learn_many(stream.X, stream.y))
-    loop_seconds, _ = row_loop(ours(stream), stream)
+    loop_seconds, looped = row_loop(ours(stream), stream)
+    np.testing.assert_allclose(answers, looped.reindex(columns=answers.columns, fill_value=0), atol=1e-6)
     forest_seconds, forest_answers = row_loop(rivers(stream), stream)
     (accuracy, loss), (forest_accuracy, forest_loss) = (
         quality(answers, stream.y),
