@@ -78,7 +78,7 @@ def plot(sizes: list[int], results: dict[str, list[BiasVariance]]) -> Figure:
 
 
 def main() -> None:
-    chosen = options(__doc__, rows=(1_000_000, 1200), repeats=(5, 2), tested=(10_000, 100))
+    chosen = options(__doc__, rows=(1_000_000, 1200), repeats=(3, 2), tested=(10_000, 100))
     sizes = [int(chosen.rows * share) for share in (SHARES[-2:] if chosen.quick else SHARES)]
     test, truth = deal(chosen.tested, seed=chosen.repeats)
     results: dict[str, list[BiasVariance]] = {}

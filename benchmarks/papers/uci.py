@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import streambnc as sb
-from benchmarks.common import print_table
+from benchmarks.common import manifest, print_table
 from benchmarks.papers.setting import FOLDS, codes, cross_validated, forest, options, save, uci_sets
 from streambnc.evaluation import BiasVariance, bias_variance, compare, decompose
 
@@ -128,9 +128,12 @@ def main() -> None:
             for old, new in pairs
         ),
     )
+    # A member of AODE abstains where its superparent is missing, which would count as its error.
+    is_whole = {dataset: entry["missing cells"] == "0" for dataset, entry in manifest("uci").items()}
+    results = {name: {d: result for d, result in results[name].items() if is_whole[d]} for name in ENSEMBLES}
     parts = ("error", "bias", "variance")
     print_table(
-        ["mean over the data sets", *parts],
+        ["mean over the sets without gaps", *parts],
         (
             [name, *(f"{np.mean([getattr(r, part) for r in results[name].values()]):.3f}" for part in parts)]
             for name in ENSEMBLES

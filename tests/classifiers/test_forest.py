@@ -54,10 +54,10 @@ def test_chance_does_not_reorder_the_members_of_a_long_stream():
 
 def test_a_small_budget_keeps_the_members_of_the_most_relevant_features():
     X, y = noise(200, 20)
-    model = sb.KDependenceForestClassifier(max_size=1)
+    model = sb.KDependenceForestClassifier(max_size=0.5)
     with pytest.warns(sb.BudgetWarning):
         model.learn_many(X, y)
     roots = [next(iter(member.structure)) for member in model.members]
     assert "x3" in roots
     assert len(roots) < 20
-    assert model._raw_memory_usage <= 2**20
+    assert model._raw_memory_usage <= 2**19
