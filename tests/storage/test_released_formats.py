@@ -1,0 +1,60 @@
+"""Model files written by released versions keep opening, whole. Never regenerate them.
+
+`python -m tests.storage.test_released_formats` writes files for the present format where there are none.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import streambnc as sb
+from streambnc.storage.container import FORMAT
+from tests.streams import CLASSIFIERS, build, by_rows, unruly_stream
+
+FOLDER = Path(__file__).parent
+
+
+def observed(model, rows):
+    return {
+        "n_rows": model.n_rows,
+        "metadata": model.metadata,
+        "structures": [{name: list(parents) for name, parents in m.structure.items()} for m in model.members],
+        "posteriors": [model.predict_proba_one(row) for row in rows],
+    }
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("format*/*.sbnc")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_it_opens_predicts_as_it_did_and_learns_on(path):
+    expected, model = json.loads(path.with_suffix(".json").read_text()), sb.load(path)
+    rows = expected.pop("rows")
+    actual = observed(model, rows)
+    for now, then in zip(actual.pop("posteriors"), expected.pop("posteriors"), strict=True):
+        assert now == pytest.approx(then, abs=1e-9)
+    assert actual == expected
+    by_rows(model, *unruly_stream(100, seed=1)).restructure()
+    assert model.n_rows == expected["n_rows"] + 100
+
+
+def test_every_classifier_has_a_file_of_the_present_format():
+    assert {type(sb.load(path)) for path in FOLDER.glob(f"format{FORMAT}/*.sbnc")} == set(CLASSIFIERS)
+
+
+if __name__ == "__main__":
+    models = {kind.__name__: build(kind, max_size=2) for kind in CLASSIFIERS}
+    models["half_life"] = sb.KDBClassifier(
+        3, half_life=50, smoothing="laplace", nominal_attributes=["grade"], max_size=1
+    )
+    models["window"] = sb.TANClassifier("price", window=60, drift_detector="adwin")
+    rows, labels = unruly_stream(200)
+    for name, model in models.items():
+        path = FOLDER / f"format{FORMAT}" / f"{name}.sbnc"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            model.metadata["note"] = name
+            by_rows(model, rows, labels).save(path)
+            path.with_suffix(".json").write_text(
+                json.dumps({"rows": rows[::20], **observed(model, rows[::20])}) + "\n"
+            )
