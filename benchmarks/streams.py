@@ -24,7 +24,9 @@ class Stream(NamedTuple):
 
 def real_stream(name: str) -> Stream:
     X, y = load("streams", name)
-    return Stream(X[:100_000], y[:100_000], [])
+    # Digits are read as numbers, as the command line reads them. That also keeps River in its native code.
+    digits = [name for name in X.select_dtypes(exclude="number") if X[name].str.isdigit().all()]
+    return Stream(X[:100_000].astype(dict.fromkeys(digits, int)), y[:100_000], [])
 
 
 def _drifting(concepts: list[Any], width: int, seed: int) -> list[Any]:
