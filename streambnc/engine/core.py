@@ -32,7 +32,8 @@ FIRST_CHECK = 16
 MAX_EVENTS = 1000
 _MIN_ROWS_TO_TALLY = 64
 _MIN_ROWS_FOR_PAIRS = 4096
-_MIN_ROWS_FOR_THREADS = 16_384
+# Rows times pair tables from which counting them on a second core saves more than it costs.
+_WORK_FOR_THREADS = 10_000_000
 
 NO_LEAVING = Leaving(Block(np.empty((0, 0), np.int32), np.empty(0, np.int32), np.empty(0)), NEVER)
 
@@ -279,7 +280,7 @@ class Engine:
         if is_whole and n_learned >= _MIN_ROWS_FOR_PAIRS and not self.history.window:
             self.pairs.catch_up(clock)
             jobs.append(lambda: self.pairs.count_fresh(block))
-        if n_learned >= _MIN_ROWS_FOR_THREADS:
+        if n_learned * len(self.pairs.store.keys) >= _WORK_FOR_THREADS:
             run_together(jobs)
         else:
             for job in jobs:

@@ -112,14 +112,17 @@ def bind(arguments: tuple[Any, ...]) -> Bound:
 
 
 @counted_kernel
-def run_row(packed: bytes, clock: int, out: np.ndarray, bound: Any) -> int:
-    """`run_rows` for one row's packed cells. Nothing is learned if a number needs a new state."""
+def run_row(packed: bytes, clock: int, out: bytearray, bound: Any) -> int:
+    """`run_rows` for one row's packed cells, packing the probabilities into `out` unless that is empty.
+
+    Nothing is learned if a number needs a new state.
+    """
     return _run_row(packed, clock, out, bound.arguments)
 
 
 @helper
-def _run_row(packed: bytes, clock: int, out: np.ndarray, arguments: tuple[Any, ...]) -> int:
-    cells, tables, which, plan, grids, scratch, block, leaving, no_votes = arguments
+def _run_row(packed: bytes, clock: int, out: bytearray, arguments: tuple[Any, ...]) -> int:
+    cells, tables, which, plan, grids, scratch, block, leaving, scored, unscored = arguments
     cell_bytes = cells.view(np.uint8)
     for i in range(len(cell_bytes)):
         cell_bytes[i] = packed[i]
@@ -128,8 +131,11 @@ def _run_row(packed: bytes, clock: int, out: np.ndarray, arguments: tuple[Any, .
     block.labels[0], block.weights[0] = cells[LABEL_LANE], cells[WEIGHT_LANE]
     # As literals, these would make numba compile `run_rows` a second time.
     start, fits = len(block.labels) - 1, clock >= 0
-    output = Output(out, no_votes)
+    output = scored if len(out) else unscored
     result = run_rows(
         tables, which, plan, grids.variables, scratch, block, leaving, output, start, clock, fits
     )
+    probability_bytes = scored.probabilities[0].view(np.uint8)
+    for i in range(len(out)):
+        out[i] = probability_bytes[i]
     return CROWDED if result[2] else DONE

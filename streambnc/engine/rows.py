@@ -15,12 +15,12 @@ from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
 from streambnc.encoding.values import MAX_WEIGHT, checked_label, checked_row, checked_weight
 from streambnc.engine.admission import admit, check_classes
 from streambnc.engine.checks import pass_events
-from streambnc.engine.core import Engine
+from streambnc.engine.core import Engine, new_output
 from streambnc.engine.history import block_rows
 from streambnc.engine.kernels import CROWDED, NEW_NUMBER, bind, run_row
 
 _MAX_PENDING = 1024
-_NO_OUTPUT = np.empty((1, 0))
+_NO_OUTPUT = bytearray()
 # What an unfamiliar row raises on the quick path: an absent key, a new category, a value of another type.
 _UNFAMILIAR = (LookupError, TypeError, ValueError, ArithmeticError, struct.error)
 _entry_points: dict[Any, Callable[..., Any]] = {}
@@ -32,7 +32,8 @@ class RowPath:
     def __init__(self, engine: Engine) -> None:
         schema = engine.schema
         self.classes = schema.classes
-        self.output_shape = (1, len(schema.classes))
+        self.output_bytes = 8 * len(schema.classes)
+        self.unpack = struct.Struct(f"{len(schema.classes)}d").unpack
         self.n_features = len(schema.features)
         self.pack = struct.Struct(f"{schema.n_lanes}d").pack
 
@@ -52,9 +53,9 @@ class RowPath:
         block = Block(np.empty((len(schema.variables), 1), np.int32), np.empty(1, np.int32), np.empty(1))
         tables = engine.store.tables, np.arange(len(engine.store.keys))
         leaving = engine.leaving(self.last_row - engine.n_rows)
-        no_votes = np.empty((1, 0), np.int32)
+        outputs = new_output(1, len(schema.classes)), new_output(1)
         cells = np.empty(schema.n_lanes)
-        arguments = cells, *tables, engine.plan, schema.grids, engine.scratch, block, leaving, no_votes
+        arguments = cells, *tables, engine.plan, schema.grids, engine.scratch, block, leaving, *outputs
         self.bound = _entry_point(bind, arguments)(arguments)
         self.run = _entry_point(run_row, b"", 0, _NO_OUTPUT, self.bound)
 
@@ -90,9 +91,9 @@ def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
     packed = path.pack_familiar(x, 0, 0.0)
     if packed is None:
         packed = path.pack(0, 0.0, *engine.schema.row_cells(checked_row(x))[WEIGHT_LANE + 1 :])
-    out = np.empty(path.output_shape)
+    out = bytearray(path.output_bytes)
     path.run(packed, engine.n_rows, out, path.bound)
-    return dict(zip(path.classes, out.tolist()[0]))  # noqa: B905  (strict costs a tenth of the call)
+    return dict(zip(path.classes, path.unpack(out)))  # noqa: B905  (strict costs a tenth of the call)
 
 
 def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
@@ -121,7 +122,7 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
 
 
 def _learn_packed(engine: Engine, path: RowPath, packed: bytes) -> bool:
-    out = _NO_OUTPUT if engine.drift is None else np.empty(path.output_shape)
+    out = _NO_OUTPUT if engine.drift is None else bytearray(path.output_bytes)
     outcome = path.run(packed, engine.n_rows, out, path.bound)
     if outcome == NEW_NUMBER:
         return False
@@ -129,7 +130,7 @@ def _learn_packed(engine: Engine, path: RowPath, packed: bytes) -> bool:
     engine.n_rows += 1
     if engine.drift is not None:
         engine.drift.errors.append(
-            bool(engine.schema.class_order[out.argmax()] != np.frombuffer(packed)[LABEL_LANE])
+            bool(engine.schema.class_order[np.argmax(path.unpack(out))] != np.frombuffer(packed)[LABEL_LANE])
         )
     if outcome == CROWDED:
         engine.make_room(engine.n_rows)
