@@ -37,9 +37,9 @@ MODELS: dict[str, tuple[Callable[[], Any], float]] = {
 
 
 def per_row(work: Callable[[], Any], n_rows: int) -> float:
-    """Microseconds of CPU a row: the best of up to three runs, stopping after two seconds."""
+    """Microseconds of CPU a row: the best of up to three runs, stopping after three seconds."""
     times: list[float] = []
-    while len(times) < 3 and sum(times) < 2:
+    while len(times) < 3 and sum(times) < 3:
         times.append(cpu_seconds(work)[0])
     return min(times) / n_rows * 1e6
 
@@ -75,7 +75,10 @@ def in_memory(X: pd.DataFrame, y: pd.Series, n_looped: int, n_pgmpy: int) -> Ite
     predict = per_row(lambda: peer.predict_proba(codes), n)
     sample = codes[:n_pgmpy].assign(**{"class": y[:n_pgmpy]})
     tan = per_row(lambda: pgmpy_tan(sample), len(sample))
-    hoeffding = per_row(lambda: row_loop(tree.HoeffdingTreeClassifier(), rows), len(rows))
+    text = list(X.select_dtypes(exclude="number")) or None  # text takes the tree out of its native code
+    hoeffding = per_row(
+        lambda: row_loop(tree.HoeffdingTreeClassifier(nominal_attributes=text), rows), len(rows)
+    )
     yield [
         "the peers",
         f"{fit:.3f}",
@@ -135,11 +138,15 @@ def main() -> None:
         cases["Poker hands as strings"] = lambda: (
             X[:1_000_000].astype(str),
             y[:1_000_000],
-            n_looped // 4,
+            n_looped // 10,
             n_pgmpy // 4,
         )
         if os.environ.get("STREAMBNC_DATA"):
-            cases["Covertype"] = lambda: (*load("streams", "covertype"), n_looped // 4, n_pgmpy // 20)
+            cases["Covertype"] = lambda: (
+                *(part[:200_000] for part in load("streams", "covertype")),
+                n_looped // 10,
+                n_pgmpy // 20,
+            )
     header = [
         "model",
         "learn_many, µs a row",
