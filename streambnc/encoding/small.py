@@ -74,7 +74,7 @@ def _plain_array(array: np.ndarray) -> np.ndarray:
 
 @kernel
 def _narrow(numbers: np.ndarray, lane: np.ndarray) -> bool:
-    too_wide = np.False_
+    too_wide: np.bool_ = np.False_
     for i in range(len(numbers)):
         too_wide |= np.uint64(numbers[i]) >= np.uint64(MISSING_BYTE)
         lane[i] = numbers[i]
