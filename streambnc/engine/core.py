@@ -11,7 +11,7 @@ import numpy as np
 from streambnc.compiled import run_together
 from streambnc.counts.cells import IS_SPARSE
 from streambnc.counts.store import TableKey, TableStore
-from streambnc.counts.tally import Block, tally
+from streambnc.counts.tally import Block, Digits, as_digits, tally
 from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
 from streambnc.encoding.schema import Schema, StateMaps
 from streambnc.engine.budget import Budget
@@ -207,7 +207,9 @@ class Engine:
             for clock, block in self.history.blocks(self.history.start(self.n_rows), self.n_rows, variables):
                 self.count(block, clock, keys)
 
-    def count(self, block: Block, clock: int, keys: list[TableKey] | None = None) -> None:
+    def count(
+        self, block: Block, clock: int, keys: list[TableKey] | None = None, digits: Digits | None = None
+    ) -> None:
         """Count rows of positive weight into the tables `keys`, or into all."""
         n_rows, start = len(block.labels), 0
         while start < n_rows:
@@ -237,7 +239,9 @@ class Engine:
                 block.labels[start:stop],
                 block.weights[start:stop],
             )
-            tally(self.store, which[~is_sparse], part, clock + start)
+            tally(
+                self.store, which[~is_sparse], part, clock + start, digits if stop - start == n_rows else None
+            )
             if is_crowded:
                 self.make_room(clock + stop)
             start = stop
@@ -271,15 +275,17 @@ class Engine:
         if output is None and self.drift is not None:
             output = new_output(len(is_learned), len(self.schema.classes))
 
+        is_paired = is_whole and n_learned >= _MIN_ROWS_FOR_PAIRS and not self.history.window
+        digits = as_digits(block, self.schema.sizes) if is_paired else None
         needs_each_row = self.is_weighted or len(self.losses) or self.history.window
         if output is not None or needs_each_row or n_learned < _MIN_ROWS_TO_TALLY or not is_whole:
             leaving = self.leaving(n_learned)
             jobs = [lambda: self.run(block, clock, leaving, output or new_output(len(is_learned)))]
         else:
-            jobs = [lambda: self.count(block, clock)]
-        if is_whole and n_learned >= _MIN_ROWS_FOR_PAIRS and not self.history.window:
+            jobs = [lambda: self.count(block, clock, digits=digits)]
+        if digits is not None:
             self.pairs.catch_up(clock)
-            jobs.append(lambda: self.pairs.count_fresh(block))
+            jobs.append(lambda: self.pairs.count_fresh(block, digits))
         if n_learned * len(self.pairs.store.keys) >= _WORK_FOR_THREADS:
             run_together(jobs)
         else:

@@ -12,7 +12,7 @@ from collections.abc import Collection
 import numpy as np
 
 from streambnc.counts.store import TABLE_OVERHEAD, TableKey, TableStore
-from streambnc.counts.tally import Block, tally
+from streambnc.counts.tally import Block, Digits, tally
 from streambnc.encoding.schema import StateMaps
 from streambnc.engine.history import History
 
@@ -66,9 +66,9 @@ class PairCounts:
         self._count(np.arange(len(self.store.keys)), max(start, self.history.replay.first), clock)
         self.clock = clock
 
-    def count_fresh(self, block: Block) -> None:
+    def count_fresh(self, block: Block, digits: Digits) -> None:
         """Count the very next rows while their states are at hand."""
-        tally(self.store, np.arange(len(self.store.keys)), block, self.clock)
+        tally(self.store, np.arange(len(self.store.keys)), block, self.clock, digits)
         self.clock += len(block.labels)
 
     def _count(self, which: np.ndarray, start: int, stop: int) -> None:
