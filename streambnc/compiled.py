@@ -31,7 +31,7 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
 
 kernel = _compiler(nogil=True)
 # For the row path. It holds the GIL, which lets threads share one model's scratch arrays.
-counted_kernel = _compiler(_nrt=True)
+gil_kernel = _compiler()
 helper = _compiler(no_cpython_wrapper=True)
 inlined = _compiler(no_cpython_wrapper=True, forceinline=True)
 # Sums may be reordered, so that they run on vector registers.

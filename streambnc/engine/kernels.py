@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.experimental import structref
 
-from streambnc.compiled import counted_kernel, helper, kernel
+from streambnc.compiled import gil_kernel, kernel
 from streambnc.counts.cells import Tables, add_row, epoch_of, inflation, remove_row
 from streambnc.counts.tally import Block
 from streambnc.encoding.kernels import LABEL_LANE, N_OWN, N_SEEN, WEIGHT_LANE, row_to_states
@@ -94,35 +92,13 @@ def run_rows(
     return len(block.labels), clock, False
 
 
-@structref.register
-class _BoundType(types.StructRef):
-    pass
-
-
-class Bound(structref.StructRefProxy):
-    """The row kernel's arrays behind one pointer. Passing them singly would cost more than the row does."""
-
-
-structref.define_proxy(Bound, _BoundType, ["arguments"])
-
-
-@counted_kernel
-def bind(arguments: tuple[Any, ...]) -> Bound:
-    return Bound(arguments)
-
-
-@counted_kernel
+@gil_kernel
 def run_row(packed: bytes, clock: int, out: bytearray, bound: Any) -> int:
     """`run_rows` for one row's packed cells, packing the probabilities into `out` unless that is empty.
 
     Nothing is learned if a number needs a new state.
     """
-    return _run_row(packed, clock, out, bound.arguments)
-
-
-@helper
-def _run_row(packed: bytes, clock: int, out: bytearray, arguments: tuple[Any, ...]) -> int:
-    cells, tables, which, plan, grids, scratch, block, leaving, scored, unscored = arguments
+    cells, tables, which, plan, grids, scratch, block, leaving, scored, unscored = bound[0]
     cell_bytes = cells.view(np.uint8)
     for i in range(len(cell_bytes)):
         cell_bytes[i] = packed[i]

@@ -7,27 +7,31 @@ import struct
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import numba
 import numpy as np
 
 from streambnc.counts.tally import Block
 from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
 from streambnc.encoding.values import MAX_WEIGHT, checked_label, checked_row, checked_weight
 from streambnc.engine.admission import admit, check_classes
+from streambnc.engine.binding import Binder
 from streambnc.engine.checks import pass_events
 from streambnc.engine.core import Engine, new_output
 from streambnc.engine.history import block_rows
-from streambnc.engine.kernels import CROWDED, NEW_NUMBER, bind, run_row
+from streambnc.engine.kernels import CROWDED, NEW_NUMBER, run_row
 
 _MAX_PENDING = 1024
 _NO_OUTPUT = bytearray()
 # What an unfamiliar row raises on the quick path: an absent key, a new category, a value of another type.
 _UNFAMILIAR = (LookupError, TypeError, ValueError, ArithmeticError, struct.error)
-_entry_points: dict[Any, Callable[..., Any]] = {}
+# A packed row is its label and weight, which are the first two lanes, and then its body.
+_pack_head = struct.Struct("2d").pack
+_UNLEARNED = _pack_head(0, 0)
 
 
 class RowPath:
     """What the row kernel needs, bound once. The engine drops it whenever any of that changes."""
+
+    _binder: Binder | None = None
 
     def __init__(self, engine: Engine) -> None:
         schema = engine.schema
@@ -35,7 +39,9 @@ class RowPath:
         self.output_bytes = 8 * len(schema.classes)
         self.unpack = struct.Struct(f"{len(schema.classes)}d").unpack
         self.n_features = len(schema.features)
-        self.pack = struct.Struct(f"{schema.n_lanes}d").pack
+        self.pack_body = struct.Struct(f"{schema.n_lanes - 2}d").pack
+        # The last familiar row with its values and body, since a row is mostly predicted and then learned.
+        self.last: tuple[Any, Any, bytes] = None, None, b""
 
         # A feature with both numbers and categories has two lanes, and makes every row unfamiliar.
         by_lane = sorted(schema.features, key=lambda feature: max(feature.number_lane, feature.code_lane))
@@ -56,26 +62,28 @@ class RowPath:
         outputs = new_output(1, len(schema.classes)), new_output(1)
         cells = np.empty(schema.n_lanes)
         arguments = cells, *tables, engine.plan, schema.grids, engine.scratch, block, leaving, *outputs
-        self.bound = _entry_point(bind, arguments)(arguments)
-        self.run = _entry_point(run_row, b"", 0, _NO_OUTPUT, self.bound)
+        binder = RowPath._binder = RowPath._binder or Binder(run_row, (b"", 0, _NO_OUTPUT), arguments)
+        self.run = binder.call
+        self.bound, self._kept = binder.bind(arguments)
 
-    def pack_familiar(self, x: Mapping[Any, Any], label: int, weight: float) -> bytes | None:
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy of the engine must bind its own arrays.
+        return type(None), ()
+
+    def familiar_body(self, x: Mapping[Any, Any]) -> bytes | None:
         # A subclass such as defaultdict may make up, and keep, a value for an absent key.
         if type(x) is not dict:
             return None
         try:
-            if self.coders is None:
-                return self.pack(label, weight, *self.values(x))
-            return self.pack(label, weight, *map(operator.call, self.coders, self.values(x)))
+            values = self.values(x)
+            last_x, last_values, body = self.last
+            if x is not last_x or values != last_values:
+                cells = values if self.coders is None else map(operator.call, self.coders, values)
+                body = self.pack_body(*cells)
+                self.last = x, values, body
         except _UNFAMILIAR:
             return None
-
-
-def _entry_point(function: Any, *arguments: Any) -> Callable[..., Any]:
-    """The compiled function itself. Its dispatcher would spend longer on the types than on a row."""
-    if function not in _entry_points:
-        _entry_points[function] = function.compile(tuple(map(numba.typeof, arguments)))
-    return _entry_points[function]
+        return body
 
 
 def _path(engine: Engine) -> RowPath:
@@ -88,11 +96,11 @@ def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
         checked_row(x)
         return {}
     path = engine.row_path or _path(engine)
-    packed = path.pack_familiar(x, 0, 0.0)
-    if packed is None:
-        packed = path.pack(0, 0.0, *engine.schema.row_cells(checked_row(x))[WEIGHT_LANE + 1 :])
+    body = path.familiar_body(x)
+    if body is None:
+        body = path.pack_body(*engine.schema.row_cells(checked_row(x))[WEIGHT_LANE + 1 :])
     out = bytearray(path.output_bytes)
-    path.run(packed, engine.n_rows, out, path.bound)
+    path.run(_UNLEARNED + body, engine.n_rows, out, path.bound)
     return dict(zip(path.classes, path.unpack(out)))  # noqa: B905  (strict costs a tenth of the call)
 
 
@@ -104,8 +112,8 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
             label = engine.schema.class_codes[y] if len(x) == path.n_features else None
         except _UNFAMILIAR:
             label = None
-        packed = None if label is None else path.pack_familiar(x, label, weight)
-        if packed is not None and _learn_packed(engine, path, packed):
+        body = None if label is None else path.familiar_body(x)
+        if body is not None and _learn_packed(engine, path, _pack_head(label, weight) + body):
             return
 
     row, label_value = checked_row(x), checked_label(y)
@@ -116,9 +124,8 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
     path = engine.row_path
     if path is None or engine.n_rows >= path.last_row:
         path = _path(engine)
-    cells = engine.schema.row_cells(row, learning=True)
-    cells[LABEL_LANE], cells[WEIGHT_LANE] = engine.schema.class_codes[label_value], weight
-    _learn_packed(engine, path, path.pack(*cells))
+    body = path.pack_body(*engine.schema.row_cells(row, learning=True)[WEIGHT_LANE + 1 :])
+    _learn_packed(engine, path, _pack_head(engine.schema.class_codes[label_value], weight) + body)
 
 
 def _learn_packed(engine: Engine, path: RowPath, packed: bytes) -> bool:

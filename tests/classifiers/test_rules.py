@@ -335,3 +335,13 @@ def test_an_unset_seed_is_drawn_once_and_saved(tmp_path):
     loaded = sb.load(tmp_path / "m")
     assert loaded.seed is None
     assert_same_model(by_rows(model, rows, labels), by_rows(loaded, rows, labels), rows[:5])
+
+
+def test_a_row_changed_after_its_prediction_is_learned_as_it_then_stands():
+    rows, labels = nominal_stream(300)
+    reusing, row = sb.KDBClassifier(), {}
+    for x, y in zip(rows, labels, strict=True):
+        reusing.predict_proba_one(row)
+        row.update(x)
+        reusing.learn_one(row, y)
+    assert_same_model(reusing, by_rows(sb.KDBClassifier(), rows, labels), rows)
