@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# Most of what is installed is never imported, so bytecode is written on first use instead of by pip.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo kafka-demo test lint bench check-install clean-kernels
 
@@ -23,8 +25,8 @@ lint: $(VENV)/installed-dev
 bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/speed.py
 
-check-install: $(VENV)/installed-dev
-	PYTHON=$(abspath $(BIN))/python bash .ci/check-install
+check-install:
+	PYTHON=$(PYTHON) bash .ci/check-install
 
 clean-kernels:
 	find streambnc -name '*.nb[ic]' -delete
@@ -38,5 +40,5 @@ $(VENV)/installed-base: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@ $(VENV)/installed-base

@@ -66,7 +66,7 @@ def test_examples(example, tmp_path):
     assert run([example], tmp_path).strip()
 
 
-@pytest.mark.parametrize("name", ["speed", "memory", "adaptive"])
+@pytest.mark.parametrize("name", ["speed", "memory", "adaptive", "replicas"])
 def test_benchmarks(name, tmp_path, request, monkeypatch):
     if name == "adaptive":
         monkeypatch.setenv("STREAMBNC_DATA", str(request.getfixturevalue("data_dir")))
