@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +20,8 @@ _MAX_BLOCK_ROWS = 65_536
 _USEFUL_HALF_LIVES = 40
 # Bins need some rows to be derived from, however small the buffer is asked to be.
 _FEWEST_ROWS = 1024
+# Reading the buffer flushes it, and threads that predict may read it at the same time.
+_FLUSHING = threading.Lock()
 
 
 def block_rows(schema: Schema) -> int:
@@ -43,9 +46,12 @@ class History:
         self.allowance = min(settings.replay_bytes, settings.max_bytes / 4)
 
     def flush(self) -> None:
-        if self.pending:
-            self._replay.append(np.frombuffer(b"".join(self.pending)).reshape(len(self.pending), -1).T)
-            self.pending.clear()
+        if not self.pending:
+            return
+        with _FLUSHING:
+            if self.pending:
+                self._replay.append(np.frombuffer(b"".join(self.pending)).reshape(len(self.pending), -1).T)
+                self.pending.clear()
 
     @property
     def replay(self) -> Replay:
