@@ -40,8 +40,6 @@ class RowPath:
         self.unpack = struct.Struct(f"{len(schema.classes)}d").unpack
         self.n_features = len(schema.features)
         self.pack_body = struct.Struct(f"{schema.n_lanes - 2}d").pack
-        # The last familiar row with its values and body, since a row is mostly predicted and then learned.
-        self.last: tuple[Any, Any, bytes] = None, None, b""
 
         # A feature with both numbers and categories has two lanes, and makes every row unfamiliar.
         by_lane = sorted(schema.features, key=lambda feature: max(feature.number_lane, feature.code_lane))
@@ -76,14 +74,11 @@ class RowPath:
             return None
         try:
             values = self.values(x)
-            last_x, last_values, body = self.last
-            if x is not last_x or values != last_values:
-                cells = values if self.coders is None else map(operator.call, self.coders, values)
-                body = self.pack_body(*cells)
-                self.last = x, values, body
+            return self.pack_body(
+                *(values if self.coders is None else map(operator.call, self.coders, values))
+            )
         except _UNFAMILIAR:
             return None
-        return body
 
 
 def _path(engine: Engine) -> RowPath:
