@@ -82,3 +82,16 @@ def run_child(*arguments: object) -> Usage:
         sys.exit(done.stderr)
     cpu, peak = map(float, done.stdout.split())
     return Usage(cpu, time.perf_counter() - start, peak)
+
+
+def least_seconds(jobs: dict[Any, Callable[[], Any]], rounds: int, enough: float = 15) -> dict[Any, float]:
+    """Each job's least CPU time. They take turns, so that a slow spell of the machine falls on all of them.
+
+    A job sits out the later rounds once it has run for `enough` seconds.
+    """
+    times: dict[Any, list[float]] = {name: [] for name in jobs}
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            if sum(times[name]) < enough:
+                times[name].append(cpu_seconds(job)[0])
+    return {name: min(seconds) for name, seconds in times.items()}

@@ -8,27 +8,16 @@ one model; --quick runs too briefly to judge that.
 
 import argparse
 import sys
-import time
 from collections.abc import Callable
 
 import numpy as np
+from common import least_seconds
 
 import streambnc as sb
 from streambnc.evaluation import RollingBiasVariance, Tracker
 
 N_REPLICAS = 10
 MOST_TIMES_ONE_MODEL = 12
-
-
-def cpu_seconds(jobs: dict[str, Callable[[], object]], repeats: int) -> dict[str, float]:
-    """The jobs take turns, so that a busy spell on the machine falls on all of them."""
-    least = dict.fromkeys(jobs, float("inf"))
-    for _ in range(repeats):
-        for name, job in jobs.items():
-            start = time.process_time()
-            job()
-            least[name] = min(least[name], time.process_time() - start)
-    return least
 
 
 def measure(n_rows: int, repeats: int) -> dict[str, float]:
@@ -42,7 +31,7 @@ def measure(n_rows: int, repeats: int) -> dict[str, float]:
         "replicas": lambda: RollingBiasVariance(model, n_replicas=N_REPLICAS, seed=0).update_many(X, y),
         "tracker alone": lambda: Tracker(model).record(y, probabilities, model.classes),
     }
-    return cpu_seconds(jobs, repeats)
+    return least_seconds(jobs, repeats, enough=60)
 
 
 def main() -> int:

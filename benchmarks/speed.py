@@ -17,7 +17,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow.csv
-from common import cpu_seconds, load, print_table, run_child
+from common import least_seconds, load, print_table, run_child
 from river import tree
 from sklearn.naive_bayes import CategoricalNB
 
@@ -25,6 +25,10 @@ import streambnc as sb
 
 QUICK = "--quick" in sys.argv
 SCALE = 0.002 if QUICK else 1
+ROUNDS = 1 if QUICK else 4
+Rows = list[tuple[dict[str, Any], Any]]
+# Some work, and the number of rows in it.
+Job = tuple[Callable[[], Any], int]
 # The command line's name for each model, and the share of the rows that it is timed on.
 MODELS: dict[str, tuple[Callable[[], Any], float]] = {
     "kdb": (sb.KDBClassifier, 1),
@@ -36,15 +40,7 @@ MODELS: dict[str, tuple[Callable[[], Any], float]] = {
 }
 
 
-def per_row(work: Callable[[], Any], n_rows: int) -> float:
-    """Microseconds of CPU a row: the best of up to three runs, stopping after three seconds."""
-    times: list[float] = []
-    while len(times) < 3 and sum(times) < 3:
-        times.append(cpu_seconds(work)[0])
-    return min(times) / n_rows * 1e6
-
-
-def row_loop(model: Any, rows: list[tuple[dict[str, Any], Any]]) -> None:
+def row_loop(model: Any, rows: Rows) -> None:
     for x, y in rows:
         model.predict_proba_one(x)
         model.learn_one(x, y)
@@ -67,18 +63,43 @@ def pgmpy_tan(frame: pd.DataFrame) -> None:
     )
 
 
-def in_memory(X: pd.DataFrame, y: pd.Series, n_looped: int, n_pgmpy: int) -> Iterator[list[str]]:
-    codes, n = as_codes(X), len(X)
-    rows = list(zip(X[:n_looped].to_dict("records"), y[:n_looped].tolist(), strict=True))
-    peer = CategoricalNB()
-    fit = per_row(lambda: peer.fit(codes, y), n)
-    predict = per_row(lambda: peer.predict_proba(codes), n)
+def model_jobs(make: Callable[[], Any], X: pd.DataFrame, y: pd.Series, rows: Rows) -> dict[str, Job]:
+    fitted = make()
+    fitted.learn_many(X, y)
+    fitted.predict_proba_many(X[:20_000])  # loads the kernels
+    row_loop(make(), rows[:50])
+    return {
+        "learn": (lambda: make().learn_many(X, y), len(X)),
+        "predict": (lambda: fitted.predict_proba_many(X), len(X)),
+        "loop": (lambda: row_loop(make(), rows), len(rows)),
+    }
+
+
+def peer_jobs(X: pd.DataFrame, y: pd.Series, rows: Rows, n_pgmpy: int) -> dict[str, Job]:
+    codes, peer = as_codes(X), CategoricalNB()
     sample = codes[:n_pgmpy].assign(**{"class": y[:n_pgmpy]})
-    tan = per_row(lambda: pgmpy_tan(sample), len(sample))
     text = list(X.select_dtypes(exclude="number")) or None  # text takes the tree out of its native code
-    hoeffding = per_row(
-        lambda: row_loop(tree.HoeffdingTreeClassifier(nominal_attributes=text), rows), len(rows)
-    )
+    return {
+        "tan": (lambda: pgmpy_tan(sample), len(sample)),
+        "learn": (lambda: peer.fit(codes, y), len(X)),
+        "predict": (lambda: peer.predict_proba(codes), len(X)),
+        "loop": (lambda: row_loop(tree.HoeffdingTreeClassifier(nominal_attributes=text), rows), len(rows)),
+    }
+
+
+def in_memory(X: pd.DataFrame, y: pd.Series, n_looped: int, n_pgmpy: int) -> Iterator[list[str]]:
+    rows = list(zip(X[:n_looped].to_dict("records"), y[:n_looped].tolist(), strict=True))
+    learners = {"peers": peer_jobs(X, y, rows, n_pgmpy)}
+    for name, (make, share) in MODELS.items():
+        n_rows = int(len(X) * share)
+        learners[name] = model_jobs(make, X[:n_rows], y[:n_rows], rows)
+    jobs = {(name, work): job for name, own in learners.items() for work, (job, _) in own.items()}
+    seconds = least_seconds(jobs, ROUNDS)
+
+    def micros(name: str, *works: str) -> list[float]:
+        return [seconds[name, work] / learners[name][work][1] * 1e6 for work in works]
+
+    tan, fit, predict, hoeffding = micros("peers", "tan", "learn", "predict", "loop")
     yield [
         "the peers",
         f"{fit:.3f}",
@@ -89,17 +110,10 @@ def in_memory(X: pd.DataFrame, y: pd.Series, n_looped: int, n_pgmpy: int) -> Ite
         f"{hoeffding:.1f}",
         "Hoeffding tree",
     ]
-
-    def figures(name: str, make: Callable[[], Any], share: float) -> list[str]:
-        part, labels, fitted = X[: int(n * share)], y[: int(n * share)], make()
-        fitted.learn_many(part, labels)
-        fitted.predict_proba_many(part[:20_000])  # loads the kernels
-        row_loop(make(), rows[:50])
-        learning = per_row(lambda: make().learn_many(part, labels), len(part))
-        scoring = per_row(lambda: fitted.predict_proba_many(part), len(part))
-        looping = per_row(lambda: row_loop(make(), rows), len(rows))
+    for name in MODELS:
+        learning, scoring, looping = micros(name, "learn", "predict", "loop")
         faster = [f"{ratio:.3g}x" for ratio in (fit / learning, tan / learning, predict / scoring)]
-        return [
+        yield [
             name,
             f"{learning:.3f}",
             *faster[:2],
@@ -108,9 +122,6 @@ def in_memory(X: pd.DataFrame, y: pd.Series, n_looped: int, n_pgmpy: int) -> Ite
             f"{looping:.1f}",
             f"{looping / hoeffding:.2f}",
         ]
-
-    for name, (make, share) in MODELS.items():
-        yield figures(name, make, share)
 
 
 def from_csv(folder: Path) -> Iterator[list[str]]:
