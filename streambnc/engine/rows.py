@@ -23,9 +23,6 @@ _MAX_PENDING = 1024
 _NO_OUTPUT = bytearray()
 # What an unfamiliar row raises on the quick path: an absent key, a new category, a value of another type.
 _UNFAMILIAR = (LookupError, TypeError, ValueError, ArithmeticError, struct.error)
-# A packed row is its label and weight, which are the first two lanes, and then its body.
-_pack_head = struct.Struct("2d").pack
-_UNLEARNED = _pack_head(0, 0)
 
 
 class RowPath:
@@ -39,7 +36,7 @@ class RowPath:
         self.output_bytes = 8 * len(schema.classes)
         self.unpack = struct.Struct(f"{len(schema.classes)}d").unpack
         self.n_features = len(schema.features)
-        self.pack_body = struct.Struct(f"{schema.n_lanes - 2}d").pack
+        self.pack = struct.Struct(f"{schema.n_lanes}d").pack
 
         # A feature with both numbers and categories has two lanes, and makes every row unfamiliar.
         by_lane = sorted(schema.features, key=lambda feature: max(feature.number_lane, feature.code_lane))
@@ -68,15 +65,14 @@ class RowPath:
         # A copy of the engine must bind its own arrays.
         return type(None), ()
 
-    def familiar_body(self, x: Mapping[Any, Any]) -> bytes | None:
+    def pack_familiar(self, x: Mapping[Any, Any], label: int, weight: float) -> bytes | None:
         # A subclass such as defaultdict may make up, and keep, a value for an absent key.
         if type(x) is not dict:
             return None
         try:
-            values = self.values(x)
-            return self.pack_body(
-                *(values if self.coders is None else map(operator.call, self.coders, values))
-            )
+            if self.coders is None:
+                return self.pack(label, weight, *self.values(x))
+            return self.pack(label, weight, *map(operator.call, self.coders, self.values(x)))
         except _UNFAMILIAR:
             return None
 
@@ -91,11 +87,11 @@ def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
         checked_row(x)
         return {}
     path = engine.row_path or _path(engine)
-    body = path.familiar_body(x)
-    if body is None:
-        body = path.pack_body(*engine.schema.row_cells(checked_row(x))[WEIGHT_LANE + 1 :])
+    packed = path.pack_familiar(x, 0, 0.0)
+    if packed is None:
+        packed = path.pack(0, 0.0, *engine.schema.row_cells(checked_row(x))[WEIGHT_LANE + 1 :])
     out = bytearray(path.output_bytes)
-    path.run(_UNLEARNED + body, engine.n_rows, out, path.bound)
+    path.run(packed, engine.n_rows, out, path.bound)
     return dict(zip(path.classes, path.unpack(out)))  # noqa: B905  (strict costs a tenth of the call)
 
 
@@ -107,8 +103,8 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
             label = engine.schema.class_codes[y] if len(x) == path.n_features else None
         except _UNFAMILIAR:
             label = None
-        body = None if label is None else path.familiar_body(x)
-        if body is not None and _learn_packed(engine, path, _pack_head(label, weight) + body):
+        packed = None if label is None else path.pack_familiar(x, label, weight)
+        if packed is not None and _learn_packed(engine, path, packed):
             return
 
     row, label_value = checked_row(x), checked_label(y)
@@ -119,8 +115,9 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
     path = engine.row_path
     if path is None or engine.n_rows >= path.last_row:
         path = _path(engine)
-    body = path.pack_body(*engine.schema.row_cells(row, learning=True)[WEIGHT_LANE + 1 :])
-    _learn_packed(engine, path, _pack_head(engine.schema.class_codes[label_value], weight) + body)
+    cells = engine.schema.row_cells(row, learning=True)
+    cells[LABEL_LANE], cells[WEIGHT_LANE] = engine.schema.class_codes[label_value], weight
+    _learn_packed(engine, path, path.pack(*cells))
 
 
 def _learn_packed(engine: Engine, path: RowPath, packed: bytes) -> bool:
