@@ -36,6 +36,7 @@ class RunRecord:
     unlabelled: int = 0
     rejects_mark: dict[str, Any] | None = None
     scores: dict[str, Any] | None = None
+    tombstones: int = 0
 
     @classmethod
     def of(cls, model: Any) -> RunRecord | None:

@@ -18,6 +18,7 @@ _METRICS = {
     "rows": (CounterMetricFamily, "Rows learned."),
     "rejected": (CounterMetricFamily, "Bad rows, which were skipped."),
     "unlabelled": (CounterMetricFamily, "Rows without a label, which were skipped."),
+    "tombstones": (CounterMetricFamily, "Messages that only delete a row, which were skipped."),
     "restructurings": (CounterMetricFamily, "Changes of the network's structure."),
     "lag": (GaugeMetricFamily, "Offsets still to read, over all partitions."),
     "rolling_error": (GaugeMetricFamily, "Share of wrong predictions in the window."),

@@ -136,6 +136,7 @@ class Run:
             "new_rows": record.rows - self._first_row,
             "rejected": record.rejected,
             "unlabelled": record.unlabelled,
+            "tombstones": record.tombstones,
             "lag": self._source.lag if isinstance(self._source, LiveSource) else None,
             "seconds": seconds,
             "rows_per_second": (record.rows - self._first_row) / max(seconds, 1e-9),
@@ -188,6 +189,7 @@ class Run:
         self._rejects.recount(refused)
         record.rejected += len(chunk.rejects) + len(refused)
         self._count_unlabelled(chunk, chunk.table.num_rows - len(rows))
+        record.tombstones += chunk.tombstones
         record.position = chunk.position
         if self._rejects.sink is not None and (chunk.rejects or refused):
             record.rejects_mark = self._rejects.sink.mark()

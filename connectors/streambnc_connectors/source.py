@@ -26,7 +26,7 @@ class Chunk:
     """Some rows, and the position that a resumed run goes on from once they are learned.
 
     `where(i)` names the place that row i came from, and `keys` holds each row's message key, for the
-    sources that have them.
+    sources that have them. `tombstones` counts the messages that only say that a row was deleted.
     """
 
     table: pa.Table
@@ -34,6 +34,7 @@ class Chunk:
     rejects: list[Reject] = field(default_factory=list)
     where: Callable[[int], str] | None = None
     keys: Callable[[], list[bytes | None]] | None = None
+    tombstones: int = 0
 
 
 class Source(Protocol):

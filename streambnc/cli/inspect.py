@@ -89,6 +89,7 @@ def _run(model: Any) -> dict[str, Any] | None:
         "offsets": (record.position or {}).get("offsets"),
         "rejected": record.rejected,
         "unlabelled": record.unlabelled,
+        "tombstones": record.tombstones,
         "accuracy": scores.get("accuracy"),
         "log_loss": scores.get("log_loss"),
     }
@@ -99,7 +100,8 @@ def _print_overview(facts: dict[str, Any], top: int) -> None:
 
     settings = ", ".join(f"{name}={facts['settings'][name]!r}" for name in facts["changed_settings"])
     run = facts["run"] or {}
-    skipped = "".join(f", {run[name]:,} {name}" for name in ("rejected", "unlabelled") if run.get(name))
+    kinds = ("rejected", "unlabelled", "tombstones")
+    skipped = "".join(f", {run[name]:,} {name}" for name in kinds if run.get(name))
     total = sum(each["weight"] for each in facts["classes"]) or 1
     commonest = sorted(facts["classes"], key=lambda each: -each["weight"])
     offsets = [f"{partition}: {offset:,}" for partition, offset in (run.get("offsets") or {}).items()]

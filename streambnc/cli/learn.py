@@ -231,6 +231,8 @@ def _print_result(result: dict[str, Any], window: int) -> None:
     )
     if result["unlabelled"]:
         console.say(f"unlabelled  {result['unlabelled']:,}, skipped")
+    if result["tombstones"]:
+        console.say(f"tombstones  {result['tombstones']:,}, skipped")
     if result["rejected"]:
         console.say(f"rejected    {result['rejected']:,}, kept in {result['rejects']}")
     for name, style in {"accuracy": ".2%", "log_loss": ".4f", "bias": ".4f", "variance": ".4f"}.items():

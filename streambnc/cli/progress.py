@@ -51,7 +51,7 @@ def progress_line(status: dict[str, Any]) -> str:
     if rolling["accuracy"] is not None:
         parts.append(f"rolling accuracy {rolling['accuracy']:.1%}")
     parts += [f"{name} {rolling[name]:.3f}" for name in ("bias", "variance") if rolling[name] is not None]
-    parts += [f"{status[name]:,} {name}" for name in ("rejected", "unlabelled") if status[name]]
+    parts += [f"{status[name]:,} {name}" for name in ("rejected", "unlabelled", "tombstones") if status[name]]
     if status["lag"] is not None:
         parts.append(f"lag {status['lag']:,}")
     return " | ".join(parts)
