@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 import streambnc
+from streambnc import protocol
 from streambnc.errors import ModelFileError
 from streambnc_connectors.advice import Advisor
 from streambnc_connectors.errors import RunError
@@ -23,7 +24,7 @@ from streambnc_connectors.stopping import Stop
 from streambnc_connectors.values import kept_column
 
 if TYPE_CHECKING:
-    from streambnc.engine.portrait import FeaturePortrait
+    from streambnc.inspection.summary import FeatureSummary
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +164,7 @@ class Predictor:
         step = max(1, _MOST_PROBABILITIES // len(model.classes))
         for start in range(0, chunk.table.num_rows, step):
             table = chunk.table.slice(start, step)
-            scores = model._score(table)
+            scores = protocol.score(model, table)
             classes, probabilities = list(scores.classes), scores.probabilities
             threshold = self._threshold
             chosen = threshold.choose(probabilities, classes) if threshold else scores.predictions()
@@ -188,7 +189,7 @@ class Predictor:
         self._committed, self._committed_at = self._position, time.monotonic()
 
 
-def column_type(feature: FeaturePortrait) -> str:
+def column_type(feature: FeatureSummary) -> str:
     """How a feature's column has to be read. Categories that were numbers must be numbers again."""
     kinds = set(map(type, feature.categories))
     if kinds == {bool}:
@@ -198,4 +199,4 @@ def column_type(feature: FeaturePortrait) -> str:
 
 def _known_values(model: Any) -> dict[Any, Any]:
     """For each feature, the categories that the model has seen, or None for a number."""
-    return {f.name: set(f.categories) or None for f in model._portrait().features}
+    return {f.name: set(f.categories) or None for f in protocol.summary_of(model).features}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from streambnc import protocol
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.metrics import Every
 
@@ -61,10 +62,10 @@ class PrometheusEndpoint:
         self._server.server_close()
 
     def _take_snapshot(self, run: Run) -> None:
-        status, portrait = run.status(), run.model._portrait()
+        status, summary = run.status(), protocol.summary_of(run.model)
         self._snapshot = {
             **status,
             **{f"rolling_{name}": figure for name, figure in status["rolling"].items()},
-            "restructurings": portrait.n_restructurings,
-            "model_bytes": portrait.n_bytes,
+            "restructurings": summary.n_restructurings,
+            "model_bytes": summary.n_bytes,
         }

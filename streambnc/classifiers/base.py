@@ -7,7 +7,7 @@ import math
 import os
 import secrets
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
@@ -19,21 +19,21 @@ from streambnc.encoding.frames import frame_like, read_frame, read_labels, read_
 from streambnc.engine.batches import learn_frame, score_frame
 from streambnc.engine.checks import restructure
 from streambnc.engine.core import Engine
-from streambnc.engine.explain import explain
 from streambnc.engine.merge import merge
-from streambnc.engine.portrait import Portrait, members_of, portrait, structure_of
 from streambnc.engine.rows import learn_row, predict_row
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import engine_from, state_of
-from streambnc.errors import MergeError, ModelFileError
+from streambnc.errors import DataError, MergeError, ModelFileError
+from streambnc.inspection.explain import explain
+from streambnc.inspection.summary import ModelSummary, members_of, structure_of, summarize
 from streambnc.scoring.plan import Rules
 from streambnc.scoring.scores import Scores
 from streambnc.storage.container import FORMAT, pack
 from streambnc.storage.files import replace_atomically
-from streambnc.structure.evidence import Evidence
 from streambnc.structure.networks import Network
+from streambnc.structure.statistics import StructureStatistics
 
-StructureFunction = Callable[[Evidence], list[Network]]
+StructureFunction = Callable[[StructureStatistics], list[Network]]
 
 _BACKOFF_STRENGTH = 12.0
 _LONGEST_GRACE_PERIOD, _SHORTEST_GRACE_PERIOD = 250_000, 200
@@ -118,8 +118,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """Count one row, `w` times."""
         engine = self._engine
         learn_row(engine, x, y, w)
-        if engine.budget.cuts:
-            engine.announce_cuts()
+        if engine.budget.notices:
+            engine.announce()
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """The probability of every class seen so far; empty before the first row."""
@@ -149,13 +149,13 @@ class NetworkClassifier(base.MiniBatchClassifier):
         A class not yet seen has probability 0, so the stream's very first row is all zeros. A row of
         weight 0 is predicted and not learned.
         """
-        scores = self._test_then_train(X, y, w)
+        scores = self._learn(X, y, w, scored=True, members=False)
         return frame_like(X, scores.probabilities, scores.classes)
 
     def restructure(self) -> None:
         """Derive the bins and structure now: the batch model, while the replay buffer holds every row."""
         restructure(self._engine, is_explicit=True)
-        self._engine.announce_cuts()
+        self._engine.announce()
 
     def merge(self, other: Self) -> Self:
         """Add `other`'s rows as if they had come after this model's, and return this model."""
@@ -172,7 +172,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
                     f"the models differ in {name}: {ours[name]!r} here, {theirs[name]!r} in the other"
                 )
         merge(self._engine, (copy.deepcopy(other) if other is self else other)._engine)
-        self._engine.announce_cuts()
+        self._engine.announce()
         return self
 
     def save(self, path: str | os.PathLike[str], replay: bool = True) -> None:
@@ -222,7 +222,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """A picture of the network, or of one member's."""
         from streambnc.report.network import draw
 
-        return draw(self._portrait(), member=member)
+        return draw(self._summary(), member=member)
 
     @property
     def n_rows(self) -> int:
@@ -261,19 +261,19 @@ class NetworkClassifier(base.MiniBatchClassifier):
     def _score(self, X: Any, members: bool = False) -> Scores:
         return score_frame(self._engine, read_frame(X), members)
 
-    def _test_then_train(self, X: Any, y: Any, w: Any = 1.0, members: bool = False) -> Scores:
-        return self._learn(X, y, w, scored=True, members=members)
+    def _check_features(self, names: Iterable[Hashable], error: type[Exception] = DataError) -> None:
+        """Refuse features that this kind of model cannot take."""
 
     def _learn(self, X: Any, y: Any, w: Any, scored: bool, members: bool) -> Scores:
         frame = read_frame(X)
         scores = learn_frame(
             self._engine, frame, read_labels(y), read_weights(w, len(frame)), scored, members
         )
-        self._engine.announce_cuts()
+        self._engine.announce()
         return scores
 
-    def _portrait(self) -> Portrait:
-        return portrait(self._engine)
+    def _summary(self) -> ModelSummary:
+        return summarize(self._engine)
 
     def _parameters(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -11,9 +11,9 @@ from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, check_parameters, number, one_of, optional, whole
 from streambnc.encoding.frames import Column, read_frame, read_weights
 from streambnc.encoding.values import checked_row, sort_key
-from streambnc.engine.portrait import members_of
 from streambnc.engine.settings import Settings
 from streambnc.errors import DataError, MergeError
+from streambnc.inspection.summary import members_of
 from streambnc.scoring.scores import Scores
 from streambnc.structure.general.exhaustive import MAX_NODES
 from streambnc.structure.general.network import NamedEdge, Search, general_network
@@ -129,13 +129,13 @@ class BayesianNetworkClassifier(NetworkClassifier):
     def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         """Count one row, `w` times."""
         if self.search == "exhaustive" and w:
-            self._refuse_too_many(checked_row(x), DataError)
+            self._check_features(checked_row(x))
         super().learn_one(x, y, w)
 
     def merge(self, other: Self) -> Self:
         """Add the rows that `other` has learned, and return this model."""
-        if self.search == "exhaustive" and type(other) is type(self):
-            self._refuse_too_many(other._engine.names, MergeError)
+        if type(other) is type(self):
+            self._check_features(other._engine.names, MergeError)
         return super().merge(other)
 
     def _learn(self, X: Any, y: Any, w: Any, scored: bool, members: bool) -> Scores:
@@ -144,13 +144,13 @@ class BayesianNetworkClassifier(NetworkClassifier):
             if len({*X.columns, *self._engine.names}) >= MAX_NODES:
                 # A column counts only once a learned row has a value in it.
                 learned = X.take(read_weights(w, len(X)) > 0).columns
-                self._refuse_too_many((name for name in learned if _has_values(learned[name])), DataError)
+                self._check_features(name for name in learned if _has_values(learned[name]))
         return super()._learn(X, y, w, scored, members)
 
-    def _refuse_too_many(self, names: Iterable[Hashable], error: type[Exception]) -> None:
+    def _check_features(self, names: Iterable[Hashable], error: type[Exception] = DataError) -> None:
         known = self._engine.schema.by_name
         new = sorted((name for name in names if name not in known), key=sort_key)
-        if len(known) + len(new) >= MAX_NODES:
+        if self.search == "exhaustive" and len(known) + len(new) >= MAX_NODES:
             raise error(
                 f"exhaustive search takes at most {MAX_NODES} variables, the class included, and the feature "
                 f"{new[MAX_NODES - 1 - len(known)]!r} is one more; use search='hill_climb'"
@@ -173,7 +173,7 @@ class BayesianNetworkClassifier(NetworkClassifier):
             forbidden=forbidden,
             target=self.target,
         )
-        return lambda evidence: [general_network(evidence, search)]
+        return lambda stats: [general_network(stats, search)]
 
     def _settings(self) -> Settings:
         settings = super()._settings()

@@ -38,7 +38,7 @@ class KDBClassifier(NetworkClassifier):
 
     def _structure_function(self) -> StructureFunction:
         k = self.k
-        return lambda evidence: [kdb(evidence, k)]
+        return lambda stats: [kdb(stats, k)]
 
     def _settings(self) -> Settings:
         return replace(super()._settings(), uses_pairs=self.k > 0)

@@ -24,7 +24,7 @@ class NaiveBayesClassifier(NetworkClassifier):
     """
 
     def _structure_function(self) -> StructureFunction:
-        return lambda evidence: [naive_bayes(evidence)]
+        return lambda stats: [naive_bayes(stats)]
 
     def _settings(self) -> Settings:
         return replace(super()._settings(), uses_pairs=False)

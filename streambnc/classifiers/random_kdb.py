@@ -44,4 +44,4 @@ class RandomKDBClassifier(NetworkClassifier):
 
     def _structure_function(self) -> StructureFunction:
         k, fraction, seed, members = self.k, self.parent_fraction, self._seed, range(self.n_models)
-        return lambda evidence: [random_kdb(evidence, k, fraction, seed, member) for member in members]
+        return lambda stats: [random_kdb(stats, k, fraction, seed, member) for member in members]

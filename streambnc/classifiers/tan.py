@@ -37,4 +37,4 @@ class TANClassifier(NetworkClassifier):
 
     def _structure_function(self) -> StructureFunction:
         root = self.root
-        return lambda evidence: [tan(evidence, root)]
+        return lambda stats: [tan(stats, root)]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streambnc.cli import console, contest, models, reading, sources
+from streambnc.cli import console, model_set, models, reading, sources
 from streambnc.cli.progress import show_progress
 from streambnc.cli.scoreboard import print_bias_variance, print_figures
 from streambnc.errors import StreamBNCError
@@ -37,7 +37,7 @@ ModelNames = Annotated[
     typer.Option(
         "--model",
         metavar="NAME...",
-        help=f"One or more of {', '.join(contest.NAMES)}, each with any settings of its own, as in kdb:k=3."
+        help=f"One or more of {', '.join(model_set.NAMES)}, each with any settings of its own, as in kdb:k=3."
         f" The default is {models.DEFAULT_MODEL}.",
     ),
 ]
@@ -99,7 +99,7 @@ def evaluate(
     skip_lines: reading.SkipLines = None,
 ) -> None:
     """Run models side by side in one pass, and show how well they do and why they err."""
-    source, names = contest.sources_and_models(source, model or [])
+    source, names = model_set.sources_and_models(source, model or [])
     _check_flags(target=target, replicas=replicas, cv=cv, delay=delay, weight=weight)
     sources.check_outputs(source, rejects=rejects, report=report)
     kafka = sources.client_options(kafka_option, kafka_config)
@@ -119,7 +119,7 @@ def evaluate(
         header=header,
         skip_lines=skip_lines,
     )
-    entrants = contest.build_models(names, settings or [])
+    entrants = model_set.build_models(names, settings or [])
 
     from streambnc.evaluation import Tracker, bias_variance
     from streambnc.report import write_report
@@ -129,22 +129,22 @@ def evaluate(
     track = partial(
         Tracker, window=window, bias_variance=replicas > 0, delay=delay, n_replicas=replicas, **splitting
     )
-    field = contest.Field(entrants, track if report or not cv else None, keep_rows=cv)
+    entered = model_set.ModelSet(entrants, track if report or not cv else None, keep_rows=cv)
     with ExitStack() as stack:
         # A cross-validation needs all of its rows first, so it cannot wait on a topic for ever.
         rows = stack.enter_context(
             sources.open_source(source, options, kafka=kafka, until_end=until_end or cv)
         )
         sink = stack.enter_context(sources.open_rejects(rejects, kafka)) if rejects else None
-        run = Run(rows, field, score=False, rejects=sink, max_rejected=max_rejected)
+        run = Run(rows, entered, score=False, rejects=sink, max_rejected=max_rejected)
         signal = run.learn([stack.enter_context(show_progress())])
-    status, trackers = run.status(), field.trackers
+    status, trackers = run.status(), entered.trackers
     unfinished = signal is not None and (until_end or cv or status["lag"] is None)
 
     cross_validated = {}
-    for name, entrant in field.entrants.items() if cv and not unfinished else ():
+    for name, entrant in entered.entrants.items() if cv and not unfinished else ():
         console.note(f"cross-validating {name}")
-        cross_validated[name] = bias_variance(entrant, *field.kept_rows(), repeats, folds, **splitting)
+        cross_validated[name] = bias_variance(entrant, *entered.kept_rows(), repeats, folds, **splitting)
     if positive is not None and trackers:
         label = _find_label(positive, next(iter(trackers.values())))
         for tracker in trackers.values():

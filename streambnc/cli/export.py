@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streambnc import protocol
 from streambnc.cli import console, sources
 from streambnc.errors import StreamBNCError
 
 if TYPE_CHECKING:
-    from streambnc.export.blueprint import Blueprint
+    from streambnc.export.plan import ExportPlan
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="A .bif, .xmlbif, .xdsl or .net file.")]
@@ -51,29 +52,29 @@ def export(
     sources.check_outputs([model], out=out)
 
     import streambnc
-    from streambnc.export.blueprint import Blueprint
     from streambnc.export.files import format_of, paths_for, write_files
+    from streambnc.export.plan import ExportPlan
 
     format = format_of(out, format)
     loaded = streambnc.load(model)
-    blueprint = Blueprint(loaded._engine, target or target_of(loaded), plain, safe_names=True)
-    paths = paths_for(blueprint, out)
+    plan = ExportPlan(protocol.engine_of(loaded), target or target_of(loaded), plain, safe_names=True)
+    paths = paths_for(plan, out)
     for path in paths:
         sources.check_outputs([model], out=path)
-    write_files(blueprint, paths, format, max_size)
+    write_files(plan, paths, format, max_size)
 
     if as_json:
-        console.print_json(_summary(blueprint, paths))
-    elif blueprint.is_ensemble:
-        how = "count their votes" if blueprint.view.votes else "average their answers"
+        console.print_json(_summary(plan, paths))
+    elif plan.is_ensemble:
+        how = "count their votes" if plan.view.votes else "average their answers"
         console.say(f"wrote {len(paths):,} members of equal weight, {paths[0]} to {paths[-1]}: {how}")
     else:
-        console.say(f"wrote {out}: {len(blueprint.nodes):,} nodes")
+        console.say(f"wrote {out}: {len(plan.nodes):,} nodes")
     if format in ("bif", "net") and any(path.stat().st_size > _SLOW_TO_READ for path in paths):
         console.note(
             f"pgmpy is slow to read so large a .{format} file; it reads .xmlbif and .xdsl much faster."
         )
-    if blueprint.conditional:
+    if plan.conditional:
         console.note(
             "This is a conditional network: it gives the class once every feature and factor node is "
             "observed (factors as 'on'). --plain exports for other queries."
@@ -88,19 +89,19 @@ def target_of(model: Any) -> str:
     return (record and record.target) or getattr(model, "target", "class")
 
 
-def _summary(blueprint: Blueprint, paths: list[Path]) -> dict[str, Any]:
+def _summary(plan: ExportPlan, paths: list[Path]) -> dict[str, Any]:
     from streambnc.export.nodes import Kind
 
     return {
         "files": [{"path": str(path), "weight": 1 / len(paths)} for path in paths],
-        "conditional": blueprint.conditional is not None,
+        "conditional": plan.conditional is not None,
         "nodes": {
-            blueprint.names[key]: {
+            plan.names[key]: {
                 "kind": node.kind.name.lower(),
                 "name": node.name,
-                "states": dict(zip(blueprint.states(node), node.states(), strict=True)),
+                "states": dict(zip(plan.states(node), node.states(), strict=True)),
             }
-            for key, node in blueprint.nodes.items()
+            for key, node in plan.nodes.items()
             if node.kind != Kind.LATENT
         },
     }

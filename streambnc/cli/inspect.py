@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import streambnc
+from streambnc import protocol
 from streambnc.cli import console, models
 from streambnc.errors import StreamBNCError
 
 if TYPE_CHECKING:
-    from streambnc.engine.portrait import NetworkPortrait
+    from streambnc.inspection.summary import NetworkSummary
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 Member = Annotated[
@@ -40,30 +41,30 @@ def inspect(model: Model, member: Member = 0, top: Top = 30, as_json: AsJson = F
 def _facts(model: Any, path: Path) -> dict[str, Any]:
     from streambnc_connectors.predicting import column_type
 
-    portrait = model._portrait()
+    summary = protocol.summary_of(model)
     defaults = type(model)()._get_params()
     return {
         "model": models.short_name(model),
         "classifier": type(model).__name__,
         "settings": (settings := model._get_params()),
         "changed_settings": [name for name, value in settings.items() if value != defaults[name]],
-        "rows": portrait.n_rows,
-        "memory_bytes": portrait.n_bytes,
+        "rows": summary.n_rows,
+        "memory_bytes": summary.n_bytes,
         "file_bytes": path.stat().st_size,
-        "restructurings": portrait.n_restructurings,
-        "events": [event._asdict() for event in portrait.events],
-        "given_up": portrait.cuts,
-        "classes": [{"label": label, "weight": weight} for label, weight in portrait.classes.items()],
+        "restructurings": summary.n_restructurings,
+        "events": [event._asdict() for event in summary.events],
+        "given_up": summary.notices,
+        "classes": [{"label": label, "weight": weight} for label, weight in summary.classes.items()],
         "features": [
             {"name": f.name, "type": column_type(f), "information": f.information, "states": f.states}
-            for f in portrait.features
+            for f in summary.features
         ],
-        "networks": [_network(network) for network in portrait.networks],
+        "networks": [_network(network) for network in summary.networks],
         "run": _run(model),
     }
 
 
-def _network(network: NetworkPortrait) -> dict[str, Any]:
+def _network(network: NetworkSummary) -> dict[str, Any]:
     return {
         "parents": {str(child): list(parents) for child, parents in network.parents.items()},
         "class_parents": list(network.class_parents),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streambnc import protocol
 from streambnc.cli import console, reading, sources
 from streambnc.errors import StreamBNCError
 
@@ -127,7 +128,7 @@ def _as_the_model_reads(model: Any, given: ReadOptions) -> ReadOptions:
 
     record = RunRecord.of(model)
     learned_with = record.reading if record else {}
-    features = model._portrait().features
+    features = protocol.summary_of(model).features
     return dataclasses.replace(
         given,
         column_types={
@@ -150,7 +151,7 @@ def _threshold(model: Any, level: float | None, positive: str | None) -> Thresho
     classes = list(model.classes)
     names = class_names(classes)
     if positive is None and len(classes) == 2:
-        weights = list(model._portrait().classes.values())
+        weights = list(protocol.summary_of(model).classes.values())
         positive = names[0] if weights[0] < weights[1] else names[1]
         console.note(f"the threshold applies to {positive}, the rarer class")
     for spellings in (names, [str(label) for label in classes]):

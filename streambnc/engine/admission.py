@@ -10,7 +10,7 @@ import numpy as np
 from streambnc.encoding.bins import Bins
 from streambnc.encoding.schema import MAX_CLASSES, Feature, StateMaps
 from streambnc.encoding.values import sort_key
-from streambnc.engine.checks import gather_evidence
+from streambnc.engine.checks import gather_statistics
 from streambnc.engine.core import FIRST_CHECK, Engine
 from streambnc.errors import DataError
 from streambnc.structure.networks import Family
@@ -56,7 +56,7 @@ class Admission:
             feature = self.schema.add_feature(name)
             self.changes_layout = True
             if not self.engine.budget.takes_features():
-                self.engine.budget.cut(f"features that first appear after {name!r} are ignored")
+                self.engine.budget.notify(f"features that first appear after {name!r} are ignored")
         return feature
 
     def add_numbers(self, feature: Feature, numbers: list[Any]) -> None:
@@ -82,7 +82,7 @@ class Admission:
             self.schema.grow_vocabulary(feature, value, budget.spare_vocabulary_bytes(), budget.state_bytes())
             self.changes_layout = True
             if feature.is_full:
-                budget.cut(f"rare values of {feature.name!r} share one state")
+                budget.notify(f"rare values of {feature.name!r} share one state")
         if len(feature.codes) < feature.capacity:
             self.schema.add_category(feature, value)
 
@@ -103,7 +103,7 @@ class Admission:
             engine.next_check = min(engine.next_check, engine.n_rows + max(wait, 1))
         engine.arrange(self.state_maps, unseen=unseen, networks=networks)
         if not engine.networks:
-            engine.arrange_tables(unseen=unseen, networks=engine.settings.derive(gather_evidence(engine)))
+            engine.arrange_tables(unseen=unseen, networks=engine.settings.derive(gather_statistics(engine)))
 
 
 def admit(engine: Engine, row: Mapping[Hashable, Any], label: Hashable) -> None:

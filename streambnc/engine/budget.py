@@ -36,12 +36,12 @@ class Budget:
         self.relevance: list[float] = []
         self.edge_information: dict[tuple[int, int], float] = {}
         # What has been given up, in words.
-        self.cuts: list[str] = []
+        self.notices: list[str] = []
         self.has_warned = False
 
-    def cut(self, what: str) -> None:
-        if what not in self.cuts and len(self.cuts) < 20:
-            self.cuts.append(what)
+    def notify(self, what: str) -> None:
+        if what not in self.notices and len(self.notices) < 20:
+            self.notices.append(what)
 
     def outline(self, networks: list[Network]) -> Outline:
         return outline(networks, self.schema.variable, self.given_up, self.settings.rules)
@@ -110,7 +110,7 @@ class Budget:
                 child = feature_of[term.child if term.child >= 0 else term.parents[0]]
                 worth[table] = worth.get(table, 0) + self._edge_worth(child, feature_of[term.parents[-1]])
         if not worth:
-            self.cut("the features have no parents")
+            self.notify("the features have no parents")
             return False
         for table in sorted(worth, key=lambda table: worth[table] / n_bytes[table]):
             if excess <= 0 and not is_impossible[table]:
@@ -118,9 +118,9 @@ class Budget:
             key = wanted.tables[table]
             self.given_up.add(key)
             excess -= 0 if is_impossible[table] else n_bytes[table] + self._term_bytes()
-            if not self.cuts:
+            if not self.notices:
                 names = ", ".join(repr(self.schema.features[feature_of[v]].name) for v in key.variables)
-                self.cut(f"families lose their last parent, starting with the table over {names}")
+                self.notify(f"families lose their last parent, starting with the table over {names}")
         return True
 
     def _edge_worth(self, child: int, parent: int) -> float:

@@ -16,7 +16,7 @@ from streambnc.engine.core import FIRST_CHECK, NO_LEAVING, Engine, new_output
 from streambnc.engine.drift import LISTENING_PERIOD
 from streambnc.engine.history import as_block
 from streambnc.scoring.weights import SHORT_TABLE_ROWS, plain_weights
-from streambnc.structure.evidence import Evidence, Sample
+from streambnc.structure.statistics import Sample, StructureStatistics
 
 _GAP_GROWTH = 1.5
 # A score must win by this many standard errors to displace another.
@@ -54,7 +54,7 @@ def trim(engine: Engine) -> None:
         engine.pairs.catch_up(engine.n_rows)
     history.replay.keep_last(n_kept)
     if history.window != window:
-        engine.budget.cut(f"the window holds only {history.window:,} rows")
+        engine.budget.notify(f"the window holds only {history.window:,} rows")
     if history.window != window or (engine.has_stale_counts and history.is_complete(engine.n_rows)):
         engine.has_stale_counts = False
         engine.store.clear()
@@ -83,20 +83,20 @@ def restructure(engine: Engine, is_explicit: bool) -> None:
         if engine.history.window:
             engine.pairs.catch_up(engine.n_rows)
 
-    evidence = gather_evidence(engine, is_explicit)
-    priority = evidence.ranked(engine.pairs.priority if evidence.is_guarded else ())
+    stats = gather_statistics(engine, is_explicit)
+    priority = stats.ranked(engine.pairs.priority if stats.is_guarded else ())
     if priority != engine.pairs.priority:
         paired, engine.pairs.priority = engine.pairs.paired, priority
         if len(paired) < len(priority) and engine.settings.uses_pairs:
             engine.pairs.arrange({}, (), ())
             if engine.pairs.paired != paired:
                 engine.pairs.catch_up(engine.n_rows)
-                evidence = gather_evidence(engine, is_explicit)
+                stats = gather_statistics(engine, is_explicit)
 
-    networks = engine.settings.derive(evidence)
-    for cut in evidence.cuts:
-        engine.budget.cut(cut)
-    engine.budget.relevance = evidence.relevance.tolist()
+    networks = engine.settings.derive(stats)
+    for cut in stats.notices:
+        engine.budget.notify(cut)
+    engine.budget.relevance = stats.relevance.tolist()
     if engine.settings.uses_pairs:
         edges = {
             (child, parent)
@@ -104,7 +104,7 @@ def restructure(engine: Engine, is_explicit: bool) -> None:
             for child, parents, _ in network.families
             for parent in parents
         }
-        slots, nats = evidence.pair_slots, evidence.pair_information
+        slots, nats = stats.pair_slots, stats.pair_information
         engine.budget.edge_information = {(c, p): float(nats[slots[c], slots[p]]) for c, p in sorted(edges)}
 
     is_new = networks != engine.networks
@@ -119,7 +119,7 @@ def restructure(engine: Engine, is_explicit: bool) -> None:
             _refit_weights(engine)
 
 
-def gather_evidence(engine: Engine, is_explicit: bool = False) -> Evidence:
+def gather_statistics(engine: Engine, is_explicit: bool = False) -> StructureStatistics:
     """Read the pair counts, which must have caught up."""
     schema, pairs = engine.schema, engine.pairs
     n_features, n_paired = len(schema.features), len(pairs.paired)
@@ -142,7 +142,7 @@ def gather_evidence(engine: Engine, is_explicit: bool = False) -> Evidence:
         return Sample(states[mains], labels, weights)
 
     is_free = engine.n_rows <= _UNGUARDED_ROWS and engine.history.is_complete(engine.n_rows)
-    return Evidence(
+    return StructureStatistics(
         names=engine.names,
         features=sorted(range(n_features), key=lambda f: sort_key(schema.features[f].name)),
         n_states=schema.sizes[mains],
@@ -160,7 +160,7 @@ def gather_evidence(engine: Engine, is_explicit: bool = False) -> Evidence:
         sample=sample,
         table_budget=engine.budget.table_bytes() * 0.8,
         table_price=engine.budget.table_price,
-        cuts=[],
+        notices=[],
     )
 
 

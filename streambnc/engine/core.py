@@ -98,12 +98,14 @@ class Engine:
         self.events.append(Event(self.n_rows if row is None else row, kind))
         del self.events[:-MAX_EVENTS]
 
-    def announce_cuts(self) -> None:
+    def announce(self) -> None:
         """Warn, once in the model's life. Called last, since a filter may turn the warning into an error."""
-        if self.budget.cuts and not self.budget.has_warned:
+        if self.budget.notices and not self.budget.has_warned:
             self.budget.has_warned = True
             size = self.settings.max_bytes / 2**20
-            message = f"the model reached max_size={size:g} MiB, so {self.budget.cuts[0]}; learning goes on"
+            message = (
+                f"the model reached max_size={size:g} MiB, so {self.budget.notices[0]}; learning goes on"
+            )
             warnings.warn(message, BudgetWarning, stacklevel=4)
 
     def arrange(
@@ -120,7 +122,7 @@ class Engine:
         """
         self.schema.refresh()
         if not self.pairs.arrange(state_maps or {}, cleared, unseen):
-            self.budget.cut("the least relevant features have no parents")
+            self.budget.notify("the least relevant features have no parents")
         self.arrange_tables(state_maps, cleared, unseen, networks)
 
     def arrange_tables(

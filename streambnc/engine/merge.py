@@ -16,7 +16,7 @@ from streambnc.encoding.schema import Schema, StateMaps
 from streambnc.encoding.values import sort_key
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
-from streambnc.engine.checks import gather_evidence, pass_events
+from streambnc.engine.checks import gather_statistics, pass_events
 from streambnc.engine.core import Engine
 from streambnc.engine.history import as_block, block_rows
 from streambnc.errors import MergeError
@@ -52,7 +52,7 @@ def merge(engine: Engine, other: Engine) -> None:
         _adopt_networks(engine, other)
     elif not engine.settings.uses_pairs:
         # Such a structure follows from the features alone, and the other has counts for its own.
-        engine.arrange_tables(networks=engine.settings.derive(gather_evidence(engine)))
+        engine.arrange_tables(networks=engine.settings.derive(gather_statistics(engine)))
     translation = translation_of(engine.schema, other.schema)
     lacking, lacking_pairs = [], []
     if engine.history.window:
@@ -172,7 +172,7 @@ def adopt_states(engine: Engine, theirs: Schema) -> None:
             admission.add_category(feature, value)
         if other.is_full and not feature.is_full and feature.code_lane >= 0:
             feature.is_full = admission.changes_layout = True  # their rare values need a state here too
-            engine.budget.cut(f"rare values of {feature.name!r} share one state")
+            engine.budget.notify(f"rare values of {feature.name!r} share one state")
     admission.finish()
     engine.schema.refresh()  # categories that fit the tables' spare room change no layout
 

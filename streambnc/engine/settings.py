@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from streambnc.scoring.plan import Rules
-from streambnc.structure.evidence import Evidence
 from streambnc.structure.networks import Network
+from streambnc.structure.statistics import StructureStatistics
 
 
 @dataclass(frozen=True)
 class Settings:
     # The structure function. It lists the members first, and is called with no counts at the first row.
-    derive: Callable[[Evidence], list[Network]]
+    derive: Callable[[StructureStatistics], list[Network]]
     rules: Rules
     nominal: tuple[Hashable, ...]
     n_bins: int

@@ -54,7 +54,7 @@ def state_of(engine: Engine, with_replay: bool = True) -> State:
         "given_up": [[list(children), list(parents)] for children, parents in sorted(budget.given_up)],
         "relevance": list(budget.relevance),
         "edge_information": [[*edge, nats] for edge, nats in budget.edge_information.items()],
-        "cuts": list(budget.cuts),
+        "cuts": list(budget.notices),
         "has_warned": budget.has_warned,
         "events": [list(event) for event in engine.events],
         "drift": drift and {"errors": np.array(drift.errors, np.uint8), "n_heard": drift.n_heard},
@@ -94,7 +94,7 @@ def engine_from(settings: Settings, state: State) -> Engine:
     budget.edge_information = {
         (child, parent): float(nats) for child, parent, nats in state["edge_information"]
     }
-    budget.cuts, budget.has_warned = [str(cut) for cut in state["cuts"]], bool(state["has_warned"])
+    budget.notices, budget.has_warned = [str(cut) for cut in state["cuts"]], bool(state["has_warned"])
 
     engine.networks = [_network_from(network, len(schema.features)) for network in state["networks"]]
     _require(

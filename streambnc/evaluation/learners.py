@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from river import base
 
+from streambnc import protocol
 from streambnc.encoding.frames import Frame
 from streambnc.errors import DataError
 from streambnc.evaluation.batch import Batch
@@ -53,7 +54,7 @@ def fresh_copy(model: Any, rng: np.random.Generator) -> Any:
 def forecast_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Forecast:
     """Each row's probabilities from just before the model learned it."""
     if _is_compiled(model, batch):
-        scores = model._test_then_train(batch.X, batch.y, batch.weights)
+        scores = protocol.score_then_learn(model, batch.X, batch.y, batch.weights)
         return Forecast.from_probabilities(scores.probabilities, scores.classes, classes)
     predicted = np.full(len(batch), NO_CLASS, np.int32)
     answers: dict[int, dict[Any, float]] = {}
@@ -77,11 +78,11 @@ def vote_then_learn(model: Any, batch: Batch, classes: ClassCodes, members: bool
     """For each scored row, the class codes predicted by the model (first) and by each of its members."""
     if _is_compiled(model, batch):
         if batch.weights.any():
-            scores = model._test_then_train(batch.X, batch.y, batch.weights, members=members)
+            scores = protocol.score_then_learn(model, batch.X, batch.y, batch.weights, members=members)
         else:
-            scores = model._score(batch.X, members=members)
+            scores = protocol.score(model, batch.X, members=members)
         votes = first_maximum(scores.probabilities)[:, np.newaxis]
-        if members:
+        if scores.votes is not None:
             votes = np.hstack([votes, scores.votes])
         return classes.translate(votes if batch.scored.all() else votes[batch.scored], scores.classes)
     ballots = []
@@ -116,7 +117,7 @@ def first_maximum(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
 
 
 def _is_compiled(model: Any, batch: Batch) -> bool:
-    return isinstance(batch.X, Frame) and hasattr(model, "_test_then_train")
+    return isinstance(batch.X, Frame) and protocol.has_engine(model)
 
 
 def _rows(model: Any, batch: Batch) -> Iterator[tuple[dict[Any, Any], Any, float, bool]]:

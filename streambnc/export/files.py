@@ -7,10 +7,11 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-from streambnc.export.blueprint import Blueprint
+from streambnc import protocol
 from streambnc.export.errors import ExportError
 from streambnc.export.formats import FORMATS
 from streambnc.export.nodes import MAX_SIZE
+from streambnc.export.plan import ExportPlan
 from streambnc.storage.files import replace_atomically
 
 
@@ -34,9 +35,9 @@ def write(
 
     """
     format = format_of(Path(path), format)
-    blueprint = Blueprint(model._engine, target, plain, safe_names=True)
-    paths = paths_for(blueprint, Path(path))
-    write_files(blueprint, paths, format, max_size)
+    plan = ExportPlan(protocol.engine_of(model), target, plain, safe_names=True)
+    paths = paths_for(plan, Path(path))
+    write_files(plan, paths, format, max_size)
     return paths
 
 
@@ -50,15 +51,15 @@ def format_of(path: Path, format: str | None) -> str:
     raise ExportError(f"{path} must end in one of .{', .'.join(FORMATS)}, unless a format is given")
 
 
-def paths_for(blueprint: Blueprint, path: Path) -> list[Path]:
-    if not blueprint.is_ensemble:
+def paths_for(plan: ExportPlan, path: Path) -> list[Path]:
+    if not plan.is_ensemble:
         return [path]
-    count = len(blueprint.networks)
+    count = len(plan.networks)
     return [path.with_stem(f"{path.stem}-{i:0{len(str(count))}}") for i in range(1, count + 1)]
 
 
-def write_files(blueprint: Blueprint, paths: list[Path], format: str, max_size: float) -> None:
-    for path, tables in zip(paths, blueprint.tables(max_size), strict=True):
+def write_files(plan: ExportPlan, paths: list[Path], format: str, max_size: float) -> None:
+    for path, tables in zip(paths, plan.tables(max_size), strict=True):
         pieces = map(str.encode, FORMATS[format](tables))
         if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
             with path.open("wb") as stream:

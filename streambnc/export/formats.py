@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from streambnc.export.blueprint import Table
+from streambnc.export.plan import Table
 
 _NETWORK = "streambnc"
 _ROWS_AT_ONCE = 4096

@@ -10,9 +10,9 @@ import numpy as np
 
 from streambnc.encoding.values import checked_row
 from streambnc.engine.core import Engine
-from streambnc.export.blueprint import Blueprint, Table
 from streambnc.export.ensemble import Ensemble
 from streambnc.export.nodes import MAX_SIZE, Kind
+from streambnc.export.plan import ExportPlan, Table
 from streambnc.export.view import CLASS
 
 if TYPE_CHECKING:
@@ -29,28 +29,28 @@ def to_pgmpy(
     safe_names: bool = False,
     max_size: float = MAX_SIZE,
 ) -> DiscreteBayesianNetwork | Ensemble:
-    blueprint = Blueprint(engine, target, plain, safe_names)
-    networks = [_network(tables) for tables in blueprint.tables(max_size)]
-    if not blueprint.is_ensemble:
+    plan = ExportPlan(engine, target, plain, safe_names)
+    networks = [_network(tables) for tables in plan.tables(max_size)]
+    if not plan.is_ensemble:
         return networks[0]
     weights = [1 / len(networks)] * len(networks)
-    return Ensemble(networks, weights, blueprint.names[CLASS], "vote" if blueprint.view.votes else "mean")
+    return Ensemble(networks, weights, plan.names[CLASS], "vote" if plan.view.votes else "mean")
 
 
 def to_evidence(
     engine: Engine, x: Mapping[Any, Any], *, plain: bool = False, safe_names: bool = False
 ) -> dict[Hashable, Any]:
     row = checked_row(x)
-    blueprint = Blueprint(engine, "class", plain, safe_names)
-    codes = blueprint.view.row_codes(row)
-    if blueprint.underflows(codes):
+    plan = ExportPlan(engine, "class", plain, safe_names)
+    codes = plan.view.row_codes(row)
+    if plan.underflows(codes):
         warnings.warn(
             "this evidence is less likely than 1e-300, so pgmpy's inference will underflow and give NaN or "
             "a wrong answer; streambnc.export.query works in logarithms",
             RuntimeWarning,
             stacklevel=3,
         )
-    return blueprint.evidence(codes)
+    return plan.evidence(codes)
 
 
 def _network(tables: list[Table]) -> DiscreteBayesianNetwork:

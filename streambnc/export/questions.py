@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streambnc import protocol
 from streambnc.encoding.values import checked_row
 from streambnc.engine.core import Engine
 from streambnc.engine.rows import predict_row
@@ -64,7 +65,7 @@ def query(
     0.75
 
     """
-    return answer(model._engine, variable, given or {}, target, plain, max_size).probabilities
+    return answer(protocol.engine_of(model), variable, given or {}, target, plain, max_size).probabilities
 
 
 def answer(

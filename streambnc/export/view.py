@@ -9,8 +9,8 @@ import numpy as np
 
 from streambnc.encoding.kernels import N_OWN, N_SEEN, SIZE
 from streambnc.engine.core import Engine
-from streambnc.engine.portrait import state_names
 from streambnc.export.errors import ExportError
+from streambnc.inspection.summary import state_names
 from streambnc.scoring.lookup import tabulate, term_values, variables_of
 from streambnc.scoring.plan import BY_JOINT, BY_VOTE, END, FIRST_REQUIRED, WITHOUT_CLASS
 from streambnc.structure.networks import Role

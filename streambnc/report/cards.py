@@ -12,8 +12,8 @@ from streambnc.report.network import draw
 from streambnc.report.text import decimal, percent, visible
 
 if TYPE_CHECKING:
-    from streambnc.engine.portrait import Portrait
     from streambnc.evaluation import BiasVariance, Tracker
+    from streambnc.inspection.summary import ModelSummary
 
 MAX_TABLE_ROWS = 300
 MAX_CONFUSION_CLASSES = 30
@@ -28,54 +28,54 @@ def span_of_points(tracker: Tracker) -> str:
     return f"Each point covers up to about {max(tracker.window, int(rows[0])):,} rows."
 
 
-def event_rows(tracker: Tracker, portrait: Portrait | None) -> dict[str, list[int]]:
+def event_rows(tracker: Tracker, summary: ModelSummary | None) -> dict[str, list[int]]:
     """The model's restructurings and drifts, by the tracker's count of rows."""
     events: dict[str, list[int]] = {}
-    if portrait is not None:
+    if summary is not None:
         # The model may have learned rows before it was tracked, and with late labels it lags behind.
-        shift = tracker.n_rows - portrait.n_rows
-        for row, kind in portrait.events:
+        shift = tracker.n_rows - summary.n_rows
+        for row, kind in summary.events:
             if kind in MARKED_EVENTS and row + shift > 0:
                 events.setdefault(MARKED_EVENTS[kind], []).append(row + shift)
     return events
 
 
-def over_time(tracker: Tracker, portrait: Portrait | None) -> Html:
+def over_time(tracker: Tracker, summary: ModelSummary | None) -> Html:
     title, explanation = "Error over time", span_of_points(tracker)
     if tracker.bias_variance is not None:
         title = "Error, bias and variance over time"
         explanation += (
             f" Variance is stacked on bias; both come from {tracker.bias_variance.n_replicas} replicas."
         )
-    picture = plots.error_over_time(tracker, event_rows(tracker, portrait))
+    picture = plots.error_over_time(tracker, event_rows(tracker, summary))
     return card(title, explanation, image(picture, title), wide=True)
 
 
-def network_and_features(portrait: Portrait) -> list[Html]:
+def network_and_features(summary: ModelSummary) -> list[Html]:
     """Side by side, unless the drawing would have to shrink until its names are hard to read."""
-    picture = draw(portrait)
+    picture = draw(summary)
     is_wide = picture.get_figwidth() > MAX_NARROW_INCHES
     explanation = "An arrow goes from a parent to its child."
-    if len(portrait.networks) > 1:
-        explanation += f" This is the first of {len(portrait.networks):,} members."
+    if len(summary.networks) > 1:
+        explanation += f" This is the first of {len(summary.networks):,} members."
     return [
         card("Network", explanation, image(picture, "The network"), wide=is_wide),
-        _features(portrait, is_wide),
+        _features(summary, is_wide),
     ]
 
 
-def _features(portrait: Portrait, is_wide: bool) -> Html:
-    most = max(portrait.features[0].information, 1e-12)
-    parents = portrait.networks[0].parents if portrait.networks else {}
+def _features(summary: ModelSummary, is_wide: bool) -> Html:
+    most = max(summary.features[0].information, 1e-12)
+    parents = summary.networks[0].parents if summary.networks else {}
     rows = []
-    for feature in portrait.features[:MAX_TABLE_ROWS]:
+    for feature in summary.features[:MAX_TABLE_ROWS]:
         bar = tag("td", tag("div", style=f"width: {max(feature.information, 0) / most:.1%}"), class_="bar")
         rows.append([feature.name, f"{len(feature.states):,}", decimal(max(feature.information, 0)), bar])
         if is_wide:
             names = ", ".join(visible(parent) for parent in parents.get(feature.name, ()))
             rows[-1].append(tag("td", names, class_="names"))
     header = ["feature", "states", "nats", "", *(["parents"] if is_wide else [])]
-    explanation = "Ranked by mutual information with the class." + _left_out(len(portrait.features))
+    explanation = "Ranked by mutual information with the class." + _left_out(len(summary.features))
     return card("Features", explanation, table(header, rows), wide=is_wide)
 
 

@@ -19,7 +19,7 @@ from streambnc.report.picture import INK, MUTED, ORANGE, Picture, house_style, q
 from streambnc.report.text import visible
 
 if TYPE_CHECKING:
-    from streambnc.engine.portrait import FeaturePortrait, NetworkPortrait, Portrait
+    from streambnc.inspection.summary import FeatureSummary, ModelSummary, NetworkSummary
 
 __all__ = ["draw"]
 
@@ -41,13 +41,13 @@ SPOKE_COLOURS = LinearSegmentedColormap.from_list("spokes", ["#f1e7d8", "#eeb664
 
 
 @house_style()
-def draw(portrait: Portrait, member: int = 0) -> Picture:
+def draw(summary: ModelSummary, member: int = 0) -> Picture:
     """Draw the class in the middle of a ring of features. An arrow goes from a parent to its child.
 
     The more a feature tells about the class, the larger its dot. The more an edge's two ends tell about each
     other, given the class, the heavier the edge. Only the 100 most informative features are drawn.
     """
-    n_members = max(len(portrait.networks), 1)
+    n_members = max(len(summary.networks), 1)
     if not isinstance(member, int | np.integer) or not -n_members <= member < n_members:
         raise ValueError(f"member must be from 0 to {n_members - 1}, not {member!r}")
     picture = Picture()
@@ -56,21 +56,21 @@ def draw(portrait: Portrait, member: int = 0) -> Picture:
     box = {"boxstyle": "circle,pad=0.45", "facecolor": INK, "edgecolor": "none"}
     axes.text(0, 0, "class", ha="center", va="center", color="white", weight="bold", bbox=box, zorder=5)
     features, strongest = [], 0.0
-    if portrait.networks:
-        network = portrait.networks[member]
-        features = _features_to_draw(portrait, network)
+    if summary.networks:
+        network = summary.networks[member]
+        features = _features_to_draw(summary, network)
         strongest = _draw_network(axes, features, network)
     bounds = _bounds(picture, axes, _radius(len(features)) if features else CLASS_RADIUS)
-    key_height = _draw_key(axes, bounds[2], features, strongest, len(portrait.features))
+    key_height = _draw_key(axes, bounds[2], features, strongest, len(summary.features))
     left, right, bottom, top = bounds + MARGIN * np.array([-1, 1, -1, 1]) - [0, 0, key_height, 0]
     axes.set(xlim=(left, right), ylim=(bottom, top))
     picture.set_size_inches((right - left) / 72, (top - bottom) / 72)  # so that one unit is one point
     return picture
 
 
-def _features_to_draw(portrait: Portrait, network: NetworkPortrait) -> list[FeaturePortrait]:
+def _features_to_draw(summary: ModelSummary, network: NetworkSummary) -> list[FeatureSummary]:
     used = {*network.parents, *network.superparents, *network.class_parents}
-    features = [feature for feature in portrait.features if feature.name in used]
+    features = [feature for feature in summary.features if feature.name in used]
     return sorted(features, key=lambda feature: feature.name not in network.superparents)[:MAX_FEATURES]
 
 
@@ -80,7 +80,7 @@ def _radius(n_features: int) -> float:
     )
 
 
-def _draw_network(axes: Axes, features: list[FeaturePortrait], network: NetworkPortrait) -> float:
+def _draw_network(axes: Axes, features: list[FeatureSummary], network: NetworkSummary) -> float:
     """Draw the features and all edges, and return the strength of the strongest edge."""
     place = {feature.name: index for index, feature in enumerate(features)}
     edges = [
@@ -174,7 +174,7 @@ def _bounds(picture: Picture, axes: Axes, radius: float) -> NDArray[np.float64]:
 
 
 def _draw_key(
-    axes: Axes, top: float, features: list[FeaturePortrait], strongest: float, n_in_all: int
+    axes: Axes, top: float, features: list[FeatureSummary], strongest: float, n_in_all: int
 ) -> float:
     """Say what sizes mean, below `top`, and return the height that this takes."""
     handles = []

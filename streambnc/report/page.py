@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
+from streambnc import protocol
 from streambnc.report import cards, plots, tables
 from streambnc.report.markup import Html, card, image, table, tag
 from streambnc.report.text import counted, visible
@@ -68,21 +69,21 @@ def _overview(
 def _model_section(
     name: str, tracker: Tracker, summary: dict[str, Any], cross_validated: BiasVariance | None
 ) -> list[Html]:
-    portrait = tracker.model._portrait() if hasattr(tracker.model, "_portrait") else None
+    learned = protocol.summary_of(tracker.model) if protocol.has_engine(tracker.model) else None
     facts = [type(tracker.model).__name__]
-    if portrait is not None:
+    if learned is not None:
         facts += [
-            counted(len(portrait.features), "feature"),
-            counted(len(portrait.classes), "class", "classes"),
-            f"{portrait.n_bytes / 2**20:,.1f} MiB",
-            counted(portrait.n_restructurings, "restructuring"),
-            *(f"to stay within max_size, {visible(cut)}" for cut in portrait.cuts),
+            counted(len(learned.features), "feature"),
+            counted(len(learned.classes), "class", "classes"),
+            f"{learned.n_bytes / 2**20:,.1f} MiB",
+            counted(learned.n_restructurings, "restructuring"),
+            *(f"to stay within max_size, {visible(notice)}" for notice in learned.notices),
         ]
     shown: list[Html | None] = []
     if tracker.n_rows:
-        shown.append(cards.over_time(tracker, portrait))
-    if portrait is not None and portrait.features:
-        shown += cards.network_and_features(portrait)
+        shown.append(cards.over_time(tracker, learned))
+    if learned is not None and learned.features:
+        shown += cards.network_and_features(learned)
     if tracker.n_rows:
         by_class = [cards.confusion(tracker), cards.classes(summary)]
         charts = [cards.calibration(tracker, summary), cards.members(tracker, cross_validated)]

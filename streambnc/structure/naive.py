@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from streambnc.structure.evidence import Evidence
 from streambnc.structure.networks import Family, Network
+from streambnc.structure.statistics import StructureStatistics
 
 
-def naive_bayes(evidence: Evidence) -> Network:
-    return Network(tuple(Family(feature) for feature in evidence.features))
+def naive_bayes(stats: StructureStatistics) -> Network:
+    return Network(tuple(Family(feature) for feature in stats.features))

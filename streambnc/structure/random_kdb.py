@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from streambnc.structure.draws import name_hashes, priorities
-from streambnc.structure.evidence import Evidence
 from streambnc.structure.kdb import kdb
 from streambnc.structure.networks import Network
+from streambnc.structure.statistics import StructureStatistics
 
 
 def random_kdb(
-    evidence: Evidence,
+    stats: StructureStatistics,
     k: int,
     parent_fraction: float,
     seed: int,
@@ -22,7 +22,7 @@ def random_kdb(
     order: Sequence[int] | None = None,
 ) -> Network:
     """A kDB whose features choose among a drawn share of their candidates: rounded up, and at least `k`."""
-    hashes = name_hashes(seed, member, evidence.names)
+    hashes = name_hashes(seed, member, stats.names)
 
     def draw(child: int, candidates: np.ndarray) -> np.ndarray:
         n_drawn = max(k, math.ceil(round(parent_fraction * len(candidates), 9)))
@@ -30,4 +30,4 @@ def random_kdb(
             return candidates
         return candidates[np.sort(np.argsort(priorities(hashes[child], hashes[candidates]))[:n_drawn])]
 
-    return kdb(evidence, k, member, order, draw)
+    return kdb(stats, k, member, order, draw)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streambnc.structure.evidence import Sample
+from streambnc.structure.statistics import Sample
 
 # The class's column, and its node in a graph. The chosen features follow.
 CLASS = 0

@@ -11,10 +11,10 @@ import numpy as np
 
 from streambnc.structure.ande import affordable, sets_by_rank, superparent_ensemble
 from streambnc.structure.draws import name_hashes
-from streambnc.structure.evidence import Evidence
 from streambnc.structure.held_out import REPEATS, HeldOut
 from streambnc.structure.networks import Network
 from streambnc.structure.rows import Rows
+from streambnc.structure.statistics import StructureStatistics
 
 Superparents = tuple[int, ...]
 
@@ -29,36 +29,38 @@ _MARGIN = 2.0
 
 
 def selective_ande(
-    evidence: Evidence, n: int, n_models: int | None, criterion: str, seed: int
+    stats: StructureStatistics, n: int, n_models: int | None, criterion: str, seed: int
 ) -> list[Network]:
     """The `n_models` best sets of `n` superparents by `criterion`, as far as the budget holds them."""
-    n = min(n, len(evidence.features))
-    n_sets = math.comb(len(evidence.features), n)
+    n = min(n, len(stats.features))
+    n_sets = math.comb(len(stats.features), n)
     n_wanted = min(n_models or DEFAULT_MODELS, n_sets)
     # The fallback comes last, and its order records the ranking.
-    previous_ranking = evidence.incumbent(max(len(evidence.previous) - 1, 0)).order
-    ranked = evidence.ranked(previous_ranking, _information(evidence) if criterion == "mi" else None)
+    previous_ranking = stats.incumbent(max(len(stats.previous) - 1, 0)).order
+    ranked = stats.ranked(previous_ranking, _information(stats) if criterion == "mi" else None)
     stops_early = criterion == "sample" and n_models is None
     if criterion == "mi" or (n_wanted == n_sets and not stops_early):
         sets = list(itertools.islice(sets_by_rank(ranked, n), n_wanted))
     elif criterion == "random":
-        sets = _drawn(evidence, ranked, n, n_wanted, seed)
+        sets = _drawn(stats, ranked, n, n_wanted, seed)
     else:
-        sets = _tried(evidence, ranked, n, n_wanted, criterion, stops_early)
+        sets = _tried(stats, ranked, n, n_wanted, criterion, stops_early)
     # With no number asked for, fewer members are no cause for a warning.
-    sets = affordable(replace(evidence, cuts=[]) if n_models is None else evidence, sets)
-    return superparent_ensemble(evidence, ranked, sets)
+    sets = affordable(replace(stats, notices=[]) if n_models is None else stats, sets)
+    return superparent_ensemble(stats, ranked, sets)
 
 
-def _information(evidence: Evidence) -> np.ndarray:
+def _information(stats: StructureStatistics) -> np.ndarray:
     """I(feature; class), plus the mean of I(child; feature | class) over the other features."""
-    slots, features = evidence.pair_slots, evidence.features
-    with_children = evidence.pair_information[np.ix_(slots, slots[features])].sum(axis=1)
-    return np.round(evidence.relevance + with_children / max(len(features) - 1, 1), 10)
+    slots, features = stats.pair_slots, stats.features
+    with_children = stats.pair_information[np.ix_(slots, slots[features])].sum(axis=1)
+    return np.round(stats.relevance + with_children / max(len(features) - 1, 1), 10)
 
 
-def _drawn(evidence: Evidence, ranked: list[int], n: int, n_wanted: int, seed: int) -> list[Superparents]:
-    names = [evidence.names[feature] for feature in ranked]
+def _drawn(
+    stats: StructureStatistics, ranked: list[int], n: int, n_wanted: int, seed: int
+) -> list[Superparents]:
+    names = [stats.names[feature] for feature in ranked]
     sets: dict[Superparents, None] = {}
     draws = itertools.count()
     while len(sets) < n_wanted:
@@ -68,10 +70,10 @@ def _drawn(evidence: Evidence, ranked: list[int], n: int, n_wanted: int, seed: i
 
 
 def _tried(
-    evidence: Evidence, ranked: list[int], n: int, n_wanted: int, criterion: str, stops_early: bool
+    stats: StructureStatistics, ranked: list[int], n: int, n_wanted: int, criterion: str, stops_early: bool
 ) -> list[Superparents]:
     """The best by their results on the replay buffer, of the members and the most relevant other sets."""
-    n_classes = max(evidence.n_classes, 1)
+    n_classes = max(stats.n_classes, 1)
     work_for_each = _SAMPLE_ROWS * max(len(ranked), 1) * n_classes
     if criterion in ("bias", "variance"):
         work_for_each *= REPEATS
@@ -79,15 +81,15 @@ def _tried(
     place = {feature: i for i, feature in enumerate(ranked)}
     members = [
         tuple(sorted(network.superparents, key=place.__getitem__))
-        for network in evidence.previous
+        for network in stats.previous
         if len(network.superparents) == n
     ]
-    held = members if evidence.is_guarded else []
+    held = members if stats.is_guarded else []
     candidates = list(dict.fromkeys([*held, *itertools.islice(sets_by_rank(ranked, n), n_candidates)]))
 
     n_held_for_a_row = n_classes * (n_candidates if criterion == "sample" else REPEATS)
     n_rows = max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _HELD // max(n_held_for_a_row, len(ranked))))
-    rows = Rows.of(evidence.sample(n_rows), ranked)
+    rows = Rows.of(stats.sample(n_rows), ranked)
     if len(rows) < 2 or rows.sizes[0] < 2:
         return list(dict.fromkeys([*members, *candidates]))[:n_wanted]
     trial = HeldOut(rows)

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import numpy as np
 
-from streambnc.structure.evidence import Evidence
 from streambnc.structure.kdb import kdb
 from streambnc.structure.networks import Network, Role
+from streambnc.structure.statistics import StructureStatistics
 
 # Useless features and parents cost so little that by chance they would often have the least loss.
 _TOLERANCE = 0.005
 
 
-def selective_kdb(evidence: Evidence, k: int) -> list[Network]:
+def selective_kdb(stats: StructureStatistics, k: int) -> list[Network]:
     """The best sub-model as the member, then an audited network for each depth from 0 to `k`.
 
     All are cut from the deepest kDB, so they need no table that it lacks.
     """
-    deepest = kdb(evidence, k, member=max(len(evidence.previous) - 1, 0))
+    deepest = kdb(stats, k, member=max(len(stats.previous) - 1, 0))
     depths = range(min(k, max(len(deepest.families) - 1, 0)) + 1)
     audited = [_cut(deepest, depth)._replace(role=Role.AUDITED) for depth in depths]
-    if not evidence.losses.any():
+    if not stats.losses.any():
         return [_cut(deepest, 0), *audited]
 
-    depth, n_features = _simplest(evidence.losses)
+    depth, n_features = _simplest(stats.losses)
     # The losses were run up under the previous order, so it is that order's features which must stay.
-    wanted = set(evidence.previous[-1].order[:n_features])
-    if evidence.is_explicit:
+    wanted = set(stats.previous[-1].order[:n_features])
+    if stats.is_explicit:
         # Otherwise a second restructuring would read the same losses against the new order.
-        wanted.update(evidence.previous[0].order)
+        wanted.update(stats.previous[0].order)
     n_kept = max((place + 1 for place, feature in enumerate(deepest.order) if feature in wanted), default=0)
     return [Network(_cut(deepest, depth).families[:n_kept]), *audited]
 

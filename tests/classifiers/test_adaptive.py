@@ -76,7 +76,7 @@ def test_members_differ_in_order_and_bins():
     model = sb.AdaptiveKDBClassifier(seed=0)
     model.learn_many(X, X[0] > X[1])
     assert len({tuple(member.structure) for member in model.members}) == 4
-    assert [network.n_bins for network in model._portrait().networks] == [8, 3, 5, 14]
+    assert [network.n_bins for network in model._summary().networks] == [8, 3, 5, 14]
     assert {len(v.bins) for v in model._engine.schema.variables if v.feature == 0} == {3, 5, 8, 14}
 
 

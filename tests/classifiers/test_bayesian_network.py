@@ -15,9 +15,9 @@ from pgmpy.models import DiscreteBayesianNetwork
 from scipy import stats
 
 import streambnc as sb
-from streambnc.structure.evidence import Sample
-from streambnc.structure.general.statistics import Score, independence_p_value
+from streambnc.structure.general.scores import Score, independence_p_value
 from streambnc.structure.rows import Rows
+from streambnc.structure.statistics import Sample
 from tests.streams import assert_same_model, by_chunks, by_rows, nominal_stream
 
 SEARCHES = ["hill_climb", "pc", "exhaustive"]

@@ -55,9 +55,7 @@ def test_tan_reaches_the_best_weight_where_trees_tie(data_dir):
     model = sb.TANClassifier()
     model.learn_many(X.drop(columns="class"), X["class"])
     model.restructure()
-    assert sum(model._portrait().networks[0].strengths.values()) == pytest.approx(
-        0.335047776941462, abs=1e-12
-    )
+    assert sum(model._summary().networks[0].strengths.values()) == pytest.approx(0.335047776941462, abs=1e-12)
 
 
 @smoothings

@@ -74,7 +74,7 @@ def test_chunks_key_order_and_a_restart_do_not_matter(kind, seed, options, size,
     by_chunks(build(kind, **options), shuffled[:stop], labels[:stop], size).save(path)
     resumed = by_chunks(sb.load(path), shuffled[stop:], labels[stop:], size)
     assert_same_model(plain, resumed, rows[::7])
-    assert plain._portrait().events == resumed._portrait().events
+    assert plain._summary().events == resumed._summary().events
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
@@ -234,7 +234,7 @@ def test_values_keep_their_python_identity():
         ("2", "text"),
     ]:
         model.learn_one({"v": value}, label)
-    assert model._portrait().features[0].states == [2, "2"]
+    assert model._summary().features[0].states == [2, "2"]
     assert [model.predict_one({"v": value}) for value in (2.0, "2")] == ["number", "text"]
 
 
@@ -243,7 +243,7 @@ def test_codes_and_labels_come_back_as_they_went_in(frame):
     X = frame({"code": [-3, 7, 10**12, 2**60 + 1, 2**60 + 2] * 4})
     model = sb.NaiveBayesClassifier(nominal_attributes=["code"])
     model.learn_many(X, [5, 40, 40, 5, 40] * 4)
-    assert model._portrait().features[0].states == [-3, 7, 10**12, 2**60 + 1, 2**60 + 2]
+    assert model._summary().features[0].states == [-3, 7, 10**12, 2**60 + 1, 2**60 + 2]
     predicted = model.predict_many(X)
     assert np.asarray(predicted).tolist() == [5, 40, 40, 5, 40] * 4
     assert type(model.predict_proba_many(X)) is type(X)

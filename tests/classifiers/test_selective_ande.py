@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
-from streambnc.structure.evidence import Sample
 from streambnc.structure.held_out import FOLDS, REPEATS, HeldOut
 from streambnc.structure.rows import Rows
 from streambnc.structure.selective_ande import CRITERIA
+from streambnc.structure.statistics import Sample
 from tests.reference import Counts, normalised
 from tests.streams import assert_same_model, by_chunks, by_rows, nominal_stream
 

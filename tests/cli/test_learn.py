@@ -226,4 +226,4 @@ def test_a_reject_that_cannot_be_kept_stops_the_run_before_it(cli):
 def test_zero_padded_amounts_are_codes_unless_declared_numbers(cli, flags, states):
     Path("padded.csv").write_text("amount,play\n01,no\n02,yes\n")
     assert cli(f"learn padded.csv --target play --model nb --out m.sbnc {flags}").status == 0
-    assert sb.load("m.sbnc")._portrait().features[0].states == states
+    assert sb.load("m.sbnc")._summary().features[0].states == states

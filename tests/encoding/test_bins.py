@@ -38,7 +38,7 @@ def test_few_distinct_numbers_keep_a_state_each_and_more_are_binned():
     for i in range(200):
         model.learn_one({"rank": 13 - i % 13, "age": i % 40}, i % 2)
     model.restructure()
-    states = {feature.name: feature.states for feature in model._portrait().features}
+    states = {feature.name: feature.states for feature in model._summary().features}
     assert states == {
         "rank": list(range(1, 14)),
         "age": ["(-inf, 9.5]", "(9.5, 19.5]", "(19.5, 29.5]", "(29.5, inf)"],

@@ -80,4 +80,4 @@ def test_a_window_that_does_not_fit_is_shortened_with_a_warning():
         model.learn_many(
             pd.DataFrame({"x": np.random.default_rng(0).random(30_000)}), np.arange(30_000) >= 10_000
         )
-    assert model._portrait().classes[False] == 0
+    assert model._summary().classes[False] == 0

@@ -14,7 +14,7 @@ def moving_parity(n_rows=12_000):
 
 
 def events(model, kind):
-    return [event.row for event in model._portrait().events if event.kind == kind]
+    return [event.row for event in model._summary().events if event.kind == kind]
 
 
 @pytest.mark.parametrize("forgetting", [{"half_life": 200}, {"window": 500}], ids=str)

@@ -68,7 +68,7 @@ def test_bins_that_differ_lose_no_weight_and_little_accuracy():
     for i, shard in enumerate(shards):
         shard.learn_many(X[i::2], y[i::2])
     merged = shards[0].merge(shards[1])
-    assert merged._portrait().classes == y.value_counts().to_dict()
+    assert merged._summary().classes == y.value_counts().to_dict()
     assert (merged.predict_many(X) == y).mean() > 0.9
 
 

@@ -47,7 +47,7 @@ def test_the_arrows_are_the_models_edges_and_stronger_ones_are_wider():
     drawn = arrows(model.draw())
     edges = {(parent, child) for child, parents in model.structure.items() for parent in ("class", *parents)}
     assert set(drawn) == edges
-    strengths = model._portrait().networks[0].strengths
+    strengths = model._summary().networks[0].strengths
     widths = [drawn[edge] for edge in sorted(strengths, key=strengths.get)]
     assert widths == sorted(widths)
     assert widths[-1] > 3 * widths[0]
@@ -63,9 +63,9 @@ def test_each_member_can_be_drawn():
 
 
 def test_a_general_network_may_point_at_the_class():
-    portrait = learned(sb.NaiveBayesClassifier(), "abc")._portrait()
-    network = replace(portrait.networks[0], class_parents=("a",), class_children=("b",))
-    assert set(arrows(draw(replace(portrait, networks=[network])))) == {("a", "class"), ("class", "b")}
+    summary = learned(sb.NaiveBayesClassifier(), "abc")._summary()
+    network = replace(summary.networks[0], class_parents=("a",), class_children=("b",))
+    assert set(arrows(draw(replace(summary, networks=[network])))) == {("a", "class"), ("class", "b")}
 
 
 def test_awkward_names_appear_as_they_are_written():
@@ -99,9 +99,9 @@ def test_names_stay_in_the_picture_and_off_each_other(n_features):
 
 
 def test_a_very_wide_model_shows_its_most_informative_features():
-    portrait = learned(sb.NaiveBayesClassifier(), [f"f{i}" for i in range(120)])._portrait()
-    texts = Page(draw(portrait)._repr_svg_()).texts("text")
-    assert [text for text in texts if text.startswith("f")] == [f.name for f in portrait.features[:100]]
+    summary = learned(sb.NaiveBayesClassifier(), [f"f{i}" for i in range(120)])._summary()
+    texts = Page(draw(summary)._repr_svg_()).texts("text")
+    assert [text for text in texts if text.startswith("f")] == [f.name for f in summary.features[:100]]
     assert "showing 100 of 120 features" in texts
 
 

@@ -80,7 +80,7 @@ def test_the_page_has_every_part_and_the_trackers_figures(awkward_report):
     for tracker in trackers.values():
         counts = tracker.confusion()[1].ravel()
         assert {f"{tracker.summary()['accuracy']:.2%}", *map(str, counts)} <= set(page.texts("td"))
-    ranked = [feature.name for feature in next(iter(trackers.values())).model._portrait().features]
+    ranked = [feature.name for feature in next(iter(trackers.values())).model._summary().features]
     assert [name for name in page.texts("th") if name in AWKWARD_NAMES] == ranked
 
 
@@ -89,7 +89,7 @@ def test_the_chart_shows_the_history_and_marks_events_by_the_trackers_rows():
     model = sb.KDBClassifier(drift_detector="ADWIN")
     model.learn_many(X.slice(0, 500), y[:500])
     tracker = tracked(model, X.slice(500), y[500:], bias_variance=True)
-    events = cards.event_rows(tracker, model._portrait())
+    events = cards.event_rows(tracker, model._summary())
     assert 300 < events["drift"][0] < 400
     (axes,) = plots.error_over_time(tracker, events).axes
     np.testing.assert_array_equal(axes.lines[0].get_ydata(), tracker.history()["error"])

@@ -81,7 +81,7 @@ def test_names_values_labels_and_metadata_keep_their_types(tmp_path):
     assert [(type(label), label) for label in loaded.classes] == [
         (type(label), label) for label in model.classes
     ]
-    assert (loaded._portrait().features, loaded.metadata) == (model._portrait().features, model.metadata)
+    assert (loaded._summary().features, loaded.metadata) == (model._summary().features, model.metadata)
 
 
 def test_a_value_that_needs_pickle_is_refused_before_the_old_file_is_touched(model, tmp_path):

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 
+from streambnc import protocol
+from streambnc.distributed.shards import Rows
 from streambnc.encoding.frames import read_frame, read_labels, read_weights
-from streambnc.engine.shards import Rows
 from streambnc.errors import DataError
 from streambnc_connectors.values import ReadOptions, TableReader
 from streambnc_connectors.values.columns import Reading
@@ -84,7 +85,7 @@ def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarr
 def feature_types(model: Any) -> dict[str, str]:
     from streambnc_connectors.predicting import column_type
 
-    return {f.name: column_type(f) for f in model._portrait().features if isinstance(f.name, str)}
+    return {f.name: column_type(f) for f in protocol.summary_of(model).features if isinstance(f.name, str)}
 
 
 def label_type(classes: Sequence[Any]) -> str:

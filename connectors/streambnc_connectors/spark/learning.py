@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pyspark.sql import DataFrame
 
-from streambnc.engine.lessons import SAMPLE_ROWS, check_shardable, lesson, run_lessons
-from streambnc.engine.shards import Blueprint, Rows, Shard, bounded_sample
+from streambnc import protocol
+from streambnc.distributed.driver import SAMPLE_ROWS, batch_update, check_shardable, run_updates
+from streambnc.distributed.shards import Rows, Shard, ShardSpec, bounded_sample
 from streambnc.errors import DataError
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.rejects import MAX_REJECTED
@@ -19,10 +20,10 @@ from streambnc_connectors.spark.columns import Layout, RowReader, Spellings, Tal
 from streambnc_connectors.spark.passes import Passes
 from streambnc_connectors.spark.record import SparkRecord
 from streambnc_connectors.spark.sessions import check_frame
-from streambnc_connectors.spark.tasks import MODEL, Order, Report
+from streambnc_connectors.spark.tasks import MODEL, Report, TaskSpec
 
 if TYPE_CHECKING:
-    from streambnc_connectors.spark.scores import BatchTracker, Exam
+    from streambnc_connectors.spark.scores import BatchTracker, ScoringTask
 
 log = logging.getLogger(__name__)
 
@@ -69,15 +70,9 @@ def check_model(model: Any) -> None:
         raise TypeError(f"model must be a streambnc classifier, not {model!r}")
 
 
-def _check_features(model: Any, names: Iterable[Hashable]) -> None:
-    """The one limit that a classifier, and not its engine, enforces."""
-    if getattr(model, "search", None) == "exhaustive":
-        model._refuse_too_many(names, DataError)
-
-
 def layout_of(df: DataFrame, model: Any, target: str, weight: str | None) -> Layout:
     check_model(model)
-    check_shardable(model._engine.settings)
+    check_shardable(protocol.engine_of(model).settings)
     for name, times in Counter(df.columns).items():
         if times > 1:
             raise DataError(f"column {name!r} appears {times} times")
@@ -85,7 +80,7 @@ def layout_of(df: DataFrame, model: Any, target: str, weight: str | None) -> Lay
     weight = None if weight is None else find_column(df, "weight", weight)
     if weight == target:
         raise DataError(f"the target {target!r} cannot also be the weight")
-    nominal = tuple(name for name in model._engine.settings.nominal if isinstance(name, str))
+    nominal = tuple(name for name in protocol.engine_of(model).settings.nominal if isinstance(name, str))
     return Layout(df.columns, target, weight, nominal)
 
 
@@ -121,20 +116,23 @@ class Learner:
             if record.spellings
             else Spellings.of_model(model, self.layout.target)
         )
-        batch = _Batch(passes, self.layout, spellings, tracker.exam() if tracker else None)
+        batch = _Batch(passes, self.layout, spellings, tracker.scoring() if tracker else None)
         models = dict(enumerate([model, *(tracker.replicas if tracker else ())], MODEL))
         pilot = None if all(each.n_rows for each in models.values()) else batch.pilot(self._sample_rows)
         if pilot is not None:
-            _check_features(model, pilot[0].columns)
+            protocol.check_features(model, pilot[0].columns)
 
-        def count(blueprints: dict[int, Blueprint]) -> dict[int, Shard]:
-            shards = batch.count(blueprints)
+        def count(specs: dict[int, ShardSpec]) -> dict[int, Shard]:
+            shards = batch.count(specs)
             for shard in shards.values():
-                _check_features(model, shard.schema.by_name)
+                protocol.check_features(model, shard.schema.by_name)
             return shards
 
-        lessons = {key: lesson(m._engine, pilot, self._sample_rows, is_whole) for key, m in models.items()}
-        engines = run_lessons(lessons, count)
+        updates = {
+            key: batch_update(protocol.engine_of(m), pilot, self._sample_rows, is_whole)
+            for key, m in models.items()
+        }
+        engines = run_updates(updates, count)
 
         assert batch.first is not None
         tally = batch.first.tally
@@ -155,17 +153,17 @@ class Learner:
             tracker.take_up(batch.first.marks)
             record.scores, record.tracker = tracker.summary(), tracker.state()
         # Other threads may be predicting with the model, so it gets a finished engine in one step.
-        before = model._engine, dict(model.metadata)
-        for key, each in models.items():
-            each._engine = engines[key]
+        metadata = dict(model.metadata)
+        before = {key: protocol.swap_engine(each, engines[key]) for key, each in models.items()}
         try:
             record.store_in(model)
             if save is not None:
                 save(model)
         except BaseException:
-            model._engine, model.metadata = before
+            protocol.swap_engine(model, before[MODEL])
+            model.metadata = metadata
             raise
-        model._engine.announce_cuts()
+        protocol.engine_of(model).announce()
 
     def _judge(self, tally: Tally, is_whole: bool) -> None:
         if tally.rejected > self._max_rejected * tally.n_read and (
@@ -187,8 +185,10 @@ class Learner:
 class _Batch:
     """Passes over one batch, each of which reads the columns in one agreed way."""
 
-    def __init__(self, passes: Passes, layout: Layout, spellings: Spellings, exam: Exam | None) -> None:
-        self._passes, self._layout, self._exam = passes, layout, exam
+    def __init__(
+        self, passes: Passes, layout: Layout, spellings: Spellings, scoring: ScoringTask | None
+    ) -> None:
+        self._passes, self._layout, self._scoring = passes, layout, scoring
         self.spellings = spellings
         self.first: Report | None = None
         self.n_passes = 0
@@ -201,11 +201,11 @@ class _Batch:
         rows, self.spellings = reader.read(head), reader.spellings
         return rows
 
-    def count(self, blueprints: dict[int, Blueprint]) -> dict[int, Shard]:
-        exam = self._exam if self.first is None else None
+    def count(self, specs: dict[int, ShardSpec]) -> dict[int, Shard]:
+        scoring = self._scoring if self.first is None else None
         while True:
             report = self._passes.run(
-                Order(self._layout, self.spellings, blueprints, exam, self._passes.n_parts)
+                TaskSpec(self._layout, self.spellings, specs, scoring, self._passes.n_parts)
             )
             self.n_passes += 1
             if report.error is not None:

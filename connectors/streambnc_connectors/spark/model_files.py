@@ -8,6 +8,7 @@ from typing import Any
 
 from pyarrow import fs
 
+from streambnc import protocol
 from streambnc.errors import ModelFileError
 from streambnc.storage.container import pack, unpack
 from streambnc.storage.files import max_unpacked_bytes
@@ -15,7 +16,7 @@ from streambnc_connectors.errors import RunError
 
 
 def packed(model: Any, replay: bool = True) -> bytes:
-    return b"".join(pack(model._file_state(replay)))
+    return b"".join(pack(protocol.file_state(model, replay)))
 
 
 def unpacked(data: bytes, name: str) -> Any:
@@ -65,7 +66,7 @@ class ModelPath:
                 with contextlib.suppress(OSError):  # an object store needs none, and may not allow it
                     self._files.create_dir(folder)
             with self._files.open_output_stream(self._next, compression=None) as file:
-                for piece in pack(model._file_state()):
+                for piece in pack(protocol.file_state(model)):
                     file.write(piece)
             self._files.move(self._next, self._path)
         except OSError as error:

@@ -14,8 +14,8 @@ from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark.columns import Layout, for_arrow
 from streambnc_connectors.spark.tasks import (
     REPORT_SCHEMA,
-    Order,
     Report,
+    TaskSpec,
     add_partition,
     add_reports,
     count_partition,
@@ -42,12 +42,12 @@ class Passes:
         self.bytes_received += table.nbytes
         return table
 
-    def run(self, order: Order) -> Report:
-        reports, n_reports = self._df.mapInArrow(partial(count_partition, order), REPORT_SCHEMA), self.n_parts
+    def run(self, task: TaskSpec) -> Report:
+        reports, n_reports = self._df.mapInArrow(partial(count_partition, task), REPORT_SCHEMA), self.n_parts
         while n_reports > FAN_IN:
             n_reports = math.ceil(n_reports / FAN_IN)
             grouped = reports.repartitionById(n_reports, (sql.col("part") / FAN_IN).cast("int"))
-            reports = grouped.mapInArrow(partial(add_partition, order), REPORT_SCHEMA)
+            reports = grouped.mapInArrow(partial(add_partition, task), REPORT_SCHEMA)
         try:
             rows = reports.collect()
         except PythonException as error:
@@ -58,4 +58,4 @@ class Passes:
                 "or name a Python that has it in PYSPARK_PYTHON"
             ) from error
         self.bytes_received += sum(len(row.report) for row in rows)
-        return add_reports(order, (row.report for row in rows))
+        return add_reports(task, (row.report for row in rows))

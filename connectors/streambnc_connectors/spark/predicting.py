@@ -13,6 +13,7 @@ from pyspark.sql import functions as sql
 from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
 from pyspark.sql.pandas.types import from_arrow_type
 
+from streambnc import protocol
 from streambnc.errors import DataError
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark.columns import CORRUPT, feature_types, for_arrow, label_type, read_table
@@ -95,7 +96,7 @@ class Scorer:
         n_classes = len(self.labels)
         for batch in batches:
             table, is_usable, _ = read_table(reader, pa.table(batch.flatten(), self.names))
-            probabilities = model._score(table).probabilities
+            probabilities = protocol.score(model, table).probabilities
             keys = self.labels.take(np.tile(np.arange(n_classes), len(probabilities)))
             offsets = np.arange(len(probabilities) + 1, dtype=np.int32) * n_classes
             columns = [

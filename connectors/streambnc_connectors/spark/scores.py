@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from streambnc.engine.shards import Rows
+from streambnc import protocol
+from streambnc.distributed.shards import Rows
 from streambnc.evaluation import Tracker, learners
 from streambnc.evaluation.batch import read_batch
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
@@ -18,7 +19,7 @@ from streambnc_connectors.spark.model_files import packed, unpacked
 
 
 @dataclass
-class Marks:
+class PartialMetrics:
     """Sums over scored rows, and the marks of at most `window` rows from the ends of their partitions."""
 
     window: int
@@ -29,7 +30,7 @@ class Marks:
     vote_totals: np.ndarray | None = None
     recent_votes: np.ndarray | None = None
 
-    def add(self, other: Marks) -> None:
+    def add(self, other: PartialMetrics) -> None:
         if not other.totals.n_rows:
             return
         share = other.totals.n_rows / (self.totals.n_rows + other.totals.n_rows)
@@ -61,7 +62,7 @@ class Marks:
 
 
 @dataclass(frozen=True)
-class Exam:
+class ScoringTask:
     """What an executor needs to score rows: the models as they stand, and the tracker's baselines."""
 
     model: bytes
@@ -79,16 +80,16 @@ class BatchTracker(Tracker):
     def replicas(self) -> list[Any]:
         return [] if self.bias_variance is None else self.bias_variance._replicas
 
-    def exam(self) -> Exam | None:
+    def scoring(self) -> ScoringTask | None:
         """None for an empty model, or a whole first batch would count as wrong. Likewise for replicas."""
         if not self.model.n_rows:
             return None
         replicas = self.replicas if all(replica.n_rows for replica in self.replicas) else []
         labels = ClassCodes([*self._classes.labels, *self.model.classes]).labels
         models = [packed(model, replay=False) for model in (self.model, *replicas)]
-        return Exam(models[0], models[1:], self.window, labels, self._class_weights, self._baselines)
+        return ScoringTask(models[0], models[1:], self.window, labels, self._class_weights, self._baselines)
 
-    def take_up(self, marks: Marks) -> None:
+    def take_up(self, marks: PartialMetrics) -> None:
         n_rows = marks.totals.n_rows
         if not n_rows:
             return
@@ -112,17 +113,17 @@ def _evenly(sums: np.ndarray, n_rows: int) -> np.ndarray:
 class Marker(Tracker):
     """Scores the chunks of one partition. No model learns."""
 
-    def __init__(self, exam: Exam) -> None:
-        super().__init__(unpacked(exam.model, "the model"), exam.window)
-        self._classes = ClassCodes(exam.labels)
-        self._class_weights, self._baselines = exam.class_weights.copy(), exam.baselines.copy()
-        self._replicas = [unpacked(replica, "a replica") for replica in exam.replicas]
+    def __init__(self, scoring: ScoringTask) -> None:
+        super().__init__(unpacked(scoring.model, "the model"), scoring.window)
+        self._classes = ClassCodes(scoring.labels)
+        self._class_weights, self._baselines = scoring.class_weights.copy(), scoring.baselines.copy()
+        self._replicas = [unpacked(replica, "a replica") for replica in scoring.replicas]
         self._vote_totals: np.ndarray | None = None
         self._recent_votes: np.ndarray | None = None
 
     def mark(self, rows: Rows) -> None:
         batch = read_batch(*rows)
-        scores = self.model._score(batch.X)
+        scores = protocol.score(self.model, batch.X)
         self.record(batch.y, scores.probabilities, scores.classes)
         if self._replicas:
             unlearned = replace(batch, weights=np.zeros(len(batch)))
@@ -134,6 +135,8 @@ class Marker(Tracker):
             earlier = counts[:0] if self._recent_votes is None else self._recent_votes
             self._recent_votes = np.concatenate([earlier, counts[-self.window :]])[-self.window :]
 
-    def marks(self) -> Marks:
+    def marks(self) -> PartialMetrics:
         recent = self._recent.rows()
-        return Marks(self.window, self._classes, self._totals, recent, self._vote_totals, self._recent_votes)
+        return PartialMetrics(
+            self.window, self._classes, self._totals, recent, self._vote_totals, self._recent_votes
+        )

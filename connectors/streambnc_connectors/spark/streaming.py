@@ -12,7 +12,8 @@ from pyarrow import fs
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
-from streambnc.engine.lessons import SAMPLE_ROWS
+from streambnc import protocol
+from streambnc.distributed.driver import SAMPLE_ROWS
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.rejects import MAX_REJECTED
 from streambnc_connectors.spark.learning import Learner, layout_of
@@ -162,14 +163,14 @@ def _resume(model: Any, path: ModelPath, progress: Progress) -> None:
     if changes := _changes(saved, model):
         raise RunError(f"cannot go on from {path} with other settings: {'; '.join(changes)}")
     check_position(SparkRecord.of(saved), progress, path)
-    model._restore(saved._state(replay=True))
+    protocol.take_over(model, saved)
 
 
 def _changes(saved: Any, model: Any) -> list[str]:
     if not isinstance(model, type(saved)):
         return [f"the model was {type(saved).__name__}, not {type(model).__name__}"]
     before, now = (
-        each._parameters() | {"nominal_attributes": set(each._engine.settings.nominal)}
+        protocol.parameters_of(each) | {"nominal_attributes": set(protocol.engine_of(each).settings.nominal)}
         for each in (saved, model)
     )
     if now.get("seed") is None:  # an open seed accepts the one that was drawn

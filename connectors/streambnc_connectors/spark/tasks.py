@@ -11,26 +11,26 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
-from streambnc.engine.shards import Blueprint, Shard, ShardCounter
+from streambnc.distributed.shards import Shard, ShardCounter, ShardSpec
 from streambnc.errors import DataError
 from streambnc_connectors.spark.columns import Layout, RowReader, Spellings, Tally, in_chunks
 
 if TYPE_CHECKING:
-    from streambnc_connectors.spark.scores import Exam, Marks
+    from streambnc_connectors.spark.scores import PartialMetrics, ScoringTask
 
-# The key of the model's blueprint. The others are its replicas'.
+# The key of the model's spec. The others are its replicas'.
 MODEL = 0
 REPORT_SCHEMA = "part int, report binary"
 
 
 @dataclass(frozen=True)
-class Order:
+class TaskSpec:
     """One pass over a batch."""
 
     layout: Layout
     spellings: Spellings
-    blueprints: dict[int, Blueprint]
-    exam: Exam | None
+    specs: dict[int, ShardSpec]
+    scoring: ScoringTask | None
     n_parts: int
 
 
@@ -41,34 +41,34 @@ class Report:
     spellings: Spellings
     tally: Tally = field(default_factory=Tally)
     shards: dict[int, Shard] = field(default_factory=dict)
-    marks: Marks | None = None
+    marks: PartialMetrics | None = None
     # Whether partitions read some column in different ways.
     is_disputed: bool = False
     # Bad data is reported and not raised, or Spark would retry the task and bury the message.
     error: str | None = None
 
 
-def count_partition(order: Order, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def count_partition(task: TaskSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     try:
-        report = count_chunks(order, in_chunks(batches), _this_part())
+        report = count_chunks(task, in_chunks(batches), _this_part())
     except DataError as error:
-        report = Report(order.spellings, error=str(error))
+        report = Report(task.spellings, error=str(error))
     yield _as_batch(report)
 
 
-def add_partition(order: Order, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def add_partition(task: TaskSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     rows = sorted((row["part"], row["report"]) for batch in batches for row in batch.to_pylist())
-    yield _as_batch(add_reports(order, (report for _, report in rows)))
+    yield _as_batch(add_reports(task, (report for _, report in rows)))
 
 
-def count_chunks(order: Order, chunks: Iterable[pa.Table], part: int) -> Report:
-    reader, marker = RowReader(order.layout, order.spellings), None
-    if order.exam is not None:
+def count_chunks(task: TaskSpec, chunks: Iterable[pa.Table], part: int) -> Report:
+    reader, marker = RowReader(task.layout, task.spellings), None
+    if task.scoring is not None:
         from streambnc_connectors.spark.scores import Marker  # which imports River, and that is slow
 
-        marker = Marker(order.exam)
-    counters = {key: ShardCounter(each, part, order.n_parts) for key, each in order.blueprints.items()}
-    draws = {key: np.random.default_rng([each.clock, part, key]) for key, each in order.blueprints.items()}
+        marker = Marker(task.scoring)
+    counters = {key: ShardCounter(each, part, task.n_parts) for key, each in task.specs.items()}
+    draws = {key: np.random.default_rng([each.clock, part, key]) for key, each in task.specs.items()}
     for chunk in chunks:
         if (rows := reader.read(chunk)) is None:
             continue
@@ -87,9 +87,9 @@ def _replica_share(weights: np.ndarray, draws: np.random.Generator) -> np.ndarra
     return weights * (draws.random(len(weights)) < SHARE_LEARNED)
 
 
-def add_reports(order: Order, encoded: Iterable[bytes]) -> Report:
-    total = Report(order.spellings)
-    counters = {key: ShardCounter(blueprint) for key, blueprint in order.blueprints.items()}
+def add_reports(task: TaskSpec, encoded: Iterable[bytes]) -> Report:
+    total = Report(task.spellings)
+    counters = {key: ShardCounter(spec) for key, spec in task.specs.items()}
     for report in map(_decoded, encoded):
         if report.error is not None:
             return report
@@ -104,7 +104,7 @@ def add_reports(order: Order, encoded: Iterable[bytes]) -> Report:
             for key, shard in report.shards.items():
                 counters[key].add(shard)
         except DataError as error:
-            return Report(order.spellings, error=str(error))
+            return Report(task.spellings, error=str(error))
     total.shards = {key: counter.finish() for key, counter in counters.items()}
     return total
 

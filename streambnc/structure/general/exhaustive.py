@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from streambnc.structure.general.graphs import Constraints, Graph
-from streambnc.structure.general.statistics import Score
+from streambnc.structure.general.scores import Score
 
 MAX_NODES = 5
 

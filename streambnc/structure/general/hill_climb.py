@@ -11,7 +11,7 @@ from pgmpy.causal_discovery import ExpertKnowledge, HillClimbSearch
 from pgmpy.structure_score import BaseStructureScore
 
 from streambnc.structure.general.graphs import Constraints, Graph, edges_of
-from streambnc.structure.general.statistics import Score
+from streambnc.structure.general.scores import Score
 
 # The nodes squared that one search may spend on further climbs, since that is what a step costs.
 _RETRY_WORK = 1000

@@ -1,4 +1,4 @@
-"""From the engine's evidence to a graph search, and from its graph to a network."""
+"""From the engine's statistics to a graph search, and from its graph to a network."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
-from streambnc.structure.evidence import Evidence
 from streambnc.structure.general.exhaustive import exhaustive
 from streambnc.structure.general.graphs import Constraints, Edge, Graph
-from streambnc.structure.general.statistics import Score, information
+from streambnc.structure.general.scores import Score, information
 from streambnc.structure.networks import Family, Network
 from streambnc.structure.rows import CLASS, Rows
+from streambnc.structure.statistics import StructureStatistics
 
 NamedEdge = tuple[Hashable, Hashable]
 
@@ -36,11 +36,11 @@ class Search:
     target: Hashable
 
 
-def general_network(evidence: Evidence, search: Search) -> Network:
+def general_network(stats: StructureStatistics, search: Search) -> Network:
     """A graph over the class and the searched features. The others stand alone."""
-    features = _searched(evidence, search)
+    features = _searched(stats, search)
     node_of = {feature: node for node, feature in enumerate(features, 1)}
-    by_name = {evidence.names[feature]: node for feature, node in node_of.items()} | {search.target: CLASS}
+    by_name = {stats.names[feature]: node for feature, node in node_of.items()} | {search.target: CLASS}
     constraints = Constraints(
         len(features) + 1,
         search.max_parents,
@@ -48,20 +48,20 @@ def general_network(evidence: Evidence, search: Search) -> Network:
         _nodes(search.forbidden, by_name),
     )
     naive = constraints.graph((CLASS, node) for node in node_of.values())
-    current = constraints.graph(_edges(evidence.previous[0], node_of)) if evidence.previous else naive
-    n_rows = max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(evidence.features), 1)))
-    rows = Rows.of(evidence.sample(n_rows), features)
+    current = constraints.graph(_edges(stats.previous[0], node_of)) if stats.previous else naive
+    n_rows = max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(stats.features), 1)))
+    rows = Rows.of(stats.sample(n_rows), features)
 
     graph = current
-    if features and len(rows) >= (2 if evidence.is_explicit else _FEWEST_ROWS):
+    if features and len(rows) >= (2 if stats.is_explicit else _FEWEST_ROWS):
         score = Score(rows, search.score, search.edge_prior)
         # An explicit restructuring gives the batch model, which owes nothing to earlier graphs.
-        found = _find(search, rows, score, constraints, naive if evidence.is_explicit else current)
-        if not evidence.is_guarded or score.of_graph(found) > score.of_graph(current) + _MARGIN:
+        found = _find(search, rows, score, constraints, naive if stats.is_explicit else current)
+        if not stats.is_guarded or score.of_graph(found) > score.of_graph(current) + _MARGIN:
             graph = found
 
-    network = _as_network(evidence, rows, graph, features)
-    others = [Family(feature, (), False) for feature in evidence.features if feature not in node_of]
+    network = _as_network(stats, rows, graph, features)
+    others = [Family(feature, (), False) for feature in stats.features if feature not in node_of]
     return network._replace(families=(*network.families, *others))
 
 
@@ -79,14 +79,14 @@ def _find(search: Search, rows: Rows, score: Score, constraints: Constraints, st
     return hill_climb(score, constraints, [start, constraints.graph(())])
 
 
-def _searched(evidence: Evidence, search: Search) -> list[int]:
+def _searched(stats: StructureStatistics, search: Search) -> list[int]:
     """The most relevant features, and those of the required edges, in the order of their names."""
-    incumbent = evidence.incumbent(0)
+    incumbent = stats.incumbent(0)
     was_searched = set(incumbent.order[: search.max_features])
-    ranked = evidence.ranked([feature for feature in evidence.ranked() if feature in was_searched])
+    ranked = stats.ranked([feature for feature in stats.ranked() if feature in was_searched])
     chosen = set(ranked[: search.max_features])
     named = {name for edge in search.required for name in edge}
-    return [feature for feature in evidence.features if feature in chosen or evidence.names[feature] in named]
+    return [feature for feature in stats.features if feature in chosen or stats.names[feature] in named]
 
 
 def _nodes(edges: Iterable[NamedEdge], by_name: dict[Hashable, int]) -> frozenset[Edge]:
@@ -105,9 +105,9 @@ def _edges(network: Network, node_of: dict[int, int]) -> list[Edge]:
     return edges
 
 
-def _as_network(evidence: Evidence, rows: Rows, graph: Graph, features: list[int]) -> Network:
+def _as_network(stats: StructureStatistics, rows: Rows, graph: Graph, features: list[int]) -> Network:
     """Parents come before their children, and each node's parents strongest first."""
-    incumbent = evidence.incumbent(0)
+    incumbent = stats.incumbent(0)
     held = {node: incumbent.parents.get(feature, ()) for node, feature in enumerate(features, 1)}
     held[CLASS] = incumbent.class_parents
 

@@ -15,7 +15,7 @@ from streambnc_connectors import spark
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark.model_files import ModelPath
 from tests.connectors.spark.streams import TIMEOUT, finish, read_files, start, write_files
-from tests.engine.test_shards import assert_same, learn_here, nominal
+from tests.distributed.test_shards import assert_same, learn_here, nominal
 
 TABLE = nominal(6000)
 
@@ -53,7 +53,7 @@ def test_a_killed_job_restarts_to_the_exact_counts(killed, request, moment, save
 
     batches = finish(read_files(session, killed / "rows"), model, folder)
     assert [batch["batch_id"] for batch in batches] == learned
-    assert model._portrait().classes == learn_here(model.clone(), TABLE)._portrait().classes
+    assert model._summary().classes == learn_here(model.clone(), TABLE)._summary().classes
     assert_same(model, sb.load(undisturbed / "model.sbnc"), TABLE)
     assert_same(sb.load(folder / "model.sbnc"), model, TABLE)
 

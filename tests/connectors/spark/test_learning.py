@@ -14,7 +14,7 @@ from streambnc_connectors.spark import passes
 from streambnc_connectors.values import ReadOptions
 from tests.connectors.spark.streams import finish, read_files, start, write_files
 from tests.connectors.values.reading import normalise_table
-from tests.engine.test_shards import accuracy, assert_same, learn_here, nominal, numeric
+from tests.distributed.test_shards import accuracy, assert_same, learn_here, nominal, numeric
 
 TABLE = nominal(12_000)
 
@@ -127,7 +127,7 @@ def test_columns_get_the_states_that_files_give(session):
     expected = learn_here(model.clone(), values)
     assert_same(model, expected, values)
     for ours, theirs in zip(
-        *(sorted(m._portrait().features, key=lambda f: f.name) for m in (model, expected)), strict=True
+        *(sorted(m._summary().features, key=lambda f: f.name) for m in (model, expected)), strict=True
     ):
         assert (ours.name, ours.kind, set(ours.states)) == (theirs.name, theirs.kind, set(theirs.states))
 
@@ -141,7 +141,7 @@ def test_partitions_agree_on_a_column_of_text_that_some_take_for_numbers(session
     code = sql.when(row >= 1500, sql.when(row % 2 == 0, "x").otherwise("1")).when(row >= 500, "1")
     df = session.range(2000, numPartitions=2).select(code.alias("code"), (row % 2).alias("class"))
     model = spark.learn(df, sb.NaiveBayesClassifier(), target="class", sample_rows=100)
-    assert sorted(model._portrait().features[0].states) == ["1", "x"]
+    assert sorted(model._summary().features[0].states) == ["1", "x"]
     assert spark.status(model)["rejected"] == 0
 
 

@@ -9,7 +9,7 @@ import streambnc as sb
 from streambnc_connectors import spark
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark.ml import StreamBNCEstimator
-from tests.engine.test_shards import learn_here, nominal, numeric, probabilities
+from tests.distributed.test_shards import learn_here, nominal, numeric, probabilities
 
 
 def test_predictions_are_the_models_own(session):

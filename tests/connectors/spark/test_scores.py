@@ -7,7 +7,7 @@ import pytest
 import streambnc as sb
 from streambnc.evaluation import Tracker
 from streambnc_connectors.spark.scores import BatchTracker, Marker
-from tests.engine.test_shards import learn_here, nominal, numeric, rows_of
+from tests.distributed.test_shards import learn_here, nominal, numeric, rows_of
 
 
 @pytest.mark.parametrize("data", [nominal, numeric])
@@ -17,7 +17,7 @@ def test_sums_over_partitions_are_the_figures_of_one_tracker(data):
     tracker, total = BatchTracker(model, window=600), None
     # With nominal data, the last two partitions each bring a different new class.
     for start in (2000, 3000, 4000, 5000):
-        marker = Marker(pickle.loads(pickle.dumps(tracker.exam())))
+        marker = Marker(pickle.loads(pickle.dumps(tracker.scoring())))
         marker.mark(rows_of(table[start : start + 1000]))
         if total is None:
             total = marker.marks()

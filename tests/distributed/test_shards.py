@@ -8,9 +8,9 @@ import pytest
 
 import streambnc as sb
 from streambnc.counts.cells import IS_SPARSE, N_SLOTS, ROW_WIDTH, START
+from streambnc.distributed.driver import batch_update, run_updates
+from streambnc.distributed.shards import ShardCounter, ShardSpec
 from streambnc.encoding.frames import read_frame, read_labels, read_weights
-from streambnc.engine.lessons import lesson, run_lessons
-from streambnc.engine.shards import Blueprint, ShardCounter
 
 CLASSIFIERS = sorted(name for name in sb.__all__ if name.endswith("Classifier"))
 
@@ -25,16 +25,16 @@ def sent(value):
     return pickle.loads(pickle.dumps(value))
 
 
-def count(blueprint, table, n_parts):
+def count(spec, table, n_parts):
     """Shards are added two at a time, so that sums of shards are added too."""
     bounds = np.linspace(0, len(table), n_parts + 1).astype(int)
     shards = []
     for part in range(n_parts):
-        counter = ShardCounter(sent(blueprint), part, n_parts)
+        counter = ShardCounter(sent(spec), part, n_parts)
         counter.count(*rows_of(table[bounds[part] : bounds[part + 1]]))
         shards.append(sent(counter.finish()))
     while len(shards) > 1:
-        counter = ShardCounter(blueprint)
+        counter = ShardCounter(spec)
         counter.add(shards.pop(0))
         counter.add(shards.pop(0))
         shards.append(sent(counter.finish()))
@@ -45,12 +45,12 @@ def learn_batch(model, table, n_parts=3, sample_rows=300, is_whole=False, pilot=
     """Returns the number of passes."""
     passes = []
 
-    def one_pass(blueprints):
-        passes.append(blueprints)
-        return {key: count(blueprint, table, n_parts) for key, blueprint in blueprints.items()}
+    def one_pass(specs):
+        passes.append(specs)
+        return {key: count(spec, table, n_parts) for key, spec in specs.items()}
 
     head = rows_of(table[:sample_rows]) if pilot else None
-    model._engine = run_lessons({0: lesson(model._engine, head, sample_rows, is_whole)}, one_pass)[0]
+    model._engine = run_updates({0: batch_update(model._engine, head, sample_rows, is_whole)}, one_pass)[0]
     return len(passes)
 
 
@@ -215,7 +215,7 @@ def test_forgetting_by_batch_keeps_the_weight_of_each_batch():
     table = pa.table({"x": np.arange(9000) % 3, "class": np.arange(9000) // 3000})
     model = sb.NaiveBayesClassifier(half_life=2000)
     learn_stream(model, table, 3)
-    assert model._portrait().classes == pytest.approx(learn_here(model.clone(), table)._portrait().classes)
+    assert model._summary().classes == pytest.approx(learn_here(model.clone(), table)._summary().classes)
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
@@ -246,10 +246,10 @@ def test_streaming_kdb_on_a_million_poker_hands_is_within_a_point():
 
 def test_the_sample_is_bounded_and_uniform_over_uneven_parts():
     table = pa.table({"row": np.arange(40_000.0), "class": np.zeros(40_000, int)})
-    blueprint = Blueprint.of(sb.NaiveBayesClassifier()._engine, 1000)
-    total = ShardCounter(blueprint)
+    spec = ShardSpec.of(sb.NaiveBayesClassifier()._engine, 1000)
+    total = ShardCounter(spec)
     for part, rows in enumerate([table[:2000], table[2000:2000], table[2000:]]):
-        counter = ShardCounter(blueprint, part, 3)
+        counter = ShardCounter(spec, part, 3)
         counter.count(*rows_of(rows))
         total.add(counter.finish())
     shard = total.finish()
@@ -265,15 +265,15 @@ def test_an_id_column_stays_within_the_budget():
     learn_stream(model, table, 3)
     assert model._engine.schema.by_name["id"].is_full
     assert model._engine.n_bytes <= 2 * 2**20
-    assert sum(model._portrait().classes.values()) == 30_000
+    assert sum(model._summary().classes.values()) == 30_000
 
 
 def test_a_failed_pass_leaves_the_model_as_it_was():
     table, model = nominal(6000), sb.KDBClassifier()
     learn_batch(model, table[:3000])
     before = pickle.dumps(model)
-    steps = lesson(model._engine, sample_rows=300)
-    assert isinstance(steps.send(count(next(steps), table[3000:], 2)), Blueprint)
+    steps = batch_update(model._engine, sample_rows=300)
+    assert isinstance(steps.send(count(next(steps), table[3000:], 2)), ShardSpec)
     steps.close()
     assert pickle.dumps(model) == before
 

@@ -25,9 +25,9 @@ from streambnc.engine.core import Engine
 from streambnc.engine.history import as_block, block_rows
 from streambnc.engine.merge import add_counts, add_pair_counts, adopt_states, raw_rows, translation_of
 from streambnc.engine.settings import Settings
-from streambnc.structure.evidence import Evidence
 from streambnc.structure.naive import naive_bayes
 from streambnc.structure.networks import Network
+from streambnc.structure.statistics import StructureStatistics
 
 Rows = tuple[Frame, Labels, np.ndarray]
 
@@ -42,7 +42,7 @@ def bounded_sample(sample_rows: int, n_columns: int) -> int:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ShardSpec:
     """What a worker needs to count for a model: its states and networks, with no counts."""
 
     settings: Settings
@@ -55,7 +55,7 @@ class Blueprint:
     clock: int
 
     @classmethod
-    def of(cls, engine: Engine, sample_rows: int) -> Blueprint:
+    def of(cls, engine: Engine, sample_rows: int) -> ShardSpec:
         return cls(
             replace(engine.settings, derive=_no_parents, half_lives=(math.inf,)),
             copy.deepcopy(engine.schema),
@@ -76,8 +76,8 @@ class Blueprint:
         return engine
 
 
-def _no_parents(evidence: Evidence) -> list[Network]:
-    return [naive_bayes(evidence)]
+def _no_parents(stats: StructureStatistics) -> list[Network]:
+    return [naive_bayes(stats)]
 
 
 @dataclass
@@ -86,30 +86,30 @@ class Shard:
     tables: TableStore
     pairs: TableStore
     n_counted: int
-    # The rows that are not counted, in the order of their lots: a random number drawn for each.
+    # The rows that are not counted, in the order of their priorities: a random number drawn for each.
     sample: Piece
-    lots: np.ndarray
+    priorities: np.ndarray
 
     @property
     def n_rows(self) -> int:
-        return self.n_counted + len(self.lots)
+        return self.n_counted + len(self.priorities)
 
     def sampled_rows(self) -> Rows:
-        cells = np.empty((self.schema.n_lanes, len(self.lots)))
-        self.sample.unpack(None, 0, cells, 0, len(self.lots))
+        cells = np.empty((self.schema.n_lanes, len(self.priorities)))
+        self.sample.unpack(None, 0, cells, 0, len(self.priorities))
         return raw_rows(self.schema, cells)
 
 
 class ShardCounter:
-    """Counts one part of a batch, or adds up shards. The sample is the rows with the lowest lots."""
+    """Counts one part of a batch, or adds up shards. The sample is the rows with the lowest priorities."""
 
-    def __init__(self, blueprint: Blueprint, part: int = 0, n_parts: int = 1) -> None:
-        self._engine = blueprint.build()
-        self._random = np.random.default_rng([blueprint.clock, part])
-        self._sample_rows = math.ceil(blueprint.sample_rows * min(1, _SAMPLE_SLACK / n_parts))
-        # The cells and lots of the rows set aside, and the lot from which a row has no chance.
+    def __init__(self, spec: ShardSpec, part: int = 0, n_parts: int = 1) -> None:
+        self._engine = spec.build()
+        self._random = np.random.default_rng([spec.clock, part])
+        self._sample_rows = math.ceil(spec.sample_rows * min(1, _SAMPLE_SLACK / n_parts))
+        # The cells and priorities of the rows set aside, and the priority from which a row has no chance.
         self._held = [(np.empty((0, 0)), np.empty(0))]
-        self._lot_limit = 1.0 if self._sample_rows else 0.0
+        self._priority_limit = 1.0 if self._sample_rows else 0.0
         self._n_counted = 0
 
     def count(self, frame: Frame, labels: Labels, weights: np.ndarray) -> None:
@@ -128,23 +128,25 @@ class ShardCounter:
         add_counts(engine, [shard.tables], translation, 0, 0)
         add_pair_counts(engine, shard.pairs, translation, 0, 0)
         self._n_counted += shard.n_counted
-        self._take(*shard.sampled_rows(), shard.lots)
+        self._take(*shard.sampled_rows(), shard.priorities)
 
     def finish(self) -> Shard:
-        engine, (cells, lots) = self._engine, self._thin_sample()
-        order = np.argsort(lots)
+        engine, (cells, priorities) = self._engine, self._thin_sample()
+        order = np.argsort(priorities)
         sample = Piece.of(cells.take(order, axis=1))
         engine.store.cache, engine.pairs.store.cache = {}, {}
-        return Shard(engine.schema, engine.store, engine.pairs.store, self._n_counted, sample, lots[order])
+        return Shard(
+            engine.schema, engine.store, engine.pairs.store, self._n_counted, sample, priorities[order]
+        )
 
-    def _take(self, frame: Frame, labels: Labels, weights: np.ndarray, lots: np.ndarray) -> None:
+    def _take(self, frame: Frame, labels: Labels, weights: np.ndarray, priorities: np.ndarray) -> None:
         frame, step = by_kind(frame, self._engine.schema), block_rows(self._engine.schema)
         for start in range(0, len(frame), step):
             stop = start + step
             cells, states = self._encode(
                 frame.slice(start, stop), labels.slice(start, stop), weights[start:stop]
             )
-            self._hold_out(cells, lots[start:stop])
+            self._hold_out(cells, priorities[start:stop])
             self._count(as_block(cells, states))
 
     def _encode(self, frame: Frame, labels: Labels, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -158,32 +160,35 @@ class ShardCounter:
         cells = encode(schema, frame, labels, weights).cells
         return cells, schema.states(cells)[0]
 
-    def _hold_out(self, cells: np.ndarray, lots: np.ndarray) -> None:
+    def _hold_out(self, cells: np.ndarray, priorities: np.ndarray) -> None:
         """Set aside the rows that may be in the sample, and take their weight from `cells`."""
-        rows = np.flatnonzero(lots < self._lot_limit)
+        rows = np.flatnonzero(priorities < self._priority_limit)
         if len(rows) > self._sample_rows:
-            rows = rows[_lowest(lots[rows], self._sample_rows)]
-            self._lot_limit = lots[rows].max()
-        self._held.append((cells.take(rows, axis=1), lots[rows]))
+            rows = rows[_lowest(priorities[rows], self._sample_rows)]
+            self._priority_limit = priorities[rows].max()
+        self._held.append((cells.take(rows, axis=1), priorities[rows]))
         cells[WEIGHT_LANE, rows] = 0
-        if sum(len(held_lots) for _, held_lots in self._held) > 3 * self._sample_rows:
+        if sum(len(held_priorities) for _, held_priorities in self._held) > 3 * self._sample_rows:
             self._thin_sample()
 
     def _thin_sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """Count the rows set aside that have been displaced, and return the cells and lots of the rest."""
-        schema, lots = self._engine.schema, np.concatenate([lots for _, lots in self._held])
-        cells, start = np.full((schema.n_lanes, len(lots)), np.nan), 0  # earlier rows may have fewer lanes
+        """Count the held rows that have been displaced, and return the cells and priorities of the rest."""
+        schema, priorities = self._engine.schema, np.concatenate([priorities for _, priorities in self._held])
+        cells, start = (
+            np.full((schema.n_lanes, len(priorities)), np.nan),
+            0,
+        )  # earlier rows may have fewer lanes
         for part, _ in self._held:
             cells[: len(part), start : start + part.shape[1]] = part
             start += part.shape[1]
-        if len(lots) > self._sample_rows:
-            is_kept = _lowest(lots, self._sample_rows)
+        if len(priorities) > self._sample_rows:
+            is_kept = _lowest(priorities, self._sample_rows)
             displaced = cells.compress(~is_kept, axis=1)
             self._count(as_block(displaced, schema.states(displaced)[0]))
-            cells, lots = cells.compress(is_kept, axis=1), lots[is_kept]
-            self._lot_limit = lots.max()
-        self._held = [(cells, lots)]
-        return cells, lots
+            cells, priorities = cells.compress(is_kept, axis=1), priorities[is_kept]
+            self._priority_limit = priorities.max()
+        self._held = [(cells, priorities)]
+        return cells, priorities
 
     def _count(self, block: Block) -> None:
         if n_rows := int(np.count_nonzero(block.weights)):
@@ -193,11 +198,11 @@ class ShardCounter:
             self._n_counted += n_rows
 
 
-def _lowest(lots: np.ndarray, n: int) -> np.ndarray:
+def _lowest(priorities: np.ndarray, n: int) -> np.ndarray:
     """Marks the `n` lowest."""
-    marks = np.ones(len(lots), bool)
-    if len(lots) > n:
-        marks[np.argpartition(lots, n)[n:]] = False
+    marks = np.ones(len(priorities), bool)
+    if len(priorities) > n:
+        marks[np.argpartition(priorities, n)[n:]] = False
     return marks
 
 

@@ -35,7 +35,7 @@ class Table(NamedTuple):
     values: Callable[[], np.ndarray]
 
 
-class Blueprint:
+class ExportPlan:
     def __init__(self, engine: Engine, target: Hashable, plain: bool, safe_names: bool) -> None:
         self.view = view = View(engine)
         self.target, self.safe_names = target, safe_names

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from streambnc.evaluation.batch import Batch
 
 # River's models to measure ours against.
-RIVALS = {"ht": ("river.tree", "HoeffdingTreeClassifier"), "arf": ("river.forest", "ARFClassifier")}
-NAMES = [*models.MODELS, *RIVALS]
+BASELINES = {"ht": ("river.tree", "HoeffdingTreeClassifier"), "arf": ("river.forest", "ARFClassifier")}
+NAMES = [*models.MODELS, *BASELINES]
 
 
 def sources_and_models(arguments: Sequence[str], flags: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -48,9 +48,9 @@ def build_models(specifications: Sequence[str], shared: Sequence[str]) -> dict[s
 
 
 def _rival_class(name: str) -> Any:
-    if name.lower() not in RIVALS:
+    if name.lower() not in BASELINES:
         return None
-    module, class_name = RIVALS[name.lower()]
+    module, class_name = BASELINES[name.lower()]
     return getattr(import_module(module), class_name)
 
 
@@ -63,7 +63,7 @@ def _build_rival(name: str, settings: list[str]) -> Any:
         raise StreamBNCError(f"bad setting for the model {name}: {error}") from error
 
 
-class Field:
+class ModelSet:
     """Stands in for the one model of a run, and hands each batch to every tracker."""
 
     def __init__(

@@ -20,7 +20,7 @@ RARE_STATE = "(rare values)"
 
 
 @dataclass(frozen=True)
-class FeaturePortrait:
+class FeatureSummary:
     name: Hashable
     # "number", "boolean" or "text". A feature with any category, or declared nominal, is text.
     kind: str
@@ -32,7 +32,7 @@ class FeaturePortrait:
 
 
 @dataclass(frozen=True)
-class NetworkPortrait:
+class NetworkSummary:
     # Each feature's feature parents, strongest first.
     parents: dict[Hashable, tuple[Hashable, ...]]
     # I(child; parent | class) in nats, by (parent, child).
@@ -45,20 +45,20 @@ class NetworkPortrait:
 
 
 @dataclass(frozen=True)
-class Portrait:
+class ModelSummary:
     n_rows: int
     n_bytes: int
     # The weight of each class, as forgetting has left it.
     classes: dict[Hashable, float]
     # The most informative first.
-    features: list[FeaturePortrait]
-    networks: list[NetworkPortrait]
+    features: list[FeatureSummary]
+    networks: list[NetworkSummary]
     is_weighted: bool
     # The latest events, and the number of restructurings in all.
     events: list[Event]
     n_restructurings: int
     # What was given up to stay within max_size.
-    cuts: list[str]
+    notices: list[str]
 
 
 def members_of(engine: Engine) -> list[Network]:
@@ -103,7 +103,7 @@ def _short_texts(numbers: list[float]) -> list[str]:
     return texts
 
 
-def portrait(engine: Engine) -> Portrait:
+def summarize(engine: Engine) -> ModelSummary:
     schema, pairs, names = engine.schema, engine.pairs, engine.names
     pairs.catch_up(engine.n_rows)
     relevance = information(pairs.store, np.arange(len(names)), pairs.clock).nats.tolist()
@@ -111,13 +111,13 @@ def portrait(engine: Engine) -> Portrait:
     for feature, nats in zip(schema.features, relevance, strict=True):
         kind = "text" if feature.code_lane >= 0 else "boolean" if feature.is_boolean else "number"
         features.append(
-            FeaturePortrait(feature.name, kind, state_names(schema, feature.main), list(feature.codes), nats)
+            FeatureSummary(feature.name, kind, state_names(schema, feature.main), list(feature.codes), nats)
         )
 
     members = members_of(engine)
     strengths = _edge_strengths(engine, members)
     networks = [
-        NetworkPortrait(
+        NetworkSummary(
             parents=structure_of(network, names),
             strengths={
                 (names[p], names[c]): strengths[c, p] for c, parents, _ in network.families for p in parents
@@ -135,7 +135,7 @@ def portrait(engine: Engine) -> Portrait:
     if engine.n_rows:
         weights = state_weights(engine.store, engine.store.index[TableKey(())], engine.n_rows)[0, 0]
         classes = dict(zip(schema.classes, weights[schema.class_order].tolist(), strict=True))
-    return Portrait(
+    return ModelSummary(
         n_rows=engine.n_rows,
         n_bytes=engine.n_bytes,
         classes=classes,
@@ -144,7 +144,7 @@ def portrait(engine: Engine) -> Portrait:
         is_weighted=engine.is_weighted,
         events=list(engine.events),
         n_restructurings=engine.n_restructurings,
-        cuts=list(engine.budget.cuts),
+        notices=list(engine.budget.notices),
     )
 
 

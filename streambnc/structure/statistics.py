@@ -20,7 +20,7 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class Evidence:
+class StructureStatistics:
     """Scores are rounded, and ties go to the name that sorts first, so that arrival order never shows.
 
     A margin is how far a score must be beaten before the choice that rests on it is given up.
@@ -52,7 +52,7 @@ class Evidence:
     table_budget: float
     table_price: Callable[[float], float]
     # Where a structure function says what it gave up to stay within that budget.
-    cuts: list[str]
+    notices: list[str]
 
     def incumbent(self, index: int) -> Network:
         """The network whose choices the one at `index` should keep unless they are clearly beaten."""

@@ -1,6 +1,6 @@
 """The model's side of learning a batch that is counted elsewhere.
 
-A lesson is a generator: it yields a blueprint whenever it needs a pass over the batch, and is sent the
+An update is a generator: it yields a spec whenever it needs a pass over the batch, and is sent the
 sum of the shards. Most batches take one pass. Another follows when a column first needs bins, or when the
 check after the batch wants tables that the batch was not counted into.
 """
@@ -17,6 +17,7 @@ import numpy as np
 from streambnc.counts.cells import IS_SPARSE, N_SLOTS, N_USED, ROW_WIDTH, SHALLOW_ARITY, START
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
+from streambnc.distributed.shards import Rows, Shard, ShardSpec
 from streambnc.encoding.bins import quantile_bins
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
@@ -25,10 +26,9 @@ from streambnc.engine.core import Engine
 from streambnc.engine.kernels import NEVER
 from streambnc.engine.merge import add_counts, add_pair_counts, adopt_states, translation_of
 from streambnc.engine.settings import Settings
-from streambnc.engine.shards import Blueprint, Rows, Shard
 from streambnc.engine.state import engine_from, state_of
 
-Lesson = Generator[Blueprint, Shard, Engine]
+Update = Generator[ShardSpec, Shard, Engine]
 Key = TypeVar("Key", bound=Hashable)
 # A table's variables, each with its bin edges. Tables of one signature hold the same counts.
 Signature = tuple[tuple[int, bytes], ...]
@@ -57,9 +57,9 @@ def check_shardable(settings: Settings) -> None:
         )
 
 
-def lesson(
+def batch_update(
     engine: Engine, pilot: Rows | None = None, sample_rows: int = SAMPLE_ROWS, is_whole: bool = False
-) -> Lesson:
+) -> Update:
     """Returns an engine that has learned the batch too. `engine` is left alone, in case a pass fails.
 
     `pilot` is a few of the batch's rows, from which an empty model takes its first bins and structure.
@@ -76,23 +76,23 @@ def lesson(
         draft = _emptied(draft)
         gaps = yield from _learn(draft, sample_rows, is_explicit=is_whole)
     if gaps:
-        _fill(draft, gaps, (yield Blueprint.of(draft, 0)))
+        _fill(draft, gaps, (yield ShardSpec.of(draft, 0)))
     return draft
 
 
-def run_lessons(
-    lessons: Mapping[Key, Lesson], count: Callable[[dict[Key, Blueprint]], Mapping[Key, Shard]]
+def run_updates(
+    updates: Mapping[Key, Update], count: Callable[[dict[Key, ShardSpec]], Mapping[Key, Shard]]
 ) -> dict[Key, Engine]:
-    """Take lessons on one batch to their ends. `count` makes one pass for all that still need it."""
+    """Take updates on one batch to their ends. `count` makes one pass for all that still need it."""
     engines: dict[Key, Engine] = {}
-    blueprints = {key: next(steps) for key, steps in lessons.items()}
-    while blueprints:
-        for key, shard in count(dict(blueprints)).items():
+    specs = {key: next(steps) for key, steps in updates.items()}
+    while specs:
+        for key, shard in count(dict(specs)).items():
             try:
-                blueprints[key] = lessons[key].send(shard)
+                specs[key] = updates[key].send(shard)
             except StopIteration as end:
                 engines[key] = end.value
-                del blueprints[key]
+                del specs[key]
     return engines
 
 
@@ -104,7 +104,7 @@ def _copied(engine: Engine) -> Engine:
 
 
 def _emptied(engine: Engine) -> Engine:
-    twin = Blueprint.of(engine, 0).build(engine.settings)
+    twin = ShardSpec.of(engine, 0).build(engine.settings)
     twin.check_gap = engine.check_gap
     return twin
 
@@ -119,11 +119,11 @@ def _piloted(settings: Settings, pilot: Rows | None) -> Engine:
     return _emptied(engine)
 
 
-def _learn(engine: Engine, sample_rows: int, is_explicit: bool) -> Generator[Blueprint, Shard, Gaps | None]:
-    shard = yield Blueprint.of(engine, sample_rows)
+def _learn(engine: Engine, sample_rows: int, is_explicit: bool) -> Generator[ShardSpec, Shard, Gaps | None]:
+    shard = yield ShardSpec.of(engine, sample_rows)
     n_features = len(engine.schema.features)
     while _agree_on_bins(engine, shard):
-        shard = yield Blueprint.of(engine, sample_rows)
+        shard = yield ShardSpec.of(engine, sample_rows)
     if not shard.n_rows:
         return None
 
@@ -154,7 +154,7 @@ def _learn(engine: Engine, sample_rows: int, is_explicit: bool) -> Generator[Blu
     gaps = Gaps(
         [key for key in engine.store.keys if _signature(engine, key) not in counted],
         [key for key in engine.pairs.store.keys if _signature(engine, key) not in counted_pairs],
-        len(shard.lots),
+        len(shard.priorities),
     )
     return gaps if shard.n_counted and (gaps.tables or gaps.pairs) else None
 

@@ -1,0 +1,1 @@
+"""Learning a batch that is counted elsewhere, as on Spark."""

@@ -1,0 +1,1 @@
+"""Summaries and explanations of a model, for people."""

@@ -1,0 +1,62 @@
+"""What the project's other packages may ask of a classifier, beyond its public methods.
+
+Only this module reaches for a classifier's private names; ruff's SLF001 holds the others to that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streambnc.engine.core import Engine
+    from streambnc.inspection.summary import ModelSummary
+    from streambnc.scoring.scores import Scores
+
+
+def has_engine(model: Any) -> bool:
+    """Whether the rest of this module applies to `model`, which may be any River classifier."""
+    return hasattr(model, "_summary")
+
+
+def engine_of(model: Any) -> Engine:
+    return model._engine
+
+
+def swap_engine(model: Any, engine: Engine) -> Engine:
+    """Have the model go on from `engine`, and return the one that it had."""
+    before, model._engine = model._engine, engine
+    return before
+
+
+def summary_of(model: Any) -> ModelSummary:
+    return model._summary()
+
+
+def parameters_of(model: Any) -> dict[str, Any]:
+    return model._parameters()
+
+
+def score(model: Any, X: Any, members: bool = False) -> Scores:
+    """`predict_proba_many` as arrays, with each member's vote if asked."""
+    return model._score(X, members)
+
+
+def score_then_learn(model: Any, X: Any, y: Any, w: Any = 1.0, members: bool = False) -> Scores:
+    """`predict_then_learn_many`, likewise."""
+    return model._learn(X, y, w, scored=True, members=members)
+
+
+def check_features(model: Any, names: Iterable[Hashable]) -> None:
+    """Raise DataError if the model cannot take these features as well as its own."""
+    model._check_features(names)
+
+
+def file_state(model: Any, replay: bool = True) -> dict[str, Any]:
+    """What `storage.container.pack` turns into a model file."""
+    return model._file_state(replay)
+
+
+def take_over(model: Any, saved: Any) -> None:
+    """Make `model` a copy of `saved`, which is of its class."""
+    model._restore(saved._state(replay=True))
