@@ -5,16 +5,25 @@ BIN := $(VENV)/bin
 # Most of what is installed is never imported, so bytecode is written on first use instead of by pip.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo kafka-demo test lint bench check-install clean-kernels
+.PHONY: demo kafka-demo jars test kafka-kills lint bench check-install clean-kernels
 
 demo: $(VENV)/installed-base
 	$(BIN)/streambnc demo
 
+# Apache Kafka and Spark's connector, for the tests and the demo. This needs Java and Maven.
+jars: $(VENV)/installed-dev
+	$(BIN)/python docker/fetch_jars.py
+
 kafka-demo: $(VENV)/installed-dev
+	@$(BIN)/python docker/fetch_jars.py --no-spark || true
 	$(BIN)/python docker/run_without_docker.py
 
 test: $(VENV)/installed-dev
+	@$(BIN)/python docker/fetch_jars.py || echo "so the Kafka tests fall back on a mock broker, and some are skipped"
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+kafka-kills: jars
+	STREAMBNC_KILLS=100 $(BIN)/pytest tests/connectors/kafka/test_three_brokers.py -k killed -s
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

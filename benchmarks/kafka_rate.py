@@ -1,9 +1,9 @@
 """Learning from Kafka, beside a bare kafka-python loop that only polls and decodes the same messages.
 
-    python benchmarks/kafka_rate.py [--messages 1000000] [--repeats 3]
+    python benchmarks/kafka_rate.py [--messages 1000000] [--repeats 3] [--model kdb --model adaptive]
 
-The embedded broker runs in this process, and each measured job in a process of its own. A job first runs
-on a quarter of the messages, so that imports and kernels are loaded before its CPU time is taken.
+It needs Apache Kafka, from `make jars`. Each job runs in a process of its own, first on a quarter of the
+messages, so that imports and kernels are loaded before its CPU time is taken.
 """
 
 import argparse
@@ -21,29 +21,31 @@ from pathlib import Path
 import orjson
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "docker"))
-from embedded_broker import EmbeddedBroker
+import apache_kafka
 
-MESSAGES_A_PARTITION = 35_000  # the embedded broker keeps 5 MiB of each
+PARTITIONS = 12
 
 
-def fill(broker, topic, n_messages, partitions):
+def fill(servers, topic, n_messages):
     from confluent_kafka import Producer
+    from confluent_kafka.admin import AdminClient, NewTopic
 
     from streambnc.datasets import PokerHands
 
-    broker.create_topic(topic, partitions)
-    producer = Producer({"bootstrap.servers": broker.servers, "linger.ms": 200, "batch.num.messages": 1000})
+    admin = AdminClient({"bootstrap.servers": servers})
+    admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result()
+    producer = Producer({"bootstrap.servers": servers, "enable.idempotence": True, "linger.ms": 200})
     for number, hands in enumerate(PokerHands(n_messages, seed=0).to_arrow().to_batches(1000)):
         for hand in hands.to_pylist():
-            producer.produce(topic, orjson.dumps(hand), partition=number % partitions)
+            producer.produce(topic, orjson.dumps(hand), partition=number % PARTITIONS)
         producer.flush()
 
 
 def bare_loop(decode, servers, topic):
     from kafka import KafkaConsumer, TopicPartition
 
-    with KafkaConsumer(bootstrap_servers=servers, api_version=(2, 3), max_poll_records=5000) as consumer:
-        partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
+    with KafkaConsumer(bootstrap_servers=servers, max_poll_records=5000) as consumer:
+        partitions = [TopicPartition(topic, number) for number in range(PARTITIONS)]
         consumer.assign(partitions)
         consumer.seek_to_beginning()
         n_read, n_messages = 0, sum(consumer.end_offsets(partitions).values())
@@ -61,13 +63,13 @@ def learn(flags, servers, topic):
     command = f"learn kafka://{servers}/{topic} --target class --until-end --json {flags}".split()
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()) as output:
         with contextlib.redirect_stderr(io.StringIO()) as errors:
-            status = run([*command, "--kafka-option=api_version=2.3", "--out", f"{folder}/model.sbnc"])
+            status = run([*command, "--out", f"{folder}/model.sbnc"])
         assert status == 0, errors.getvalue()
     return json.loads(output.getvalue())["rows"]
 
 
 def peak_mib():
-    # Not getrusage: its peak is inherited from the parent, which holds the whole topic.
+    # Not getrusage: its peak is inherited from the parent.
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
@@ -85,20 +87,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--messages", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3, help="the best run of each job is shown")
+    parser.add_argument("--model", action="append", help="repeatable; the default is nb and kdb")
     options = parser.parse_args()
+    if not apache_kafka.is_fetched():
+        parser.error("Apache Kafka has not been fetched: run `make jars`")
+    models = [f"--model {name}" for name in options.model or ("nb", "kdb")]
     jobs = {
         "bare loop, json.loads": partial(bare_loop, json.loads),
         "bare loop, orjson.loads": partial(bare_loop, orjson.loads),
-        **{
-            f"`learn {flags}`": partial(learn, flags)
-            for flags in ("--model kdb --no-score", "--model kdb", "--model adaptive")
-        },
+        **{f"`learn {flags}`": partial(learn, flags) for flags in ["--model kdb --no-score", *models]},
     }
     results = {name: [] for name in jobs}
-    with contextlib.closing(EmbeddedBroker()) as broker:
-        partitions = max(4, -(-options.messages // MESSAGES_A_PARTITION))
-        fill(broker, "quarter", options.messages // 4, partitions)
-        fill(broker, "whole", options.messages, partitions)
+    with tempfile.TemporaryDirectory() as folder, apache_kafka.ApacheKafka(Path(folder)) as broker:
+        fill(broker.servers, "quarter", options.messages // 4)
+        fill(broker.servers, "whole", options.messages)
         for _ in range(options.repeats):
             for name, job in jobs.items():
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -108,7 +110,7 @@ def main():
 
     best = {name: max(runs) for name, runs in results.items()}
     with_json, with_orjson = (rate for rate, _, _ in list(best.values())[:2])
-    print(f"{options.messages:,} poker hands as JSON, on {partitions} partitions\n")
+    print(f"{options.messages:,} poker hands as JSON, on {PARTITIONS} partitions\n")
     print(
         "| Job | Messages per CPU second | Of the json loop | Of the orjson loop | Peak MiB: a quarter, all |"
     )

@@ -1,5 +1,5 @@
 # The demo: `docker compose up` in this folder, then open http://127.0.0.1:8000/ for the report.
-# run_without_docker.py runs these same commands on an embedded broker.
+# run_without_docker.py runs these same commands, and a broker with these settings, with no containers.
 name: streambnc
 include: [spark.yaml]
 

@@ -1,4 +1,4 @@
-"""A Kafka broker for demos and tests: librdkafka's mock cluster, from the confluent-kafka wheel.
+"""A stand-in where Apache Kafka has not been fetched: librdkafka's mock cluster, from confluent-kafka.
 
 It listens on a free loopback port, in a native thread of this process, and keeps about 5 MiB a partition.
 """
@@ -36,10 +36,6 @@ class EmbeddedBroker:
 
     def delete_records(self, topic: str, partition: int, before: int) -> None:
         self._call("partition_delete_records", topic.encode(), partition, ctypes.c_int64(before))
-
-    def advertise(self, port: int) -> None:
-        """Send clients to another loopback port, where a proxy stands in front of the broker."""
-        self._lib.rd_kafka_mock_broker_set_host_port(self._cluster, 1, b"127.0.0.1", port)
 
     def go_down(self) -> None:
         """Drop all connections and refuse new ones. The port and the data stay."""

@@ -1,6 +1,7 @@
-"""Run the compose file's producer, learner and predictor on an embedded broker, until Ctrl-C.
+"""Run the compose file's broker, producer, learner and predictor on this machine, until Ctrl-C.
 
-The commands are read from compose.yaml. Only addresses and paths change, and the broker's version is named.
+The commands and the broker's settings are read from compose.yaml, and only addresses and paths change.
+Where `make jars` has not fetched Apache Kafka, an embedded mock stands in for it.
 """
 
 import argparse
@@ -10,52 +11,59 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import yaml
+import apache_kafka
 from embedded_broker import EmbeddedBroker
 
 HERE = Path(__file__).resolve().parent
-TOPICS = ("loans", "predictions")
-PARTITIONS = 4
 
 
-def local_command(service, servers, folder):
+@contextmanager
+def demo_broker():
+    """A broker that has the demo's topic, and the address that the services are to use."""
+    if apache_kafka.is_fetched():
+        print("starting Apache Kafka", flush=True)
+        with tempfile.TemporaryDirectory() as folder, apache_kafka.ApacheKafka(Path(folder)) as kafka:
+            kafka.run_health_check()
+            yield kafka, kafka.address(listener="INTERNAL")
+        return
+    print("using a mock broker; with Java and Maven, `make jars` fetches Apache Kafka", flush=True)
+    with closing(EmbeddedBroker()) as mock:
+        for topic in ("loans", "predictions"):
+            mock.create_topic(topic, int(apache_kafka.compose_settings()["num.partitions"]))
+        yield mock, mock.servers
+
+
+def local_command(service, servers, folder, api_version):
     """A service's command, as it has to be on this machine."""
-    command = yaml.safe_load((HERE / "compose.yaml").read_text())["services"][service]["command"]
+    command = apache_kafka.compose_service(service)["command"]
     places = {"/data": str(folder), "/opt/demo": str(HERE), "0.0.0.0:9108": "127.0.0.1:0"}
     program, *arguments = shlex.split(command.replace("kafka:19092", servers))
     for index, argument in enumerate(arguments):
         if place := next((place for place in places if argument.startswith(place)), None):
             arguments[index] = places[place] + argument.removeprefix(place)
     if program == "python":
-        return [sys.executable, *arguments, f"--api-version={EmbeddedBroker.API_VERSION}"]
-    return [
-        sys.executable,
-        "-m",
-        program,
-        *arguments,
-        f"--kafka-option=api_version={EmbeddedBroker.API_VERSION}",
-    ]
+        return [sys.executable, *arguments, *([f"--api-version={api_version}"] if api_version else ())]
+    named_version = [f"--kafka-option=api_version={api_version}"] if api_version else ()
+    return [sys.executable, "-m", program, *arguments, *named_version]
 
 
 def run(folder, is_over):
     """Run the services until `is_over()`, or until one fails. Return their exit statuses."""
     (folder / "report").mkdir(parents=True, exist_ok=True)
     services = {}
-    with closing(EmbeddedBroker()) as broker, ExitStack() as running:
+    with demo_broker() as (broker, servers), ExitStack() as running:
 
         def start(service):
-            command = local_command(service, broker.servers, folder)
+            command = local_command(service, servers, folder, broker.API_VERSION)
             print(f"{service}: {shlex.join(command)}", flush=True)
             # In its own session a service misses the terminal's Ctrl-C, and gets just our one signal.
             services[service] = process = subprocess.Popen(command, start_new_session=True)
             running.callback(process.wait)
             running.callback(process.terminate)
 
-        for topic in TOPICS:
-            broker.create_topic(topic, PARTITIONS)
         start("producer")
         start("learner")
         try:

@@ -15,3 +15,7 @@ class KafkaError(RunError):
 
 class DataLossError(KafkaError):
     """The topic no longer holds the messages that come next."""
+
+
+def missing_extra(feature: str, extra: str) -> str:
+    return f"{feature} needs an extra: in a clone of streambnc, run pip install '.[{extra}]'"

@@ -89,6 +89,7 @@ def evaluate(
     until_end: sources.UntilEnd = False,
     kafka_option: sources.KafkaOption = None,
     kafka_config: sources.KafkaConfig = None,
+    schema_registry: sources.SchemaRegistry = None,
     missing: reading.Missing = None,
     format: reading.Format = None,
     delimiter: reading.Delimiter = None,
@@ -102,7 +103,7 @@ def evaluate(
     source, names = model_set.sources_and_models(source, model or [])
     _check_flags(target=target, replicas=replicas, cv=cv, delay=delay, weight=weight)
     sources.check_outputs(source, rejects=rejects, report=report)
-    kafka = sources.client_options(kafka_option, kafka_config)
+    kafka = sources.client_options(kafka_option, kafka_config, schema_registry)
     options = reading.read_options(
         target=target,
         nominal=nominal,

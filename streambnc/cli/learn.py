@@ -12,6 +12,7 @@ import typer
 from streambnc.cli import console, models, reading, sources
 from streambnc.cli.progress import show_progress
 from streambnc.errors import StreamBNCError
+from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
     from streambnc_connectors.run import Run
@@ -89,6 +90,7 @@ def learn(
     until_end: sources.UntilEnd = False,
     kafka_option: sources.KafkaOption = None,
     kafka_config: sources.KafkaConfig = None,
+    schema_registry: sources.SchemaRegistry = None,
     accept_data_loss: sources.AcceptDataLoss = False,
     missing: reading.Missing = None,
     format: reading.Format = None,
@@ -100,7 +102,7 @@ def learn(
     skip_lines: reading.SkipLines = None,
 ) -> None:
     """Learn a model in one pass, scoring each row before it is learned."""
-    kafka = sources.client_options(kafka_option, kafka_config)
+    kafka = sources.client_options(kafka_option, kafka_config, schema_registry)
     rejects = rejects or f"{out}.rejects.jsonl"
     _check_flags(
         target=target, no_score=no_score, report=report, metrics=metrics, metrics_every=metrics_every
@@ -217,7 +219,7 @@ def _prometheus_endpoint(address: str) -> Any:
     try:
         from streambnc_connectors.prometheus import PrometheusEndpoint
     except ImportError:
-        raise StreamBNCError("--prometheus needs an extra: pip install 'streambnc[kafka]'") from None
+        raise StreamBNCError(missing_extra("--prometheus", "kafka")) from None
     endpoint = PrometheusEndpoint(address)
     console.note(f"serving {endpoint.url}")
     return endpoint

@@ -57,6 +57,7 @@ def predict(
     until_end: sources.UntilEnd = False,
     kafka_option: sources.KafkaOption = None,
     kafka_config: sources.KafkaConfig = None,
+    schema_registry: sources.SchemaRegistry = None,
     accept_data_loss: sources.AcceptDataLoss = False,
     missing: reading.Missing = None,
     format: reading.Format = None,
@@ -68,7 +69,7 @@ def predict(
     skip_lines: reading.SkipLines = None,
 ) -> None:
     """Predict the class of each row, with the probability of every class."""
-    kafka = sources.client_options(kafka_option, kafka_config)
+    kafka = sources.client_options(kafka_option, kafka_config, schema_registry)
     if out and out != "-" and not sources.is_kafka(out) and Path(out).parent.is_dir() and not _is_device(out):
         rejects = rejects or f"{out}.rejects.jsonl"
     sources.check_outputs([model, *source], out=out, rejects=rejects)

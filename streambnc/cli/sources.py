@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streambnc.errors import StreamBNCError
+from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
     from streambnc_connectors.rejects import RejectSink
@@ -42,9 +43,13 @@ KafkaConfig = Annotated[
         "--kafka-config", "A properties file of client options, such as passwords.", "Kafka", metavar="FILE"
     ),
 ]
+SchemaRegistry = Annotated[
+    str | None,
+    _flag("--schema-registry", "Where the schemas of Avro or Protobuf messages are.", "Kafka", metavar="URL"),
+]
 UntilEnd = Annotated[bool, _flag("--until-end", "Stop where the topic ends now.", "Kafka")]
 AcceptDataLoss = Annotated[
-    bool, _flag("--accept-data-loss", "Go on when offsets have expired or the topic was recreated.", "Kafka")
+    bool, _flag("--accept-data-loss", "Go on when the topic has lost messages or was recreated.", "Kafka")
 ]
 Rejects = Annotated[
     str | None,
@@ -60,17 +65,20 @@ def is_kafka(place: str) -> bool:
     if not place.startswith("kafka://"):
         return False
     if find_spec("kafka") is None:
-        raise StreamBNCError("Kafka needs an extra: pip install 'streambnc[kafka]'")
+        raise StreamBNCError(missing_extra("Kafka", "kafka"))
     return True
 
 
-def client_options(pairs: Sequence[str] | None, config: Path | None = None) -> dict[str, str]:
-    """The Kafka options of --kafka-config, overridden by those of --kafka-option."""
-    if not (pairs or config) or not is_kafka("kafka://"):
+def client_options(
+    pairs: Sequence[str] | None, config: Path | None = None, schema_registry: str | None = None
+) -> dict[str, str]:
+    """The Kafka options of --kafka-config, overridden by those of --kafka-option and --schema-registry."""
+    if not (pairs or config or schema_registry) or not is_kafka("kafka://"):
         return {}
     from streambnc_connectors.kafka.options import parse_pairs, read_properties
 
-    return {**(read_properties(config) if config else {}), **parse_pairs(pairs or ())}
+    registry = {"schema_registry_url": schema_registry} if schema_registry else {}
+    return {**(read_properties(config) if config else {}), **parse_pairs(pairs or ()), **registry}
 
 
 @contextmanager

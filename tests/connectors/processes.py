@@ -17,8 +17,14 @@ PATIENCE = 180  # seconds; only a failing test waits this long
 ROOT = Path(__file__).parents[2]
 
 
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+def need(is_there, what):
+    """Skip a test that lacks something, but fail it in CI."""
+    if not is_there:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
+def eventually(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.005)

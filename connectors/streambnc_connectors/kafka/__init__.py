@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from streambnc_connectors.errors import DataLossError, KafkaError
+from streambnc_connectors.errors import DataLossError, KafkaError, missing_extra
 
 if find_spec("kafka") is None:
-    raise ImportError("Kafka needs an extra: pip install 'streambnc[kafka]'", name="kafka")
+    raise ImportError(missing_extra("Kafka", "kafka"), name="kafka")
 
 from streambnc_connectors.kafka.source import KafkaSource
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import orjson
-
+from streambnc_connectors.kafka.formats.connect import TOMBSTONE
+from streambnc_connectors.kafka.formats.messages import Formats
+from streambnc_connectors.kafka.formats.registry import Registry
 from streambnc_connectors.source import Chunk, Reject
 from streambnc_connectors.values import ReadOptions, TableReader
 from streambnc_connectors.values.limits import CHUNK_CELLS
@@ -23,8 +22,9 @@ _REJECT_TEXT_BYTES = 100_000  # even when escaped, this fits in a message of a r
 class MessageReader:
     """Remembers each column's spelling and type, so a resumed run must `restore` it."""
 
-    def __init__(self, options: ReadOptions, decoder: Decoder | None) -> None:
+    def __init__(self, options: ReadOptions, decoder: Decoder | None, registry: Registry | None) -> None:
         self._decoder, self._has_target = decoder, options.target is not None
+        self._formats = Formats(options if decoder is None else ReadOptions(), registry)
         # A table reader rejects rows without a label, and here they are normal. So to it, the target is
         # just the first nominal column.
         if self._has_target:
@@ -55,49 +55,39 @@ class MessageReader:
         reasons |= {indices[fault.row]: fault.reason for fault in faults}
         reasons |= {indices[rows[fault.row]]: fault.reason for fault in value_faults}
         kept = messages[:n_taken]
-        if reasons:
-            kept = [message for index, message in enumerate(kept) if index not in reasons]
+        if table.num_rows < n_taken:
+            kept = [messages[index] for index in indices[:n_records] if index not in reasons]
         rejects = [_reject(messages[index], reasons[index]) for index in sorted(reasons) if index < n_taken]
         chunk = Chunk(
             table, {}, rejects, where=lambda row: _place(kept[row]), keys=lambda: [m.key for m in kept]
         )
+        chunk.tombstones = n_taken - len(kept) - len(rejects)
         return chunk, messages[n_taken:]
 
-    def _decode(self, messages: list[Any]) -> tuple[list[Any], Any, dict[int, str]]:
-        """The records, the index of each one's message, and why the other messages gave none."""
-        if self._decoder is None:
-            try:
-                return [orjson.loads(message.value) for message in messages], range(len(messages)), {}
-            except orjson.JSONDecodeError:
-                pass
-        decode = self._decoder or _decode_json
+    def _decode(self, messages: list[Any]) -> tuple[list[Any], Sequence[int], dict[int, str]]:
+        """The records, the index of each one's message, and why others are bad. The rest are tombstones."""
+        if self._decoder is None and (records := self._formats.plain_records(messages)) is not None:
+            return records, range(len(messages)), {}
         records, indices, reasons = [], [], {}
         for index, message in enumerate(messages):
-            if message.value is None:
-                reasons[index] = "the message has no value (a tombstone)"
-                continue
             try:
-                record = decode(message.value)
-            except Exception as error:  # a caller's decoder may raise anything
-                reasons[index] = f"the decoder raised {error!r}" if self._decoder else str(error)
+                record = TOMBSTONE if message.value is None else self._record(message)
+            except ValueError as error:
+                reasons[index] = str(error)
                 continue
-            records.append(dict(record) if self._decoder and isinstance(record, Mapping) else record)
-            indices.append(index)
+            if record is not TOMBSTONE:
+                records.append(record)
+                indices.append(index)
         return records, indices, reasons
 
-
-def _decode_json(value: bytes) -> Any:
-    try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError as error:
-        problem = error.msg
-    if value[:1] == b"\0":
-        problem = "it starts like a Schema Registry message, which needs a decoder"
-    try:
-        # Python producers write NaN for a missing number, and some Windows ones a byte-order mark.
-        return json.loads(value.removeprefix(codecs.BOM_UTF8).decode())
-    except (ValueError, RecursionError):
-        raise ValueError(f"not JSON: {problem}") from None
+    def _record(self, message: Any) -> Any:
+        if self._decoder is None:
+            return self._formats.record(message)
+        try:
+            record = self._decoder(message.value)
+        except Exception as error:  # a caller's decoder may raise anything
+            raise ValueError(f"the decoder raised {error!r}") from None
+        return dict(record) if isinstance(record, Mapping) else record
 
 
 def _place(message: Any) -> str:

@@ -6,7 +6,7 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,7 +27,30 @@ _ALIASES = {
     "ssl_key_location": "ssl_keyfile",
     "ssl_key_password": "ssl_password",
     "ssl_crl_location": "ssl_crlfile",
+    "schema_registry_basic_auth_user_info": "basic_auth_user_info",
+    "schema_registry_bearer_auth_token": "bearer_auth_token",
 }
+# Confluent's names for the settings of a schema registry. None of them is an option of kafka-python.
+_REGISTRY = (
+    "schema_registry_url",
+    "basic_auth_user_info",
+    "bearer_auth_token",
+    "schema_registry_ssl_ca_location",
+    "schema_registry_ssl_certificate_location",
+    "schema_registry_ssl_key_location",
+)
+_DEFAULTS |= dict.fromkeys(_REGISTRY)
+# Lines of other clients' files that ask for what happens here anyway, by the values that do.
+_IMPLIED = {
+    r"(schema_registry_)?basic_auth_credentials_source": r"USER_INFO|URL",
+    r"(schema_registry_)?bearer_auth_credentials_source": r"STATIC_TOKEN",
+    r"(key|value)_(de)?serializer": r"(org\.apache\.kafka|io\.confluent\.kafka)\.[\w.]+",
+    r"ssl_(truststore|keystore)_type": r"PEM",
+    r"ssl_(protocol|enabled_protocols)": r"TLS(v1\.[23])?(\s*,\s*TLSv1\.[23])*",
+    r"enable_ssl_certificate_verification": r"true",
+}
+# Java's stores can be used when they are PEM files. A key store then holds the key and its certificate.
+_PEM_STORES = {"ssl_truststore": "ssl_cafile", "ssl_keystore": "ssl_certfile"}
 _INTEGERS_WITHOUT_DEFAULT = {"receive_buffer_bytes", "send_buffer_bytes"}
 _OBJECTS_WITHOUT_DEFAULT = {"ssl_context", "sasl_oauth_token_provider"}
 _UPPER_CASE = {"security_protocol", "sasl_mechanism"}
@@ -55,12 +78,19 @@ class ClientOptions:
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
         self._values: dict[str, Any] = {}
-        for spelling, value in (given or {}).items():
-            name = spelling.lower().replace(".", "_").replace("-", "_")
-            if name == "sasl_jaas_config":
-                self._values.update(_jaas_login(value))
+        named = {re.sub("[.-]", "_", key.lower()): (key, value) for key, value in (given or {}).items()}
+        aliases = _ALIASES | {
+            f"{store}_location": name
+            for store, name in _PEM_STORES.items()
+            if f"{store}_type" in named and _is_implied(f"{store}_type", named[f"{store}_type"][1])
+        }
+        for name, (spelling, value) in named.items():
+            if name in _TRANSLATED:
+                self._values.update(_TRANSLATED[name](value))
                 continue
-            name = _ALIASES.get(name, name)
+            if _is_implied(name, value):
+                continue
+            name = aliases.get(name, name)
             if name not in _DEFAULTS:
                 raise KafkaError(_unknown(spelling, name))
             self._values[name] = _checked(name, _from_text(name, value) if isinstance(value, str) else value)
@@ -122,6 +152,28 @@ def _jaas_login(config: str) -> dict[str, str]:
     return login
 
 
+def _hostname_check(algorithm: str) -> dict[str, bool]:
+    """Java turns the check off with an empty value, and librdkafka with none."""
+    if (word := algorithm.strip().lower()) not in ("https", "none", ""):
+        raise KafkaError(
+            "the Kafka option ssl.endpoint.identification.algorithm must be https, none or empty"
+        )
+    return {"ssl_check_hostname": word == "https"}
+
+
+_TRANSLATED: dict[str, Callable[[str], Mapping[str, Any]]] = {
+    "sasl_jaas_config": _jaas_login,
+    "ssl_endpoint_identification_algorithm": _hostname_check,
+}
+
+
+def _is_implied(name: str, value: Any) -> bool:
+    return isinstance(value, str) and any(
+        re.fullmatch(names, name) and re.fullmatch(values, value.strip(), re.IGNORECASE)
+        for names, values in _IMPLIED.items()
+    )
+
+
 def _unknown(spelling: str, name: str) -> str:
     if not _NAME.fullmatch(spelling):  # a mistyped separator leaves the value in the name
         return "a Kafka option has a malformed name; write KEY=VALUE"
@@ -163,6 +215,6 @@ def _checked(name: str, value: Any) -> Any:
         raise KafkaError(f"the Kafka option {name} cannot be set: {_RESERVED[name]}")
     if name in _CHOICES and value not in _CHOICES[name]:
         raise KafkaError(f"the Kafka option {name} must be one of {', '.join(_CHOICES[name])}")
-    if name.startswith("ssl_") and name.endswith("file") and value and not os.path.isfile(value):
+    if "ssl_" in name and name.endswith(("file", "location")) and value and not os.path.isfile(value):
         raise KafkaError(f"the file that the Kafka option {name} names does not exist")
     return value

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from streambnc_connectors.errors import DataLossError, KafkaError
+from streambnc_connectors.errors import KafkaError
 from streambnc_connectors.kafka.address import Address
-from streambnc_connectors.kafka.connection import Connection, MovedError, UnavailableError
+from streambnc_connectors.kafka.client import LeaderlessError, MovedError, NoTopicError, UnavailableError
+from streambnc_connectors.kafka.connection import Connection
 from streambnc_connectors.kafka.cursor import Cursor
+from streambnc_connectors.kafka.losses import LossCheck
 from streambnc_connectors.kafka.options import ClientOptions
+from streambnc_connectors.kafka.waiting import RETRY_SECONDS, Wait
 
 log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.25  # the longest that a message waits for its batch to fill
 _PROBE_SECONDS = 2.0  # a dead broker looks like an idle topic, so this much silence earns a question
-_UNWATCHED_SECONDS = 15.0  # after so long a pause in polling, the topic could have been replaced unseen
-_RETRY_SECONDS = 0.5
-_REMINDER_SECONDS = 60.0
+_BUSY_PROBE_SECONDS = 30.0  # and one silent broker among busy ones makes no silence at all
+_UNWATCHED_SECONDS = 15.0  # after so long a pause in polling, a topic with no id may be another
 
 
 class TopicReader:
@@ -32,11 +34,14 @@ class TopicReader:
         self._until_end, self._accept_data_loss = until_end, accept_data_loss
         self._connection: Connection | None = None
         self._cursor = Cursor()
+        self._checked: set[int] = set()  # the partitions being read; the others had no leader
         self._ends: dict[int, int] = {}
         self._stops: dict[int, int] | None = None
-        self._uncommitted: dict[int, int] = {}
+        self._held_back: dict[int, int] = {}  # the offsets past each stop, behind an open transaction
+        self._uncommitted = Cursor()
         self._commits_fail = False
-        self._last_heard = 0.0
+        self._last_heard = self._last_probed = 0.0
+        self._wait = Wait("Kafka")
 
     @property
     def lag(self) -> int:
@@ -46,7 +51,11 @@ class TopicReader:
     def batches(self, cursor: Cursor, size: int) -> Iterator[list[Any]]:
         """Lists of at most `size` messages, with `cursor` moved past each. They are empty while idle."""
         self._cursor, self._stops = cursor, None
-        self._align(self._connected())
+        connection = self._connected()  # a wrong address is an error, and whatever follows is an outage
+        try:
+            self._align(connection)
+        except UnavailableError as trouble:
+            yield from self._recover(trouble)
         while not self._finished():
             messages: list[Any] = []
             try:
@@ -56,19 +65,27 @@ class TopicReader:
                 yield from self._recover(trouble)
             else:
                 yield messages
+        if self._held_back:
+            log.warning(
+                "stopped before an open transaction in topic %s (partition %s): %s later offsets can be read "
+                "only once it has committed or aborted",
+                self._address.topic,
+                ", ".join(map(str, self._held_back)),
+                f"{sum(self._held_back.values()):,}",
+            )
 
-    def committed(self) -> dict[int, int]:
-        """The offsets of the consumer group, if there is one."""
-        return self._connected().committed() if self._options.get("group_id") else {}
+    def committed(self) -> Cursor:
+        """Where the consumer group stands, if there is one."""
+        return Cursor.from_commits(self._connected().committed() if self._options.get("group_id") else {})
 
-    def commit(self, offsets: dict[int, int]) -> None:
+    def commit(self, cursor: Cursor) -> None:
         """Tell the consumer group, if there is one. A later commit makes up for one that fails."""
-        self._uncommitted = offsets
-        if not offsets or not self._options.get("group_id") or self._connection is None:
+        self._uncommitted = cursor
+        if not cursor.offsets or not self._options.get("group_id") or self._connection is None:
             return
         try:
-            self._connection.commit(offsets)
-            self._uncommitted, self._commits_fail = {}, False
+            self._connection.commit(cursor.to_commits())
+            self._uncommitted, self._commits_fail = Cursor(), False
         except KafkaError as error:
             if not self._commits_fail:
                 log.warning(
@@ -94,24 +111,25 @@ class TopicReader:
 
     def _gather(self, messages: list[Any], size: int) -> None:
         """Fill `messages` in place, so that those already behind the cursor survive an error."""
-        connection, offsets = self._connected(), self._cursor.offsets
-        if connection.partitions() - offsets.keys():
-            self._align(connection)
-        if time.monotonic() - self._last_heard > _UNWATCHED_SECONDS:
-            self._align(connection)
-        elif time.monotonic() - self._last_heard > _PROBE_SECONDS:
-            self._probe(connection)
+        connection = self._connected()
+        self._watch(connection)
         deadline = time.monotonic() + _GATHER_SECONDS
         while len(messages) < size and not self._finished() and (left := deadline - time.monotonic()) > 0:
-            for partition, polled in connection.poll(left, size - len(messages)).items():
+            by_partition = connection.poll(left, size - len(messages))
+            if connection.ids() != self._cursor.ids:  # a fetch names its topic, and may have met a new one
+                raise MovedError(f"topic {self._address.topic} has changed")
+            for partition, polled in by_partition.items():
                 self._take(partition, polled, messages)
                 if self._is_done(partition):
                     connection.pause(partition)
-        for partition, offset in offsets.items():
-            self._ends[partition] = max(self._ends.get(partition, 0), connection.high_water(partition))
-            end = self._ends[partition] if self._stops is None else self._stops.get(partition, 0)
-            if len(messages) < size and offset < end:  # what is left may be only transaction markers
-                offsets[partition] = max(offset, min(connection.position(partition) or 0, end))
+        for partition in self._checked:
+            self._ends[partition] = max(self._ends[partition], connection.high_water(partition))
+            # What lies between the last message and the position is markers and aborted messages.
+            offset, epoch = connection.position(partition)
+            if self._stops is not None:
+                offset = min(offset, self._stops.get(partition, 0))
+            if offset > self._cursor.offsets[partition]:
+                self._cursor.place(partition, offset, epoch)
 
     def _take(self, partition: int, polled: list[Any], messages: list[Any]) -> None:
         self._last_heard = time.monotonic()
@@ -121,91 +139,77 @@ class TopicReader:
             messages += polled
             self._cursor.move_past(polled[-1])
 
-    def _probe(self, connection: Connection) -> None:
-        self._ends = connection.end_offsets(self._cursor.offsets)
-        self._last_heard = time.monotonic()
-        if any(offset > self._ends[partition] for partition, offset in self._cursor.offsets.items()):
+    def _watch(self, connection: Connection) -> None:
+        """Notice what polling does not tell: new partitions, lost leaders, a dead broker, another log."""
+        silence = time.monotonic() - self._last_heard
+        is_unwatched = silence > _UNWATCHED_SECONDS and "topic" not in self._cursor.ids
+        if is_unwatched or connection.partitions() - connection.leaderless() - self._checked:
             self._align(connection)
+        elif silence > _PROBE_SECONDS or time.monotonic() - self._last_probed > _BUSY_PROBE_SECONDS:
+            connection.refresh()
+            ends = connection.end_offsets(self._checked - connection.leaderless())
+            self._ends |= ends
+            self._last_heard = self._last_probed = time.monotonic()
+            if connection.ids() != self._cursor.ids or any(self._cursor.offsets[p] > ends[p] for p in ends):
+                self._align(connection)
+        if leaderless := connection.leaderless():
+            self._wait.report(LeaderlessError(self._address.topic, leaderless))
+        else:
+            self._wait.end()
 
     def _recover(self, trouble: UnavailableError) -> Iterator[list[Any]]:
         """Connect afresh until it works. What comes back may be another log, so it is checked again."""
-        began, reported = time.monotonic(), None
         while True:
-            now = time.monotonic()
-            if not isinstance(trouble, MovedError) and (not reported or now - reported > _REMINDER_SECONDS):
-                log.warning("%s; waiting for it", trouble)
-                reported = now
+            if not isinstance(trouble, MovedError):
+                self._wait.report(trouble)
             self.close()
-            time.sleep(_RETRY_SECONDS)
+            time.sleep(RETRY_SECONDS)
             try:
                 self._align(self._connected())
                 break
             except UnavailableError as error:
                 trouble = error
             yield []
-        if reported:
-            log.info("Kafka is back after %.0f s; going on", time.monotonic() - began)
-        self.commit(self._uncommitted)
+        if self._uncommitted.ids == self._cursor.ids:
+            self.commit(self._uncommitted)
 
     def _align(self, connection: Connection) -> None:
         """Check the cursor against the topic, take in new partitions, and read on from the cursor."""
-        offsets, partitions = self._cursor.offsets, connection.partitions()
+        cursor, topic = self._cursor, self._address.topic
+        ids, partitions, leaderless = connection.ids(), connection.partitions(), connection.leaderless()
         if not partitions:
-            raise UnavailableError(f"Kafka at {self._address.brokers} has no topic {self._address.topic}")
-        first, end = connection.first_offsets(partitions), connection.end_offsets(partitions)
-        if not offsets:
-            offsets.update(end if self._options.get("auto_offset_reset") == "latest" else first)
-        self._check_same_topic(connection, first, end)
-        for partition in sorted(partitions - offsets.keys()):
-            log.info("reading the new partition %d of topic %s", partition, self._address.topic)
-            offsets[partition] = 0
-        self._check_retention(first)
-        self._ends, self._last_heard = end, time.monotonic()
+            raise NoTopicError(self._address)
+        is_same_topic = "topic" in ids and ids == cursor.ids
+        # A topic that is known can be read in part. To tell which it is, or where it ends, takes all of it.
+        needs_all = not is_same_topic or (self._until_end and self._stops is None)
+        if leaderless == partitions or (leaderless and needs_all):
+            raise LeaderlessError(topic, leaderless)
+        partitions -= leaderless
+        check = LossCheck(connection, topic, cursor, partitions, self._accept_data_loss)
+        if not cursor.offsets:
+            is_latest = self._options.get("auto_offset_reset") == "latest"
+            cursor.offsets |= connection.readable_ends(partitions) if is_latest else check.first
+        if is_same_topic:
+            check.check_truncation()
+        else:
+            check.check_replacement(ids)
+        for partition in sorted(partitions - cursor.offsets.keys()):
+            log.info("reading the new partition %d of topic %s", partition, topic)
+            cursor.place(partition, 0)
+        check.check_retention()
+        if check.went_back:
+            self._stops = None
         if self._until_end and self._stops is None:
-            self._stops = dict(end)
-        connection.read_from(offsets)
-        for partition in filter(self._is_done, offsets):
+            stops = connection.readable_ends(partitions | leaderless)
+            self._held_back = {
+                p: check.end[p] - stops[p] for p in sorted(partitions) if check.end[p] > stops[p]
+            }
+            self._stops = stops
+        self._ends |= check.end
+        self._checked, self._last_heard = partitions, time.monotonic()
+        self._last_probed = self._last_heard
+        connection.read_from(
+            {partition: cursor.offsets[partition] for partition in partitions}, cursor.epochs
+        )
+        for partition in filter(self._is_done, partitions):
             connection.pause(partition)
-
-    def _check_same_topic(self, connection: Connection, first: dict[int, int], end: dict[int, int]) -> None:
-        contradictions = self._cursor.contradictions(connection, first, end)
-        if not contradictions:
-            return
-        self._lose(
-            f"topic {self._address.topic} was recreated or truncated, or this is another cluster: "
-            + _listed(contradictions.values()),
-            "read it from its start",
-        )
-        # A partition whose marked message is still there was not recreated, and must not be read twice.
-        marks, offsets = self._cursor.marks, self._cursor.offsets
-        for partition in contradictions:
-            marks.pop(partition, None)
-            if partition in first:
-                offsets[partition] = first[partition]
-            else:
-                del offsets[partition]
-        self._stops = None
-
-    def _check_retention(self, first: dict[int, int]) -> None:
-        offsets = self._cursor.offsets
-        gaps = {p: first[p] - offset for p, offset in sorted(offsets.items()) if offset < first[p]}
-        if not gaps:
-            return
-        self._lose(
-            f"{sum(gaps.values()):,} offsets of topic {self._address.topic} were deleted unread: "
-            + _listed(
-                f"partition {p} was read to {offsets[p]:,} but now starts at {first[p]:,}" for p in gaps
-            ),
-            "go on without them",
-        )
-        offsets.update({partition: first[partition] for partition in gaps})
-
-    def _lose(self, what: str, remedy: str) -> None:
-        if not self._accept_data_loss:
-            raise DataLossError(f"{what}. Pass --accept-data-loss to {remedy}")
-        log.warning("%s. Going on, as asked", what)
-
-
-def _listed(facts: Iterable[str], most: int = 4) -> str:
-    facts = list(facts)
-    return "; ".join(facts[:most]) + (f"; and {len(facts) - most} more" if len(facts) > most else "")

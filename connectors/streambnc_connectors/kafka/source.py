@@ -1,7 +1,8 @@
-"""A Kafka topic of JSON objects, as tables or as River's (x, y) pairs."""
+"""A Kafka topic, as tables or as River's (x, y) pairs."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -10,8 +11,10 @@ import pyarrow as pa
 from streambnc_connectors.kafka.address import Address
 from streambnc_connectors.kafka.cursor import Cursor
 from streambnc_connectors.kafka.decoding import Decoder, MessageReader
+from streambnc_connectors.kafka.formats.registry import Registry, RegistryAwayError
 from streambnc_connectors.kafka.options import ClientOptions
 from streambnc_connectors.kafka.reader import TopicReader
+from streambnc_connectors.kafka.waiting import RETRY_SECONDS, Wait
 from streambnc_connectors.rejects import RejectCounter
 from streambnc_connectors.source import Chunk
 from streambnc_connectors.values import ReadOptions
@@ -28,8 +31,10 @@ class KafkaSource:
         The label column, and which columns to ignore or read as text.
     client_options
         Any options of kafka-python's consumer, as values or as text.
+    schema_registry
+        The URL of the registry that has the schemas of Avro or Protobuf messages.
     decoder
-        Turns a message's bytes into a dict, in place of JSON. A message that it raises on is rejected.
+        Turns a message's bytes into a dict, for any other format. A message that it raises on is rejected.
     until_end
         Stop at the offsets where the topic ended when reading began, rather than wait for more.
     accept_data_loss
@@ -44,6 +49,7 @@ class KafkaSource:
         options: ReadOptions | None = None,
         *,
         client_options: Mapping[str, Any] | None = None,
+        schema_registry: str | None = None,
         decoder: Decoder | None = None,
         until_end: bool = False,
         accept_data_loss: bool = False,
@@ -53,13 +59,13 @@ class KafkaSource:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}")
         self._address = Address.parse(url)
         self._given, self._decoder = options or ReadOptions(), decoder
-        self._messages = MessageReader(self._given, decoder)
-        self._batch_size = batch_size
+        named = {"schema_registry_url": schema_registry} if schema_registry else {}
+        client = ClientOptions({**(client_options or {}), **named})
+        self._registry = Registry(client) if client.get("schema_registry_url") else None
+        self._messages = MessageReader(self._given, decoder, self._registry)
+        self._batch_size, self._n_undecoded = batch_size, 0
         self._reader = TopicReader(
-            self._address,
-            ClientOptions(client_options),
-            until_end=until_end,
-            accept_data_loss=accept_data_loss,
+            self._address, client, until_end=until_end, accept_data_loss=accept_data_loss
         )
 
     @property
@@ -73,25 +79,33 @@ class KafkaSource:
 
     @property
     def lag(self) -> int:
-        return self._reader.lag
+        return self._reader.lag + self._n_undecoded
 
     def identity(self) -> dict[str, Any]:
-        # Brokers move, so their addresses are left out. The position's marks tell one cluster from another.
+        # Brokers move, so their addresses are left out. The position tells one cluster from another.
         return {"kind": "kafka", "topic": self._address.topic}
 
     def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
-        """Batches of rows after `position`. They are empty while the topic is idle or the broker away."""
-        cursor = Cursor.from_json(position or {})
-        self._messages = MessageReader(self._given, self._decoder)
+        """Batches of rows after `position`. They are empty while the topic is idle or a server is away."""
+        cursor, wait = Cursor.from_json(position or {}), Wait("the schema registry")
+        self._messages = MessageReader(self._given, self._decoder, self._registry)
         if position and "values" in position:
             self._messages.restore(position["values"])
         for messages in self._reader.batches(cursor, self._batch_size):
-            if not messages:
-                yield Chunk(pa.table({}), {**cursor.to_json(), "values": self._messages.state()})
-            while messages:
-                chunk, messages = self._messages.read(messages)
+            while True:
+                chunk = Chunk(pa.table({}), {})
+                try:
+                    if messages:
+                        chunk, messages = self._messages.read(messages)
+                        wait.end()
+                except RegistryAwayError as trouble:
+                    wait.report(trouble)
+                    time.sleep(RETRY_SECONDS)
                 chunk.position = {**cursor.before(messages).to_json(), "values": self._messages.state()}
+                self._n_undecoded = len(messages)
                 yield chunk
+                if not messages:
+                    break
 
     def __iter__(self) -> Iterator[tuple[dict[str, Any], Any]]:
         """(x, y) pairs from the start of the topic. y is None without a label; bad messages are logged."""
@@ -104,12 +118,12 @@ class KafkaSource:
 
     def commit(self, position: dict[str, Any]) -> None:
         """Commit `position` to the consumer group, if the client options name one."""
-        self._reader.commit(Cursor.from_json(position).offsets)
+        self._reader.commit(Cursor.from_json(position))
 
     def committed(self) -> dict[str, Any] | None:
         """The consumer group's position, if it has one."""
-        offsets = self._reader.committed()
-        return Cursor(offsets).to_json() if offsets else None
+        cursor = self._reader.committed()
+        return cursor.to_json() if cursor.offsets else None
 
     def close(self) -> None:
         self._reader.close()

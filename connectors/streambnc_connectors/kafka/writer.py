@@ -10,7 +10,7 @@ from kafka import KafkaProducer
 
 from streambnc_connectors.errors import KafkaError
 from streambnc_connectors.kafka.address import Address
-from streambnc_connectors.kafka.connection import connecting, explained, timeout_ms
+from streambnc_connectors.kafka.client import NoTopicError, connecting, explained, timeout_ms
 from streambnc_connectors.kafka.options import ClientOptions
 
 _PRODUCER_DEFAULTS = {
@@ -33,10 +33,15 @@ class TopicWriter:
             **self._options.for_client(KafkaProducer),
         }
         with (
-            explained(self.address, self._options),
-            connecting(KafkaProducer, config, self.address, self._options) as (self._producer, _),
+            explained(self.address, self._options, "write to"),
+            connecting(KafkaProducer, config, self.address, self._options) as (self._producer, metadata),
         ):
-            self._producer.partitions_for(self.address.topic)  # fail now, not at the first message
+            try:
+                self._producer.partitions_for(self.address.topic)  # fail now, not at the first message
+            except kafka.errors.KafkaTimeoutError:
+                if metadata.brokers():
+                    raise KafkaError(f"{NoTopicError(self.address)}, and did not create it") from None
+                raise
 
     def send(self, value: bytes, key: bytes | None = None) -> None:
         try:
@@ -64,6 +69,9 @@ class TopicWriter:
         self._failure = self._failure or error
 
     def _raise_failure(self) -> None:
+        # By name: when a client may write to no topic at all, the refusal comes inside a plain KafkaError.
+        if "AuthorizationFailedError" in repr(self._failure):
+            raise KafkaError(f"this client is not authorized to write to topic {self.address.topic}")
         if self._failure is not None:
             raise KafkaError(
                 f"cannot write to {self.address}: {self._options.redact(self._failure)}"

@@ -1,6 +1,7 @@
 """The Docker demo, as far as it can be checked without a Docker engine."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -10,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import streambnc as sb
+from docker.apache_kafka import compose_service
+from tests.connectors.kafka.brokers import need_apache_kafka
 from tests.connectors.processes import PATIENCE, ROOT
 
 DOCKER = ROOT / "docker"
@@ -56,7 +59,15 @@ def test_the_image_copies_files_that_exist_and_is_not_root():
     assert re.findall(r"^USER (.+)", dockerfile, re.M)[-1] not in ("root", "0")
 
 
+def test_the_fetched_broker_is_the_compose_files():
+    version = compose_service("kafka")["image"].removeprefix("apache/kafka:")
+    pom = (DOCKER / "maven" / "kafka.xml").read_text()
+    assert re.findall(r"<artifactId>kafka[-_].*\s+<version>(.*)<", pom) == [version, version]
+
+
 def test_the_compose_files_commands_work_together(tmp_path, monkeypatch, capfd):
+    if os.environ.get("CI") == "true":
+        need_apache_kafka()
     monkeypatch.syspath_prepend(DOCKER)
     import run_without_docker
 

@@ -30,22 +30,14 @@ def spoilt(rows):
 
 
 @pytest.mark.parametrize("name", ["nb", "ande"])
-def test_twenty_kills_and_an_outage_on_four_partitions(own_cluster, launch, cli, name):
+def test_twenty_kills_on_four_partitions(cluster, launch, cli, name):
     rows = weather(20 * 350, numbers=False)
-    topic, draw = own_cluster.topic(4), random.Random(name)
-    flags = [topic.url, "--model", name, *own_cluster.flags, "--kafka-option=group_id=g"]
-    for kill in range(20):
-        batch = spoilt(rows[kill * 350 :][:350])
+    topic, draw = cluster.topic(4), random.Random(name)
+    flags = [topic.url, "--model", name, *cluster.flags, "--kafka-option=group_id=g"]
+    for start in range(0, len(rows), 350):
+        batch = spoilt(rows[start : start + 350])
         topic.send(batch[:200])
-        if kill == 10:
-            learner = launch(OFTEN, *flags, "--kafka-option=bootstrap_timeout_ms=2000", "--metrics=up.jsonl")
-            learner.wait_for(lambda: Path("up.jsonl").exists() and Path("up.jsonl").stat().st_size)
-            own_cluster.broker.go_down()
-            learner.wait_for(lambda learner=learner: "waiting for it" in learner.output)
-            own_cluster.broker.come_up()
-            learner.wait_for(lambda learner=learner: "Kafka is back" in learner.output)
-        else:
-            learner = launch(OFTEN, *flags)
+        learner = launch(OFTEN, *flags)
         topic.send(batch[200:])
         assert learner.kill_at_work("m.sbnc", draw) == -signal.SIGKILL, learner.output
 

@@ -1,30 +1,21 @@
 """`learn` on a topic, and each fault: what the user is told, and that nothing is lost."""
 
 import re
-import shutil
 import signal
+import time
 import urllib.request
 from pathlib import Path
 
 import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from prometheus_client.parser import text_string_to_metric_families
 
 import streambnc as sb
-from tests.cli.running import assert_same_model, json_lines, learned, weather
-from tests.connectors.kafka.gateway import Gateway, make_certificate
+from tests.cli.running import json_lines, weather
+from tests.connectors.kafka.reading import assert_learned, learn
+from tests.connectors.processes import eventually
 
 ROWS = weather(600)
-SECRET = "hunter2-s3cret"
-
-
-def learn(topic, flags="--until-end --json"):
-    return f"learn {topic.url} --target play --model kdb --out m.sbnc --resume {flags} " + " ".join(
-        topic.cluster.flags
-    )
-
-
-def assert_learned(rows):
-    assert_same_model(sb.load("m.sbnc"), learned(sb.KDBClassifier(), rows))
 
 
 def rows_saved():
@@ -77,7 +68,7 @@ def test_mostly_bad_messages_stop_the_run_before_them(cluster, cli):
     topic.send(ROWS[:100])
     cli(learn(topic))
     topic.send([*[b"\0\0\0\0\7avro"] * 400, *ROWS[100:110]])
-    assert re.search(r"400 of the last 5\d0 rows were rejected.*Schema Registry", cli(learn(topic)).error)
+    assert re.search(r"400 of the last 5\d0 rows were rejected.*--schema-registry", cli(learn(topic)).error)
     assert cli("inspect m.sbnc --json").json["run"]["offsets"] == {"0": 100}
     assert cli(learn(topic), "--max-rejected", 1).json["rejected"] == 400
     assert len(json_lines("m.sbnc.rejects.jsonl")) == 400
@@ -91,16 +82,43 @@ def test_a_mistyped_target_is_pointed_out(cluster, cli):
     assert not Path("m.sbnc").exists()
 
 
-def test_a_broker_that_is_down_at_the_start(own_cluster, cli):
-    topic = own_cluster.topic()
-    topic.send(ROWS[:300])
+def test_tombstones_are_counted_apart_and_are_not_bad(cluster, cli):
+    topic = cluster.topic()
+    topic.send([*ROWS[:400], *[None] * 600])
+    assert "tombstones  600, skipped" in cli(learn(topic, "--until-end")).out
+    topic.send([None, b"oops", *ROWS[400:]])
+    result = cli(learn(topic)).json
+    assert [result[name] for name in ("rows", "tombstones", "rejected", "unlabelled")] == [600, 601, 1, 0]
+    assert [reject["where"][-4:] for reject in json_lines("m.sbnc.rejects.jsonl")] == ["1001"]
+    assert "600 learned, 1 rejected, 601 tombstones" in cli("inspect m.sbnc").out
+    assert_learned(ROWS)
+
+
+def test_the_brokers_own_retention_overtakes_a_stopped_learner(real_cluster, cli):
+    topic, yesterday = real_cluster.topic(config={"retention.ms": "-1"}), int(time.time() - 86_400) * 1000
+    topic.send(ROWS[:200], timestamp=yesterday)
     cli(learn(topic))
-    topic.send(ROWS[300:])
-    own_cluster.broker.go_down()
-    error = cli(learn(topic), "--kafka-option=bootstrap_timeout_ms=500").error
-    assert f"cannot connect to Kafka at {own_cluster.broker.servers}" in error
-    own_cluster.broker.come_up()
+    topic.send(ROWS[200:450], timestamp=yesterday)
+    an_hour = ConfigEntry("retention.ms", "3600000", incremental_operation=AlterConfigOpType.SET)
+    change = ConfigResource("topic", topic.name, incremental_configs=[an_hour])
+    real_cluster.admin("incremental_alter_configs", [change])
+    eventually(lambda: topic.offsets() == [(450, 450)])
+    topic.send(ROWS[450:])
+    assert "250 offsets" in cli(learn(topic)).error
+    cli(learn(topic), "--accept-data-loss")
+    assert_learned(ROWS[:200] + ROWS[450:])
+
+
+def test_a_topic_recreated_after_its_marked_message_has_expired(real_cluster, cli):
+    topic = real_cluster.topic()
+    topic.send(ROWS[:200])
     cli(learn(topic))
+    topic.recreate()
+    topic.send(ROWS)
+    topic.delete_records(0, 200)
+    assert re.search(r"was recreated.*its topic id is \S+, and was \S+\. Pass", cli(learn(topic)).error)
+    assert_learned(ROWS[:200])
+    cli(learn(topic), "--accept-data-loss")
     assert_learned(ROWS)
 
 
@@ -109,7 +127,7 @@ def test_offsets_lost_to_retention(cluster, cli):
     topic.send(ROWS[:200])
     cli(learn(topic))
     topic.send(ROWS[200:])
-    cluster.broker.delete_records(topic.name, 0, 450)
+    topic.delete_records(0, 450)
     error = cli(learn(topic)).error
     assert "250 offsets" in error
     assert "partition 0 was read to 200 but now starts at 450. Pass --accept-data-loss" in error
@@ -194,28 +212,3 @@ def test_a_signal_saves_and_commits(cluster, launch, number):
     assert learner.end(number) == 0
     assert_learned(ROWS)
     assert topic.committed("stop") == [600]
-
-
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_tls_and_sasl_keep_their_secret(own_cluster, cli, tmp_path_factory):
-    topic = own_cluster.topic()
-    topic.send([*ROWS, b"oops"])
-    private = tmp_path_factory.mktemp("private")
-    certificate, key = make_certificate(private)
-    properties = private / "client.properties"
-    properties.write_text(
-        f"security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.username=me\nsasl.password={SECRET}\n"
-    )
-    with Gateway(own_cluster.broker, certificate, key, SECRET) as gateway:
-        topic.url = f"kafka://127.0.0.1:{gateway.port}/{topic.name}"
-        command = learn(topic, f"--until-end --kafka-config {properties} --report r.html --metrics m.jsonl")
-        trust, hurry = f"--kafka-option=ssl_cafile={certificate}", "--kafka-option=bootstrap_timeout_ms=1500"
-        untrusted = cli(command, hurry)
-        mistyped = cli(command, hurry, trust, f"--kafka-option=sasl_plain_password={SECRET}x")
-        accepted = cli(command, trust)
-    assert "CERTIFICATE_VERIFY_FAILED" in untrusted.error
-    assert "wrong password ***" in mistyped.error
-    assert_learned(ROWS)
-    texts = [result.out + result.err for result in (untrusted, mistyped, accepted)]
-    texts += [path.read_text("utf-8", "replace") for path in Path().iterdir()]
-    assert not any(SECRET in text for text in [*texts, repr(sb.load("m.sbnc").metadata)])

@@ -57,6 +57,10 @@ def test_a_bad_address_is_refused_and_not_repeated(url):
         ("retries=inf", "retries", math.inf),
         ("compression_type=none", "compression_type", None),
         ("enable.auto.commit=false", "enable_auto_commit", False),
+        ("ssl.endpoint.identification.algorithm=HTTPS", "ssl_check_hostname", True),
+        ("ssl.endpoint.identification.algorithm=", "ssl_check_hostname", False),
+        ("ssl.endpoint.identification.algorithm=none", "ssl_check_hostname", False),
+        ("schema.registry.basic.auth.user.info=a:b", "basic_auth_user_info", "a:b"),
     ],
 )
 def test_text_becomes_the_type_that_the_client_wants(given, name, value):
@@ -79,6 +83,8 @@ def test_text_becomes_the_type_that_the_client_wants(given, name, value):
         (f"ssl_cafile={SECRET}", "does not exist"),
         (f"ssl.truststore.password={SECRET}", "PEM files"),
         (f"sasl.jaas.config=Module required token={SECRET};", "username and password"),
+        (f"ssl.endpoint.identification.algorithm={SECRET}", "must be https, none or empty"),
+        ("ssl.truststore.type=JKS", "PEM files"),
         ("enable_auto_commit=true", "committed after each checkpoint"),
     ],
 )
@@ -98,12 +104,16 @@ def test_a_java_properties_file(tmp_path):
     path = tmp_path / "client.properties"
     path.write_text(
         "# a comment\n\nsecurity.protocol = SASL_SSL\nsasl.mechanism: PLAIN\n"
+        "ssl.endpoint.identification.algorithm=https\nssl.enabled.protocols=TLSv1.2,TLSv1.3\n"
+        "value.deserializer=io.confluent.kafka.serializers.KafkaAvroDeserializer\n"
+        "schema.registry.url=https://127.0.0.1:8081\nbasic.auth.credentials.source=USER_INFO\n"
         "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \\\n"
         f"    username='me' \\\n    password=\"{SECRET}\";\n"
     )
     assert ClientOptions(read_properties(path)).for_client(KafkaConsumer) == {
         "security_protocol": "SASL_SSL",
         "sasl_mechanism": "PLAIN",
+        "ssl_check_hostname": True,
         "sasl_plain_username": "me",
         "sasl_plain_password": SECRET,
     }

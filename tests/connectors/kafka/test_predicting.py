@@ -1,10 +1,13 @@
+import re
 import signal
 from pathlib import Path
 
 import pytest
 
 import streambnc as sb
+from streambnc_connectors.kafka import KafkaSource
 from tests.cli.running import learned, weather, write_csv
+from tests.connectors.processes import eventually
 
 ROWS = [{"id": f"r{n}", **row} for n, row in enumerate(weather(200, seed=1))]
 KEYS = [row["id"].encode() for row in ROWS]
@@ -78,3 +81,34 @@ def test_a_newer_model_is_picked_up_and_a_damaged_one_is_not(cluster, launch, mo
     predictor.wait_for(lambda: "after 600 rows" in predictor.output)
     assert answer()["prediction"] == "maybe"
     assert predictor.end(signal.SIGTERM) == 0
+
+
+def test_a_missing_output_topic_is_named(real_cluster, cli):
+    topic = real_cluster.topic()
+    topic.send(ROWS)
+    error = cli(predict(topic, f"{topic.url}-answers"), "--kafka-option=max_block_ms=3000").error
+    assert f"has no topic {topic.name}-answers, and did not create it" in error
+
+
+def test_a_groups_offsets_in_a_topic_that_is_gone_are_noticed(real_cluster, cli):
+    """Kafka drops a deleted topic's offsets, but a predictor that is still running commits them again."""
+    topic, out = real_cluster.topic(), real_cluster.topic()
+    command = predict(topic, out.url, f"--until-end --kafka-option group_id={topic.name}")
+    topic.send(ROWS[:50], keys=KEYS)
+    cli(command)
+    with KafkaSource(topic.url, client_options=real_cluster.options | {"group_id": topic.name}) as late:
+        position = late.committed()
+        topic.recreate()
+        topic.send(ROWS[50:], keys=KEYS[50:])
+        eventually(lambda: topic.committed(topic.name) == [0])
+        eventually(lambda: late.commit(position) or topic.committed(topic.name) == [50])
+    assert re.search("was recreated.*its topic id is", cli(command).error)
+    cli(command, "--accept-data-loss")
+    assert [key for key, _ in out.read()] == KEYS
+
+
+def test_tombstones_get_no_prediction_and_leave_the_keys_aligned(cluster, cli):
+    topic, out = cluster.topic(), cluster.topic()
+    topic.send([None, ROWS[0], None, b"oops", ROWS[1]], keys=[b"gone", KEYS[0], b"gone", b"bad", KEYS[1]])
+    assert "1 rejected rows" in cli(predict(topic, out.url), "--keep", "id").err
+    assert [(key, answer["id"]) for key, answer in out.read()] == [(b"r0", "r0"), (b"r1", "r1")]

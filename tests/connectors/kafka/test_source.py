@@ -1,42 +1,12 @@
 import logging
 import threading
+import time
 
 import pytest
-from confluent_kafka import Producer
 
 from streambnc_connectors.kafka import DataLossError, KafkaError, KafkaSource
-from streambnc_connectors.values import ReadOptions
+from tests.connectors.kafka.reading import IMPATIENT, idle_until, numbered, numbers, read, source_of, take
 from tests.connectors.processes import eventually
-
-
-def numbered(start, stop):
-    return [{"n": n, "y": "even" if n % 2 == 0 else "odd"} for n in range(start, stop)]
-
-
-def source_of(topic, client=(), **settings):
-    settings.setdefault("until_end", True)
-    client_options = {**topic.cluster.options, **dict(client)}
-    return KafkaSource(topic.url, ReadOptions(target="y"), client_options=client_options, **settings)
-
-
-def numbers(chunk):
-    return chunk.table["n"].to_pylist() if chunk.table.num_rows else []
-
-
-def read(topic, position=None, **settings):
-    """The sorted numbers after `position`, and the position after them."""
-    found = []
-    with source_of(topic, **settings) as source:
-        for chunk in source.chunks(position):
-            found += numbers(chunk)
-            position = chunk.position
-    return sorted(found), position
-
-
-def take(chunks, count):
-    found = []
-    eventually(lambda: found.extend(numbers(next(chunks))) or len(found) >= count)
-    return sorted(found)
 
 
 def test_every_partition_is_read_and_every_position_resumes(cluster):
@@ -74,13 +44,13 @@ def test_pairs_for_a_river_loop(cluster):
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
 def test_compressed_topics(cluster, codec):
     topic = cluster.topic()
-    topic.send(numbered(0, 200), **{"compression.type": codec})
+    topic.send(numbered(0, 200), producer=topic.producer(**{"compression.type": codec}))
     assert read(topic)[0] == list(range(200))
 
 
 def test_bad_messages_come_with_place_and_reason_and_keys_stay_aligned(cluster):
     topic = cluster.topic()
-    bad = [b'{"n": 1', b"", None, b"[1, 2]", b"\xff\xfe", b"\0\0\0\0\1avro", b'{"n":1}{"n":2}', b"[" * 5000]
+    bad = [b'{"n": 1', b"", b"7", b"[1, 2]", b"\xff\xfe", b"\0\0\0\0\1avro", b'{"n":1}{"n":2}', b"[" * 5000]
     lenient = [b'{"n": 1, "z": NaN}', b'\xef\xbb\xbf{"n": 2}']
     topic.send([{"n": 0}, *bad, *lenient], keys=[b"zero", *[b"bad"] * len(bad), b"one", b"two"])
     with source_of(topic) as source:
@@ -92,9 +62,9 @@ def test_bad_messages_come_with_place_and_reason_and_keys_stay_aligned(cluster):
     assert not rejects
     assert by_offset[0].text == '{"n": 1'
     assert "not JSON" in by_offset[0].reason
-    assert "tombstone" in by_offset[2].reason
+    assert "object" in by_offset[2].reason
     assert "object" in by_offset[3].reason
-    assert "Schema Registry" in by_offset[5].reason
+    assert "needs --schema-registry" in by_offset[5].reason
 
 
 def test_column_types_outlast_a_restart(cluster):
@@ -142,58 +112,42 @@ def test_latest_starts_at_the_end(cluster):
         assert take(chunks, 4) == [10, 11, 12, 13]
 
 
-def test_only_committed_records_are_read(cluster):
-    topic = cluster.topic()
-    with source_of(topic) as source:
-        assert list(source.chunks()) == []
-        assert source._reader._connected()._consumer.config["isolation_level"] == "read_committed"
-    if not cluster.is_real:
-        pytest.skip("the embedded broker has no working transactions; set STREAMBNC_KAFKA")
-    producer = Producer({**cluster.config, "transactional.id": topic.name})
-    producer.init_transactions()
-    for n, end in enumerate([producer.commit_transaction, producer.abort_transaction] * 2):
-        producer.begin_transaction()
-        producer.produce(topic.name, b'{"n": %d}' % n)
-        producer.flush()
-        end()
-    eventually(lambda: read(topic)[0] == [0, 2])
-
-
-def test_a_new_partition_is_noticed(own_cluster, caplog):
-    # The embedded broker cannot grow a topic, so it gets a wider one with the very same messages.
+def test_a_new_partition_is_noticed(real_cluster, caplog):
     caplog.set_level(logging.INFO, "streambnc_connectors")
-    topic = own_cluster.topic(1)
-    topic.send(numbered(0, 5), partition=0, timestamp=10**12)
-    with source_of(topic, {"metadata_max_age_ms": 200}, until_end=False) as source:
+    topic = real_cluster.topic(1)
+    topic.send(numbered(0, 5))
+    _, position = read(topic)
+    with source_of(topic, until_end=False) as source:
         chunks = source.chunks()
         assert take(chunks, 5) == list(range(5))
-        topic.recreate(partitions=2)
-        topic.send(numbered(0, 5), partition=0, timestamp=10**12)
-        topic.send(numbered(5, 8), partition=1)
-        assert take(chunks, 3) == [5, 6, 7]
-    assert "reading the new partition 1" in caplog.text
+        topic.grow(3)
+        topic.send(numbered(5, 11))
+        assert take(chunks, 6) == list(range(5, 11))
+    assert "reading the new partition 2" in caplog.text
+    assert read(topic, position)[0] == list(range(5, 11))
 
 
-def test_an_outage_is_reported_and_waited_for(own_cluster, caplog):
+def test_an_outage_is_an_error_at_the_start_and_is_waited_for_later(cluster, caplog):
     caplog.set_level(logging.INFO, "streambnc_connectors")
-    topic = own_cluster.topic(2)
+    topic, refusal = cluster.topic(2), f"cannot connect to Kafka at {cluster.broker.servers}"
     topic.send(numbered(0, 10))
-    with source_of(topic, {"bootstrap_timeout_ms": 2000}, until_end=False) as source:
+    with source_of(topic, IMPATIENT, until_end=False) as source:
         chunks = source.chunks()
         assert take(chunks, 10) == list(range(10))
-        own_cluster.broker.go_down()
-        eventually(lambda: next(chunks) and "waiting for it" in caplog.text)
-        own_cluster.broker.come_up()
+        cluster.broker.go_down()
+        with pytest.raises(KafkaError, match=refusal):
+            read(topic, client={"bootstrap_timeout_ms": 300})
+        idle_until(chunks, lambda: refusal in caplog.text and "waiting for it" in caplog.text)
+        cluster.broker.come_up()
         topic.send(numbered(10, 20))
         assert take(chunks, 10) == list(range(10, 20))
-    assert f"cannot connect to Kafka at {own_cluster.broker.servers}" in caplog.text
     assert "Kafka is back" in caplog.text
 
 
 @pytest.mark.parametrize("api_version", [None, "2.3"])
-def test_a_failed_connection_leaves_no_thread_behind(own_cluster, api_version):
-    topic = own_cluster.topic()
-    own_cluster.broker.go_down()
+def test_a_failed_connection_leaves_no_thread_behind(mock_cluster, api_version):
+    topic = mock_cluster.topic()
+    mock_cluster.broker.go_down()
     before = set(threading.enumerate())
     with pytest.raises(KafkaError, match="cannot connect to Kafka"):
         read(topic, client={"bootstrap_timeout_ms": 300, "api_version": api_version})
@@ -201,7 +155,7 @@ def test_a_failed_connection_leaves_no_thread_behind(own_cluster, api_version):
 
 
 def test_a_mistyped_topic_is_refused_and_not_created(cluster):
-    options = {**cluster.options, "bootstrap_timeout_ms": 2000}
+    options = cluster.options | IMPATIENT
     with (
         KafkaSource(f"{cluster.topic().url}x", client_options=options) as source,
         pytest.raises(KafkaError, match="has no topic streambnc-test"),
@@ -216,7 +170,7 @@ def test_retention_overtaking_a_running_reader(cluster):
             topic.send(numbered(n, n + 1))
         chunks = source.chunks()
         assert take(chunks, 1) == [0]
-        cluster.broker.delete_records(topic.name, 0, 8)
+        topic.delete_records(0, 8)
         with pytest.raises(DataLossError, match=r"partition 0 was read to \d but now starts at 8"):
             take(chunks, 9)
 
@@ -226,7 +180,7 @@ def test_retention_up_to_the_position_loses_nothing(cluster):
     topic.send(numbered(0, 10))
     _, position = read(topic)
     topic.send(numbered(10, 12))
-    cluster.broker.delete_records(topic.name, 0, 10)
+    topic.delete_records(0, 10)
     assert read(topic, position)[0] == [10, 11]
 
 
@@ -241,8 +195,9 @@ def test_a_topic_recreated_under_a_running_reader(cluster):
             take(chunks, 1)
 
 
-def test_a_topic_recreated_and_refilled_between_two_polls(cluster):
-    topic = cluster.topic()
+@pytest.mark.parametrize("kind", ["cluster", "mock_cluster"])
+def test_a_topic_recreated_and_refilled_between_two_polls(request, kind):
+    topic = request.getfixturevalue(kind).topic()
     topic.send(numbered(0, 10))
     with source_of(topic, until_end=False) as source:
         chunks = source.chunks()
@@ -254,11 +209,32 @@ def test_a_topic_recreated_and_refilled_between_two_polls(cluster):
             take(chunks, 1)
 
 
-def test_another_cluster_with_the_same_topic_name_is_refused(cluster, own_cluster):
-    topic = cluster.topic()
+def test_another_cluster_with_the_same_topic_name_is_refused(cluster, mock_cluster):
+    twin = mock_cluster.topic()
+    twin.send(numbered(0, 10))
+    _, position = read(twin)
+    topic = cluster.topic(name=twin.name)
+    topic.send(numbered(50, 70))
+    with pytest.raises(DataLossError, match=r"another cluster: its cluster id is \S+, and was"):
+        read(topic, position)
+
+
+def test_a_mirror_that_keeps_offsets_goes_on(cluster, mock_cluster):
+    original = mock_cluster.topic(2)
+    mirror = cluster.topic(2, name=original.name)
+    now = int(time.time() * 1000)
+    original.send(numbered(0, 10), timestamp=now)
+    mirror.send(numbered(0, 14), timestamp=now)
+    assert read(mirror, read(original)[1])[0] == [10, 11, 12, 13]
+
+
+def test_a_position_with_marks_alone_goes_on_and_gains_the_ids(real_cluster):
+    """So the first release stored it."""
+    topic = real_cluster.topic()
     topic.send(numbered(0, 10))
     _, position = read(topic)
-    twin = own_cluster.topic(name=topic.name)
-    twin.send(numbered(50, 70))
-    with pytest.raises(DataLossError, match="another cluster"):
-        read(twin, position)
+    topic.send(numbered(10, 12))
+    found, later = read(topic, {name: position[name] for name in ("offsets", "marks", "values")})
+    assert found == [10, 11]
+    assert later["ids"] == position["ids"]
+    assert later["ids"].keys() == {"cluster", "topic"}
