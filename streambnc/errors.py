@@ -1,5 +1,8 @@
 """The errors and warnings that streambnc raises on purpose."""
 
+import sys
+import warnings
+
 
 class StreamBNCError(Exception):
     """Base of every error whose message is meant for the user."""
@@ -19,3 +22,11 @@ class MergeError(StreamBNCError, ValueError):
 
 class BudgetWarning(UserWarning):
     """The model reached `max_size` and gave up some detail."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """At the first caller outside this package."""
+    frame, level = sys._getframe(), 1  # noqa: SLF001
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("streambnc."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -12,7 +12,7 @@ SCRIPT = """
 import numpy as np
 from streambnc.counts import replay
 replay.Replay().append(np.ones((2, 3)))
-print(replay.__file__, sum(replay._pack.stats.cache_hits.values()))
+print(replay.__file__, sum(replay.pack_lanes.stats.cache_hits.values()))
 """
 
 

@@ -36,7 +36,8 @@ def orders(X: pd.DataFrame, y: np.ndarray, rng: np.random.Generator) -> list[np.
     model.learn_many(X, y)
     model.restructure()
     # The model's last network, its fallback, lists the features as the criterion ranks them.
-    ranked = [model._engine.names[feature] for feature in model._engine.networks[-1].order]
+    state = model._engine.current()
+    ranked = [state.schema.names[feature] for feature in state.networks[-1].order]
     mi = np.array([ranked.index(name) if name in ranked else len(ranked) for name in X.columns[shuffle]])
     losses = {"error": error, "bias": bias, "mi": mi, "variance": variance, "random": np.zeros(len(shuffle))}
     return [shuffle[np.argsort(losses[name].round(10), kind="stable")] for name in CRITERIA]

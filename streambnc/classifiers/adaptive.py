@@ -5,10 +5,9 @@ from functools import partial
 
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.engine.settings import Settings
-from streambnc.scoring.plan import BY_WEIGHTS
+from streambnc.scoring.weighted import WeightedScorer
 from streambnc.structure.varied_kdb import varied_kdbs
 
-# Saved models depend on these.
 _RECENT_HALF_LIVES = (500.0, 20.0)
 _RECENT_BACKOFF = 4.0
 # Each member's number of bins, as a multiple of n_bins: 8, 3, 5 and 14 by default.
@@ -62,7 +61,9 @@ class AdaptiveKDBClassifier(NetworkClassifier):
         horizon = self.window or settings.half_lives[0]
         return replace(
             settings,
-            rules=settings.rules._replace(combine=BY_WEIGHTS, recent_backoff=_RECENT_BACKOFF),
+            rules=settings.rules._replace(recent_backoff=_RECENT_BACKOFF),
+            scorer=WeightedScorer(),
+            is_light=False,
             # A rate that is not well below the horizon would add nothing, or recall what should be gone.
             half_lives=(*settings.half_lives, *(h for h in _RECENT_HALF_LIVES if 4 * h < horizon)),
             grids=tuple(sorted(set(self._grids()))),

@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import os
 import secrets
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from river import base
 
+from streambnc._kernels.records import Rules
 from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import DETECTORS, LIMITS, Limit, check_parameters, named_detector
 from streambnc.encoding.frames import frame_like, read_frame, read_labels, read_weights, series_like
-from streambnc.engine.batches import learn_frame, score_frame
-from streambnc.engine.checks import restructure
+from streambnc.engine.batches import learn_frame, predict_frame
 from streambnc.engine.core import Engine
 from streambnc.engine.merge import merge
 from streambnc.engine.rows import learn_row, predict_row
+from streambnc.engine.saving import from_saved, to_saved
 from streambnc.engine.settings import Settings
-from streambnc.engine.state import engine_from, state_of
+from streambnc.engine.state import State
 from streambnc.errors import DataError, MergeError, ModelFileError
 from streambnc.inspection.explain import explain
 from streambnc.inspection.summary import ModelSummary, members_of, structure_of, summarize
-from streambnc.scoring.plan import Rules
+from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scores import Scores
+from streambnc.storage import format1
 from streambnc.storage.container import FORMAT, pack
 from streambnc.storage.files import replace_atomically
 from streambnc.structure.networks import Network
 from streambnc.structure.statistics import StructureStatistics
+from streambnc.threads import shallow
 
 StructureFunction = Callable[[StructureStatistics], list[Network]]
 
@@ -90,7 +93,23 @@ class NetworkClassifier(base.MiniBatchClassifier):
         self._seed = secrets.randbits(63) if seed is None else int(seed)
         # Yours to fill with JSON-like data. It is saved and loaded with the counts.
         self.metadata: dict[str, Any] = {}
-        self._engine = Engine(self._settings())
+        self._engine = Engine(State(self._settings()))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Parameters say what the counts mean, so they change only while there are none."""
+        if name not in self.__dataclass_fields__ or "_engine" not in vars(self):
+            super().__setattr__(name, value)
+        elif not self.n_rows:
+            twin = shallow(self)
+            del twin._engine
+            setattr(twin, name, value)
+            NetworkClassifier.__post_init__(twin)
+            vars(self).update(vars(twin), metadata=self.metadata)
+        elif repr(value) != repr(getattr(self, name)):
+            raise AttributeError(
+                f"{name} cannot change once rows are learned; "
+                f"model.clone({{{name!r}: {value!r}}}) gives a new model"
+            )
 
     @abstractmethod
     def _structure_function(self) -> StructureFunction:
@@ -111,15 +130,13 @@ class NetworkClassifier(base.MiniBatchClassifier):
             window=self.window and int(self.window),
             max_bytes=float(self.max_size) * 2**20,
             replay_bytes=float(self.replay_size) * 2**20,
+            scorer=ProductScorer(),
             drift_detector=named_detector(detector, {}) if isinstance(detector, str) else detector,
         )
 
     def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         """Count one row, `w` times."""
-        engine = self._engine
-        learn_row(engine, x, y, w)
-        if engine.budget.notices:
-            engine.announce()
+        learn_row(self._engine, x, y, w)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """The probability of every class seen so far; empty before the first row."""
@@ -127,7 +144,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def debug_one(self, x: dict[Any, Any]) -> str:
         """A table of what each feature adds to the log odds of the two likeliest classes."""
-        return explain(self._engine, x)
+        return self._engine.read(lambda state: explain(state, x))
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Count a pandas, polars or pyarrow frame, to the same model as row by row. `w` may be a series."""
@@ -154,7 +171,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def restructure(self) -> None:
         """Derive the bins and structure now: the batch model, while the replay buffer holds every row."""
-        restructure(self._engine, is_explicit=True)
+        self._engine.restructure()
         self._engine.announce()
 
     def merge(self, other: Self) -> Self:
@@ -171,7 +188,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
                 raise MergeError(
                     f"the models differ in {name}: {ours[name]!r} here, {theirs[name]!r} in the other"
                 )
-        merge(self._engine, (copy.deepcopy(other) if other is self else other)._engine)
+        merge(self._engine, other._engine)
         self._engine.announce()
         return self
 
@@ -208,7 +225,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """
         from streambnc.export.networks import to_pgmpy
 
-        return to_pgmpy(self._engine, target, plain=plain, safe_names=safe_names, max_size=max_size)
+        return self._engine.read(
+            partial(to_pgmpy, target=target, plain=plain, safe_names=safe_names, max_size=max_size)
+        )
 
     def to_evidence(
         self, x: dict[Any, Any], *, plain: bool = False, safe_names: bool = False
@@ -216,7 +235,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """A raw row as evidence for the network that `to_pgmpy` gives with the same keywords."""
         from streambnc.export.networks import to_evidence
 
-        return to_evidence(self._engine, x, plain=plain, safe_names=safe_names)
+        return self._engine.read(partial(to_evidence, x=x, plain=plain, safe_names=safe_names))
 
     def draw(self, member: int = 0) -> Any:
         """A picture of the network, or of one member's."""
@@ -232,22 +251,23 @@ class NetworkClassifier(base.MiniBatchClassifier):
     @property
     def classes(self) -> list[Hashable]:
         """The labels seen so far, sorted."""
-        return list(self._engine.schema.classes)
+        return list(self._engine.current().schema.classes)
 
     @property
     def members(self) -> list[Member]:
         """The networks as they now stand: one, or each of an ensemble's."""
-        names = self._engine.names
+        state = self._engine.current()
         return [
-            Member(structure_of(network, names), self._engine, i)
-            for i, network in enumerate(members_of(self._engine))
+            Member(structure_of(network, state.schema.names), self._engine, i)
+            for i, network in enumerate(members_of(state))
         ]
 
     @property
     def structure(self) -> dict[Hashable, tuple[Hashable, ...]]:
         """Each feature's parents, strongest first, the class implied; of an ensemble's first member."""
-        networks = members_of(self._engine)
-        return structure_of(networks[0], self._engine.names) if networks else {}
+        state = self._engine.current()
+        networks = members_of(state)
+        return structure_of(networks[0], state.schema.names) if networks else {}
 
     @property
     def _multiclass(self) -> bool:
@@ -256,10 +276,10 @@ class NetworkClassifier(base.MiniBatchClassifier):
     @property
     def _raw_memory_usage(self) -> int:
         # River's own estimate counts each array twice.
-        return self._engine.n_bytes
+        return self._engine.read(lambda state: state.n_bytes)
 
     def _score(self, X: Any, members: bool = False) -> Scores:
-        return score_frame(self._engine, read_frame(X), members)
+        return predict_frame(self._engine, read_frame(X), members)
 
     def _check_features(self, names: Iterable[Hashable], error: type[Exception] = DataError) -> None:
         """Refuse features that this kind of model cannot take."""
@@ -273,17 +293,18 @@ class NetworkClassifier(base.MiniBatchClassifier):
         return scores
 
     def _summary(self) -> ModelSummary:
-        return summarize(self._engine)
+        return self._engine.inspect(summarize)
 
     def _parameters(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _state(self, replay: bool) -> dict[str, Any]:
         return {
+            "format": FORMAT,
             "parameters": self._parameters(),
             "seed": self._seed,
             "metadata": self.metadata,
-            "engine": state_of(self._engine, replay),
+            "engine": self._engine.inspect(partial(to_saved, with_replay=replay), settles=False),
         }
 
     def _file_state(self, replay: bool = True) -> dict[str, Any]:
@@ -298,26 +319,29 @@ class NetworkClassifier(base.MiniBatchClassifier):
                     f"a model file cannot hold a {name}, only {', '.join(DETECTORS)}; pickle the model"
                 )
             state["parameters"]["drift_detector"] = {"name": name, "parameters": detector._get_params()}
-        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("streambnc."))
-        return {"classifier": ours.__name__, **state}
+        return {"classifier": self._kind(), **state}
+
+    def _kind(self) -> str:
+        return next(kind for kind in type(self).__mro__ if kind.__module__.startswith("streambnc.")).__name__
 
     def _restore(self, state: dict[str, Any]) -> None:
+        if state.get("format", 1) == 1:
+            state = format1.upgraded(state, self._kind())
         parameters = dict(state["parameters"])
         if isinstance(detector := parameters.get("drift_detector"), dict):
             parameters["drift_detector"] = named_detector(detector["name"], detector["parameters"])
         for field in fields(self):
-            setattr(self, field.name, parameters.pop(field.name, field.default))
+            vars(self)[field.name] = parameters.pop(field.name, field.default)
         if parameters:
             raise ValueError(f"it has parameters that this streambnc does not know ({', '.join(parameters)})")
         check_parameters(self._parameters(), self._limits)
         self._seed, self.metadata = int(state["seed"]), dict(state["metadata"])
-        self._engine = engine_from(self._settings(), state["engine"])
+        self._engine = Engine(from_saved(self._settings(), state["engine"]))
 
     def __getstate__(self) -> dict[str, Any]:
         state = self._state(replay=True)
         own = {*state["parameters"], "_seed", "metadata", "_engine"}
         return {
-            "format": FORMAT,
             **state,
             "attributes": {k: v for k, v in vars(self).items() if k not in own},
         }

@@ -118,8 +118,9 @@ class BayesianNetworkClassifier(NetworkClassifier):
     @property
     def edges(self) -> list[NamedEdge]:
         """The graph as sorted (parent, child) pairs, in which the class is called `target`."""
-        names, edges = self._engine.names, []
-        for network in members_of(self._engine):
+        state = self._engine.current()
+        names, edges = state.schema.names, []
+        for network in members_of(state):
             edges += [(names[parent], self.target) for parent in network.class_parents]
             for child, parents, has_class_parent in network.families:
                 edges += [(self.target, names[child])] * has_class_parent
@@ -135,20 +136,20 @@ class BayesianNetworkClassifier(NetworkClassifier):
     def merge(self, other: Self) -> Self:
         """Add the rows that `other` has learned, and return this model."""
         if type(other) is type(self):
-            self._check_features(other._engine.names, MergeError)
+            self._check_features(other._engine.current().schema.names, MergeError)
         return super().merge(other)
 
     def _learn(self, X: Any, y: Any, w: Any, scored: bool, members: bool) -> Scores:
         if self.search == "exhaustive":
             X = read_frame(X)
-            if len({*X.columns, *self._engine.names}) >= MAX_NODES:
+            if len({*X.columns, *self._engine.current().schema.names}) >= MAX_NODES:
                 # A column counts only once a learned row has a value in it.
                 learned = X.take(read_weights(w, len(X)) > 0).columns
                 self._check_features(name for name in learned if _has_values(learned[name]))
         return super()._learn(X, y, w, scored, members)
 
     def _check_features(self, names: Iterable[Hashable], error: type[Exception] = DataError) -> None:
-        known = self._engine.schema.by_name
+        known = self._engine.current().schema.by_name
         new = sorted((name for name in names if name not in known), key=sort_key)
         if self.search == "exhaustive" and len(known) + len(new) >= MAX_NODES:
             raise error(

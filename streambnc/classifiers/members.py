@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from streambnc.engine.batches import score_row_votes
+from streambnc.engine.batches import score_row
 from streambnc.engine.core import Engine
 
 
@@ -19,5 +19,7 @@ class Member:
 
     def predict_one(self, x: dict[Any, Any]) -> Hashable | None:
         """This member's own likeliest class, or None if the row lacks one of its superparents."""
-        vote = score_row_votes(self._engine, x)[self._index]
-        return None if vote < 0 else self._engine.schema.classes[vote]
+        scores = self._engine.read(lambda state: score_row(state, x, with_votes=True))
+        assert scores.votes is not None
+        vote = scores.votes[0, self._index]
+        return None if vote < 0 else scores.classes[vote]

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
+from streambnc._kernels.records import BY_JOINT
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, one_of, optional
 from streambnc.engine.settings import Settings
-from streambnc.scoring.plan import BY_JOINT
 from streambnc.structure.selective_ande import CRITERIA, selective_ande
 
 
@@ -61,5 +61,8 @@ class SelectiveAnDEClassifier(NetworkClassifier):
     def _settings(self) -> Settings:
         settings = super()._settings()
         return replace(
-            settings, rules=settings.rules._replace(combine=BY_JOINT), uses_pairs=self.criterion == "mi"
+            settings,
+            rules=settings.rules._replace(combine=BY_JOINT),
+            uses_pairs=self.criterion == "mi",
+            kernels=("held_out",),
         )

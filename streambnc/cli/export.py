@@ -57,7 +57,9 @@ def export(
 
     format = format_of(out, format)
     loaded = streambnc.load(model)
-    plan = ExportPlan(protocol.engine_of(loaded), target or target_of(loaded), plain, safe_names=True)
+    plan = ExportPlan(
+        protocol.engine_of(loaded).current(), target or target_of(loaded), plain, safe_names=True
+    )
     paths = paths_for(plan, out)
     for path in paths:
         sources.check_outputs([model], out=path)

@@ -46,11 +46,11 @@ def query(
     from streambnc_connectors.destinations import class_names
 
     loaded = streambnc.load(model)
-    schema, target = protocol.engine_of(loaded).schema, target or target_of(loaded)
+    schema, target = protocol.engine_of(loaded).current().schema, target or target_of(loaded)
     names = {str(name): name for name in (*schema.by_name, target)}
     asked = _named(variable, names)
     row = _row(given or [], names, schema, target)
-    result = answer(protocol.engine_of(loaded), asked, row, target, plain, max_size)
+    result = answer(protocol.engine_of(loaded).current(), asked, row, target, plain, max_size)
 
     for name in result.unused:
         console.warn(f"the model has left {name!r} out of its network, so its value makes no difference")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streambnc.compiled import at, kernel
-from streambnc.encoding.kernels import MISSING_BYTE
+from streambnc._kernels.replay import narrowest, pack_lanes, unpack_lanes
+from streambnc.threads import shallow
 
 # Each lane of a piece takes the narrowest of these that holds it exactly. In a byte, 255 is missing.
 LANE_TYPES = (np.uint8, np.float32, np.float64)
@@ -34,19 +34,20 @@ class Piece:
         kinds = np.zeros(len(cells), np.int64)
         if cells.dtype == np.uint8:
             return cls(kinds, (cells, *(np.empty((0, cells.shape[1]), kind) for kind in LANE_TYPES[1:])))
-        _narrowest(cells, kinds)
+        narrowest(cells, kinds)
         n_lanes = np.bincount(kinds, minlength=len(LANE_TYPES))
         matrices = tuple(
             np.empty((n, cells.shape[1]), kind) for n, kind in zip(n_lanes, LANE_TYPES, strict=True)
         )
         piece = cls(kinds, matrices)
-        _pack(cells, kinds, piece.places, *matrices)
+        pack_lanes(cells, kinds, piece.places, *matrices)
         return piece
 
     def unpack(self, lanes: np.ndarray | None, first: int, cells: np.ndarray, low: int, high: int) -> None:
         """Write the rows from `first` on into `cells[lanes, low:high]`."""
         wanted = np.arange(len(cells)) if lanes is None else lanes
-        _unpack(self.kinds, self.places, self.matrices, wanted, first, cells, low, high)
+        bytes_, singles, doubles = self.matrices
+        unpack_lanes(self.kinds, self.places, bytes_, singles, doubles, wanted, first, cells, low, high)
 
 
 class Replay:
@@ -57,6 +58,12 @@ class Replay:
         self.pieces: list[Piece] = []
         # The widest type that each lane has ever needed.
         self.kinds = np.zeros(0, np.int64)
+
+    def copy(self) -> Replay:
+        """A piece never changes, so they are shared."""
+        twin = shallow(self)
+        twin.pieces = list(self.pieces)
+        return twin
 
     def __len__(self) -> int:
         return self.end - self.first
@@ -120,7 +127,7 @@ class Replay:
             if low < high:
                 chosen = rows[low:high] - piece_start
                 matrices = tuple(matrix.take(chosen, axis=1) for matrix in piece.matrices)
-                _unpack(piece.kinds, piece.places, matrices, np.arange(n_lanes), 0, cells, low, high)
+                Piece(piece.kinds, matrices).unpack(None, 0, cells, low, high)
         return cells
 
     def recode(self, lane: int, codes: np.ndarray) -> None:
@@ -140,71 +147,3 @@ class Replay:
         for piece in reversed(self.pieces):
             start -= piece.n_rows
             yield start, piece
-
-
-@kernel
-def _narrowest(cells: np.ndarray, kinds: np.ndarray) -> None:
-    for lane in range(len(cells)):
-        too_wide = False
-        for i in range(cells.shape[1]):
-            cell = cells[lane, i]
-            too_wide |= (cell == cell) & ((cell < 0) | (cell >= MISSING_BYTE) | (np.floor(cell) != cell))
-        kinds[lane] = too_wide
-        if too_wide:
-            too_wide = False
-            for i in range(cells.shape[1]):
-                cell = cells[lane, i]
-                too_wide |= (cell == cell) & (np.float32(cell) != cell)
-            kinds[lane] += too_wide
-
-
-@kernel
-def _pack(
-    cells: np.ndarray,
-    kinds: np.ndarray,
-    places: np.ndarray,
-    bytes_: np.ndarray,
-    singles: np.ndarray,
-    doubles: np.ndarray,
-) -> None:
-    for lane in range(len(cells)):
-        place, source = places[lane], cells[lane]
-        if kinds[lane] == 0:
-            for i in range(len(source)):
-                bytes_[place, i] = np.int32(source[i] if source[i] == source[i] else MISSING_BYTE)
-        elif kinds[lane] == 1:
-            for i in range(len(source)):
-                singles[place, i] = source[i]
-        else:
-            for i in range(len(source)):
-                doubles[place, i] = source[i]
-
-
-@kernel
-def _unpack(
-    kinds: np.ndarray,
-    places: np.ndarray,
-    matrices: tuple[np.ndarray, ...],
-    lanes: np.ndarray,
-    first: int,
-    cells: np.ndarray,
-    low: int,
-    high: int,
-) -> None:
-    bytes_, singles, doubles = matrices
-    for lane in lanes:
-        target = cells[lane, low:high]
-        if lane >= len(kinds):
-            for i in range(len(target)):
-                target[i] = np.nan
-        elif kinds[lane] == 0:
-            small = bytes_[places[lane]]
-            for i in range(len(target)):
-                byte = small[at(first + i)]
-                target[i] = np.nan if byte == MISSING_BYTE else byte
-        elif kinds[lane] == 1:
-            for i in range(len(target)):
-                target[i] = singles[places[lane], at(first + i)]
-        else:
-            for i in range(len(target)):
-                target[i] = doubles[places[lane], at(first + i)]

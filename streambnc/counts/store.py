@@ -9,19 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc.counts.cells import (
-    ARITY,
-    CONTEXT_ROWS,
-    FIRST_VARIABLE,
-    IS_SPARSE,
-    N_SLOTS,
-    N_USED,
-    ROW_WIDTH,
-    SHALLOW_ARITY,
-    START,
-    Tables,
-)
-from streambnc.counts.transfer import copy_tables, count_live_rows, transfer
+from streambnc._kernels.records import AXIS, TABLE, Tables
+from streambnc._kernels.tables import SHALLOW_ARITY
+from streambnc._kernels.transfer import SOURCE_VARIABLE, copy_tables, count_live_rows, transfer
+from streambnc.threads import shallow
 
 # A key is stored as a float64, which holds whole numbers exactly up to here.
 MAX_KEYS = 2.0**52
@@ -41,7 +32,7 @@ class TableKey(NamedTuple):
 
 
 @dataclass
-class Draft:
+class Layout:
     """A layout that can be priced before anything is allocated."""
 
     keys: list[TableKey]
@@ -50,6 +41,7 @@ class Draft:
     sizes: np.ndarray
     n_classes: int
     layout: np.ndarray
+    axes: np.ndarray
     # For each table, the present one that it goes on from, or -1; and whether it stays as it is.
     sources: np.ndarray
     unchanged: np.ndarray
@@ -59,8 +51,10 @@ class Draft:
 
 
 class TableStore:
-    def __init__(self, half_lives: Sequence[float]) -> None:
-        self.half_lives = tuple(half_lives)
+    """A shallow copy shares the pool. It may be laid out anew, but must `detach` to count."""
+
+    def __init__(self, half_lives: Sequence[float], uses_histograms: bool = True) -> None:
+        self.half_lives, self.uses_histograms = tuple(half_lives), uses_histograms
         self.keys: list[TableKey] = []
         self.index: dict[TableKey, int] = {}
         self.sizes = np.empty(0, np.int64)
@@ -68,8 +62,8 @@ class TableStore:
         shortest = min(self.half_lives)
         # An epoch ends before the stored weights pass 2**512.
         epoch_rows = int(min(512 * shortest, 2.0**60)) if math.isfinite(shortest) else 0
-        layout = np.zeros((0, FIRST_VARIABLE), np.int64)
-        self.tables = Tables(np.zeros(0), layout, 1 / np.array(self.half_lives, float), 0, epoch_rows)
+        layout, axes = np.zeros(0, TABLE), np.zeros((0, 0), AXIS)
+        self.tables = Tables(np.zeros(0), layout, axes, 1 / np.array(self.half_lives, float), 0, epoch_rows)
         self._top = 0
         # Whatever is derived from the layout and is worth keeping until that changes.
         self.cache: dict[object, object] = {}
@@ -79,7 +73,7 @@ class TableStore:
         return len(self.half_lives) * n_classes + bool(self.tables.epoch_rows)
 
     def _row_widths(self, layout: np.ndarray, n_classes: int) -> np.ndarray:
-        is_deep = layout[:, ARITY] > SHALLOW_ARITY
+        is_deep = layout["arity"] > SHALLOW_ARITY
         return self.row_width(n_classes) - is_deep * (len(self.half_lives) - 1) * n_classes
 
     @property
@@ -91,7 +85,7 @@ class TableStore:
         """`n_bytes` without the pool's spare room, which differs after a load."""
         return 8 * int(_lengths(self.tables.layout).sum()) + TABLE_OVERHEAD * len(self.keys)
 
-    def draft(
+    def lay_out(
         self,
         keys: list[TableKey],
         sizes: np.ndarray,
@@ -102,14 +96,14 @@ class TableStore:
         cleared: Collection[int] = (),
         lender: TableStore | None = None,
         extra_rows: np.ndarray | None = None,
-    ) -> Draft:
+    ) -> Layout:
         """Lay out `keys`. Variables in `moved` have new state numbers; tables over `cleared` start empty.
 
         A new table takes its counts from one over the same variables, here or in `lender`.
         """
-        same_keys = keys == self.keys
+        same_keys = keys is self.keys or keys == self.keys
         variables, is_parent = (self.variables, self.is_parent) if same_keys else _variable_matrix(keys)
-        layout, n_keys = _strides(variables, is_parent, sizes)
+        layout, axes, n_keys = _strides(variables, is_parent, sizes)
         own = np.arange(len(keys)) if same_keys else np.array([self.index.get(key, -1) for key in keys], int)
         is_cleared = _marked(cleared, len(sizes))[variables].any(axis=1)
         own[is_cleared] = -1
@@ -127,11 +121,11 @@ class TableStore:
         old = self.tables.layout[own[unchanged]]
         incoming = np.zeros(len(keys), np.int64) if extra_rows is None else extra_rows
         # Growing every table that is well on its way to crowded saves many small rearrangements.
-        has_room = (old[:, N_USED] + incoming[unchanged]) * 8 < old[:, N_SLOTS] * 5
-        unchanged[unchanged] = has_room | (old[:, IS_SPARSE] == 0)
+        has_room = (old["n_used"] + incoming[unchanged]) * 8 < old["n_slots"] * 5
+        unchanged[unchanged] = has_room | (old["is_sparse"] == 0)
 
         width = self._row_widths(layout, n_classes)
-        may_be_sparse = (n_keys * width * 8.0 > dense_bytes) & (layout[:, ARITY] > 1) & ~unchanged
+        may_be_sparse = (n_keys * width * 8.0 > dense_bytes) & (layout["arity"] > 1) & ~unchanged
         n_live = incoming.copy()
         for store, tables in ((self, sources), (lender, lent)):
             chosen = may_be_sparse & (tables >= 0)
@@ -140,53 +134,56 @@ class TableStore:
                 n_live[chosen] += store.live_rows(tables[chosen], clock) * np.where(own[chosen] < 0, 2, 1)
         n_slots = 2 ** np.ceil(np.log2(np.maximum(n_live * np.where(n_live < 1024, 4, 2), 128)))
         is_sparse = may_be_sparse & (n_keys > 1.5 * n_slots)
-        layout[:, N_SLOTS] = np.minimum(np.where(is_sparse, n_slots, n_keys), MAX_KEYS)
-        layout[:, ROW_WIDTH] = width + is_sparse
-        layout[:, IS_SPARSE] = is_sparse
-        layout[unchanged, :CONTEXT_ROWS] = self.tables.layout[own[unchanged], :CONTEXT_ROWS]
-        n_bytes = 8.0 * layout[:, N_SLOTS] * layout[:, ROW_WIDTH] + TABLE_OVERHEAD
+        layout["n_slots"] = np.minimum(np.where(is_sparse, n_slots, n_keys), MAX_KEYS)
+        layout["row_width"] = width + is_sparse
+        layout["is_sparse"] = is_sparse
+        layout[unchanged] = self.tables.layout[own[unchanged]]
+        n_bytes = 8.0 * layout["n_slots"] * layout["row_width"] + TABLE_OVERHEAD
         n_bytes[n_keys > MAX_KEYS] = np.inf
         borrowed = np.column_stack([lent[lent >= 0], np.flatnonzero(lent >= 0)])
-        return Draft(
-            keys, variables, is_parent, sizes, n_classes, layout, sources, unchanged, borrowed, n_bytes
+        return Layout(
+            keys, variables, is_parent, sizes, n_classes, layout, axes, sources, unchanged, borrowed, n_bytes
         )
 
     def apply(
         self,
-        draft: Draft,
+        new: Layout,
         clock: int,
         state_maps: Mapping[int, np.ndarray],
         max_bytes: float,
         lender: TableStore | None = None,
     ) -> list[TableKey]:
-        """Take on the draft's layout, and return the tables that start empty."""
-        old, layout, kept = self.tables, draft.layout, draft.unchanged
+        """Take on the layout, and return the tables that start empty."""
+        old, layout, kept = self.tables, new.layout, new.unchanged
         lengths = _lengths(layout)
         counts = old.counts
         max_cells = int(max_bytes - TABLE_OVERHEAD * len(layout)) // 8
         fits = self._top + lengths[~kept].sum() <= len(counts) <= max_cells
-        if fits and draft.n_classes == old.n_classes and 3 * lengths.sum() > len(counts):
-            layout[~kept, START] = self._top + np.cumsum(lengths[~kept]) - lengths[~kept]
-            self._top += int(lengths[~kept].sum())
+        if fits and new.n_classes == old.n_classes and 3 * lengths.sum() > len(counts):
+            layout["start"][~kept] = self._top + np.cumsum(lengths[~kept]) - lengths[~kept]
+            top, self._top = self._top, self._top + int(lengths[~kept].sum())
+            counts[top : self._top] = 0  # a copy that was abandoned may have written here
         else:
-            zero_row = self.row_width(draft.n_classes)
+            zero_row = self.row_width(new.n_classes)
             self._top = zero_row + int(lengths.sum())
             counts = np.zeros(max(self._top, min(self._top * 3 // 2, max_cells)))
-            old_starts = layout[kept, START]
-            layout[:, START] = zero_row + np.cumsum(lengths) - lengths
-            copy_tables(old.counts, counts, np.array([old_starts, layout[kept, START]]), lengths[kept])
+            old_starts = layout["start"][kept]
+            layout["start"] = zero_row + np.cumsum(lengths) - lengths
+            copy_tables(old.counts, counts, np.array([old_starts, layout["start"][kept]]), lengths[kept])
 
-        before = self.snapshot()
+        before = shallow(self)
         self._adopt(
-            draft.keys, draft.sizes, old._replace(counts=counts, layout=layout, n_classes=draft.n_classes)
+            new.keys,
+            new.sizes,
+            old._replace(counts=counts, layout=layout, axes=new.axes, n_classes=new.n_classes),
         )
-        self.variables, self.is_parent = draft.variables, draft.is_parent
-        rebuilt = np.flatnonzero((draft.sources >= 0) & ~kept)
-        self.add(before, np.column_stack([draft.sources[rebuilt], rebuilt]), clock, clock, state_maps)
-        is_empty = draft.sources < 0
+        self.variables, self.is_parent = new.variables, new.is_parent
+        rebuilt = np.flatnonzero((new.sources >= 0) & ~kept)
+        self.add(before, np.column_stack([new.sources[rebuilt], rebuilt]), clock, clock, state_maps)
+        is_empty = new.sources < 0
         if lender is not None:
-            self.add(lender, draft.borrowed, clock, clock)
-            is_empty[draft.borrowed[:, 1]] = False
+            self.add(lender, new.borrowed, clock, clock)
+            is_empty[new.borrowed[:, 1]] = False
         return [self.keys[i] for i in np.flatnonzero(is_empty)]
 
     def add(
@@ -202,17 +199,17 @@ class TableStore:
         """Add the counts of `source` for each pair of (its table, this one). Maps default to the identity."""
         if not len(pairs):
             return
-        spec = np.zeros((len(source.sizes), 3), np.int64)
-        spec[:, 0] = source.sizes
-        spec[:, 1] = np.arange(len(spec)) if variable_map is None else variable_map
+        spec = np.zeros(len(source.sizes), SOURCE_VARIABLE)
+        spec["n_states"] = source.sizes
+        spec["target"] = np.arange(len(spec)) if variable_map is None else variable_map
         maps = [np.arange(source.sizes.max(initial=0))]
         start = len(maps[0])
         for variable, moved in (state_maps or {}).items():
             if variable < len(spec):
-                spec[variable, 2], start = start, start + len(moved)
+                spec["first_state"][variable], start = start, start + len(moved)
                 maps.append(moved)
         classes = np.arange(source.tables.n_classes) if class_map is None else class_map
-        flat_maps, state = np.concatenate(maps).astype(np.int64), np.zeros(len(self.sizes), np.int32)
+        flat_maps, state = np.concatenate(maps).astype(np.int64), np.zeros(len(self.sizes), np.int64)
         pairs = np.ascontiguousarray(pairs, np.int64)
         transfer(
             source.tables, self.tables, pairs, spec, flat_maps, classes, source_clock - 1, clock - 1, state
@@ -227,27 +224,30 @@ class TableStore:
 
     def live_rows(self, tables: np.ndarray, clock: int) -> np.ndarray:
         n_live = np.empty(len(tables), np.int64)
-        count_live_rows(self.tables, tables, clock - 1, n_live)
+        count_live_rows(self.tables, np.ascontiguousarray(tables), clock - 1, n_live)
         return n_live
 
     def clear(self) -> None:
-        self.tables.counts[: self._top] = 0
-        self.tables.layout[:, N_USED] = 0
+        self.tables = self.tables._replace(
+            counts=np.zeros(len(self.tables.counts)), layout=self.tables.layout.copy()
+        )
+        self.tables.layout["n_used"] = 0
 
-    def snapshot(self) -> TableStore:
-        """A store over the same memory that keeps the present layout."""
-        twin = object.__new__(TableStore)
-        twin.__dict__.update(self.__dict__)
-        return twin
+    def detach(self) -> None:
+        self.tables = self.tables._replace(counts=self.tables.counts.copy(), layout=self.tables.layout.copy())
+
+    @property
+    def is_crowded(self) -> bool:
+        return bool((4 * self.tables.layout["n_used"] >= 3 * self.tables.layout["n_slots"]).any())
 
     def contents(self) -> tuple[np.ndarray, np.ndarray]:
         """Each table's slots and sparseness, and the tables' rows end to end."""
         layout, lengths = self.tables.layout, _lengths(self.tables.layout)
         rows = np.empty(lengths.sum())
         copy_tables(
-            self.tables.counts, rows, np.array([layout[:, START], np.cumsum(lengths) - lengths]), lengths
+            self.tables.counts, rows, np.array([layout["start"], np.cumsum(lengths) - lengths]), lengths
         )
-        return layout[:, [N_SLOTS, IS_SPARSE]], rows
+        return np.column_stack([layout["n_slots"], layout["is_sparse"]]), rows
 
     def restore(
         self, keys: list[TableKey], sizes: np.ndarray, n_classes: int, shapes: np.ndarray, rows: np.ndarray
@@ -256,38 +256,40 @@ class TableStore:
         self.variables, self.is_parent = _variable_matrix(keys)
         if any(not 0 <= v < len(sizes) for key in keys for v in key.variables):
             raise ValueError("a table names an unknown variable")
-        layout, n_keys = _strides(self.variables, self.is_parent, sizes)
+        layout, axes, n_keys = _strides(self.variables, self.is_parent, sizes)
         zero_row = self.row_width(n_classes)
         n_slots, is_sparse = shapes[:, 0], shapes[:, 1] != 0
         widths = self._row_widths(layout, n_classes) + is_sparse
-        layout[:, N_SLOTS], layout[:, IS_SPARSE], layout[:, ROW_WIDTH] = n_slots, is_sparse, widths
+        layout["n_slots"], layout["is_sparse"], layout["row_width"] = n_slots, is_sparse, widths
         lengths = _lengths(layout)
         hashable = (n_slots >= 64) & (n_slots <= len(rows)) & (n_slots & (n_slots - 1) == 0)
         if not np.where(is_sparse, hashable, n_slots == n_keys).all() or lengths.sum(dtype=float) != len(
             rows
         ):
             raise ValueError("the tables do not match their variables")
-        layout[:, START] = zero_row + np.cumsum(lengths) - lengths
+        layout["start"] = zero_row + np.cumsum(lengths) - lengths
         counts = np.concatenate([np.zeros(zero_row), rows])
         for table in np.flatnonzero(is_sparse):
-            held = counts[layout[table, START] :][widths[table] - 1 : lengths[table] : widths[table]]
-            layout[table, N_USED] = np.count_nonzero(held)
+            held = counts[layout["start"][table] :][widths[table] - 1 : lengths[table] : widths[table]]
+            layout["n_used"][table] = np.count_nonzero(held)
             if (
-                4 * layout[table, N_USED] >= 3 * len(held)
+                8 * layout["n_used"][table] >= 7 * len(held)
                 or not ((held >= 0) & (held <= n_keys[table])).all()
             ):
                 raise ValueError("a sparse table has impossible keys")
         self._top = len(counts)
-        self._adopt(keys, sizes, self.tables._replace(counts=counts, layout=layout, n_classes=n_classes))
+        self._adopt(
+            keys, sizes, self.tables._replace(counts=counts, layout=layout, axes=axes, n_classes=n_classes)
+        )
 
     def _adopt(self, keys: list[TableKey], sizes: np.ndarray, tables: Tables) -> None:
-        if keys != self.keys:
+        if keys is not self.keys and keys != self.keys:
             self.keys, self.index = keys, {key: i for i, key in enumerate(keys)}
         self.sizes, self.tables, self.cache = sizes, tables, {}
 
 
 def _lengths(layout: np.ndarray) -> np.ndarray:
-    return layout[:, N_SLOTS] * layout[:, ROW_WIDTH]
+    return layout["n_slots"] * layout["row_width"]
 
 
 def _marked(variables: Collection[int], n_variables: int) -> np.ndarray:
@@ -309,17 +311,17 @@ def _variable_matrix(keys: Sequence[TableKey]) -> tuple[np.ndarray, np.ndarray]:
 
 def _strides(
     variables: np.ndarray, is_parent: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A layout with its variables filled in, and each table's number of keys as a float."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A layout with no place in a pool yet, its axes, and each table's number of keys as a float."""
     radix = np.append(sizes, 1).astype(float)[variables]
     child_radix, parent_radix = np.where(is_parent, 1, radix), np.where(is_parent, radix, 1)
     context_rows = child_radix.prod(axis=1) + 1
     parent_strides = context_rows[:, None] * np.cumprod(parent_radix, axis=1) / parent_radix
     strides = np.where(is_parent, parent_strides, np.cumprod(child_radix, axis=1) / child_radix)
-    layout = np.zeros((len(variables), FIRST_VARIABLE + 3 * variables.shape[1]), np.int64)
-    layout[:, CONTEXT_ROWS] = np.minimum(context_rows, MAX_KEYS)
-    layout[:, ARITY] = (variables >= 0).sum(axis=1)
-    layout[:, FIRST_VARIABLE::3] = variables
-    layout[:, FIRST_VARIABLE + 1 :: 3] = np.minimum(strides, MAX_KEYS)
-    layout[:, FIRST_VARIABLE + 2 :: 3] = np.minimum(strides, MAX_KEYS) * is_parent
-    return layout, context_rows * parent_radix.prod(axis=1)
+    layout, axes = np.zeros(len(variables), TABLE), np.zeros(variables.shape, AXIS)
+    layout["context_rows"] = np.minimum(context_rows, MAX_KEYS)
+    layout["arity"] = (variables >= 0).sum(axis=1)
+    axes["variable"] = variables
+    axes["cell_stride"] = np.minimum(strides, MAX_KEYS)
+    axes["total_stride"] = axes["cell_stride"] * is_parent
+    return layout, axes, context_rows * parent_radix.prod(axis=1)

@@ -7,26 +7,25 @@ check after the batch wants tables that the batch was not counted into.
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Generator, Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from streambnc.counts.cells import IS_SPARSE, N_SLOTS, N_USED, ROW_WIDTH, SHALLOW_ARITY, START
+from streambnc._kernels.tables import SHALLOW_ARITY
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
 from streambnc.distributed.shards import Rows, Shard, ShardSpec
 from streambnc.encoding.bins import quantile_bins
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
-from streambnc.engine.checks import pass_events, restructure
 from streambnc.engine.core import Engine
-from streambnc.engine.kernels import NEVER
 from streambnc.engine.merge import add_counts, add_pair_counts, adopt_states, translation_of
+from streambnc.engine.schedule import NEVER, Schedule
 from streambnc.engine.settings import Settings
-from streambnc.engine.state import engine_from, state_of
+from streambnc.engine.state import State
+from streambnc.threads import run_calls
 
 Update = Generator[ShardSpec, Shard, Engine]
 Key = TypeVar("Key", bound=Hashable)
@@ -67,17 +66,17 @@ def batch_update(
     """
     check_shardable(engine.settings)
     is_first = not engine.n_rows
-    draft = _piloted(engine.settings, pilot) if is_first else _copied(engine)
-    gaps = yield from _learn(draft, sample_rows, is_explicit=is_first and is_whole)
-    if not draft.n_rows:
+    work = Engine(_piloted(engine.settings, pilot) if is_first else engine.snapshot())
+    gaps = yield from _learn(work, sample_rows, is_explicit=is_first and is_whole)
+    if not work.n_rows:
         return engine
     if gaps and is_first:
         # Starting over costs the same pass as filling the gaps, and fits the weights and losses afresh.
-        draft = _emptied(draft)
-        gaps = yield from _learn(draft, sample_rows, is_explicit=is_whole)
+        work = Engine(_emptied(work.state))
+        gaps = yield from _learn(work, sample_rows, is_explicit=is_whole)
     if gaps:
-        _fill(draft, gaps, (yield ShardSpec.of(draft, 0)))
-    return draft
+        _fill(work.state, gaps, (yield ShardSpec.of(work.state, 0)))
+    return work
 
 
 def run_updates(
@@ -96,77 +95,71 @@ def run_updates(
     return engines
 
 
-def _copied(engine: Engine) -> Engine:
-    twin = engine_from(engine.settings, state_of(engine, with_replay=False))
-    twin.history.replay = copy.copy(engine.history.replay)
-    twin.history.replay.pieces = list(engine.history.replay.pieces)  # a piece never changes
+def _emptied(state: State) -> State:
+    twin = ShardSpec.of(state, 0).build(state.settings)
+    twin.schedule = twin.schedule._replace(check_gap=state.schedule.check_gap)
     return twin
 
 
-def _emptied(engine: Engine) -> Engine:
-    twin = ShardSpec.of(engine, 0).build(engine.settings)
-    twin.check_gap = engine.check_gap
-    return twin
-
-
-def _piloted(settings: Settings, pilot: Rows | None) -> Engine:
-    engine = Engine(settings)
+def _piloted(settings: Settings, pilot: Rows | None) -> State:
+    engine = Engine(State(settings))
     if pilot is None:
-        return engine
+        return engine.state
     learn_frame(engine, *pilot)
-    engine.next_check = engine.n_rows
-    pass_events(engine)
-    return _emptied(engine)
+    engine.state.schedule = engine.state.schedule._replace(next_check=max(engine.n_rows, 1))
+    return _emptied(engine.current())
 
 
 def _learn(engine: Engine, sample_rows: int, is_explicit: bool) -> Generator[ShardSpec, Shard, Gaps | None]:
-    shard = yield ShardSpec.of(engine, sample_rows)
-    n_features = len(engine.schema.features)
-    while _agree_on_bins(engine, shard):
-        shard = yield ShardSpec.of(engine, sample_rows)
+    """No one else has `engine`, so its state is changed in place."""
+    state = engine.state
+    shard = yield ShardSpec.of(state, sample_rows)
+    n_features = len(state.schema.features)
+    while _agree_on_bins(state, shard):
+        shard = yield ShardSpec.of(state, sample_rows)
     if not shard.n_rows:
         return None
 
-    engine.pairs.catch_up(engine.n_rows)
-    _adopt(engine, shard)
-    clock = engine.n_rows + shard.n_counted
-    translation = translation_of(engine.schema, shard.schema)
-    tables = _aged(shard.tables, engine.store.half_lives, shard.n_counted)
-    pairs = _aged(shard.pairs, engine.pairs.store.half_lives, shard.n_counted)
-    lacking = add_counts(engine, [tables], translation, 1, clock)
-    lacking_pairs = add_pair_counts(engine, pairs, translation, 1, clock)
-    counted = _signatures(engine, set(engine.store.keys) - set(lacking))
-    counted_pairs = _signatures(engine, set(engine.pairs.store.keys) - set(lacking_pairs))
-    if len(engine.store.half_lives) == 1:
-        counted |= counted_pairs - _signatures(engine, set(lacking))  # new tables borrow from the pairs
+    _adopt(state, shard)
+    clock = state.n_rows + shard.n_counted
+    translation = translation_of(state.schema, shard.schema)
+    tables = _aged(shard.tables, state.store.half_lives, shard.n_counted)
+    pairs = _aged(shard.pairs, state.pairs.store.half_lives, shard.n_counted)
+    lacking = add_counts(state, [tables], translation, 1, clock)
+    lacking_pairs = add_pair_counts(state, pairs, translation, 1, clock)
+    counted = _signatures(state, set(state.store.keys) - set(lacking))
+    counted_pairs = _signatures(state, set(state.pairs.store.keys) - set(lacking_pairs))
+    if len(state.store.half_lives) == 1:
+        counted |= counted_pairs - _signatures(state, set(lacking))  # new tables borrow from the pairs
 
-    _skip_to(engine, clock)
+    _skip_to(state, clock)
     # No check may come before the last row: it would derive a structure and then miss the rest.
-    next_check = 0 if len(engine.schema.features) > n_features else engine.next_check
-    engine.next_check = engine.next_trim = NEVER
+    next_check, gap, _ = state.schedule
+    next_check *= len(state.schema.features) == n_features
+    state.schedule = Schedule(NEVER, gap, NEVER)
     learn_frame(engine, *shard.sampled_rows())
     if is_explicit:
-        restructure(engine, is_explicit=True)
-        next_check = engine.n_rows + engine.check_gap
-    engine.next_check, engine.next_trim = next_check, engine.n_rows
-    pass_events(engine)
+        engine.restructure()
+        next_check = engine.n_rows + gap
+    engine.state.schedule = Schedule(next_check, gap, engine.n_rows)
+    state = engine.current()
 
     gaps = Gaps(
-        [key for key in engine.store.keys if _signature(engine, key) not in counted],
-        [key for key in engine.pairs.store.keys if _signature(engine, key) not in counted_pairs],
+        [key for key in state.store.keys if _signature(state, key) not in counted],
+        [key for key in state.pairs.store.keys if _signature(state, key) not in counted_pairs],
         len(shard.priorities),
     )
     return gaps if shard.n_counted and (gaps.tables or gaps.pairs) else None
 
 
-def _adopt(engine: Engine, shard: Shard) -> None:
-    check_classes(engine, shard.schema.classes)
-    adopt_states(engine, shard.schema)
+def _adopt(state: State, shard: Shard) -> None:
+    check_classes(state, shard.schema.classes)
+    adopt_states(state, shard.schema)
 
 
-def _agree_on_bins(engine: Engine, shard: Shard) -> bool:
+def _agree_on_bins(state: State, shard: Shard) -> bool:
     """Bin the columns that the workers have binned, each in its own way. True if there were any."""
-    schema, admission = engine.schema, Admission(engine)
+    schema, admission = state.schema, Admission(state)
     for theirs in sorted(shard.schema.features, key=lambda feature: str(feature.name)):
         bins, feature = shard.schema.variables[theirs.main].bins, schema.by_name.get(theirs.name)
         if bins.values is not None or (feature and schema.variables[feature.main].bins.values is None):
@@ -181,38 +174,38 @@ def _agree_on_bins(engine: Engine, shard: Shard) -> bool:
             bins = quantile_bins(numbers[is_known], weights[is_known], schema.n_bins)
         admission.set_bins(feature, bins)
     if admission.changes_layout:
-        check_classes(engine, shard.schema.classes)
+        check_classes(state, shard.schema.classes)
         for label in shard.schema.class_codes:  # an empty model needs one before it can have tables
             admission.add_class(label)
     admission.finish()
     return admission.changes_layout
 
 
-def _skip_to(engine: Engine, clock: int) -> None:
+def _skip_to(state: State, clock: int) -> None:
     """Move the clock past rows that were counted elsewhere. The replay buffer holds samples, with no gaps."""
-    replay, n_skipped = engine.history.replay, clock - engine.n_rows
+    replay, n_skipped = state.history.replay, clock - state.n_rows
     # Its rows do not age by the skipped ones, so as many go as would have faded.
-    replay.keep_last(round(len(replay) * 2 ** (-n_skipped / engine.settings.half_lives[0])))
+    replay.keep_last(round(len(replay) * 2 ** (-n_skipped / state.settings.half_lives[0])))
     replay.first, replay.end = replay.first + n_skipped, replay.end + n_skipped
-    engine.n_rows = engine.pairs.clock = clock
+    state.n_rows = state.pairs.clock = clock
 
 
-def _fill(engine: Engine, gaps: Gaps, shard: Shard) -> None:
+def _fill(state: State, gaps: Gaps, shard: Shard) -> None:
     """Count into the gaps what the replay buffer holds of earlier batches, then the whole of this one."""
-    _adopt(engine, shard)
-    history, pairs = engine.history, engine.pairs.store
-    tables = [key for key in gaps.tables if key in engine.store.index]
+    _adopt(state, shard)
+    history, pairs = state.history, state.pairs.store
+    tables = [key for key in gaps.tables if key in state.store.index]
     pair_keys = [key for key in gaps.pairs if key in pairs.index]
-    _clear(engine.store, tables)
+    _clear(state.store, tables)
     _clear(pairs, pair_keys)
     pair_tables = np.array([pairs.index[key] for key in pair_keys], np.int64)
-    batch_start, sample_start = engine.n_rows - shard.n_rows, engine.n_rows - gaps.n_sampled
-    for clock, block in history.blocks(history.start(engine.n_rows), sample_start):
+    batch_start, sample_start = state.n_rows - shard.n_rows, state.n_rows - gaps.n_sampled
+    for clock, block in history.blocks(history.start(state.n_rows), sample_start):
         clock = max(clock - (sample_start - batch_start), 0)
-        engine.count(block, clock, tables)
-        tally(pairs, pair_tables, block, clock)
+        state.count(block, clock, tables)
+        run_calls(tally(pairs, pair_tables, block, clock))
 
-    translation = translation_of(engine.schema, shard.schema)
+    translation = translation_of(state.schema, shard.schema)
     ours = translation.variables.tolist()
 
     def part(source: TableStore, keys: list[TableKey], target: TableStore) -> TableStore:
@@ -220,28 +213,28 @@ def _fill(engine: Engine, gaps: Gaps, shard: Shard) -> None:
         chosen = [key for key in source.keys if tuple(sorted(ours[v] for v in key.variables)) in wanted]
         return _aged(source, target.half_lives, shard.n_rows, chosen)
 
-    add_counts(engine, [part(shard.tables, tables, engine.store)], translation, 1, engine.n_rows)
-    add_pair_counts(engine, part(shard.pairs, pair_keys, pairs), translation, 1, engine.n_rows)
+    add_counts(state, [part(shard.tables, tables, state.store)], translation, 1, state.n_rows)
+    add_pair_counts(state, part(shard.pairs, pair_keys, pairs), translation, 1, state.n_rows)
 
 
-def _signature(engine: Engine, key: TableKey) -> Signature:
-    return tuple((v, engine.schema.variables[v].bins.edges.tobytes()) for v in key.variables)
+def _signature(state: State, key: TableKey) -> Signature:
+    return tuple((v, state.schema.variables[v].bins.edges.tobytes()) for v in key.variables)
 
 
-def _signatures(engine: Engine, keys: set[TableKey]) -> set[Signature]:
-    return {_signature(engine, key) for key in keys}
+def _signatures(state: State, keys: set[TableKey]) -> set[Signature]:
+    return {_signature(state, key) for key in keys}
 
 
 def _rows_of(store: TableStore, key: TableKey) -> np.ndarray:
     """A view of one table's rows."""
-    start, n_slots, width = store.tables.layout[store.index[key], [START, N_SLOTS, ROW_WIDTH]]
+    start, n_slots, width = store.tables.layout[["start", "n_slots", "row_width"]][store.index[key]]
     return store.tables.counts[start : start + n_slots * width].reshape(n_slots, width)
 
 
 def _clear(store: TableStore, keys: list[TableKey]) -> None:
     for key in keys:
         _rows_of(store, key)[:] = 0
-        store.tables.layout[store.index[key], N_USED] = 0
+        store.tables.layout["n_used"][store.index[key]] = 0
 
 
 def _aged(
@@ -261,7 +254,8 @@ def _aged(
         kept = faster if len(key.variables) <= SHALLOW_ARITY else []
         columns = [slowest, np.zeros((len(counts), n_stamps)), *kept, sparse_keys]
         parts.append(np.hstack(columns).ravel())
-    shapes = store.tables.layout[[store.index[key] for key in keys]][:, [N_SLOTS, IS_SPARSE]]
+    layout = store.tables.layout[[store.index[key] for key in keys]]
+    shapes = np.column_stack([layout["n_slots"], layout["is_sparse"]])
     aged.restore(keys, store.sizes, n_classes, shapes, np.concatenate(parts))
     return aged
 

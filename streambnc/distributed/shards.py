@@ -12,22 +12,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streambnc._kernels.records import WEIGHT_LANE, Block
+from streambnc.counts.history import as_block, block_rows
 from streambnc.counts.replay import Piece
 from streambnc.counts.store import TableKey, TableStore
-from streambnc.counts.tally import Block, tally
+from streambnc.counts.tally import tally
 from streambnc.encoding.batches import by_kind, encode
 from streambnc.encoding.frames import Frame, Labels
-from streambnc.encoding.kernels import WEIGHT_LANE
 from streambnc.encoding.schema import Schema
 from streambnc.encoding.values import sort_key
 from streambnc.engine.admission import Admission, check_classes
-from streambnc.engine.core import Engine
-from streambnc.engine.history import as_block, block_rows
 from streambnc.engine.merge import add_counts, add_pair_counts, adopt_states, raw_rows, translation_of
 from streambnc.engine.settings import Settings
+from streambnc.engine.state import State
 from streambnc.structure.naive import naive_bayes
 from streambnc.structure.networks import Network
 from streambnc.structure.statistics import StructureStatistics
+from streambnc.threads import run_calls
 
 Rows = tuple[Frame, Labels, np.ndarray]
 
@@ -48,32 +49,32 @@ class ShardSpec:
     settings: Settings
     schema: Schema
     networks: list[Network]
-    given_up: set[TableKey]
+    given_up: frozenset[TableKey]
     pair_priority: list[int]
     sample_rows: int
     # The model's rows so far, which makes the sample differ from batch to batch but not between retries.
     clock: int
 
     @classmethod
-    def of(cls, engine: Engine, sample_rows: int) -> ShardSpec:
+    def of(cls, state: State, sample_rows: int) -> ShardSpec:
         return cls(
-            replace(engine.settings, derive=_no_parents, half_lives=(math.inf,)),
-            copy.deepcopy(engine.schema),
-            engine.networks,
-            set(engine.budget.given_up),
-            list(engine.pairs.priority),
-            bounded_sample(sample_rows, engine.schema.n_lanes),
-            engine.n_rows,
+            replace(state.settings, derive=_no_parents, half_lives=(math.inf,), is_light=True),
+            copy.deepcopy(state.schema),
+            state.networks,
+            state.budget.given_up,
+            list(state.pairs.priority),
+            bounded_sample(sample_rows, state.schema.n_lanes),
+            state.n_rows,
         )
 
-    def build(self, settings: Settings | None = None) -> Engine:
-        """An engine with empty tables."""
-        engine = Engine(settings or self.settings)
-        vars(engine.schema).update(vars(copy.deepcopy(self.schema)))  # the engine's parts share this object
-        engine.budget.given_up, engine.pairs.priority = set(self.given_up), list(self.pair_priority)
+    def build(self, settings: Settings | None = None) -> State:
+        """A state with empty tables."""
+        state = State(settings or self.settings)
+        vars(state.schema).update(vars(copy.deepcopy(self.schema)))  # the state's parts share this object
+        state.budget.given_up, state.pairs.priority = self.given_up, list(self.pair_priority)
         if self.networks:
-            engine.arrange(networks=self.networks)
-        return engine
+            state.follow_schema(networks=self.networks)
+        return state
 
 
 def _no_parents(stats: StructureStatistics) -> list[Network]:
@@ -104,7 +105,7 @@ class ShardCounter:
     """Counts one part of a batch, or adds up shards. The sample is the rows with the lowest priorities."""
 
     def __init__(self, spec: ShardSpec, part: int = 0, n_parts: int = 1) -> None:
-        self._engine = spec.build()
+        self._state = spec.build()
         self._random = np.random.default_rng([spec.clock, part])
         self._sample_rows = math.ceil(spec.sample_rows * min(1, _SAMPLE_SLACK / n_parts))
         # The cells and priorities of the rows set aside, and the priority from which a row has no chance.
@@ -121,26 +122,24 @@ class ShardCounter:
     def add(self, shard: Shard) -> None:
         if not shard.n_rows:
             return
-        engine = self._engine
-        check_classes(engine, shard.schema.classes)
-        adopt_states(engine, shard.schema)
-        translation = translation_of(engine.schema, shard.schema)
-        add_counts(engine, [shard.tables], translation, 0, 0)
-        add_pair_counts(engine, shard.pairs, translation, 0, 0)
+        state = self._state
+        check_classes(state, shard.schema.classes)
+        adopt_states(state, shard.schema)
+        translation = translation_of(state.schema, shard.schema)
+        add_counts(state, [shard.tables], translation, 0, 0)
+        add_pair_counts(state, shard.pairs, translation, 0, 0)
         self._n_counted += shard.n_counted
         self._take(*shard.sampled_rows(), shard.priorities)
 
     def finish(self) -> Shard:
-        engine, (cells, priorities) = self._engine, self._thin_sample()
+        state, (cells, priorities) = self._state, self._thin_sample()
         order = np.argsort(priorities)
-        sample = Piece.of(cells.take(order, axis=1))
-        engine.store.cache, engine.pairs.store.cache = {}, {}
-        return Shard(
-            engine.schema, engine.store, engine.pairs.store, self._n_counted, sample, priorities[order]
-        )
+        sample = Piece.of(np.ascontiguousarray(cells.take(order, axis=1)))
+        state.store.cache, state.pairs.store.cache = {}, {}
+        return Shard(state.schema, state.store, state.pairs.store, self._n_counted, sample, priorities[order])
 
     def _take(self, frame: Frame, labels: Labels, weights: np.ndarray, priorities: np.ndarray) -> None:
-        frame, step = by_kind(frame, self._engine.schema), block_rows(self._engine.schema)
+        frame, step = by_kind(frame, self._state.schema), block_rows(self._state.schema)
         for start in range(0, len(frame), step):
             stop = start + step
             cells, states = self._encode(
@@ -150,13 +149,13 @@ class ShardCounter:
             self._count(as_block(cells, states))
 
     def _encode(self, frame: Frame, labels: Labels, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        engine, schema = self._engine, self._engine.schema
-        stretch = encode(schema, frame, labels, weights, engine.budget.takes_features())
+        state, schema = self._state, self._state.schema
+        stretch = encode(schema, frame, labels, weights, state.budget.takes_features())
         if stretch.n_rows == len(frame) and not stretch.arrivals:
             states, n_known = schema.states(stretch.cells)
             if n_known == len(frame):
                 return stretch.cells, states
-        _admit_all(engine, frame, labels)
+        _admit_all(state, frame, labels)
         cells = encode(schema, frame, labels, weights).cells
         return cells, schema.states(cells)[0]
 
@@ -173,7 +172,7 @@ class ShardCounter:
 
     def _thin_sample(self) -> tuple[np.ndarray, np.ndarray]:
         """Count the held rows that have been displaced, and return the cells and priorities of the rest."""
-        schema, priorities = self._engine.schema, np.concatenate([priorities for _, priorities in self._held])
+        schema, priorities = self._state.schema, np.concatenate([priorities for _, priorities in self._held])
         cells, start = (
             np.full((schema.n_lanes, len(priorities)), np.nan),
             0,
@@ -183,7 +182,7 @@ class ShardCounter:
             start += part.shape[1]
         if len(priorities) > self._sample_rows:
             is_kept = _lowest(priorities, self._sample_rows)
-            displaced = cells.compress(~is_kept, axis=1)
+            displaced = np.ascontiguousarray(cells.compress(~is_kept, axis=1))
             self._count(as_block(displaced, schema.states(displaced)[0]))
             cells, priorities = cells.compress(is_kept, axis=1), priorities[is_kept]
             self._priority_limit = priorities.max()
@@ -192,9 +191,9 @@ class ShardCounter:
 
     def _count(self, block: Block) -> None:
         if n_rows := int(np.count_nonzero(block.weights)):
-            pairs = self._engine.pairs.store
-            self._engine.count(block, 0)
-            tally(pairs, np.arange(len(pairs.keys)), block, 0)
+            pairs = self._state.pairs.store
+            self._state.count(block, 0)
+            run_calls(tally(pairs, np.arange(len(pairs.keys)), block, 0))
             self._n_counted += n_rows
 
 
@@ -206,11 +205,11 @@ def _lowest(priorities: np.ndarray, n: int) -> np.ndarray:
     return marks
 
 
-def _admit_all(engine: Engine, frame: Frame, labels: Labels) -> None:
+def _admit_all(state: State, frame: Frame, labels: Labels) -> None:
     """Give every value and label a state at once, as the order of a shard's rows means nothing."""
-    schema, admission = engine.schema, Admission(engine)
+    schema, admission = state.schema, Admission(state)
     classes = [labels.values[i] for i in np.unique(labels.indices).tolist()]
-    check_classes(engine, classes)
+    check_classes(state, classes)
     for label in classes:
         admission.add_class(label)
     for name in sorted(frame.columns, key=sort_key):

@@ -4,14 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc.encoding.frames import Column, Frame, Labels
-from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
-from streambnc.encoding.schema import Feature, Schema
+from streambnc.encoding.schema import Feature, Schema, as_category
+from streambnc.threads import Call
 
 _UNKNOWN = -1.0
+
+
+class Arrivals(NamedTuple):
+    """Categories that fit the tables' spare room: their first code, and the row where each first appears."""
+
+    feature: Feature
+    values: list[Hashable]
+    first_code: int
+    rows: np.ndarray
+
+    def additions(self, schema: Schema, n_rows: int) -> list[Call]:
+        """The calls that put those of the first `n_rows` rows in the vocabulary, and let scoring use them."""
+        n_codes = self.first_code + int(np.searchsorted(self.rows, n_rows))
+        codes = dict(zip(self.values, range(self.first_code, n_codes), strict=False))
+        own, variables = list(self.feature.variables.values()), schema.grids.variables
+        mark_seen = partial(variables["n_seen"].__setitem__, own, variables["n_numbers"][own] + n_codes)
+        return [partial(self.feature.codes.update, codes), mark_seen]
 
 
 @dataclass
@@ -20,21 +40,13 @@ class Stretch:
 
     cells: np.ndarray
     n_rows: int
-    # Categories that fit the tables' spare room, with the row where each first appears.
-    arrivals: list[tuple[Feature, list[Hashable], np.ndarray]] = field(default_factory=list)
+    arrivals: list[Arrivals] = field(default_factory=list)
 
     def stop_at(self, blocking: np.ndarray) -> None:
         """End the stretch at the first row that is marked and will be learned."""
         rows = np.flatnonzero(blocking & (self.cells[WEIGHT_LANE] > 0))
         if len(rows):
             self.n_rows = min(self.n_rows, int(rows[0]))
-
-    def add_arrivals(self, schema: Schema) -> list[Feature]:
-        """Put the new categories of the first `n_rows` rows in their vocabularies."""
-        for feature, values, rows in self.arrivals:
-            for value in values[: np.searchsorted(rows, self.n_rows)]:
-                schema.add_category(feature, value)
-        return [feature for feature, _, _ in self.arrivals]
 
 
 def by_kind(frame: Frame, schema: Schema) -> Frame:
@@ -118,4 +130,5 @@ def _encode_categories(stretch: Stretch, feature: Feature, column: Column) -> No
     codes[new[:room]] = len(feature.codes) + np.arange(len(new[:room]))
     lane[unknown] = codes[indices[unknown]]
     if len(new) and room:
-        stretch.arrivals.append((feature, [values[i] for i in new[:room].tolist()], rows[:room]))
+        arrived = [as_category(values[i]) for i in new[:room].tolist()]
+        stretch.arrivals.append(Arrivals(feature, arrived, len(feature.codes), rows[:room]))

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from streambnc._kernels.encode import cells_to_states
+from streambnc._kernels.records import VARIABLE, WEIGHT_LANE, Grids
 from streambnc.encoding.bins import MAX_EXACT, Bins, exact_bins, quantile_bins
-from streambnc.encoding.kernels import N_SEEN, SIZE, WEIGHT_LANE, Grids, cells_to_states
 from streambnc.encoding.values import NUMBER_TYPES, plain, sort_key
+from streambnc.threads import shallow
 
 MAX_CLASSES = 10_000
 MAX_FEATURES = 20_000
@@ -63,6 +65,11 @@ class Variable:
     bins: Bins
 
 
+def as_category(value: Any) -> Hashable:
+    """2.0 and 2 are one category, and must look alike whichever came first."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
 def grown(capacity: int) -> int:
     """Exact while small, as padding multiplies in a deep table; geometric after that."""
     return capacity + 1 if capacity < 16 else capacity + capacity // 4
@@ -78,7 +85,21 @@ class Schema:
         self.class_codes: dict[Hashable, int] = {}
         self.class_capacity = 0
         self.n_lanes = WEIGHT_LANE + 1
+        self.own_vocabularies: set[int] = set()
         self.refresh()
+
+    def copy(self) -> Schema:
+        """One that may be changed. Vocabularies, which can be large, are shared until they do change."""
+        twin = shallow(self)
+        twin.features, twin.variables = list(map(shallow, self.features)), list(map(shallow, self.variables))
+        twin.by_name = {feature.name: feature for feature in twin.features}
+        twin.class_codes, twin.own_vocabularies = dict(self.class_codes), set()
+        twin.grids = self.grids._replace(variables=self.grids.variables.copy())
+        return twin
+
+    @property
+    def names(self) -> list[Hashable]:
+        return [feature.name for feature in self.features]
 
     def refresh(self) -> None:
         """Derive the kernels' arrays again, after a change."""
@@ -94,8 +115,8 @@ class Schema:
             rows.append((*lanes, first_edge, len(bins), exact, seen, own, own + feature.is_full))
             edges.append(bins.edges if bins.values is None else np.concatenate([bins.edges, bins.values]))
             first_edge += len(edges[-1])
-        self.grids = Grids(np.array(rows, np.int64).reshape(-1, SIZE + 1), np.concatenate(edges))
-        self.sizes = self.grids.variables[:, SIZE].copy()
+        self.grids = Grids(np.array(rows, VARIABLE), np.concatenate(edges))
+        self.sizes = self.grids.variables["n_states"].copy()
 
     def states(self, cells: np.ndarray, variables: np.ndarray | None = None) -> tuple[np.ndarray, int]:
         """The cells' states, and how many leading rows can be learned without a new state."""
@@ -162,7 +183,7 @@ class Schema:
         return {index: moved}
 
     def add_variable(self, feature: int, n_bins: int, bins: Bins) -> None:
-        self.features[feature].variables[n_bins] = len(self.variables)
+        self.features[feature].variables = self.features[feature].variables | {n_bins: len(self.variables)}
         self.variables.append(Variable(feature, n_bins, bins))
 
     def variable(self, feature: int, n_bins: int | None) -> int:
@@ -171,9 +192,10 @@ class Schema:
         return variables.get(n_bins, variables[None])
 
     def add_category(self, feature: Feature, value: Hashable) -> None:
-        # 2.0 and 2 are one category, and must look alike whichever came first.
-        whole = type(value) is float and value.is_integer()
-        feature.codes[int(value) if whole else value] = len(feature.codes)  # type: ignore[call-overload]
+        if feature.main not in self.own_vocabularies:
+            feature.codes = dict(feature.codes)
+            self.own_vocabularies.add(feature.main)
+        feature.codes[as_category(value)] = len(feature.codes)
 
     def grow_vocabulary(
         self, feature: Feature, value: Hashable, spare_bytes: float, state_bytes: int
@@ -196,11 +218,6 @@ class Schema:
         codes = np.append(np.where(rare, feature.capacity, np.cumsum(~rare) - 1), feature.capacity)
         n_numbers = {v: len(self.variables[v].bins) for v in feature.variables.values()}
         return codes, {v: np.append(np.arange(n), n + codes) for v, n in n_numbers.items()}
-
-    def mark_seen(self, feature: Feature) -> None:
-        """Let scoring use the feature's newest categories, now that they are counted."""
-        for index in feature.variables.values():
-            self.grids.variables[index, N_SEEN] = len(self.variables[index].bins) + len(feature.codes)
 
     def _new_lane(self) -> int:
         self.n_lanes += 1

@@ -2,41 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from streambnc.encoding.bins import Bins
-from streambnc.encoding.schema import MAX_CLASSES, Feature, StateMaps
+from streambnc.encoding.schema import MAX_CLASSES, Feature, Schema, StateMaps
 from streambnc.encoding.values import sort_key
-from streambnc.engine.checks import gather_statistics
-from streambnc.engine.core import FIRST_CHECK, Engine
+from streambnc.engine.restructure import derive_networks, gather_statistics
+from streambnc.engine.state import State
 from streambnc.errors import DataError
+from streambnc.scoring.scorer import Change
 from streambnc.structure.networks import Family
 
 # So many classes are allowed whatever the budget.
 FEW_CLASSES = 16
-_MAX_WAIT_FOR_PARENTS = 1024
 
 
-def check_classes(engine: Engine, labels: Collection[Hashable]) -> None:
+def check_classes(state: State, labels: Collection[Hashable]) -> None:
     """Refuse labels that would make more classes than a model can hold."""
-    new = [label for label in labels if label not in engine.schema.class_codes]
-    n_classes = len(engine.schema.class_codes) + len(new)
+    new = [label for label in labels if label not in state.schema.class_codes]
+    n_classes = len(state.schema.class_codes) + len(new)
     if new and n_classes > MAX_CLASSES:
         raise DataError(
             f"label {new[-1]!r} makes more than {MAX_CLASSES:,} classes; is the target a number or an id?"
         )
-    if new and n_classes > FEW_CLASSES and not engine.budget.holds_classes(n_classes):
+    if new and n_classes > FEW_CLASSES and not state.budget.holds_classes(n_classes):
         raise DataError(f"label {new[-1]!r} makes {n_classes:,} classes, which is more than max_size holds")
 
 
 class Admission:
-    """Collects changes to the schema, so that the tables are rearranged once for all of them."""
+    """Collects changes to a draft's schema, so that its tables are laid out once for all of them."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.schema = engine, engine.schema
+    def __init__(self, state: State) -> None:
+        self.state, self.schema = state, state.schema
         self.state_maps: StateMaps = {}
         self.new_features: list[int] = []
         self.changes_layout = False
@@ -50,13 +50,13 @@ class Admission:
         """The feature of that name, added if need be; None if the budget holds no more."""
         feature = self.schema.by_name.get(name)
         if feature is None:
-            if not self.engine.budget.takes_features():
+            if not self.state.budget.takes_features():
                 return None
             self.new_features.append(len(self.schema.features))
             feature = self.schema.add_feature(name)
             self.changes_layout = True
-            if not self.engine.budget.takes_features():
-                self.engine.budget.notify(f"features that first appear after {name!r} are ignored")
+            if not self.state.budget.takes_features():
+                self.state.budget.notify(f"features that first appear after {name!r} are ignored")
         return feature
 
     def add_numbers(self, feature: Feature, numbers: list[Any]) -> None:
@@ -65,7 +65,7 @@ class Admission:
             feature.is_boolean = isinstance(numbers[0], bool)
         if not all(self.schema.has_state(feature, float(number)) for number in numbers):
             self.state_maps |= self.schema.add_numbers(
-                feature, np.array(numbers, float), self.engine.history.numbers
+                feature, np.array(numbers, float), self.state.history.numbers
             )
             self.changes_layout = True
 
@@ -78,7 +78,7 @@ class Admission:
         if value in feature.codes:
             return
         if len(feature.codes) == feature.capacity and not feature.is_full:
-            budget = self.engine.budget
+            budget = self.state.budget
             self.schema.grow_vocabulary(feature, value, budget.spare_vocabulary_bytes(), budget.state_bytes())
             self.changes_layout = True
             if feature.is_full:
@@ -87,45 +87,58 @@ class Admission:
             self.schema.add_category(feature, value)
 
     def finish(self) -> None:
-        engine = self.engine
+        state = self.state
         if not self.changes_layout:
             return
-        engine.history.flush()  # the rows to come may have more lanes
         unseen = {self.schema.features[f].main for f in self.new_features}
         networks = None
-        if self.new_features and engine.networks:
-            # A new feature stands alone until the next check, which is brought forward.
+        if self.new_features and state.networks:
             added = tuple(map(Family, self.new_features))
-            networks = [network._replace(families=network.families + added) for network in engine.networks]
-            wait = min(
-                max(FIRST_CHECK, engine.n_rows // 16), _MAX_WAIT_FOR_PARENTS, engine.next_trim - engine.n_rows
-            )
-            engine.next_check = min(engine.next_check, engine.n_rows + max(wait, 1))
-        engine.arrange(self.state_maps, unseen=unseen, networks=networks)
-        if not engine.networks:
-            engine.arrange_tables(unseen=unseen, networks=engine.settings.derive(gather_statistics(engine)))
+            networks = [network._replace(families=network.families + added) for network in state.networks]
+            state.schedule = state.schedule.after_new_feature(state.n_rows)
+        state.follow_schema(Change(self.state_maps, unseen=unseen), networks)
+        if not state.networks:
+            state.install(Change(unseen=unseen), derive_networks(state, gather_statistics(state), Change()))
 
 
-def admit(engine: Engine, row: Mapping[Hashable, Any], label: Hashable) -> None:
-    """Give a checked row's values and label their states."""
-    schema, admission = engine.schema, Admission(engine)
+def admitted(state: State, row: Mapping[Hashable, Any], label: Hashable) -> State:
+    """A draft in which a checked row's values and label have states."""
+    check_classes(state, [label])
+    admission = Admission(state.draft(of_schema=True))
     admission.add_class(label)
-    unknown = [name for name, value in row.items() if not _is_known(engine, name, value)]
-    for name in sorted(unknown, key=sort_key):
+    for name in sorted(_unknown(state.schema, row), key=sort_key):
         feature, value = admission.feature(name), row[name]
-        if feature is None:
-            continue
-        if schema.is_number(name, value):
+        if feature is not None and state.schema.is_number(name, value):
             admission.add_numbers(feature, [value])
-        else:
+        elif feature is not None:
             admission.add_category(feature, value)
     admission.finish()
+    return admission.state
 
 
-def _is_known(engine: Engine, name: Hashable, value: Any) -> bool:
-    feature = engine.schema.by_name.get(name)
-    if feature is None:
-        return False
-    if engine.schema.is_number(name, value):
-        return engine.schema.has_state(feature, float(value))
-    return value in feature.codes
+def fitting_categories(state: State, row: Mapping[Hashable, Any]) -> list[Feature] | None:
+    """The features whose new categories fit the tables' spare room; None if the row needs more than that."""
+    features = []
+    for name in _unknown(state.schema, row):
+        feature = state.schema.by_name.get(name)
+        if feature is None:
+            if state.budget.takes_features():
+                return None
+        elif state.schema.is_number(name, row[name]):
+            return None
+        elif len(feature.codes) < feature.capacity:
+            features.append(feature)
+        elif not feature.is_full:
+            return None
+    return features
+
+
+def _unknown(schema: Schema, row: Mapping[Hashable, Any]) -> Iterator[Hashable]:
+    for name, value in row.items():
+        feature = schema.by_name.get(name)
+        if feature is None or not (
+            schema.has_state(feature, float(value))
+            if schema.is_number(name, value)
+            else value in feature.codes
+        ):
+            yield name

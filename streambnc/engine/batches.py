@@ -8,73 +8,71 @@ from typing import Any
 
 import numpy as np
 
-from streambnc.compiled import n_threads, run_together
-from streambnc.counts.tally import Block
-from streambnc.encoding.batches import Stretch, by_kind, encode
+from streambnc.counts.history import as_block, block_rows
+from streambnc.encoding.batches import by_kind, encode
 from streambnc.encoding.frames import Column, Frame, Labels
-from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
 from streambnc.encoding.small import encode_small
 from streambnc.encoding.values import checked_row
-from streambnc.engine.admission import FEW_CLASSES, admit, check_classes
-from streambnc.engine.checks import pass_events
-from streambnc.engine.core import NO_LEAVING, Engine, new_output
-from streambnc.engine.history import block_rows
-from streambnc.engine.kernels import Output, run_rows
+from streambnc.engine.admission import FEW_CLASSES, check_classes
+from streambnc.engine.core import Engine
+from streambnc.engine.journal import Output, bind, new_output, new_progress
+from streambnc.engine.rows import learn_new_row
+from streambnc.engine.state import State
 from streambnc.errors import DataError
-from streambnc.scoring.lookup import build_lookup, score_by_lookup
-from streambnc.scoring.plan import new_scratch
 from streambnc.scoring.scores import Scores
+from streambnc.threads import n_threads, run_together
 
 _FIRST_STRETCH = 64
 _SCORED_BLOCK_ROWS = 8192
 # Rows times terms from which a second thread pays.
 _WORK_FOR_THREADS = 1_000_000
+# Rows times terms times classes that one step may take through a kernel, while predictions wait.
+_WORK_IN_A_STEP = 10_000_000
 
 
-def score_frame(engine: Engine, frame: Frame, with_votes: bool = False) -> Scores:
-    schema = engine.schema
-    output = new_output(len(frame), len(schema.classes), engine.outline.n_members * with_votes)
+def predict_frame(engine: Engine, frame: Frame, with_votes: bool = False) -> Scores:
+    if engine.n_rows:
+        engine.prepare(to_learn=False)
+    if engine.state.scorer.remembers:
+        return engine.step(lambda: score_frame(engine.state, frame, with_votes, is_prediction=True))
+    return engine.read(lambda state: score_frame(state, frame, with_votes))
+
+
+def score_frame(state: State, frame: Frame, with_votes: bool = False, is_prediction: bool = False) -> Scores:
+    """It changes nothing unless it `is_prediction`, which the scorer may remember."""
+    schema, scorer = state.schema, state.scorer
+    output = new_output(len(frame), len(schema.classes), state.index.n_members * with_votes)
     if schema.classes:
-        frame = by_kind(
-            Frame({n: c for n, c in frame.columns.items() if n in schema.by_name}, len(frame)), schema
-        )
-        tables, plan, variables, clock = (
-            engine.store.tables,
-            engine.plan,
-            schema.grids.variables,
-            engine.n_rows,
-        )
-        lookup = build_lookup(tables, plan, engine.outline, variables, clock, len(frame))
+        columns = {name: column for name, column in frame.columns.items() if name in schema.by_name}
+        frame, quickly = by_kind(Frame(columns, len(frame)), schema), scorer.batch_scorer(state, len(frame))
         step = min(block_rows(schema), _SCORED_BLOCK_ROWS)
 
         def score_part(first: int, end: int) -> None:
-            scratch = new_scratch(plan, len(tables.rates), len(variables))
             for start in range(first, end, step):
-                stop = min(start + step, end)
-                rows = frame.slice(start, stop)
-                small = encode_small(schema, rows)
-                states = small[1] if small else schema.states(encode(schema, rows).cells)[0]
-                part = Output(output.probabilities[start:stop], output.votes[start:stop])
-                if lookup is not None:
-                    score_by_lookup(lookup, variables, scratch, states, *part)
+                rows = slice(start, min(start + step, end))
+                part = frame.slice(rows.start, rows.stop)
+                cells, states = _encoded_small(state, part) or (encode(schema, part).cells, None)
+                states = schema.states(cells)[0] if states is None else states
+                out = Output(output.probabilities[rows], output.votes[rows])
+                if quickly is not None:
+                    quickly(states, *out)
                 else:
-                    block = Block(states, np.zeros(len(rows), np.int32), np.zeros(len(rows)))
-                    no_tables = np.empty(0, np.int64)
-                    run_rows(
-                        tables, no_tables, plan, variables, scratch, block, NO_LEAVING, part, 0, clock, False
-                    )
+                    progress = new_progress(state.n_rows, is_scored=True, is_prediction=is_prediction)
+                    block = as_block(cells, states)._replace(weights=np.zeros(len(part)))
+                    bound = bind(state, scorer, progress, block, out)
+                    bound.entry(bound)
 
-        n_parts = n_threads() if len(frame) * len(plan.terms) >= _WORK_FOR_THREADS else 1
+        is_long = len(frame) * len(state.index.terms) >= _WORK_FOR_THREADS
+        n_parts = n_threads() if is_long and not (is_prediction and scorer.remembers) else 1
         bounds = [len(frame) * part // n_parts for part in range(n_parts + 1)]
         run_together([partial(score_part, *bounds[part : part + 2]) for part in range(n_parts)])
     return Scores(schema.classes, output.probabilities, output.votes if with_votes else None)
 
 
-def score_row_votes(engine: Engine, x: Mapping[Any, Any]) -> list[int]:
+def score_row(state: State, x: Mapping[Any, Any], with_votes: bool = False) -> Scores:
+    """For explanations and queries, which are not predictions."""
     columns = {name: Column(None, np.zeros(1, np.int64), [value]) for name, value in checked_row(x).items()}
-    votes = score_frame(engine, Frame(columns, 1), with_votes=True).votes
-    assert votes is not None
-    return votes[0].tolist()
+    return score_frame(state, Frame(columns, 1), with_votes)
 
 
 def learn_frame(
@@ -88,42 +86,59 @@ def learn_frame(
     """Learn the rows in order. If `scored`, the result has each row's scores from just before."""
     if len(labels) != len(frame):
         raise DataError(f"there are {len(frame)} rows but {len(labels)} labels")
-    schema = engine.schema
+    state = engine.current()
     has_idle_rows = not (weights if weights.strides[0] else weights[:1]).all()
-    if len({*schema.class_codes, *labels.values}) > max(FEW_CLASSES, len(schema.classes)):
+    if len({*state.schema.class_codes, *labels.values}) > max(FEW_CLASSES, len(state.schema.classes)):
         used = np.unique(labels.indices[weights > 0] if has_idle_rows else labels.indices)
-        check_classes(engine, [labels.values[i] for i in used])
+        check_classes(state, [labels.values[i] for i in used])
     if has_idle_rows and not scored:
         rows = np.flatnonzero(weights)
         frame, labels, weights, has_idle_rows = frame.take(rows), labels.take(rows), weights[rows], False
-    frame = by_kind(frame, schema)
-
+    frame = by_kind(frame, state.schema)
+    del state  # or its tables would stay in memory beside those that replace them
+    engine.prepare(to_learn=True)
     parts: list[Scores] = []
-    start, stretch_rows = 0, _FIRST_STRETCH + engine.n_rows
-    while start < len(frame):
-        stop = min(len(frame), start + min(stretch_rows, block_rows(schema)))
-        until_event = engine.next_event - engine.n_rows
+
+    def learn_stretch(start: int, most_rows: int) -> tuple[int, int]:
+        """Returns where the next stretch starts, and how long it may be."""
+        most_rows = min(most_rows, _rows_in_a_step(engine.state, scored))
+        stop, until_event = (
+            min(len(frame), start + most_rows),
+            engine.state.schedule.next_event - engine.n_rows,
+        )
         if has_idle_rows:
             learned = np.flatnonzero(weights[start:stop])
             stop = start + int(learned[until_event - 1]) + 1 if len(learned) >= until_event else stop
         else:
             stop = min(stop, start + until_event)
         stretch = frame.slice(start, stop), labels.slice(start, stop), weights[start:stop]
-        n_done = _learn_known(engine, *stretch, parts if scored else None, with_votes)
-        if start + n_done < stop:
-            # Encoding far ahead is wasted while new values keep coming.
-            stretch_rows = max(_FIRST_STRETCH, 4 * n_done)
-            row = start + n_done
-            if scored:
-                parts.append(score_frame(engine, frame.slice(row, row + 1), with_votes))
-            _learn_new(engine, frame, labels, weights, row)
-            n_done += 1
-        else:
-            stretch_rows = min(4 * stretch_rows, block_rows(schema))
-        start += n_done
-        if engine.n_rows >= engine.next_event:
-            pass_events(engine)
-    return Scores.joined(parts, schema.classes, with_votes)
+        row = start + _learn_known(engine, *stretch, parts if scored else None, with_votes)
+        if row == stop:
+            return stop, 4 * most_rows
+        if scored:
+            parts.append(score_frame(engine.state, frame.slice(row, row + 1), with_votes, is_prediction=True))
+        if weights[row]:
+            learn_new_row(engine, frame.row(row), labels.values[labels.indices[row]], weights[row])
+        # Encoding far ahead is wasted while new values keep coming.
+        return row + 1, max(_FIRST_STRETCH, 4 * (row - start))
+
+    place = 0, _FIRST_STRETCH + engine.n_rows
+    while place[0] < len(frame):
+        place = engine.step(partial(learn_stretch, *place))
+    return Scores.joined(parts, engine.state.schema.classes, with_votes)
+
+
+def _rows_in_a_step(state: State, scored: bool) -> int:
+    if not (scored or state.scorer.needs_each_row or state.drift or state.history.window):
+        return block_rows(state.schema)
+    work = len(state.index.terms) * len(state.schema.classes) + 1
+    return min(block_rows(state.schema), max(_FIRST_STRETCH, _WORK_IN_A_STEP // work))
+
+
+def _encoded_small(
+    state: State, frame: Frame, labels: Labels | None = None
+) -> tuple[np.ndarray, np.ndarray] | None:
+    return encode_small(state.schema, frame, labels) if state.settings.is_light else None
 
 
 def _learn_known(
@@ -135,34 +150,21 @@ def _learn_known(
     with_votes: bool,
 ) -> int:
     """Learn the leading rows that the tables have room for, and return their number."""
-    schema = engine.schema
+    state, schema, arrivals = engine.state, engine.state.schema, []
     is_unweighted = not weights.strides[0] and weights[0] == 1
-    if is_unweighted and (small := encode_small(schema, frame, labels)):
+    if is_unweighted and (small := _encoded_small(state, frame, labels)):
         (cells, states), n_rows = small, len(frame)
-        stretch = Stretch(cells, n_rows)
     else:
-        stretch = encode(schema, frame, labels, weights, engine.budget.takes_features())
-        cells = np.ascontiguousarray(stretch.cells[:, : stretch.n_rows])
+        stretch = encode(schema, frame, labels, weights, state.budget.takes_features())
+        cells, arrivals = np.ascontiguousarray(stretch.cells[:, : stretch.n_rows]), stretch.arrivals
         states, n_rows = schema.states(cells)
-    if n_rows < stretch.n_rows:
         cells, states = np.ascontiguousarray(cells[:, :n_rows]), np.ascontiguousarray(states[:, :n_rows])
-        stretch.n_rows = n_rows
-    if n_rows:
-        output = None
-        if parts is not None:
-            output = new_output(n_rows, len(schema.classes), engine.outline.n_members * with_votes)
-            parts.append(Scores(schema.classes, output.probabilities, output.votes if with_votes else None))
-        grown = stretch.add_arrivals(schema)
-        if schema.classes:
-            engine.learn(cells, states, output)
-        for feature in grown:
-            schema.mark_seen(feature)
+    output = (
+        None if parts is None else new_output(n_rows, len(schema.classes), state.index.n_members * with_votes)
+    )
+    if n_rows and schema.classes:
+        n_rows = engine.learn(state, cells, states, arrivals, output)
+    if parts is not None and output is not None and n_rows:
+        votes = output.votes[:n_rows] if with_votes else None
+        parts.append(Scores(schema.classes, output.probabilities[:n_rows], votes))
     return n_rows
-
-
-def _learn_new(engine: Engine, frame: Frame, labels: Labels, weights: np.ndarray, row: int) -> None:
-    values, label = frame.row(row), labels.values[labels.indices[row]]
-    admit(engine, values, label)
-    cells = np.array(engine.schema.row_cells(values, learning=True))[:, None]
-    cells[LABEL_LANE], cells[WEIGHT_LANE] = engine.schema.class_codes[label], weights[row]
-    engine.learn(cells, engine.schema.states(cells)[0])

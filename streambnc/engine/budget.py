@@ -9,11 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from streambnc.counts.store import TABLE_OVERHEAD, TableKey
-from streambnc.encoding.schema import MAX_FEATURES
-from streambnc.engine.history import History
+from streambnc.encoding.schema import MAX_FEATURES, Schema
 from streambnc.engine.pairs import PairCounts
-from streambnc.scoring.plan import BY_WEIGHTS, SHORTER, TABLE, Outline, outline
-from streambnc.structure.networks import Network
+from streambnc.scoring.scorer import Scorer
+from streambnc.scoring.term_index import TermIndex
 
 # What Python needs for each of these, as measured with tracemalloc and rounded up.
 _FEATURE_BYTES, _VARIABLE_BYTES, _CATEGORY_BYTES, _TERM_BYTES, _FAMILY_BYTES = 700, 900, 90, 300, 160
@@ -24,14 +23,9 @@ _MAX_DENSE_BYTES = 2**20
 
 
 class Budget:
-    def __init__(self, history: History, pairs: PairCounts) -> None:
-        self.history, self.pairs, self.schema, self.settings = (
-            history,
-            pairs,
-            history.schema,
-            history.settings,
-        )
-        self.given_up: set[TableKey] = set()
+    def __init__(self, pairs: PairCounts, scorer: Scorer) -> None:
+        self.pairs, self.scorer, self.settings = pairs, scorer, pairs.settings
+        self.given_up: frozenset[TableKey] = frozenset()
         # As of the last check: each feature's information with the class, and each edge's given the class.
         self.relevance: list[float] = []
         self.edge_information: dict[tuple[int, int], float] = {}
@@ -41,10 +35,11 @@ class Budget:
 
     def notify(self, what: str) -> None:
         if what not in self.notices and len(self.notices) < 20:
-            self.notices.append(what)
+            self.notices = [*self.notices, what]
 
-    def outline(self, networks: list[Network]) -> Outline:
-        return outline(networks, self.schema.variable, self.given_up, self.settings.rules)
+    @property
+    def schema(self) -> Schema:
+        return self.pairs.history.schema
 
     def row_bytes(self, n_classes: int | None = None) -> int:
         """The size of one table row."""
@@ -77,13 +72,13 @@ class Budget:
         vocabularies = sum(feature.capacity * (feature.value_bytes + _CATEGORY_BYTES) for feature in features)
         return vocabularies + len(features) * _FEATURE_BYTES + len(self.schema.variables) * _VARIABLE_BYTES
 
-    def outline_bytes(self, scored: Outline) -> int:
-        return len(scored.terms) * self._term_bytes() + len(scored.items) * _FAMILY_BYTES
+    def index_bytes(self, index: TermIndex) -> int:
+        return len(index.terms) * self._term_bytes() + len(index.items) * _FAMILY_BYTES
 
     def table_bytes(self) -> float:
         """What is left for the networks and their tables."""
-        others = self.history.allowance + self.schema_bytes() + 1.1 * self.pairs.store.live_bytes
-        return self.settings.max_bytes - others
+        others = self.pairs.history.allowance + self.schema_bytes() + 1.1 * self.pairs.store.live_bytes
+        return self.settings.max_bytes - others - self.scorer.n_bytes
 
     def table_price(self, n_rows: float) -> float:
         """The cost of one more family with a table of so many rows, which if large will be sparse."""
@@ -94,33 +89,35 @@ class Budget:
         """The size up to which a table is dense however few of its rows are used."""
         return min(_MAX_DENSE_BYTES, self.settings.max_bytes / 4 / max(n_tables, 1))
 
-    def give_up_tables(self, wanted: Outline, n_bytes: np.ndarray, room: float) -> bool:
+    def give_up_tables(self, wanted: TermIndex, n_bytes: np.ndarray, room: float) -> bool:
         """If the tables pass `room`, give up those that tell the least for their size. True if any went."""
         is_impossible = np.isinf(n_bytes)
         excess = n_bytes[~is_impossible].sum() - room * (1 - _SPARE_SHARE)
         if excess <= 0 and not is_impossible.any():
             return False
         is_prefix = np.zeros(len(wanted.terms) + 1, bool)
-        is_prefix[wanted.term_rows[:, SHORTER]] = True
+        is_prefix[wanted.term_rows["shorter"]] = True
         feature_of = [variable.feature for variable in self.schema.variables]
         worth: dict[int, float] = {}
         for term, index in wanted.terms.items():
             if len(term.parents) + (term.child >= 0) >= 2 and not is_prefix[index]:
-                table = int(wanted.term_rows[index, TABLE])
+                table = int(wanted.term_rows["table"][index])
                 child = feature_of[term.child if term.child >= 0 else term.parents[0]]
                 worth[table] = worth.get(table, 0) + self._edge_worth(child, feature_of[term.parents[-1]])
         if not worth:
             self.notify("the features have no parents")
             return False
+        gone = []
         for table in sorted(worth, key=lambda table: worth[table] / n_bytes[table]):
             if excess <= 0 and not is_impossible[table]:
                 break
             key = wanted.tables[table]
-            self.given_up.add(key)
+            gone.append(key)
             excess -= 0 if is_impossible[table] else n_bytes[table] + self._term_bytes()
             if not self.notices:
                 names = ", ".join(repr(self.schema.features[feature_of[v]].name) for v in key.variables)
                 self.notify(f"families lose their last parent, starting with the table over {names}")
+        self.given_up |= set(gone)
         return True
 
     def _edge_worth(self, child: int, parent: int) -> float:
@@ -128,5 +125,4 @@ class Budget:
         return max(self.edge_information.get((child, parent), 0.0), 0.0) + 0.01 * max(relevance, 0.0) + 1e-9
 
     def _term_bytes(self) -> int:
-        copies = 4 if self.settings.rules.combine == BY_WEIGHTS else 2
-        return _TERM_BYTES + 128 + copies * self.row_bytes()
+        return _TERM_BYTES + 128 + self.scorer.rows_per_term * self.row_bytes()

@@ -1,301 +1,250 @@
-"""The engine's state, and the steps that keep its tables in line with its schema and networks."""
+"""The one owner of a model's state: it commits rows, does what is due, and has threads take turns.
+
+A step is whole or has not happened, because a state changes in only three ways. A kernel, which cannot be
+interrupted, counts rows and notes them in the journal. A draft is installed by one assignment. And what
+needs several calls is first owed, so that whoever comes next finishes it.
+"""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Collection, Hashable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
-from streambnc.compiled import run_together
-from streambnc.counts.cells import IS_SPARSE
-from streambnc.counts.store import TableKey, TableStore
-from streambnc.counts.tally import Block, Digits, as_digits, tally
-from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
-from streambnc.encoding.schema import Schema, StateMaps
-from streambnc.engine.budget import Budget
-from streambnc.engine.drift import DriftWatch
-from streambnc.engine.history import History, as_block
-from streambnc.engine.kernels import NEVER, Leaving, Output, run_rows
-from streambnc.engine.pairs import PairCounts
+from streambnc._kernels.compiler import prepare
+from streambnc._kernels.records import WEIGHT_LANE
+from streambnc.counts.history import as_block
+from streambnc.counts.tally import MIN_ROWS_FOR_HISTOGRAMS, as_digits, tally
+from streambnc.encoding.batches import Arrivals
+from streambnc.engine import restructure
+from streambnc.engine.journal import (
+    Journal,
+    Output,
+    bind,
+    count_sparse,
+    leaving_rows,
+    new_output,
+    new_progress,
+    part_of,
+)
 from streambnc.engine.settings import Settings
-from streambnc.errors import BudgetWarning
-from streambnc.scoring.plan import BY_WEIGHTS, Outline, Plan, new_scratch, outline
-from streambnc.scoring.weights import carried_over
-from streambnc.structure.networks import Network, Role
+from streambnc.engine.state import State
+from streambnc.errors import BudgetWarning, warn
+from streambnc.threads import Call, Owed, Turns, n_threads, shallow
 
-if TYPE_CHECKING:
-    from streambnc.engine.rows import RowPath
+T = TypeVar("T")
 
-FIRST_CHECK = 16
-MAX_EVENTS = 1000
 _MIN_ROWS_TO_TALLY = 64
-_MIN_ROWS_FOR_PAIRS = 4096
 # Rows times pair tables from which counting them on a second core saves more than it costs.
 _WORK_FOR_THREADS = 10_000_000
 
-NO_LEAVING = Leaving(Block(np.empty((0, 0), np.int32), np.empty(0, np.int32), np.empty(0)), NEVER)
-
-
-class Event(NamedTuple):
-    """Something that happened once `row` rows were learned: "restructure", "rebin" or "drift"."""
-
-    row: int
-    kind: str
-
-
-def new_output(n_rows: int, n_classes: int = 0, n_members: int = 0) -> Output:
-    return Output(np.empty((n_rows, n_classes)), np.full((n_rows, n_members), -1, np.int32))
-
 
 class Engine:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.schema = Schema(settings.nominal, settings.n_bins)
-        self.history = History(settings, self.schema)
-        self.pairs = PairCounts(self.history)
-        self.store = TableStore(settings.half_lives)
-        self.budget = Budget(self.history, self.pairs)
-        self.drift = None if settings.drift_detector is None else DriftWatch(settings.drift_detector)
+    def __init__(self, state: State) -> None:
+        self.state = state
+        # The open row path, which threads use without taking turns.
+        self.path: Any = None
+        self.turns = Turns()
+        self.can_predict = self.can_learn = self._has_warned_of_weights = False
+        self._owed: Sequence[Owed] = ()
 
-        self.n_rows = 0
-        # The mean weight of a row at the last check, which turns counts into sample sizes.
-        self.unit_weight = 1.0
-        self.next_check = self.check_gap = min(FIRST_CHECK, settings.grace_period)
-        self.next_trim = FIRST_CHECK
-        # Set when the window's rows were not saved, so that the tables hold rows that cannot be taken back.
-        self.has_stale_counts = False
-        self.events: list[Event] = []
-        self.n_restructurings = 0
-
-        # The networks as derived; `outline.networks` has them as the budget allows.
-        self.networks: list[Network] = []
-        self.outline = outline([], self.schema.variable, (), settings.rules)
-        self.weights = np.zeros((2, len(settings.half_lives), 1, 0))
-        self.losses = np.zeros((0, 1))
-        self.row_path: RowPath | None = None
-        self.set_plan(self.outline)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.snapshot(),)
 
     @property
-    def next_event(self) -> int:
-        return min(self.next_check, self.next_trim)
+    def settings(self) -> Settings:
+        return self.state.settings
 
     @property
-    def is_weighted(self) -> bool:
-        return self.settings.rules.combine == BY_WEIGHTS
+    def n_rows(self) -> int:
+        if self._owed:
+            self.turns.take(self._pay)
+        return self.state.clock
 
-    @property
-    def names(self) -> list[Hashable]:
-        return [feature.name for feature in self.schema.features]
+    def current(self) -> State:
+        """A state whose schema and structure may be read at leisure. Its counts may not."""
+        state = self.state
+        is_stopped = state.journal is not None and not state.journal.progress["is_open"]
+        if self._owed or is_stopped or self._is_due():
+            self.step(lambda: None)
+        return self.state
 
-    @property
-    def n_bytes(self) -> int:
-        stores = self.store.n_bytes + self.pairs.store.n_bytes + self.history.replay.n_bytes
-        return int(stores + self.budget.schema_bytes() + self.budget.outline_bytes(self.outline))
+    def step(self, work: Callable[[], T], is_alone: bool = True, settles: bool = True) -> T:
+        """Run `work` while no other thread changes the model, nor, if `is_alone`, reads it."""
+        return self.turns.take(lambda: self.ready(is_alone, settles) or work())
 
-    def record(self, kind: str, row: int | None = None) -> None:
-        self.events.append(Event(self.n_rows if row is None else row, kind))
-        del self.events[:-MAX_EVENTS]
+    def read(self, work: Callable[[State], T]) -> T:
+        """Run `work`, which changes nothing, beside any others of its kind."""
+        return self.turns.share(lambda: self.ready(is_alone=False) or self.state, work)
+
+    def inspect(self, work: Callable[[State], T], settles: bool = True) -> T:
+        """`read`, with the pair counts up to date."""
+        return self.step(lambda: self._catch_up() or work(self.state), settles=settles)
+
+    def snapshot(self) -> State:
+        return self.inspect(State.detached)
+
+    def amend(self, change: Callable[[State], object], of_schema: bool = False) -> None:
+        draft = self.state.draft(of_schema)
+        change(draft)
+        self.state = draft
+
+    def ready(self, is_alone: bool = True, settles: bool = True) -> Any:
+        """In a turn: close the row path, and finish whatever the last step left."""
+        if is_alone:
+            self.turns.wait_for_sharers()
+        self._pay()
+        if self.state.journal is not None:
+            self.state.journal.progress["is_open"] = False
+            self.path = None
+            self._commit(self.state.journal)
+        if settles and self._is_due():
+            self._settle()
+
+    def restructure(self) -> None:
+        self.step(lambda: self._check(is_explicit=True))
+
+    def learn(
+        self,
+        state: State,
+        cells: np.ndarray,
+        states: np.ndarray,
+        arrivals: Sequence[Arrivals] = (),
+        output: Output | None = None,
+    ) -> int:
+        """In a step: learn rows that need no new state and pass no event, into the state or a draft of it.
+
+        Those of weight 0 are only scored. Returns how many were taken, which is fewer if a table got crowded.
+        """
+        block, n_rows = as_block(cells, states), cells.shape[1]
+        n_learned, history = int(np.count_nonzero(block.weights)), state.history
+        if self._counts_pairs(n_learned, n_rows):
+            self._catch_up()
+        is_scored = output is not None or state.drift is not None
+        progress = new_progress(state.n_rows, is_scored=is_scored, is_prediction=output is not None)
+        journal = Journal(
+            progress, cells, np.empty(0 if state.drift is None else n_rows, np.uint8), block, arrivals
+        )
+        needs_each_row = is_scored or state.scorer.needs_each_row or history.window
+        if needs_each_row or n_learned < max(n_rows, _MIN_ROWS_TO_TALLY):
+            if history.window and n_learned > history.window:  # some of these rows leave again
+                history = state.draft().history
+                history.replay.append(cells[:, block.weights > 0])
+            leaving = leaving_rows(state, history, progress, n_learned)
+            output = output or new_output(n_rows, len(state.schema.classes) * is_scored)
+            bound = bind(state, state.scorer, progress, block, output, leaving, journal)
+            calls: list[Call] = [partial(bound.entry, bound)]
+        else:
+            calls, dense = count_sparse(state.store, np.arange(len(state.store.keys)), block, progress)
+            journal = journal._replace(uncounted=dense)
+        state = shallow(state)
+        state.journal = journal
+        self._perform([*calls, partial(setattr, self, "state", state)])
+        self.ready()
+        return progress["row"].item()
+
+    def _counts_pairs(self, n_learned: int, n_rows: int) -> bool:
+        """Whether a block goes into the pair counts while its states are at hand."""
+        return n_learned == n_rows >= MIN_ROWS_FOR_HISTOGRAMS and not self.state.history.window
+
+    def _commit(self, journal: Journal) -> None:
+        """The only place where rows become part of the state."""
+        state, (progress,) = self.state, journal.progress
+        clock, n_learned = state.n_rows, int(progress["clock"]) - state.n_rows
+        if not n_learned:
+            state.journal = None
+            return
+        n_rows = n_learned if journal.block is None else int(progress["row"])
+        draft, cells = state.draft(), journal.cells[:, :n_rows]
+        draft.history.replay.append(cells if n_learned == n_rows else cells[:, cells[WEIGHT_LANE] > 0])
+        draft.n_rows, draft.journal = clock + n_learned, None
+        draft.is_crowded, draft.has_residue = bool(progress["is_crowded"]), bool(progress["has_residue"])
+        if draft.drift is not None:
+            draft.drift.errors += journal.errors[:n_learned].tobytes()
+
+        calls: list[Call] = []
+        pair_calls: list[Call] = []
+        for arrivals in journal.arrivals:
+            calls += arrivals.additions(state.schema, n_rows)
+        if journal.block is not None:
+            block, digits, pairs = part_of(journal.block, 0, n_rows), None, draft.pairs
+            if self._counts_pairs(n_learned, n_rows):
+                digits = as_digits(block, state.schema.sizes) if state.settings.is_light else None
+                pair_calls = tally(pairs.store, np.arange(len(pairs.store.keys)), block, clock, digits)
+                pairs.clock = draft.n_rows
+            calls += tally(state.store, journal.uncounted, block, clock, digits)
+        calls.append(partial(setattr, self, "state", draft))
+        is_long = n_rows * len(state.pairs.store.keys) >= _WORK_FOR_THREADS
+        self._perform(*([calls, pair_calls] if is_long and n_threads() > 1 else [calls + pair_calls]))
+
+    def _is_due(self) -> bool:
+        state = self.state
+        return state.is_crowded or state.has_residue or state.n_rows >= state.schedule.next_event
+
+    def _settle(self) -> None:
+        """Each part is installed when it is done, and is then no longer due."""
+        row = self.state.n_rows
+        if self.state.is_crowded:
+            self.amend(lambda draft: draft.make_room(row))
+        if self.state.has_residue:
+            self.amend(restructure.drop_residue)
+        if row >= self.state.schedule.next_trim and self.state.drift is not None:
+            self.amend(restructure.listen)
+        if row >= self.state.schedule.next_check:
+            self._check(is_explicit=False)
+        if row >= self.state.schedule.next_trim:
+            if restructure.would_lose_pairs(self.state):
+                self._catch_up()
+            self.amend(restructure.trim)
+
+    def _check(self, is_explicit: bool) -> None:
+        if self.state.n_rows:
+            self._catch_up()
+            draft = self.state.draft(of_schema=True)
+            restructure.install(draft, restructure.propose(draft, is_explicit))
+            self.state = draft
+
+    def _catch_up(self) -> Any:
+        self.state.pairs.catch_up(self.state.n_rows, self._perform)
+
+    def _perform(self, *queues: list[Call]) -> None:
+        """From the first assignment on, the calls are as good as made. The queues must be independent."""
+        self._owed = [Owed(calls) for calls in queues]
+        for owed in self._owed[1:]:
+            threading.Thread(target=owed.pay).start()
+        self._pay()
+
+    def _pay(self) -> None:
+        for owed in self._owed:
+            owed.pay()
+        self._owed = ()
+
+    def prepare(self, to_learn: bool) -> None:
+        """Compile all that this model may need, so that nothing compiles once rows are flowing."""
+        if not (self.can_learn if to_learn else self.can_predict):
+            is_light = self.settings.is_light
+            prepare("encode", "replay", "rows", *["small", "terms", "lookup"] * is_light)
+            if to_learn:
+                prepare(
+                    "counting", "transfer", "information", *["histograms"] * is_light, *self.settings.kernels
+                )
+            self.state.scorer.kernel.prepare()
+            self.can_predict, self.can_learn = True, to_learn
 
     def announce(self) -> None:
-        """Warn, once in the model's life. Called last, since a filter may turn the warning into an error."""
-        if self.budget.notices and not self.budget.has_warned:
-            self.budget.has_warned = True
-            size = self.settings.max_bytes / 2**20
-            message = (
-                f"the model reached max_size={size:g} MiB, so {self.budget.notices[0]}; learning goes on"
+        """Give each warning once. Called last and out of turn, since a filter may make it an error."""
+        state = self.state
+        if state.budget.notices and not state.budget.has_warned:
+            state.budget.has_warned = True
+            size, first = state.settings.max_bytes / 2**20, state.budget.notices[0]
+            warn(f"the model reached max_size={size:g} MiB, so {first}; learning goes on", BudgetWarning)
+        if state.has_tiny_weights and not self._has_warned_of_weights:
+            self._has_warned_of_weights = True
+            warn(
+                f"weights count as rows, and these average {state.unit_weight:.2g}, so smoothing will "
+                "outweigh the data; scale them to average 1",
+                UserWarning,
             )
-            warnings.warn(message, BudgetWarning, stacklevel=4)
-
-    def arrange(
-        self,
-        state_maps: StateMaps | None = None,
-        cleared: Collection[int] = (),
-        unseen: Collection[int] = (),
-        networks: list[Network] | None = None,
-    ) -> None:
-        """Follow a change of the schema, or take on new `networks`.
-
-        Tables over `cleared` variables are filled again from the replay buffer, as are new ones unless they
-        are over an `unseen` variable, which no row there has.
-        """
-        self.schema.refresh()
-        if not self.pairs.arrange(state_maps or {}, cleared, unseen):
-            self.budget.notify("the least relevant features have no parents")
-        self.arrange_tables(state_maps, cleared, unseen, networks)
-
-    def arrange_tables(
-        self,
-        state_maps: StateMaps | None = None,
-        cleared: Collection[int] = (),
-        unseen: Collection[int] = (),
-        networks: list[Network] | None = None,
-    ) -> None:
-        wanted = self.outline
-        if networks is not None:
-            self.networks = networks
-            wanted = self.budget.outline(networks)
-        # Pair counts cover the whole stream, so a new table of one parent is better off with them.
-        can_lend = (
-            self.pairs.clock == self.n_rows and len(self.store.half_lives) == 1 and not self.history.window
-        )
-        empty = self._fit_tables(
-            wanted, self.n_rows, state_maps or {}, cleared, self.pairs.store if can_lend else None
-        )
-        self.refill([key for key in empty if not any(v in unseen for v in key.variables)])
-
-    def make_room(self, clock: int, incoming: Mapping[TableKey, int] | None = None) -> None:
-        """Grow sparse tables that are crowded, or will be with `incoming` rows, within the budget."""
-        self._fit_tables(self.outline, clock, {}, (), None, incoming)
-
-    def _fit_tables(
-        self,
-        wanted: Outline,
-        clock: int,
-        state_maps: StateMaps,
-        cleared: Collection[int],
-        lender: TableStore | None,
-        incoming: Mapping[TableKey, int] | None = None,
-    ) -> list[TableKey]:
-        schema = self.schema
-        while True:
-            room = self.budget.table_bytes() - self.budget.outline_bytes(wanted)
-            dense_bytes = self.budget.dense_bytes(len(wanted.tables))
-            extra_rows = (
-                np.array([incoming.get(key, 0) for key in wanted.tables], np.int64) if incoming else None
-            )
-            draft = self.store.draft(
-                wanted.tables,
-                schema.sizes,
-                schema.class_capacity,
-                clock,
-                dense_bytes,
-                state_maps,
-                cleared,
-                lender,
-                extra_rows,
-            )
-            if not self.budget.give_up_tables(wanted, draft.n_bytes, room):
-                break
-            wanted = self.budget.outline(self.networks)
-        empty = self.store.apply(draft, clock, state_maps, room, lender)
-        self.set_plan(wanted)
-        return empty
-
-    def set_plan(self, scored: Outline) -> None:
-        n_classes = self.schema.class_capacity
-        if self.is_weighted and (scored is not self.outline or self.weights.shape[2] != n_classes + 1):
-            self.weights = carried_over(self.weights, self.outline, scored, n_classes)
-        shape = (
-            sum(network.role == Role.AUDITED for network in scored.networks),
-            len(self.schema.features) + 1,
-        )
-        if self.losses.shape != shape:
-            # A new feature is last in each network, and has so far made no difference.
-            same_networks = len(self.losses) == shape[0]
-            last = np.minimum(np.arange(shape[1]), self.losses.shape[1] - 1)
-            self.losses = self.losses.take(last, axis=1) if same_networks else np.zeros(shape)
-        self.outline = scored
-        arrays = scored.term_rows, scored.network_rows, scored.items, self.schema.class_order
-        self.plan = Plan(*arrays, self.weights, self.losses, self.settings.rules, scored.n_recent)
-        self.scratch = new_scratch(self.plan, len(self.store.half_lives), len(self.schema.variables))
-        self.row_path = None
-
-    def refill(self, keys: list[TableKey]) -> None:
-        """Count the replay buffer into empty tables."""
-        if keys:
-            variables = np.array(sorted({v for key in keys for v in key.variables}), np.int64)
-            for clock, block in self.history.blocks(self.history.start(self.n_rows), self.n_rows, variables):
-                self.count(block, clock, keys)
-
-    def count(
-        self, block: Block, clock: int, keys: list[TableKey] | None = None, digits: Digits | None = None
-    ) -> None:
-        """Count rows of positive weight into the tables `keys`, or into all."""
-        n_rows, start = len(block.labels), 0
-        while start < n_rows:
-            index, layout = self.store.index, self.store.tables.layout
-            which = (
-                np.arange(len(layout))
-                if keys is None
-                else np.array([index[k] for k in keys if k in index], int)
-            )
-            is_sparse = layout[which, IS_SPARSE] != 0
-            stop, is_crowded = n_rows, False
-            if is_sparse.any():
-                # Row by row, so that a table grows at the same row however the stream was cut.
-                args = (
-                    self.plan,
-                    self.schema.grids.variables,
-                    self.scratch,
-                    block,
-                    NO_LEAVING,
-                    new_output(n_rows),
-                )
-                stop, _, is_crowded = run_rows(
-                    self.store.tables, which[is_sparse], *args, start, clock + start, False
-                )
-            part = Block(
-                np.ascontiguousarray(block.states[:, start:stop]),
-                block.labels[start:stop],
-                block.weights[start:stop],
-            )
-            tally(
-                self.store, which[~is_sparse], part, clock + start, digits if stop - start == n_rows else None
-            )
-            if is_crowded:
-                self.make_room(clock + stop)
-            start = stop
-
-    def run(self, block: Block, clock: int, leaving: Leaving, output: Output) -> None:
-        """Score and learn `block` row by row."""
-        start = 0
-        while start < len(block.labels):
-            which = np.arange(len(self.store.keys))
-            args = self.plan, self.schema.grids.variables, self.scratch, block, leaving, output
-            start, clock, is_crowded = run_rows(self.store.tables, which, *args, start, clock, True)
-            if is_crowded:
-                self.make_room(clock)
-
-    def leaving(self, n_rows: int) -> Leaving:
-        """The rows that leave the window as the next `n_rows` are learned."""
-        window = self.history.window
-        if window:
-            start, stop = max(self.n_rows - window, self.history.replay.first), self.n_rows + n_rows - window
-            if start < stop:
-                return Leaving(self.history.block(start, stop), start + window)
-        return NO_LEAVING
-
-    def learn(self, cells: np.ndarray, states: np.ndarray, output: Output | None = None) -> None:
-        """Learn rows that need no new state and pass no event. Those of weight 0 are only scored."""
-        block, clock = as_block(cells, states), self.n_rows
-        is_learned = cells[WEIGHT_LANE] > 0
-        n_learned = int(np.count_nonzero(is_learned))
-        is_whole = n_learned == len(is_learned)
-        self.history.replay.append(cells if is_whole else cells[:, is_learned])
-        if output is None and self.drift is not None:
-            output = new_output(len(is_learned), len(self.schema.classes))
-
-        is_paired = is_whole and n_learned >= _MIN_ROWS_FOR_PAIRS and not self.history.window
-        digits = as_digits(block, self.schema.sizes) if is_paired else None
-        needs_each_row = self.is_weighted or len(self.losses) or self.history.window
-        if output is not None or needs_each_row or n_learned < _MIN_ROWS_TO_TALLY or not is_whole:
-            leaving = self.leaving(n_learned)
-            jobs = [lambda: self.run(block, clock, leaving, output or new_output(len(is_learned)))]
-        else:
-            jobs = [lambda: self.count(block, clock, digits=digits)]
-        if digits is not None:
-            self.pairs.catch_up(clock)
-            jobs.append(lambda: self.pairs.count_fresh(block, digits))
-        if n_learned * len(self.pairs.store.keys) >= _WORK_FOR_THREADS:
-            run_together(jobs)
-        else:
-            for job in jobs:
-                job()
-
-        self.n_rows += n_learned
-        self.row_path = None
-        if self.drift is not None and output is not None:
-            predicted = self.schema.class_order[output.probabilities.argmax(axis=1)]
-            self.drift.errors += (predicted != cells[LABEL_LANE])[is_learned].tobytes()

@@ -5,34 +5,35 @@ from __future__ import annotations
 import operator
 import struct
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
-from streambnc.counts.tally import Block
-from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.rows import DONE, REFUSED, WORK_IS_DUE, run_row
+from streambnc.counts.history import as_block, block_rows
+from streambnc.encoding.schema import as_category
 from streambnc.encoding.values import MAX_WEIGHT, checked_label, checked_row, checked_weight
-from streambnc.engine.admission import admit, check_classes
-from streambnc.engine.binding import Binder
-from streambnc.engine.checks import pass_events
-from streambnc.engine.core import Engine, new_output
-from streambnc.engine.history import block_rows
-from streambnc.engine.kernels import CROWDED, NEW_NUMBER, run_row
+from streambnc.engine.admission import admitted, fitting_categories
+from streambnc.engine.core import Engine
+from streambnc.engine.journal import Journal, bind, leaving_rows, new_output, new_progress
 
-_MAX_PENDING = 1024
-_NO_OUTPUT = bytearray()
+_JOURNAL_ROWS = 1024
+_NO_ANSWER = bytearray()
 # What an unfamiliar row raises on the quick path: an absent key, a new category, a value of another type.
 _UNFAMILIAR = (LookupError, TypeError, ValueError, ArithmeticError, struct.error)
 
 
 class RowPath:
-    """What the row kernel needs, bound once. The engine drops it whenever any of that changes."""
-
-    _binder: Binder | None = None
+    """What `run_row` needs, bound once. Any step closes it, and the kernel then refuses every row."""
 
     def __init__(self, engine: Engine) -> None:
-        schema = engine.schema
-        self.classes = schema.classes
+        """In a step. The new path is the engine's."""
+        state = engine.state
+        self.schema = schema = state.schema
+        self.classes, self.class_codes = schema.classes, schema.class_codes
         self.output_bytes = 8 * len(schema.classes)
         self.unpack = struct.Struct(f"{len(schema.classes)}d").unpack
         self.n_features = len(schema.features)
@@ -48,22 +49,24 @@ class RowPath:
         if any(feature.code_lane >= 0 for feature in by_lane):
             self.coders = [f.codes.__getitem__ if f.code_lane >= 0 else operator.pos for f in by_lane]
 
-        n_rows = min(_MAX_PENDING, block_rows(schema), engine.history.window or _MAX_PENDING)
-        # The path expires here, because the rows that leave the window are read only so far ahead.
-        self.last_row = min(engine.next_event, engine.n_rows + n_rows)
-        block = Block(np.empty((len(schema.variables), 1), np.int32), np.empty(1, np.int32), np.empty(1))
-        tables = engine.store.tables, np.arange(len(engine.store.keys))
-        leaving = engine.leaving(self.last_row - engine.n_rows)
-        outputs = new_output(1, len(schema.classes)), new_output(1)
-        cells = np.empty(schema.n_lanes)
-        arguments = cells, *tables, engine.plan, schema.grids, engine.scratch, block, leaving, *outputs
-        binder = RowPath._binder = RowPath._binder or Binder(run_row, (b"", 0, _NO_OUTPUT), arguments)
-        self.run = binder.call
-        self.bound, self._kept = binder.bind(arguments)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy of the engine must bind its own arrays.
-        return type(None), ()
+        # The path expires, because the rows that leave the window are read only so far ahead.
+        n_rows = min(_JOURNAL_ROWS, block_rows(schema), state.history.window or _JOURNAL_ROWS)
+        n_rows = min(n_rows, state.schedule.next_event - state.n_rows)
+        n_rows *= engine.can_learn and not engine.turns.sharers
+        progress = new_progress(state.n_rows, stop_clock=state.n_rows + n_rows, is_open=True)
+        errors = np.empty(0 if state.drift is None else n_rows, np.uint8)
+        journal = Journal(progress, np.empty((n_rows, schema.n_lanes)).T, errors)
+        block = as_block(np.zeros((schema.n_lanes, 1)), np.empty((len(schema.variables), 1), np.int32))
+        leaving, output = (
+            leaving_rows(state, state.history, progress, n_rows),
+            new_output(1, len(schema.classes)),
+        )
+        self._bound = bind(state, state.scorer, progress, block, output, leaving, journal)
+        progress["scorer"], self.address = self._bound.function_address(), self._bound.address
+        # The compiled function itself: its dispatcher would spend longer on the types than on a row.
+        self.run = next(iter(run_row.overloads.values())).entry_point  # type: ignore[attr-defined]
+        state.journal = journal
+        engine.path = self
 
     def pack_familiar(self, x: Mapping[Any, Any], label: int, weight: float) -> bytes | None:
         # A subclass such as defaultdict may make up, and keep, a value for an absent key.
@@ -76,66 +79,75 @@ class RowPath:
         except _UNFAMILIAR:
             return None
 
-
-def _path(engine: Engine) -> RowPath:
-    engine.row_path = path = RowPath(engine)
-    return path
+    def pack_unknown(self, row: Mapping[Hashable, Any]) -> bytes:
+        """A checked row to predict, whose unknown values are missing."""
+        return self.pack(0, 0.0, *self.schema.row_cells(row)[WEIGHT_LANE + 1 :])
 
 
 def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
+    path = engine.path
+    if path is not None:
+        packed = path.pack_familiar(x, 0, 0.0) or path.pack_unknown(checked_row(x))
+        out = bytearray(path.output_bytes)
+        if path.run(packed, out, path.address):
+            return dict(zip(path.classes, path.unpack(out)))  # noqa: B905  (strict costs a tenth of the call)
+    row = checked_row(x)
     if not engine.n_rows:
-        checked_row(x)
         return {}
-    path = engine.row_path or _path(engine)
-    packed = path.pack_familiar(x, 0, 0.0)
-    if packed is None:
-        packed = path.pack(0, 0.0, *engine.schema.row_cells(checked_row(x))[WEIGHT_LANE + 1 :])
-    out = bytearray(path.output_bytes)
-    path.run(packed, engine.n_rows, out, path.bound)
-    return dict(zip(path.classes, path.unpack(out)))  # noqa: B905  (strict costs a tenth of the call)
+    engine.prepare(to_learn=False)
+    return engine.step(lambda: (RowPath(engine), predict_row(engine, row)), is_alone=False)[1]
 
 
 def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
     weight = w if type(w) is float and 0 < w <= MAX_WEIGHT else checked_weight(w)
-    path = engine.row_path
-    if path is not None and weight and engine.n_rows < path.last_row:
+    path, outcome = engine.path, REFUSED
+    if path is not None and weight:
         try:
-            label = engine.schema.class_codes[y] if len(x) == path.n_features else None
+            label = path.class_codes[y] if len(x) == path.n_features else None
         except _UNFAMILIAR:
             label = None
         packed = None if label is None else path.pack_familiar(x, label, weight)
-        if packed is not None and _learn_packed(engine, path, packed):
+        if packed is not None and (outcome := path.run(packed, _NO_ANSWER, path.address)) == DONE:
             return
-
-    row, label_value = checked_row(x), checked_label(y)
-    if not weight:
-        return
-    check_classes(engine, [label_value])
-    admit(engine, row, label_value)
-    path = engine.row_path
-    if path is None or engine.n_rows >= path.last_row:
-        path = _path(engine)
-    cells = engine.schema.row_cells(row, learning=True)
-    cells[LABEL_LANE], cells[WEIGHT_LANE] = engine.schema.class_codes[label_value], weight
-    _learn_packed(engine, path, path.pack(*cells))
+    if outcome == REFUSED:
+        row, label_value = checked_row(x), checked_label(y)
+        if not weight:
+            return
+        engine.prepare(to_learn=True)
+        outcome = engine.turns.take(partial(_learn_checked, engine, row, label_value, weight))
+    if outcome == WORK_IS_DUE:
+        engine.step(lambda: None)
+    engine.announce()
 
 
-def _learn_packed(engine: Engine, path: RowPath, packed: bytes) -> bool:
-    out = _NO_OUTPUT if engine.drift is None else bytearray(path.output_bytes)
-    outcome = path.run(packed, engine.n_rows, out, path.bound)
-    if outcome == NEW_NUMBER:
-        return False
-    engine.history.pending.append(packed)
-    engine.n_rows += 1
-    if engine.drift is not None:
-        engine.drift.errors.append(
-            bool(engine.schema.class_order[np.argmax(path.unpack(out))] != np.frombuffer(packed)[LABEL_LANE])
-        )
-    if outcome == CROWDED:
-        engine.make_room(engine.n_rows)
-    if engine.n_rows >= path.last_row:
-        engine.history.flush()
-        engine.row_path = None
-        if engine.n_rows >= engine.next_event:
-            pass_events(engine)
-    return True
+def _learn_checked(engine: Engine, row: Mapping[Hashable, Any], label: Hashable, weight: float) -> int:
+    outcome = REFUSED if engine.path is None else _learn_if_it_fits(engine, row, label, weight)
+    if outcome == REFUSED:
+        engine.ready()
+        outcome = _learn_if_it_fits(engine, row, label, weight)
+    if outcome == REFUSED:
+        learn_new_row(engine, row, label, weight)
+    return outcome
+
+
+def _learn_if_it_fits(engine: Engine, row: Mapping[Hashable, Any], label: Hashable, weight: float) -> int:
+    schema = engine.state.schema
+    features = fitting_categories(engine.state, row) if label in schema.class_codes else None
+    if features is None:
+        return REFUSED
+    path, cells, additions = engine.path or RowPath(engine), schema.row_cells(row, learning=True), []
+    cells[LABEL_LANE], cells[WEIGHT_LANE] = schema.class_codes[label], weight
+    for feature in features:
+        cells[feature.code_lane] = code = len(feature.codes)
+        additions.append(partial(feature.codes.__setitem__, as_category(row[feature.name]), code))
+    # No bytecode runs between these, so the categories join their vocabularies just if the row is counted.
+    calls = partial(path.run, path.pack(*cells), _NO_ANSWER, path.address), *additions
+    return sum(filter(None, takewhile(partial(operator.ne, REFUSED), map(operator.call, calls))))
+
+
+def learn_new_row(engine: Engine, row: Mapping[Hashable, Any], label: Hashable, weight: float) -> None:
+    """In a step: admit what is new in a checked row, and count it, as one change."""
+    draft = admitted(engine.state, row, label)
+    cells = np.array(draft.schema.row_cells(row, learning=True))[:, None].copy()
+    cells[LABEL_LANE], cells[WEIGHT_LANE] = draft.schema.class_codes[label], weight
+    engine.learn(draft, cells, draft.schema.states(cells)[0])

@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from streambnc.scoring.plan import Rules
+from streambnc._kernels.records import Rules
+from streambnc.scoring.scorer import Scorer
 from streambnc.structure.networks import Network
 from streambnc.structure.statistics import StructureStatistics
 
@@ -25,8 +26,13 @@ class Settings:
     window: int | None
     max_bytes: float
     replay_bytes: float
+    scorer: Scorer
     drift_detector: Any = None
     # Whether `derive` reads the dependence between features.
     uses_pairs: bool = True
     # Further numbers of bins through which members may see a number.
     grids: tuple[int, ...] = ()
+    # Whether rows cost so little that bytes, histograms and lookup tables repay their compiling.
+    is_light: bool = True
+    # Further modules of `_kernels` that a check calls.
+    kernels: tuple[str, ...] = ()

@@ -1,279 +1,196 @@
-"""The engine as plain data, and back. This is the model file's format 1: add to it, never reinterpret it."""
+"""A whole model, and the one place where its tables are laid out for its schema and networks."""
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from streambnc.counts.replay import LANE_TYPES, Piece, Replay
+from streambnc._kernels.records import Block
+from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
-from streambnc.encoding.bins import Bins
-from streambnc.encoding.kernels import LABEL_LANE, WEIGHT_LANE
-from streambnc.encoding.schema import MAX_CLASSES, Feature, Schema, Variable
-from streambnc.engine.core import Engine, Event
+from streambnc.counts.tally import tally
+from streambnc.encoding.schema import Schema
+from streambnc.engine.budget import Budget
 from streambnc.engine.drift import DriftWatch
-from streambnc.engine.history import block_rows
+from streambnc.engine.journal import Journal, bind, count_sparse, new_output, new_progress, part_of
+from streambnc.engine.pairs import PairCounts
+from streambnc.engine.schedule import Schedule
 from streambnc.engine.settings import Settings
-from streambnc.structure.networks import Family, Network, Role
+from streambnc.scoring.scorer import Change
+from streambnc.scoring.term_index import TermIndex, index_terms
+from streambnc.structure.networks import Network
+from streambnc.threads import run_calls, shallow
 
-State = dict[str, Any]
-
-_ENGINE_FIELDS = {
-    "n_rows": int,
-    "unit_weight": float,
-    "next_check": int,
-    "check_gap": int,
-    "next_trim": int,
-    "has_stale_counts": bool,
-    "n_restructurings": int,
-}
-_FEATURE_FIELDS = ("name", "number_lane", "code_lane", "is_boolean", "capacity", "is_full", "value_bytes")
+MAX_EVENTS = 1000
+NO_CHANGE = Change()
 
 
-def state_of(engine: Engine, with_replay: bool = True) -> State:
-    engine.pairs.catch_up(engine.n_rows)
-    budget, history, drift = engine.budget, engine.history, engine.drift
-    state = {name: kind(getattr(engine, name)) for name, kind in _ENGINE_FIELDS.items()}
-    state["has_stale_counts"] |= bool(history.window and engine.n_rows and not with_replay)
-    return state | {
-        "schema": _schema_state(engine.schema),
-        "networks": [_network_state(network) for network in engine.networks],
-        "tables": _store_state(engine.store),
-        "terms": [[term.kind, term.child, *term.parents] for term in engine.outline.terms],
-        "weights": engine.weights.copy(),
-        "losses": engine.losses.copy(),
-        "pairs": {
-            "priority": list(engine.pairs.priority),
-            "paired": list(engine.pairs.paired),
-            **_store_state(engine.pairs.store),
-        },
-        "replay": _replay_state(engine, with_replay),
-        "window": history.window,
-        "replay_allowance": float(history.allowance),
-        "given_up": [[list(children), list(parents)] for children, parents in sorted(budget.given_up)],
-        "relevance": list(budget.relevance),
-        "edge_information": [[*edge, nats] for edge, nats in budget.edge_information.items()],
-        "cuts": list(budget.notices),
-        "has_warned": budget.has_warned,
-        "events": [list(event) for event in engine.events],
-        "drift": drift and {"errors": np.array(drift.errors, np.uint8), "n_heard": drift.n_heard},
-    }
+class Event(NamedTuple):
+    """Something that happened once `row` rows were learned: "restructure", "rebin" or "drift"."""
+
+    row: int
+    kind: str
 
 
-def engine_from(settings: Settings, state: State) -> Engine:
-    """Raises one of Python's usual errors if `state` is inconsistent, since the kernels check nothing."""
-    engine = Engine(settings)
-    for name, kind in _ENGINE_FIELDS.items():
-        setattr(engine, name, kind(state[name]))
-    _require(0 <= engine.n_rows < engine.next_event < 2**60 and engine.check_gap > 0, "the schedule")
-    schema, budget, pairs = engine.schema, engine.budget, engine.pairs
-    _restore_schema(schema, state["schema"])
-    _require(bool(schema.classes) == bool(engine.n_rows) == bool(state["networks"]), "the classes")
+class State:
+    """Once an engine has installed a state, only counting changes it. All else is done to a `draft`."""
 
-    _restore_replay(engine, state["replay"])
-    engine.history.window = None if settings.window is None else max(1, int(state["window"]))
-    engine.history.allowance = float(state["replay_allowance"])
-    _require(0 <= engine.history.allowance < np.inf and 0 < engine.unit_weight < np.inf, "the sizes")
-    pairs.priority, pairs.paired, pairs.clock = (
-        list(state["pairs"]["priority"]),
-        list(state["pairs"]["paired"]),
-        engine.n_rows,
-    )
-    _require(
-        sorted(pairs.priority) == list(range(len(schema.features)))
-        and set(pairs.paired) <= set(pairs.priority),
-        "the pairs",
-    )
-    _restore_store(pairs.store, schema, pairs.keys(), state["pairs"])
-    _require(not state["pairs"]["shapes"][:, 1].any(), "the pairs")
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.rules = settings, settings.rules
+        self.schema = Schema(settings.nominal, settings.n_bins)
+        sizes = settings.max_bytes, settings.replay_bytes
+        self.history = History(self.schema, settings.half_lives[0], settings.window, *sizes)
+        self.pairs = PairCounts(self.history, settings)
+        self.store = TableStore(settings.half_lives, settings.is_light)
+        self.scorer = settings.scorer.emptied()
+        self.budget = Budget(self.pairs, self.scorer)
+        self.schedule = Schedule.first(settings.grace_period)
+        self.drift = None if settings.drift_detector is None else DriftWatch(settings.drift_detector)
+        self.networks: list[Network] = []
+        self.index = index_terms([], self.schema.variable, (), self.rules)
 
-    budget.given_up = {TableKey(tuple(children), tuple(parents)) for children, parents in state["given_up"]}
-    _require(all(len(key.variables) > 1 for key in budget.given_up), "the tables given up")
-    budget.relevance = [float(nats) for nats in state["relevance"]]
-    budget.edge_information = {
-        (child, parent): float(nats) for child, parent, nats in state["edge_information"]
-    }
-    budget.notices, budget.has_warned = [str(cut) for cut in state["cuts"]], bool(state["has_warned"])
+        self.n_rows = self.n_restructurings = 0
+        self.events: list[Event] = []
+        # The mean weight of a row at the last check, which turns counts into sample sizes.
+        self.unit_weight = 1.0
+        self.has_tiny_weights = False
+        # Set when the window's rows were not saved, so that the tables hold rows that cannot be taken back.
+        self.has_stale_counts = False
+        # Rows that a kernel has counted since, and what it found must be done before the next.
+        self.journal: Journal | None = None
+        self.is_crowded = self.has_residue = False
 
-    engine.networks = [_network_from(network, len(schema.features)) for network in state["networks"]]
-    _require(
-        not engine.networks or any(n.role != Role.AUDITED and not n.superparents for n in engine.networks),
-        "the networks",
-    )
-    engine.outline = scored = budget.outline(engine.networks)
-    _require(state["terms"] == [[term.kind, term.child, *term.parents] for term in scored.terms], "the terms")
-    _restore_store(engine.store, schema, scored.tables, state["tables"])
-    engine.weights, engine.losses = (
-        np.array(state["weights"], float, order="C"),
-        np.array(state["losses"], float, order="C"),
-    )
-    shape = (schema.class_capacity + 1, len(scored.terms)) if engine.is_weighted else (1, 0)
-    _require(
-        engine.weights.shape == (2, len(settings.half_lives), *shape) and engine.losses.ndim == 2,
-        "the weights",
-    )
-    engine.set_plan(scored)
-
-    engine.events = [Event(int(row), str(kind)) for row, kind in state["events"]]
-    if settings.drift_detector is not None:
-        engine.drift = DriftWatch(
-            settings.drift_detector, state["drift"]["errors"].tobytes(), int(state["drift"]["n_heard"])
+    def draft(self, of_schema: bool = False) -> State:
+        """A copy that shares every large array, and may be abandoned at any point."""
+        draft = shallow(self)
+        draft.schema = self.schema.copy() if of_schema else self.schema
+        draft.store, draft.scorer, draft.drift = (
+            shallow(self.store),
+            shallow(self.scorer),
+            copy.copy(self.drift),
         )
-    return engine
+        draft.history, draft.pairs, draft.budget = map(shallow, (self.history, self.pairs, self.budget))  # type: ignore[assignment]
+        draft.history.schema, draft.history.replay = draft.schema, self.history.replay.copy()
+        draft.pairs.history, draft.pairs.store = draft.history, shallow(self.pairs.store)
+        draft.budget.pairs, draft.budget.scorer = draft.pairs, draft.scorer
+        return draft
 
+    def detached(self) -> State:
+        """A copy that may also count rows."""
+        twin = self.draft(of_schema=True)
+        twin.store.detach()
+        twin.pairs.store.detach()
+        twin.scorer = twin.budget.scorer = copy.deepcopy(self.scorer)
+        for feature in twin.schema.features:
+            feature.codes = dict(feature.codes)
+        return twin
 
-def _require(condition: object, part: str) -> None:
-    if not condition:
-        raise ValueError(f"inconsistency in {part}")
+    @property
+    def clock(self) -> int:
+        """The rows learned, the journal's included."""
+        journal = self.journal
+        return self.n_rows if journal is None else journal.progress["clock"].item()
 
-
-def _schema_state(schema: Schema) -> State:
-    features = [
-        {name: getattr(feature, name) for name in _FEATURE_FIELDS}
-        | {"categories": list(feature.codes), "variables": [list(pair) for pair in feature.variables.items()]}
-        for feature in schema.features
-    ]
-    variables = [
-        {
-            "feature": variable.feature,
-            "n_bins": variable.n_bins,
-            "edges": variable.bins.edges.tolist(),
-            "values": None if variable.bins.values is None else variable.bins.values.tolist(),
-            "shares": variable.bins.shares.tolist(),
-            "sample_size": variable.bins.sample_size,
-        }
-        for variable in schema.variables
-    ]
-    classes = list(schema.class_codes)
-    return {
-        "features": features,
-        "variables": variables,
-        "classes": classes,
-        "class_capacity": schema.class_capacity,
-    }
-
-
-def _restore_schema(schema: Schema, state: State) -> None:
-    for saved in state["features"]:
-        codes = {value: code for code, value in enumerate(saved["categories"])}
-        feature = Feature(
-            variables=dict(saved["variables"]), codes=codes, **{name: saved[name] for name in _FEATURE_FIELDS}
+    @property
+    def n_bytes(self) -> int:
+        held = (
+            self.store.n_bytes + self.pairs.store.n_bytes + self.history.replay.n_bytes + self.scorer.n_bytes
         )
-        _require(
-            len(saved["categories"]) == len(codes) <= feature.capacity and isinstance(feature.is_full, bool),
-            "a vocabulary",
+        return int(held + self.budget.schema_bytes() + self.budget.index_bytes(self.index))
+
+    def record(self, kind: str, rows_ago: int = 0) -> None:
+        self.events = [*self.events, Event(self.n_rows - rows_ago, kind)][-MAX_EVENTS:]
+
+    def follow_schema(self, change: Change = NO_CHANGE, networks: list[Network] | None = None) -> None:
+        """`install`, for the pair counts too."""
+        self.schema.refresh()
+        if not self.pairs.arrange(change):
+            self.budget.notify("the least relevant features have no parents")
+        self.install(change, networks)
+
+    def install(self, change: Change = NO_CHANGE, networks: list[Network] | None = None) -> None:
+        """Lay the tables out for a changed schema, or for new `networks`.
+
+        A table that cannot take its counts from another is filled from the replay buffer.
+        """
+        wanted = self.index
+        if networks is not None:
+            self.networks = networks
+            wanted = self.scorer.index_terms(self, networks, self.budget.given_up)
+        # Pair counts cover the whole stream, so a new table of one parent is better off with them.
+        can_lend = (
+            self.pairs.clock == self.n_rows and len(self.store.half_lives) == 1 and not self.history.window
         )
-        _require(
-            all(
-                type(n) is int
-                for n in (feature.capacity, feature.value_bytes, feature.number_lane, feature.code_lane)
-            ),
-            "a feature",
-        )
-        schema.features.append(feature)
-        schema.by_name[feature.name] = feature
-    for saved in state["variables"]:
-        edges, shares = np.array(saved["edges"], float), np.array(saved["shares"], float)
-        values = None if saved["values"] is None else np.array(saved["values"], float)
-        bins = Bins(edges, values, shares, int(saved["sample_size"]))
-        _require(
-            edges.shape == (max(len(bins) - 1, 0),) and (values is not None or edges.shape == shares.shape),
-            "some bins",
-        )
-        _require(bool(len(bins)) == (schema.features[saved["feature"]].number_lane >= 0), "some bins")
-        schema.variables.append(Variable(saved["feature"], int(saved["n_bins"]), bins))
-    owners = sorted((v, f) for f, feature in enumerate(schema.features) for v in feature.variables.values())
-    _require(
-        owners == [(v, variable.feature) for v, variable in enumerate(schema.variables)], "the variables"
-    )
-    lanes = sorted(lane for f in schema.features for lane in (f.number_lane, f.code_lane) if lane != -1)
-    schema.n_lanes += len(lanes)
-    _require(
-        lanes == list(range(WEIGHT_LANE + 1, schema.n_lanes)) and len(schema.by_name) == len(schema.features),
-        "the features",
-    )
-    schema.class_codes = {label: code for code, label in enumerate(state["classes"])}
-    schema.class_capacity = int(state["class_capacity"])
-    _require(
-        len(state["classes"]) == len(schema.class_codes) <= schema.class_capacity <= 2 * MAX_CLASSES,
-        "the classes",
-    )
-    schema.refresh()
-    _require((schema.sizes > 0).all(), "the variables")
+        empty = self._lay_out(wanted, self.n_rows, change, self.pairs.store if can_lend else None)
+        self.refill([key for key in empty if not any(v in change.unseen for v in key.variables)])
 
+    def make_room(self, clock: int, incoming: Mapping[TableKey, int] | None = None) -> None:
+        """Grow sparse tables that are crowded, or will be with `incoming` rows, within the budget."""
+        self._lay_out(self.index, clock, NO_CHANGE, None, incoming)
 
-def _network_state(network: Network) -> State:
-    return {
-        "families": [
-            [family.child, list(family.parents), family.has_class_parent] for family in network.families
-        ],
-        "superparents": list(network.superparents),
-        "class_parents": list(network.class_parents),
-        "n_bins": network.n_bins,
-        "role": network.role.name.lower(),
-    }
+    def _lay_out(
+        self,
+        wanted: TermIndex,
+        clock: int,
+        change: Change,
+        lender: TableStore | None,
+        incoming: Mapping[TableKey, int] | None = None,
+    ) -> list[TableKey]:
+        budget, shape = self.budget, (self.schema.sizes, self.schema.class_capacity)
+        while True:
+            keys, room = wanted.tables, budget.table_bytes() - budget.index_bytes(wanted)
+            extra_rows = np.array([incoming.get(key, 0) for key in keys], np.int64) if incoming else None
+            dense_bytes, moved = budget.dense_bytes(len(keys)), change.state_maps
+            layout = self.store.lay_out(
+                keys, *shape, clock, dense_bytes, moved, change.cleared, lender, extra_rows
+            )
+            if not budget.give_up_tables(wanted, layout.n_bytes, room):
+                break
+            wanted = self.scorer.index_terms(self, self.networks, budget.given_up)
+        empty = self.store.apply(layout, clock, change.state_maps, room, lender)
+        before, self.index, self.is_crowded = self.index, wanted, False
+        self.scorer.follow(self, before, change)
+        return empty
 
+    def refill(self, keys: list[TableKey]) -> None:
+        """Count the replay buffer into empty tables."""
+        if keys:
+            variables = np.array(sorted({v for key in keys for v in key.variables}), np.int64)
+            for clock, block in self.history.blocks(self.history.start(self.n_rows), self.n_rows, variables):
+                self.count(block, clock, keys)
 
-def _network_from(state: State, n_features: int) -> Network:
-    families = tuple(
-        Family(child, tuple(parents), bool(classed)) for child, parents, classed in state["families"]
-    )
-    children = {family.child for family in families}
-    _require(len(children) == len(families) and children <= set(range(n_features)), "a network")
-    role = Role[state["role"].upper()]
-    return Network(
-        families, tuple(state["superparents"]), tuple(state["class_parents"]), state["n_bins"], role
-    )
+    def count_again(self) -> None:
+        self.has_stale_counts = self.has_residue = False
+        self.store.clear()
+        self.refill(self.store.keys)
 
+    def count(self, block: Block, clock: int, keys: list[TableKey] | None = None) -> None:
+        """Count rows into the tables `keys`, or into all, which no other state may share."""
+        while n_rows := len(block.labels):
+            index, progress = self.store.index, new_progress(clock)
+            which = (
+                np.arange(len(index))
+                if keys is None
+                else np.array([index[k] for k in keys if k in index], int)
+            )
+            calls, dense = count_sparse(self.store, which, block, progress)
+            run_calls(calls)
+            n_done, is_crowded = progress["row"].item(), progress["is_crowded"].item()
+            run_calls(tally(self.store, dense, part_of(block, 0, n_done), clock))
+            block, clock = part_of(block, n_done, n_rows), clock + n_done
+            if is_crowded:
+                self.make_room(clock)
 
-def _store_state(store: TableStore) -> State:
-    shapes, rows = store.contents()
-    return {"shapes": shapes, "rows": rows}
-
-
-def _restore_store(store: TableStore, schema: Schema, keys: list[TableKey], state: State) -> None:
-    shapes, rows = np.asarray(state["shapes"], np.int64), np.asarray(state["rows"], float)
-    _require(shapes.shape == (len(keys), 2) and rows.ndim == 1, "the tables")
-    store.restore(keys, schema.sizes, schema.class_capacity, shapes, rows)
-
-
-def _replay_state(engine: Engine, with_rows: bool) -> State:
-    """The rows are packed afresh, so that the state does not show how the stream was cut."""
-    replay, step = engine.history.replay, block_rows(engine.schema)
-    starts = range(replay.first if with_rows else replay.end, replay.end, step)
-    pieces = (
-        Piece.of(replay.read(start, min(start + step, replay.end), engine.schema.n_lanes)) for start in starts
-    )
-    return {
-        "kinds": replay.kinds.copy(),
-        "pieces": [{"kinds": p.kinds, "matrices": list(p.matrices)} for p in pieces],
-    }
-
-
-def _restore_replay(engine: Engine, state: State) -> None:
-    schema, pieces = engine.schema, []
-    for saved in state["pieces"]:
-        kinds = np.asarray(saved["kinds"], np.int64)
-        matrices = tuple(
-            np.require(m, kind, ["C", "W"]) for m, kind in zip(saved["matrices"], LANE_TYPES, strict=True)
-        )
-        shapes = [(n, matrices[0].shape[1]) for n in np.bincount(kinds, minlength=len(LANE_TYPES))]
-        _require(len(kinds) == schema.n_lanes and [m.shape for m in matrices] == shapes, "the replay buffer")
-        pieces.append(Piece(kinds, matrices))
-    replay = engine.history.replay = Replay(engine.n_rows - sum(piece.n_rows for piece in pieces))
-    replay.kinds = np.array(state["kinds"], np.int64)
-    _require(
-        replay.first >= 0 and len(replay.kinds) <= schema.n_lanes and replay.row_bytes, "the replay buffer"
-    )
-    limits = {f.code_lane: f.capacity + f.is_full for f in schema.features if f.code_lane >= 0}
-    limits[LABEL_LANE] = len(schema.classes)
-    for piece in pieces:
-        replay.add_piece(piece, piece.n_rows)
-        cells = replay.read(replay.end - piece.n_rows, replay.end, schema.n_lanes)
-        codes = cells[list(limits)]
-        in_range = not ((codes < 0) | (codes >= np.array(list(limits.values()))[:, None])).any()
-        _require(
-            in_range and (cells[LABEL_LANE] >= 0).all() and (cells[WEIGHT_LANE] > 0).all(),
-            "the replay buffer",
-        )
+    def learn_again(self) -> None:
+        self.store.clear()
+        for clock, block in self.history.blocks(self.history.start(self.n_rows), self.n_rows):
+            progress = new_progress(clock)
+            while progress["row"] < len(block.labels):
+                bound = bind(self, self.scorer, progress, block, new_output(len(block.labels)))
+                bound.entry(bound)
+                if progress["is_crowded"]:
+                    self.make_room(progress["clock"].item())
+                    progress["is_crowded"] = False

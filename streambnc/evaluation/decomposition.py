@@ -10,9 +10,9 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from streambnc._kernels.metrics import count_right_and_variance
 from streambnc.evaluation.batch import read_present_labels
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
-from streambnc.evaluation.kernels import count_right_and_variance
 
 Definition = Literal["paper", "by_row"]
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from river import base
 
 from streambnc import protocol
+from streambnc._kernels.metrics import find_first_maxima
 from streambnc.encoding.frames import Frame
 from streambnc.errors import DataError
 from streambnc.evaluation.batch import Batch
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
-from streambnc.evaluation.kernels import find_first_maxima
 
 DICTS_AT_A_TIME = 1024
 

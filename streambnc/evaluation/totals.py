@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streambnc.evaluation import kernels
+from streambnc._kernels import metrics as kernels
 from streambnc.evaluation.classes import ClassCodes
 
 # The confusion matrix grows with the square of the classes, so it covers only the first ones seen.

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streambnc._kernels import metrics as kernels
 from streambnc.encoding.frames import Frame
 from streambnc.errors import DataError
-from streambnc.evaluation import kernels, learners
+from streambnc.evaluation import learners
 from streambnc.evaluation.batch import Batch, read_batch, read_present_labels, read_row
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
 from streambnc.evaluation.decomposition import Definition, check_at_least

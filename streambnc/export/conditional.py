@@ -37,7 +37,7 @@ class _Group:
 class Conditional:
     def __init__(self, view: View) -> None:
         self.view = view
-        if view.is_weighted:
+        if view.is_additive:
             self.networks = view.members[:1]
             products = [list(range(len(view.terms)))]
         else:
@@ -46,7 +46,7 @@ class Conditional:
         self.variables = view.variables(term for terms in products for term in terms)
         # The first group of each product has the terms over the class alone.
         self.products = [
-            self._grouped(term for term in terms if view.is_weighted or view.has_class(term))
+            self._grouped(term for term in terms if view.is_additive or view.has_class(term))
             for terms in products
         ]
 
@@ -130,14 +130,10 @@ class Conditional:
         for term in group.terms:
             scope = view.scope(term)
             axes = {v: np.append(np.arange(view.n_seen[v]), MISSING) for v in scope}
-            values = self._scores(view.table(term, axes, view.is_weighted))
+            values = view.table(term, axes, scored=True)
             scores += aligned(values, (*scope, CLASS), (*group.scope, CLASS))
         scores -= scores.max(axis=-1, keepdims=True)
         return np.exp(scores, out=scores)
-
-    def _scores(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return values if self.view.is_weighted else np.maximum(np.log(values), -700.0)
 
     def _prior(self, group: _Group) -> np.ndarray:
         values = self._scaled(group)
@@ -162,7 +158,7 @@ class Conditional:
 
     def log_evidence(self, codes: np.ndarray) -> float:
         """The log probability that every factor is on for this row, less a small constant."""
-        scores = self._scores(self.view.row_values(codes, self.view.is_weighted))
+        scores = self.view.row_values(codes, scored=True)
         total = 0.0
         for groups in self.products:
             sums = np.array([scores[group.terms].sum(axis=0) for group in groups])

@@ -35,7 +35,7 @@ def write(
 
     """
     format = format_of(Path(path), format)
-    plan = ExportPlan(protocol.engine_of(model), target, plain, safe_names=True)
+    plan = ExportPlan(protocol.engine_of(model).snapshot(), target, plain, safe_names=True)
     paths = paths_for(plan, Path(path))
     write_files(plan, paths, format, max_size)
     return paths

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streambnc.encoding.values import checked_row
-from streambnc.engine.core import Engine
+from streambnc.engine.state import State
+from streambnc.errors import warn
 from streambnc.export.ensemble import Ensemble
 from streambnc.export.nodes import MAX_SIZE, Kind
 from streambnc.export.plan import ExportPlan, Table
@@ -22,14 +22,14 @@ __all__ = ["to_evidence", "to_pgmpy"]
 
 
 def to_pgmpy(
-    engine: Engine,
+    state: State,
     target: Hashable = "class",
     *,
     plain: bool = False,
     safe_names: bool = False,
     max_size: float = MAX_SIZE,
 ) -> DiscreteBayesianNetwork | Ensemble:
-    plan = ExportPlan(engine, target, plain, safe_names)
+    plan = ExportPlan(state, target, plain, safe_names)
     networks = [_network(tables) for tables in plan.tables(max_size)]
     if not plan.is_ensemble:
         return networks[0]
@@ -38,17 +38,16 @@ def to_pgmpy(
 
 
 def to_evidence(
-    engine: Engine, x: Mapping[Any, Any], *, plain: bool = False, safe_names: bool = False
+    state: State, x: Mapping[Any, Any], *, plain: bool = False, safe_names: bool = False
 ) -> dict[Hashable, Any]:
     row = checked_row(x)
-    plan = ExportPlan(engine, "class", plain, safe_names)
+    plan = ExportPlan(state, "class", plain, safe_names)
     codes = plan.view.row_codes(row)
     if plan.underflows(codes):
-        warnings.warn(
+        warn(
             "this evidence is less likely than 1e-300, so pgmpy's inference will underflow and give NaN or "
             "a wrong answer; streambnc.export.query works in logarithms",
             RuntimeWarning,
-            stacklevel=3,
         )
     return plan.evidence(codes)
 

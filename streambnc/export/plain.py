@@ -9,9 +9,9 @@ from functools import cache, partial
 
 import numpy as np
 
+from streambnc._kernels.records import JOINT
 from streambnc.export.nodes import Kind, Node
 from streambnc.export.view import CLASS, View, aligned
-from streambnc.scoring.plan import JOINT
 
 _SUPERPARENT = "superparent"
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streambnc.engine.core import Engine
+from streambnc.engine.state import State
 from streambnc.export.conditional import ON, Conditional
 from streambnc.export.errors import ExportError
 from streambnc.export.names import Namer
@@ -36,8 +36,8 @@ class Table(NamedTuple):
 
 
 class ExportPlan:
-    def __init__(self, engine: Engine, target: Hashable, plain: bool, safe_names: bool) -> None:
-        self.view = view = View(engine)
+    def __init__(self, state: State, target: Hashable, plain: bool, safe_names: bool) -> None:
+        self.view = view = View(state)
         self.target, self.safe_names = target, safe_names
         self.conditional = Conditional(view) if not plain and _needs_conditional(view) else None
         self.is_ensemble = False
@@ -105,12 +105,12 @@ class ExportPlan:
 
 
 def _needs_conditional(view: View) -> bool:
-    if view.is_weighted:
+    if view.is_additive:
         return True
     if view.votes:
         return False  # no product of tables finds a member's best class
     if len(view.members) > 1:
-        n_families = sum(len(view.outline.leaves(member)) for member in view.members)
+        n_families = sum(len(view.index.leaves(member)) for member in view.members)
         return not view.sums_joints and n_families <= _MOST_FAMILIES
     children = [view.terms[term].child for term in view.leaves(view.members[0]) if view.has_class(term)]
     return -sum(math.log(view.size(child)) for child in children) < _WIDE

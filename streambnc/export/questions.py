@@ -10,8 +10,8 @@ import numpy as np
 
 from streambnc import protocol
 from streambnc.encoding.values import checked_row
-from streambnc.engine.core import Engine
-from streambnc.engine.rows import predict_row
+from streambnc.engine.batches import score_row
+from streambnc.engine.state import State
 from streambnc.export.elimination import Factor, combined, log_joint, with_ancestors
 from streambnc.export.errors import ExportError, unknown
 from streambnc.export.names import Namer
@@ -65,18 +65,19 @@ def query(
     0.75
 
     """
-    return answer(protocol.engine_of(model), variable, given or {}, target, plain, max_size).probabilities
+    ask = partial(answer, variable=variable, given=given or {}, target=target, plain=plain, max_size=max_size)
+    return protocol.engine_of(model).read(ask).probabilities
 
 
 def answer(
-    engine: Engine,
+    state: State,
     variable: Hashable,
     given: Mapping[Any, Any],
     target: Hashable,
     plain: bool,
     max_size: float = MAX_SIZE,
 ) -> Answer:
-    view = View(engine)
+    view = View(state)
     features = view.schema.by_name
     if target in features:
         raise ExportError(f"the model has a feature named {target!r}; choose another target")
@@ -86,7 +87,7 @@ def answer(
             raise unknown("the model has no variable", name, [target, *features])
     if variable in row:
         raise ExportError(f"{variable!r} is both asked about and given")
-    is_own = view.is_weighted and variable == target and not plain
+    is_own = view.is_additive and variable == target and not plain
     variables = [feature.main for feature in features.values()] if is_own else view.plain_variables()
     variable_of = {target: CLASS} | {view.feature_name(v): v for v in variables}
     if variable not in variable_of:
@@ -100,7 +101,7 @@ def answer(
     }
     asked = variable_of[variable]
     if is_own:
-        probabilities = predict_row(engine, row)
+        probabilities = score_row(state, row).row(0)
     else:
         name_of: dict[Hashable, Hashable] = {v: name for name, v in variable_of.items()}
         values = _posterior(view, asked, fixed, name_of, max_size)
@@ -110,7 +111,7 @@ def answer(
         probabilities,
         {name: view.states(v)[fixed[v]] for name in row if (v := variable_of.get(name)) is not None},
         [name for name in row if name not in variable_of],
-        view.is_weighted and not is_own,
+        view.is_additive and not is_own,
     )
 
 

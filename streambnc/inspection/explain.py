@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streambnc._kernels.records import BY_VOTE
 from streambnc.encoding.values import checked_row
-from streambnc.engine.core import Engine
-from streambnc.engine.rows import predict_row
-from streambnc.scoring.lookup import term_values
-from streambnc.scoring.plan import BY_VOTE
-from streambnc.structure.networks import Role
+from streambnc.engine.batches import score_row
+from streambnc.engine.state import State
 
 _TERMS_SHOWN = 4
 
@@ -27,8 +25,8 @@ class Part(NamedTuple):
     log_odds: float
 
 
-def explain(engine: Engine, x: Mapping[Any, Any]) -> str:
-    posterior = predict_row(engine, x)
+def explain(state: State, x: Mapping[Any, Any]) -> str:
+    posterior = score_row(state, x).row(0)
     if len(posterior) < 2:
         return (
             f"Predicts {next(iter(posterior))!r}, the only class seen."
@@ -36,11 +34,11 @@ def explain(engine: Engine, x: Mapping[Any, Any]) -> str:
             else "Nothing is learned yet."
         )
     best, second = sorted(posterior, key=lambda label: -posterior[label])[:2]
-    row, names = checked_row(x), engine.names
-    schema = engine.schema
-    states = schema.states(np.array(schema.row_cells(row))[:, None])[0]
+    row, names = checked_row(x), state.schema.names
+    schema = state.schema
+    states = schema.states(np.array(schema.row_cells(row)).reshape(-1, 1))[0]
     by_child = defaultdict(list)
-    for part in _parts(engine, states, schema.class_codes[best], schema.class_codes[second]):
+    for part in _parts(state, states, schema.class_codes[best], schema.class_codes[second]):
         by_child[part.child].append(part)
     shares = {child: sum(part.log_odds for part in parts) for child, parts in by_child.items()}
     whole = sum(map(abs, shares.values())) or 1.0
@@ -63,10 +61,10 @@ def explain(engine: Engine, x: Mapping[Any, Any]) -> str:
             if others := parts[_TERMS_SHOWN:]:
                 table.append(("", "", f"({len(others)} more)", f"{sum(p.log_odds for p in others):+.3f}", ""))
     total = sum(shares.values())
-    is_averaged = engine.outline.n_members > 1 and not engine.is_weighted
+    is_averaged = state.index.n_members > 1 and not state.scorer.is_additive
     if is_averaged and posterior[second] > 0:
         actual = math.log(posterior[best]) - math.log(posterior[second])
-        how = "(voting)" if engine.settings.rules.combine == BY_VOTE else "(averaging members)"
+        how = "(voting)" if state.rules.combine == BY_VOTE else "(averaging members)"
         table.append((how, "", "", f"{actual - total:+.3f}", ""))
         total = actual
     table.append(("total", "", "", f"{total:+.3f}", ""))
@@ -80,33 +78,16 @@ def explain(engine: Engine, x: Mapping[Any, Any]) -> str:
     return "\n".join([headline, "", *lines])
 
 
-def _parts(engine: Engine, states: np.ndarray, best: int, second: int) -> list[Part]:
-    """Every weighted term, or every family of the members that answer, times its member's share."""
-    schema, scored = engine.schema, engine.outline
-    values = term_values(
-        engine.store.tables, engine.plan, schema.grids.variables, engine.n_rows, states, engine.is_weighted
-    )[0]
-    if engine.is_weighted:
-        times = np.ones(len(values))
-    else:
-        values, times = np.log(values), np.zeros(len(values))
-        for role in (Role.MEMBER, Role.FALLBACK):
-            answering = [
-                i
-                for i, network in enumerate(scored.networks)
-                if network.role == role
-                and all(states[schema.features[s].main, 0] >= 0 for s in network.superparents)
-            ]
-            for i in answering:
-                times[scored.leaves(i)] += 1 / len(answering)
-            if answering:
-                break
-    log_odds = times * (values[:, best] - values[:, second])
+def _parts(state: State, states: np.ndarray, best: int, second: int) -> list[Part]:
+    """Each term that counts toward the answer, times its share in it."""
+    schema, shares = state.schema, state.scorer.term_shares(state, states[:, 0])
+    scores = state.scorer.contributions(state, states)[0]
+    log_odds = shares * (scores[:, best] - scores[:, second])
     feature_of = [*(variable.feature for variable in schema.variables), -1]
     return [
         Part(feature_of[term.child], tuple(feature_of[p] for p in term.parents), float(log_odds[index]))
-        for term, index in scored.terms.items()
-        if times[index]
+        for term, index in state.index.terms.items()
+        if shares[index]
     ]
 
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from streambnc.counts.cells import IS_SPARSE
 from streambnc.counts.information import information, state_weights
 from streambnc.counts.store import TableKey
 from streambnc.encoding.schema import Schema
-from streambnc.engine.core import Engine, Event
+from streambnc.engine.state import Event, State
 from streambnc.structure.networks import Network, Role
 
 RARE_STATE = "(rare values)"
@@ -53,7 +52,6 @@ class ModelSummary:
     # The most informative first.
     features: list[FeatureSummary]
     networks: list[NetworkSummary]
-    is_weighted: bool
     # The latest events, and the number of restructurings in all.
     events: list[Event]
     n_restructurings: int
@@ -61,8 +59,8 @@ class ModelSummary:
     notices: list[str]
 
 
-def members_of(engine: Engine) -> list[Network]:
-    return [network for network in engine.outline.networks if network.role == Role.MEMBER]
+def members_of(state: State) -> list[Network]:
+    return [network for network in state.index.networks if network.role == Role.MEMBER]
 
 
 def structure_of(network: Network, names: list[Hashable]) -> dict[Hashable, tuple[Hashable, ...]]:
@@ -103,9 +101,9 @@ def _short_texts(numbers: list[float]) -> list[str]:
     return texts
 
 
-def summarize(engine: Engine) -> ModelSummary:
-    schema, pairs, names = engine.schema, engine.pairs, engine.names
-    pairs.catch_up(engine.n_rows)
+def summarize(state: State) -> ModelSummary:
+    """The pair counts must have caught up."""
+    schema, pairs, names = state.schema, state.pairs, state.schema.names
     relevance = information(pairs.store, np.arange(len(names)), pairs.clock).nats.tolist()
     features = []
     for feature, nats in zip(schema.features, relevance, strict=True):
@@ -114,8 +112,8 @@ def summarize(engine: Engine) -> ModelSummary:
             FeatureSummary(feature.name, kind, state_names(schema, feature.main), list(feature.codes), nats)
         )
 
-    members = members_of(engine)
-    strengths = _edge_strengths(engine, members)
+    members = members_of(state)
+    strengths = _edge_strengths(state, members)
     networks = [
         NetworkSummary(
             parents=structure_of(network, names),
@@ -132,43 +130,33 @@ def summarize(engine: Engine) -> ModelSummary:
         for network in members
     ]
     classes = {}
-    if engine.n_rows:
-        weights = state_weights(engine.store, engine.store.index[TableKey(())], engine.n_rows)[0, 0]
+    if state.n_rows:
+        weights = state_weights(state.store, state.store.index[TableKey(())], state.n_rows)[0, 0]
         classes = dict(zip(schema.classes, weights[schema.class_order].tolist(), strict=True))
     return ModelSummary(
-        n_rows=engine.n_rows,
-        n_bytes=engine.n_bytes,
+        n_rows=state.n_rows,
+        n_bytes=state.n_bytes,
         classes=classes,
         features=sorted(features, key=lambda feature: -round(feature.information, 11)),
         networks=networks,
-        is_weighted=engine.is_weighted,
-        events=list(engine.events),
-        n_restructurings=engine.n_restructurings,
-        notices=list(engine.budget.notices),
+        events=list(state.events),
+        n_restructurings=state.n_restructurings,
+        notices=list(state.budget.notices),
     )
 
 
-def _edge_strengths(engine: Engine, networks: list[Network]) -> dict[tuple[int, int], float]:
+def _edge_strengths(state: State, networks: list[Network]) -> dict[tuple[int, int], float]:
     """From the pair counts, or from a dense table of the model's own; 0 where there is neither."""
     edges = list(
-        {
-            (child, parent)
-            for network in networks
-            for child, parents, _ in network.families
-            for parent in parents
-        }
+        {(f.child, parent) for network in networks for f in network.families for parent in f.parents}
     )
-    features = engine.schema.features
+    features = state.schema.features
     keys = [TableKey((features[child].main,), (features[parent].main,)) for child, parent in edges]
     nats = np.zeros(len(edges))
-    for store in (engine.store, engine.pairs.store):
+    for store in (state.store, state.pairs.store):
         tables = store.twins(keys)
         usable = np.flatnonzero(tables >= 0)
-        usable = usable[store.tables.layout[tables[usable], IS_SPARSE] == 0]
-        usable = (
-            usable[[len(store.keys[table].children) == 1 for table in tables[usable]]]
-            if len(usable)
-            else usable
-        )
-        nats[usable] = information(store, tables[usable], engine.n_rows).nats
+        is_dense = store.tables.layout["is_sparse"][tables[usable]] == 0
+        usable = usable[is_dense & (store.is_parent[tables[usable]].sum(axis=1) == 1)]
+        nats[usable] = information(store, tables[usable], state.n_rows).nats
     return dict(zip(edges, nats.tolist(), strict=True))

@@ -16,6 +16,9 @@ class Scores:
     # Rows by members: the index of each member's class, or -1 where it abstains. None unless asked for.
     votes: np.ndarray | None = None
 
+    def row(self, row: int) -> dict[Hashable, float]:
+        return dict(zip(self.classes, self.probabilities[row].tolist(), strict=True))
+
     def predictions(self) -> np.ndarray:
         """The index of each row's first most likely class, or -1."""
         if not self.classes:

@@ -10,12 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streambnc.compiled import kernel
+from streambnc._kernels.held_out import score_contexts
 from streambnc.structure.rows import CLASS, Rows
 
 # The cross-validation of Arias, Gámez and Puerta (2018), section 3.
 REPEATS, FOLDS = 10, 3
-_TINY = 1e-150
 
 
 class HeldOut:
@@ -82,7 +81,7 @@ class HeldOut:
         joints = np.full((len(is_learned) // n_folds, len(rows), n_classes), -np.inf)
         for split, (learned, tested) in enumerate(zip(is_learned, is_tested, strict=True)):
             weights = rows.weights * learned
-            _score_contexts(
+            score_contexts(
                 self._states,
                 weights,
                 tested,
@@ -98,56 +97,3 @@ class HeldOut:
                 joints[split // n_folds],
             )
         return joints
-
-
-@kernel
-def _score_contexts(
-    states: np.ndarray,
-    weights: np.ndarray,
-    is_tested: np.ndarray,
-    order: np.ndarray,
-    bounds: np.ndarray,
-    children: np.ndarray,
-    starts: np.ndarray,
-    sizes: np.ndarray,
-    total: float,
-    n_cells: float,
-    counts: np.ndarray,
-    products: np.ndarray,
-    joints: np.ndarray,
-) -> None:
-    """Within one context of the superparents the model is naive Bayes: count its rows, score them, clear."""
-    for context in range(len(bounds) - 1):
-        rows = order[bounds[context] : bounds[context + 1]]
-        for row in rows:
-            label, weight = states[row, CLASS], weights[row]
-            if weight > 0:
-                counts[0, label] += weight
-                for child in children:
-                    if states[row, child] >= 0:
-                        counts[starts[child], label] += weight
-                        counts[starts[child] + 1 + states[row, child], label] += weight
-        for row in rows:
-            if not is_tested[row]:
-                continue
-            label, weight = states[row, CLASS], weights[row]
-            for c in range(len(products)):
-                joints[row, c], products[c] = 0.0, 1.0
-            for child in children:
-                if states[row, child] >= 0:
-                    first, size = starts[child], sizes[child]
-                    cell = first + 1 + states[row, child]
-                    for c in range(len(products)):
-                        own = weight if c == label else 0.0
-                        products[c] *= (counts[cell, c] - own + 1) / (counts[first, c] - own + size)
-                        if products[c] < _TINY:
-                            joints[row, c] += np.log(max(products[c], _TINY * _TINY))
-                            products[c] = 1.0
-            for c in range(len(products)):
-                prior = (counts[0, c] - (weight if c == label else 0.0) + 1) / (total - weight + n_cells)
-                joints[row, c] += np.log(max(products[c] * prior, _TINY * _TINY))
-        for row in rows:
-            label = states[row, CLASS]
-            counts[0, label] = 0
-            for child in children:
-                counts[starts[child], label] = counts[starts[child] + 1 + states[row, child], label] = 0

@@ -5,13 +5,15 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import NamedTuple
 
+from streambnc._kernels import records
+
 
 class Role(IntEnum):
-    MEMBER = 0
+    MEMBER = records.MEMBER
     # Answers when no member can, because each lacks one of its superparents.
-    FALLBACK = 1
+    FALLBACK = records.FALLBACK
     # Never answers. Each learned row adds to the loss of each of its leading runs of families.
-    AUDITED = 2
+    AUDITED = records.AUDITED
 
 
 class Family(NamedTuple):

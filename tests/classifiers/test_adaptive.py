@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
-from streambnc.scoring.weights import SHORT_TABLE_ROWS, WEIGHT
+from streambnc.scoring.weighted import WEIGHT, Constants
 from tests.reference import Counts, normalised
 from tests.streams import by_rows, nominal_stream
 
@@ -16,9 +16,9 @@ def slow_log_ratios(engine, rows, labels, x):
     """Rate by class by term, from the formulas in docs/architecture.md."""
     lasting, classes = Counts(rows, labels), list(engine.schema.class_codes)
     faded = [Counts(rows, labels, 0.5 ** (np.arange(len(rows))[::-1] / half_life)) for half_life in (500, 20)]
-    name = [engine.names[variable.feature] for variable in engine.schema.variables]
-    ratios = np.ones((3, len(classes), len(engine.outline.terms)))
-    for term, t in engine.outline.terms.items():
+    name = [engine.schema.names[variable.feature] for variable in engine.schema.variables]
+    ratios = np.ones((3, len(classes), len(engine.index.terms)))
+    for term, t in engine.index.terms.items():
         parents = [name[v] for v in term.parents]
         for c, y in enumerate(classes):
             if term.child < 0:
@@ -40,10 +40,10 @@ def slow_log_ratios(engine, rows, labels, x):
 
 
 def test_the_posterior_and_one_step_match_a_slow_computation():
-    rows, labels = nominal_stream(SHORT_TABLE_ROWS + 300)
+    rows, labels = nominal_stream(Constants().short_table_rows + 300)
     model = by_rows(sb.AdaptiveKDBClassifier(seed=0), rows[:-1], labels[:-1])
-    ratios, classes = slow_log_ratios(model._engine, rows[:-1], labels[:-1], rows[-1])
-    weights, squares = model._engine.weights.copy()
+    ratios, classes = slow_log_ratios(model._engine.snapshot(), rows[:-1], labels[:-1], rows[-1])
+    weights, squares = model._engine.snapshot().scorer.weights.copy()
     scores = ((weights[:, :-1] + weights[:, -1:]) * ratios).sum(axis=(0, 2))
     expected = normalised(dict(zip(classes, np.exp(scores), strict=True)))
     assert model.predict_proba_one(rows[-1]) == pytest.approx(expected, abs=1e-10)
@@ -53,7 +53,7 @@ def test_the_posterior_and_one_step_match_a_slow_computation():
     gradient = np.concatenate([by_class, by_class.sum(axis=1, keepdims=True)], axis=1)
     steps = np.array([0.04] * len(classes) + [0.06])[:, None]
     stepped = weights + steps * gradient / np.sqrt(squares + gradient**2)
-    np.testing.assert_allclose(model._engine.weights[WEIGHT], stepped, atol=1e-10)
+    np.testing.assert_allclose(model._engine.snapshot().scorer.weights[WEIGHT], stepped, atol=1e-10)
 
 
 def test_it_recovers_from_a_flipped_concept_where_counting_does_not():
@@ -77,16 +77,16 @@ def test_members_differ_in_order_and_bins():
     model.learn_many(X, X[0] > X[1])
     assert len({tuple(member.structure) for member in model.members}) == 4
     assert [network.n_bins for network in model._summary().networks] == [8, 3, 5, 14]
-    assert {len(v.bins) for v in model._engine.schema.variables if v.feature == 0} == {3, 5, 8, 14}
+    assert {len(v.bins) for v in model._engine.snapshot().schema.variables if v.feature == 0} == {3, 5, 8, 14}
 
 
 def test_few_valued_numbers_are_seen_as_they_are_on_a_long_stream(tmp_path):
     X = pd.DataFrame(np.random.default_rng(0).integers(12, size=(30_000, 2)), columns=["a", "b"])
     model = sb.AdaptiveKDBClassifier(seed=0)
     model.learn_many(X[:1000], X["a"][:1000] == X["b"][:1000])
-    assert len({term.child for term in model._engine.outline.terms}) > 3
+    assert len({term.child for term in model._engine.snapshot().index.terms}) > 3
     model.learn_many(X[1000:], X["a"][1000:] == X["b"][1000:])
     model.save(tmp_path / "m")
     model = sb.load(tmp_path / "m")
-    assert len({term.child for term in model._engine.outline.terms}) == 3  # a, b and the class
+    assert len({term.child for term in model._engine.snapshot().index.terms}) == 3  # a, b and the class
     assert (model.predict_many(X) == (X["a"] == X["b"])).all()

@@ -174,6 +174,6 @@ def test_bins_are_the_batch_quantiles_after_restructuring():
 def test_tables_of_one_parent_cover_the_whole_stream_with_no_replay_buffer():
     rows, labels = nominal_stream(6000)
     model, counts = fitted(sb.TANClassifier("f4", replay_size=0), rows, labels), Counts(rows, labels)
-    assert len(model._engine.history.replay) < 2000
+    assert len(model._engine.snapshot().history.replay) < 2000
     structure = model.structure
     assert_posteriors(model, rows, lambda x: counts.posterior(x, structure, "backoff"))

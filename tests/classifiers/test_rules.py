@@ -7,8 +7,6 @@ import pickle
 import random
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -20,7 +18,6 @@ from hypothesis import strategies as st
 from river import checks
 
 import streambnc as sb
-from streambnc.counts.replay import Replay
 from tests.streams import (
     CLASSIFIERS,
     as_frame,
@@ -356,20 +353,3 @@ def test_a_value_replaced_by_one_that_numpy_calls_equal_is_read_anew():
     assert model.predict_one(row) == 1
     row["a"] = 0.1
     assert model.predict_one(row) == 0
-
-
-def test_threads_that_predict_leave_a_window_model_as_it_was(monkeypatch):
-    rows, labels = nominal_stream(600)
-    shared, alone = (by_rows(sb.KDBClassifier(window=200), rows[:350], labels[:350]) for _ in range(2))
-    # As after a table has grown: the next prediction moves waiting rows to the replay buffer.
-    shared._engine.row_path = None
-    assert shared._engine.history.pending
-
-    append = Replay.append
-    with monkeypatch.context() as patch, ThreadPoolExecutor(4) as pool:
-        patch.setattr(Replay, "append", lambda *arguments: time.sleep(0.05) or append(*arguments))
-        answers = list(pool.map(shared.predict_proba_one, rows[:4]))
-    assert answers == [alone.predict_proba_one(x) for x in rows[:4]]
-    for model in shared, alone:
-        by_rows(model, rows[350:], labels[350:])
-    assert_same_model(shared, alone, rows)

@@ -22,8 +22,8 @@ def test_losses_are_those_of_each_sub_model_and_the_least_one_answers(smoothing)
     model = sb.SelectiveKDBClassifier(k=2, smoothing=smoothing)
     by_rows(model, rows[:250], labels[:250]).restructure()
     deepest = Counts(rows[:250], labels[:250]).kdb(2)
-    expected = model._engine.losses.copy()
-    assert model._engine.next_check > 270
+    expected = model._engine.current().scorer.losses.copy()
+    assert model._engine.current().schedule.next_check > 270
 
     for i in range(250, 270):
         before = Counts(rows[:i], labels[:i])
@@ -31,7 +31,7 @@ def test_losses_are_those_of_each_sub_model_and_the_least_one_answers(smoothing)
             posterior = before.posterior(rows[i], cut(deepest, depth, n_features), smoothing)
             expected[depth, n_features] += sum((p - (y == labels[i])) ** 2 for y, p in posterior.items())
         model.learn_one(rows[i], labels[i])
-    assert model._engine.losses == pytest.approx(expected)
+    assert model._engine.current().scorer.losses == pytest.approx(expected)
 
     model.restructure()
     counts = Counts(rows, labels)

@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streambnc.counts.cover import Cover
+from streambnc._kernels.histograms import HistogramPlan
+from streambnc._kernels.records import Block
 from streambnc.counts.information import state_weights
 from streambnc.counts.store import TableKey, TableStore
-from streambnc.counts.tally import Block, tally
+from streambnc.counts.tally import tally
+from streambnc.threads import run_calls
 
 
 def counted(sizes, n_classes, keys, missing, is_weighted, half_life, n_rows, seed=0):
@@ -22,8 +24,8 @@ def counted(sizes, n_classes, keys, missing, is_weighted, half_life, n_rows, see
     weights = rng.random(n_rows) + 0.5 if is_weighted else np.ones(n_rows)
     block = Block(states, rng.integers(n_classes, size=n_rows).astype(np.int32), weights)
     store = TableStore([half_life])
-    store.apply(store.draft(keys, np.array(sizes), n_classes, 0, math.inf), 0, {}, 2**30)
-    tally(store, np.arange(len(keys)), block, 0)
+    store.apply(store.lay_out(keys, np.array(sizes), n_classes, 0, math.inf), 0, {}, 2**30)
+    run_calls(tally(store, np.arange(len(keys)), block, 0))
     return store, block, weights * 0.5 ** (np.arange(n_rows)[::-1] / half_life)
 
 
@@ -44,7 +46,7 @@ def assert_counts_are_right(store, block, weights):
 
 
 def n_carried(store):
-    return sum(cover.bounds[-1] for cover in store.cache.values() if isinstance(cover, Cover))
+    return sum(cover.bounds[-1] for cover in store.cache.values() if isinstance(cover, HistogramPlan))
 
 
 @st.composite

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pytest
 
 import streambnc as sb
-from streambnc.counts.cells import IS_SPARSE, N_SLOTS, ROW_WIDTH, START
 from streambnc.distributed.driver import batch_update, run_updates
 from streambnc.distributed.shards import ShardCounter, ShardSpec
 from streambnc.encoding.frames import read_frame, read_labels, read_weights
@@ -146,7 +145,7 @@ def test_sparse_tables_add_up():
     )
     model = sb.AnDEClassifier(n=2, smoothing="laplace")
     learn_stream(model, table, 2)
-    assert model._engine.store.tables.layout[:, IS_SPARSE].any()
+    assert model._engine.state.store.tables.layout["is_sparse"].any()
     assert_same(model, learn_here(model.clone(), table), table)
 
 
@@ -162,10 +161,11 @@ def test_bins_are_agreed_when_a_column_gains_many_values(spread):
     table = pa.table({"x": np.append(rows % 4, late), "class": np.append(rows % 2, late > 3)})
     model = sb.NaiveBayesClassifier(smoothing="laplace")
     assert learn_batch(model, table[:6000]) == 1
-    model._engine.next_check = 10**9  # new bins could not be given the first batch's exact counts
+    model._engine.state.schedule = model._engine.state.schedule._replace(next_check=10**9)
+    # new bins could not be given the first batch's exact counts
     assert learn_batch(model, table[6000:]) == 2
 
-    edges = model._engine.schema.variables[0].bins.edges
+    edges = model._engine.state.schema.variables[0].bins.edges
     assert 4 < len(edges) < 8
     binned = table.set_column(0, "x", [np.searchsorted(edges, table["x"].to_numpy())])
     expected = learn_here(model.clone(), binned)
@@ -176,7 +176,9 @@ def test_bins_from_the_head_of_a_sorted_batch_are_replaced():
     table = numeric(30_000).sort_by("a")
     model = sb.KDBClassifier()
     learn_batch(model, table, sample_rows=3000)
-    shares = np.histogram(table["a"], [-9, *model._engine.schema.variables[0].bins.edges, 9])[0] / len(table)
+    shares = np.histogram(table["a"], [-9, *model._engine.state.schema.variables[0].bins.edges, 9])[0] / len(
+        table
+    )
     assert shares == pytest.approx([1 / 8] * 8, abs=0.03)
     assert accuracy(model, numeric(5000, seed=1)) > 0.9
 
@@ -196,10 +198,10 @@ def test_a_table_that_is_new_after_a_batch_gets_the_whole_batch(half_life):
     table = pa.table({**columns, "e": np.where(is_late, c * b, a), "class": y})
     model = sb.KDBClassifier(half_life=half_life)
     learn_batch(model, table[:4000], sample_rows=4000)  # all of these reach the replay buffer
-    before = set(model._engine.store.keys)
+    before = set(model._engine.state.store.keys)
     assert learn_batch(model, table[4000:]) == 2
 
-    store = model._engine.store
+    store = model._engine.state.store
     assert any(len(key.variables) == 3 for key in set(store.keys) - before)
     masses = np.array([mass(store, table) for table in range(len(store.keys))])
     # With forgetting, the replay buffer has been thinned as well.
@@ -207,7 +209,7 @@ def test_a_table_that_is_new_after_a_batch_gets_the_whole_batch(half_life):
 
 
 def mass(store, table):
-    start, n_slots, width = store.tables.layout[table, [START, N_SLOTS, ROW_WIDTH]]
+    start, n_slots, width = store.tables.layout[["start", "n_slots", "row_width"]][table]
     return store.tables.counts[start : start + n_slots * width].reshape(-1, width)[:, :2].sum()
 
 
@@ -246,7 +248,7 @@ def test_streaming_kdb_on_a_million_poker_hands_is_within_a_point():
 
 def test_the_sample_is_bounded_and_uniform_over_uneven_parts():
     table = pa.table({"row": np.arange(40_000.0), "class": np.zeros(40_000, int)})
-    spec = ShardSpec.of(sb.NaiveBayesClassifier()._engine, 1000)
+    spec = ShardSpec.of(sb.NaiveBayesClassifier()._engine.state, 1000)
     total = ShardCounter(spec)
     for part, rows in enumerate([table[:2000], table[2000:2000], table[2000:]]):
         counter = ShardCounter(spec, part, 3)
@@ -263,8 +265,8 @@ def test_an_id_column_stays_within_the_budget():
     table = table.append_column("id", [np.char.add("user", np.arange(30_000).astype(str))])
     model = sb.KDBClassifier(max_size=2)
     learn_stream(model, table, 3)
-    assert model._engine.schema.by_name["id"].is_full
-    assert model._engine.n_bytes <= 2 * 2**20
+    assert model._engine.state.schema.by_name["id"].is_full
+    assert model._engine.state.n_bytes <= 2 * 2**20
     assert sum(model._summary().classes.values()) == 30_000
 
 

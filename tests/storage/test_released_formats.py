@@ -38,8 +38,9 @@ def test_it_opens_predicts_as_it_did_and_learns_on(path):
     assert model.n_rows == expected["n_rows"] + 100
 
 
-def test_every_classifier_has_a_file_of_the_present_format():
-    assert {type(sb.load(path)) for path in FOLDER.glob(f"format{FORMAT}/*.sbnc")} == set(CLASSIFIERS)
+@pytest.mark.parametrize("folder", sorted(FOLDER.glob("format*/")), ids=lambda folder: folder.name)
+def test_every_classifier_has_a_file_of_each_released_format(folder):
+    assert {type(sb.load(path)) for path in folder.glob("*.sbnc")} == set(CLASSIFIERS)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from streambnc import protocol
+from streambnc._kernels.metrics import N_MARKS, PREDICTED, RIGHT, TRUTH
 from streambnc.distributed.shards import Rows
 from streambnc.evaluation import Tracker, learners
 from streambnc.evaluation.batch import read_batch
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
 from streambnc.evaluation.decomposition import count_votes
-from streambnc.evaluation.kernels import N_MARKS, PREDICTED, RIGHT, TRUTH
 from streambnc.evaluation.totals import Totals
 from streambnc_connectors.spark.model_files import packed, unpacked
 

@@ -1,13 +1,14 @@
-"""The loops over rows, compiled. Classes are small integer codes here, and -1 is no class."""
+"""Evaluation's loops over rows. Classes are small integer codes here, and -1 is no class."""
 
 from __future__ import annotations
 
 import math
+from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streambnc.compiled import helper, kernel
+from streambnc._kernels.compiler import array_of, helper, kernel
+from streambnc._kernels.records import Codes, Codes2, Flags, Floats, Floats2, Ints, Ints2
 
 # A row's marks. The columns from RIGHT on are the ones that make sense as sums.
 TRUTH, PREDICTED, CONFIDENCE, ODDS_BIN, RIGHT, LOSS, HAS_LOSS, MAJORITY_RIGHT, LAST_LABEL_RIGHT = range(9)
@@ -20,7 +21,7 @@ ODDS_SCALE = 4.0  # half of the bins are spent on log odds smaller than this
 
 
 @kernel
-def find_first_maxima(probabilities: NDArray[np.float64], columns: NDArray[np.int32]) -> None:
+def find_first_maxima(probabilities: Floats2, columns: Codes) -> None:
     """Write each row's likeliest column, or -1 for a row of zeros."""
     for row in range(probabilities.shape[0]):
         best, highest = -1, 0.0
@@ -39,15 +40,15 @@ def odds_bin(p_first: float, p_second: float) -> int:
 
 @kernel
 def mark_rows(
-    truth: NDArray[np.int32],
-    weights: NDArray[np.float64],
-    scored: NDArray[np.bool_],
-    predicted: NDArray[np.int32],
-    probabilities: NDArray[np.float64],
-    column_of: NDArray[np.int32],
-    class_weights: NDArray[np.float64],
-    baselines: NDArray[np.int64],
-    marks: NDArray[np.float64],
+    truth: Codes,
+    weights: Floats,
+    scored: Flags,
+    predicted: Codes,
+    probabilities: Floats2,
+    column_of: Codes,
+    class_weights: Floats,
+    baselines: Ints,
+    marks: Floats2,
 ) -> None:
     """Fill a row of `marks` for each scored row, and let the two baselines learn each weighted row.
 
@@ -93,12 +94,12 @@ def mark_rows(
 
 @kernel
 def tally_marks(
-    marks: NDArray[np.float64],
-    sums: NDArray[np.float64],
-    by_class: NDArray[np.int64],
-    confusion: NDArray[np.int64],
-    calibration: NDArray[np.float64],
-    odds: NDArray[np.int64],
+    marks: Floats2,
+    sums: Floats,
+    by_class: Ints2,
+    confusion: Ints2,
+    calibration: Floats2,
+    odds: Ints2,
 ) -> None:
     """Add marked rows to the arrays of a `Totals`."""
     for row in range(marks.shape[0]):
@@ -123,11 +124,11 @@ def tally_marks(
 
 @kernel
 def count_right_and_variance(
-    votes: NDArray[np.int32],
-    truth: NDArray[np.int32],
+    votes: Annotated[np.ndarray, array_of(np.int32, 3)],
+    truth: Codes,
     by_row: bool,
-    tally: NDArray[np.int64],
-    counts: NDArray[np.int32],
+    tally: Ints,
+    counts: Codes2,
 ) -> None:
     """For each row and voter, count the predictions that are right, and those wrong through variance.
 

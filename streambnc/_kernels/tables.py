@@ -12,14 +12,11 @@ The weights start again from 1 in each epoch, and a row's stamp names the epoch 
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from streambnc.compiled import at, helper, inlined
+from streambnc._kernels.compiler import helper, inlined, unsigned
+from streambnc._kernels.records import Floats, Ints, Tables
 
-# Columns of Tables.layout. Each variable then has three: its index and its two strides.
-START, N_SLOTS, ROW_WIDTH, IS_SPARSE, N_USED, CONTEXT_ROWS, ARITY, FIRST_VARIABLE = range(8)
 ZERO_ROW = 0
 # Only tables over so few variables are kept at the faster rates. Deeper ones would be nearly empty.
 SHALLOW_ARITY = 2
@@ -27,19 +24,9 @@ SHALLOW_ARITY = 2
 FADED = 1e-12
 
 
-class Tables(NamedTuple):
-    counts: np.ndarray
-    layout: np.ndarray
-    # Halvings per row, for each forgetting rate.
-    rates: np.ndarray
-    n_classes: int
-    # Zero if nothing fades.
-    epoch_rows: int
-
-
 @inlined
 def n_rates(tables: Tables, table: int) -> int:
-    return len(tables.rates) if tables.layout[at(table), ARITY] <= SHALLOW_ARITY else 1
+    return len(tables.rates) if tables.layout[unsigned(table)].arity <= SHALLOW_ARITY else 1
 
 
 @inlined
@@ -50,30 +37,30 @@ def rate_start(tables: Tables, rate: int) -> int:
 
 @inlined
 def fades(tables: Tables, table: int) -> bool:
-    return tables.rates[at(n_rates(tables, table) - 1)] > 0
+    return tables.rates[unsigned(n_rates(tables, table) - 1)] > 0
 
 
 @inlined
-def keys_of(tables: Tables, table: int, state: np.ndarray) -> tuple[int, int]:
+def keys_of(tables: Tables, table: int, state: Ints) -> tuple[int, int]:
     """The keys of a row's cell and of its context's total; the first is -1 if a state is missing."""
     cell, total, signs = 1, 0, 0
-    for j in range(tables.layout[at(table), ARITY]):
-        column = FIRST_VARIABLE + 3 * j
-        value = state[at(tables.layout[at(table), at(column)])]
+    for j in range(tables.layout[unsigned(table)].arity):
+        axis = tables.axes[unsigned(table), j]
+        value = state[unsigned(axis.variable)]
         signs |= value
-        cell += value * tables.layout[at(table), at(column + 1)]
-        total += value * tables.layout[at(table), at(column + 2)]
+        cell += value * axis.cell_stride
+        total += value * axis.total_stride
     return (cell if signs >= 0 else -1), total
 
 
 @inlined
 def _probe(tables: Tables, table: int, key: int) -> int:
     """The sparse row that holds `key`, or the empty one where it belongs."""
-    start, width = tables.layout[at(table), START], tables.layout[at(table), ROW_WIDTH]
-    mask = tables.layout[at(table), N_SLOTS] - 1
-    slot = np.int64((at(key) * at(0x9E3779B97F4A7C15)) >> at(32)) & mask
+    start, width = tables.layout[unsigned(table)].start, tables.layout[unsigned(table)].row_width
+    mask = tables.layout[unsigned(table)].n_slots - 1
+    slot = np.int64((unsigned(key) * unsigned(0x9E3779B97F4A7C15)) >> unsigned(32)) & mask
     while True:
-        held = tables.counts[at(start + slot * width + width - 1)]
+        held = tables.counts[unsigned(start + slot * width + width - 1)]
         if held == 0 or held == key + 1:
             return start + slot * width
         slot = (slot + 1) & mask
@@ -82,26 +69,21 @@ def _probe(tables: Tables, table: int, key: int) -> int:
 @inlined
 def find(tables: Tables, table: int, key: int) -> int:
     """Where the row starts in the pool. An absent sparse row reads as zeros."""
-    if tables.layout[at(table), IS_SPARSE]:
+    if tables.layout[unsigned(table)].is_sparse:
         return _probe(tables, table, key)
-    return tables.layout[at(table), START] + key * tables.layout[at(table), ROW_WIDTH]
+    return tables.layout[unsigned(table)].start + key * tables.layout[unsigned(table)].row_width
 
 
 @inlined
 def claim(tables: Tables, table: int, key: int) -> int:
     """`find`, for writing."""
     row = find(tables, table, key)
-    if tables.layout[at(table), IS_SPARSE]:
-        key_cell = row + tables.layout[at(table), ROW_WIDTH] - 1
-        if tables.counts[at(key_cell)] == 0:
-            tables.counts[at(key_cell)] = key + 1
-            tables.layout[at(table), N_USED] += 1
+    if tables.layout[unsigned(table)].is_sparse:
+        key_cell = row + tables.layout[unsigned(table)].row_width - 1
+        if tables.counts[unsigned(key_cell)] == 0:
+            tables.counts[unsigned(key_cell)] = key + 1
+            tables.layout[unsigned(table)].n_used += 1
     return row
-
-
-@inlined
-def is_crowded(tables: Tables, table: int) -> bool:
-    return 4 * tables.layout[at(table), N_USED] >= 3 * tables.layout[at(table), N_SLOTS]
 
 
 @inlined
@@ -121,12 +103,12 @@ def inflation(tables: Tables, rate: int, clock: int) -> float:
 @inlined
 def staleness(tables: Tables, row: int, rate: int, epoch: float) -> float:
     """The factor that brings a row's stored counts into `epoch`."""
-    if tables.rates[at(rate)] == 0:
+    if tables.rates[unsigned(rate)] == 0:
         return 1.0
-    stamp = tables.counts[at(row + tables.n_classes)]
+    stamp = tables.counts[unsigned(row + tables.n_classes)]
     if stamp == epoch or stamp == 0:
         return 1.0
-    return np.exp2((stamp - epoch) * tables.epoch_rows * tables.rates[at(rate)])
+    return np.exp2((stamp - epoch) * tables.epoch_rows * tables.rates[unsigned(rate)])
 
 
 @helper
@@ -142,37 +124,32 @@ def _restamp(tables: Tables, table: int, row: int, epoch: float) -> None:
 @inlined
 def bring_into(tables: Tables, table: int, row: int, epoch: float) -> None:
     """Ready a row for counts of `epoch` to be added."""
-    if fades(tables, table) and tables.counts[at(row + tables.n_classes)] != epoch:
+    if fades(tables, table) and tables.counts[unsigned(row + tables.n_classes)] != epoch:
         _restamp(tables, table, row, epoch)
 
 
 @inlined
-def add_row(
-    tables: Tables, which: np.ndarray, state: np.ndarray, label: int, amounts: np.ndarray, epoch: float
-) -> bool:
-    """Add `amounts`, one for each rate, to the tables in `which`. True if a sparse one now needs room."""
-    crowded = False
-    for table in which:
-        cell_key, total_key = keys_of(tables, table, state)
-        if cell_key < 0:
-            continue
-        cell, total = claim(tables, table, cell_key), claim(tables, table, total_key)
-        bring_into(tables, table, cell, epoch)
-        bring_into(tables, table, total, epoch)
-        for rate in range(n_rates(tables, table)):
-            tables.counts[at(cell + rate_start(tables, rate) + label)] += amounts[at(rate)]
-            tables.counts[at(total + rate_start(tables, rate) + label)] += amounts[at(rate)]
-        crowded |= is_crowded(tables, table)
-    return crowded
+def add_row(tables: Tables, table: int, state: Ints, label: int, amounts: Floats, epoch: float) -> bool:
+    """Add `amounts`, one for each rate. True if the table is sparse and now needs room."""
+    cell_key, total_key = keys_of(tables, table, state)
+    if cell_key < 0:
+        return False
+    cell, total = claim(tables, table, cell_key), claim(tables, table, total_key)
+    bring_into(tables, table, cell, epoch)
+    bring_into(tables, table, total, epoch)
+    for rate in range(n_rates(tables, table)):
+        tables.counts[unsigned(cell + rate_start(tables, rate) + label)] += amounts[unsigned(rate)]
+        tables.counts[unsigned(total + rate_start(tables, rate) + label)] += amounts[unsigned(rate)]
+    return 4 * tables.layout[unsigned(table)].n_used >= 3 * tables.layout[unsigned(table)].n_slots
 
 
-@helper
-def remove_row(tables: Tables, which: np.ndarray, state: np.ndarray, label: int, weight: float) -> None:
-    """Take back a row that has left the window."""
-    for table in which:
+@inlined
+def remove_row(tables: Tables, state: Ints, label: int, weight: float, residue: float) -> None:
+    """Take back a row that has left the window. What is left below `residue` is only rounding."""
+    for table in range(len(tables.layout)):
         cell_key, total_key = keys_of(tables, table, state)
         if cell_key >= 0:
             for key in (cell_key, total_key):
                 cell = find(tables, table, key) + label
                 left = tables.counts[cell] - weight
-                tables.counts[cell] = left if left > 1e-9 * weight else 0.0  # drop rounding's residue
+                tables.counts[cell] = left if left > residue else 0.0

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
 
-from streambnc.compiled import inlined, kernel
-from streambnc.counts.cells import (
-    ARITY,
-    CONTEXT_ROWS,
+from streambnc._kernels.compiler import array_of, helper, kernel
+from streambnc._kernels.records import Floats, Ints, Ints2, Tables, record
+from streambnc._kernels.tables import (
     FADED,
-    FIRST_VARIABLE,
-    IS_SPARSE,
-    N_SLOTS,
-    ROW_WIDTH,
-    START,
-    Tables,
     bring_into,
     claim,
     epoch_of,
@@ -25,8 +20,14 @@ from streambnc.counts.cells import (
     staleness,
 )
 
+SOURCE_VARIABLE = record(
+    "n_states",
+    "target",  # the target's variable
+    "first_state",  # in `state_maps`, where a state mapped to -1 is dropped
+)
 
-@inlined
+
+@helper
 def _is_live(tables: Tables, table: int, row: int, clock: int) -> bool:
     for rate in range(n_rates(tables, table)):
         total = 0.0
@@ -43,16 +44,17 @@ def _is_live(tables: Tables, table: int, row: int, clock: int) -> bool:
 
 
 @kernel
-def count_live_rows(tables: Tables, which: np.ndarray, clock: int, n_live: np.ndarray) -> None:
-    for i, table in enumerate(which):
+def count_live_rows(tables: Tables, which: Ints, clock: int, n_live: Ints) -> None:
+    for i in range(len(which)):
+        table = which[i]
         spec = tables.layout[table]
         n_live[i] = 0
-        for slot in range(spec[N_SLOTS]):
-            n_live[i] += _is_live(tables, table, spec[START] + slot * spec[ROW_WIDTH], clock)
+        for slot in range(spec.n_slots):
+            n_live[i] += _is_live(tables, table, spec.start + slot * spec.row_width, clock)
 
 
 @kernel
-def copy_tables(source: np.ndarray, target: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> None:
+def copy_tables(source: Floats, target: Floats, starts: Ints2, lengths: Ints) -> None:
     for i in range(len(lengths)):
         old, new = source[starts[0, i] :], target[starts[1, i] :]
         for cell in range(lengths[i]):
@@ -63,34 +65,31 @@ def copy_tables(source: np.ndarray, target: np.ndarray, starts: np.ndarray, leng
 def transfer(
     source: Tables,
     target: Tables,
-    pairs: np.ndarray,
-    variables: np.ndarray,
-    state_maps: np.ndarray,
-    class_map: np.ndarray,
+    pairs: Ints2,
+    variables: Annotated[np.ndarray, array_of(SOURCE_VARIABLE)],
+    state_maps: Ints,
+    class_map: Ints,
     source_clock: int,
     target_clock: int,
-    state: np.ndarray,
+    state: Ints,
 ) -> None:
-    """Add each source table of `pairs` to its target, which must have the room.
-
-    `variables` gives, for each source variable, its size, the target's variable, and where its map of
-    states starts in `state_maps`. A state mapped to -1 is dropped.
-    """
+    """Add each source table of `pairs` to its target, which must have the room."""
     source_epoch, target_epoch = epoch_of(source, source_clock), epoch_of(target, target_clock)
     for pair in range(len(pairs)):
         spec, table = source.layout[pairs[pair, 0]], pairs[pair, 1]
-        for slot in range(spec[N_SLOTS]):
-            row = spec[START] + slot * spec[ROW_WIDTH]
+        for slot in range(spec.n_slots):
+            row = spec.start + slot * spec.row_width
             if not _is_live(source, pairs[pair, 0], row, source_clock):
                 continue
-            key = int(source.counts[row + spec[ROW_WIDTH] - 1]) - 1 if spec[IS_SPARSE] else slot
-            within = key % spec[CONTEXT_ROWS] - 1
+            key = int(source.counts[row + spec.row_width - 1]) - 1 if spec.is_sparse else slot
+            within = key % spec.context_rows - 1
             if within < 0:
                 continue  # totals are summed again from the cells
-            for column in range(FIRST_VARIABLE, FIRST_VARIABLE + 3 * spec[ARITY], 3):
-                v, stride, is_parent = spec[column], spec[column + 1], spec[column + 2] != 0
-                value = (key if is_parent else within) // stride % variables[v, 0]
-                state[variables[v, 1]] = state_maps[variables[v, 2] + value]
+            for j in range(spec.arity):
+                axis = source.axes[pairs[pair, 0], j]
+                variable = variables[axis.variable]
+                value = (key if axis.total_stride else within) // axis.cell_stride % variable.n_states
+                state[variable.target] = state_maps[variable.first_state + value]
             cell_key, total_key = keys_of(target, table, state)
             if cell_key < 0:
                 continue

@@ -1,13 +1,13 @@
-"""Choosing *carriers*: sets of variables whose one histogram holds the counts of several tables."""
+"""Choosing *carriers*: sets of variables whose joint histogram holds the counts of several tables."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import NamedTuple
 
 import numpy as np
 
+from streambnc._kernels.histograms import HistogramPlan
 from streambnc.counts.store import TableKey
 
 # A carrier's states and classes are kept in bytes.
@@ -20,20 +20,10 @@ _SUM_COST, _ADD_COST = 0.25, 1.2
 Carried = dict[tuple[int, ...], list[int]]
 
 
-class Cover(NamedTuple):
-    # Each carrier's variables, padded with -1, and the bounds of its tables in `tables`.
-    carriers: np.ndarray
-    bounds: np.ndarray
-    # Tables after the last bound have no carrier.
-    tables: np.ndarray
-    # No histogram has more cells than this.
-    n_cells: int
-
-
-def best_cover(
+def plan_histograms(
     keys: list[TableKey], which: np.ndarray, radix: list[int], n_classes: int, n_rows: int, max_cells: int
-) -> Cover:
-    """The cheapest cover found for counting `n_rows` rows, by histograms of at most `max_cells` cells."""
+) -> HistogramPlan:
+    """The cheapest plan found for counting `n_rows` rows, by histograms of at most `max_cells` cells."""
     carried: Carried = {}
     if max_cells and n_classes <= MAX_RADIX:
         scopes = {table: keys[table].variables for table in which.tolist()}
@@ -65,7 +55,7 @@ def best_cover(
     others = np.setdiff1d(which, tables, assume_unique=True) if carried else which
     bounds = np.cumsum([0, *map(len, carried.values())])
     largest = max((math.prod(radix[v] for v in carrier) for carrier in carried), default=0)
-    return Cover(carriers, bounds, np.concatenate([tables, others]), largest * n_classes)
+    return HistogramPlan(carriers, bounds, np.concatenate([tables, others]), largest * n_classes)
 
 
 def _carriers(

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Iterator
 
 import numpy as np
 
+from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE, Block
 from streambnc.counts.replay import Replay
-from streambnc.counts.tally import Block
-from streambnc.encoding.kernels import CODE_LANE, LABEL_LANE, NUMBER_LANE, WEIGHT_LANE
 from streambnc.encoding.schema import Schema
-from streambnc.engine.settings import Settings
 
 _BLOCK_CELLS = 1_000_000
 _MAX_BLOCK_ROWS = 65_536
@@ -20,8 +17,6 @@ _MAX_BLOCK_ROWS = 65_536
 _USEFUL_HALF_LIVES = 40
 # Bins need some rows to be derived from, however small the buffer is asked to be.
 _FEWEST_ROWS = 1024
-# Reading the buffer flushes it, and threads that predict may read it at the same time.
-_FLUSHING = threading.Lock()
 
 
 def block_rows(schema: Schema) -> int:
@@ -30,42 +25,25 @@ def block_rows(schema: Schema) -> int:
 
 
 def as_block(cells: np.ndarray, states: np.ndarray) -> Block:
-    return Block(
-        states, cells[LABEL_LANE].astype(np.int32), cells[WEIGHT_LANE].astype(np.float64, copy=False)
+    labels, weights = cells[LABEL_LANE].astype(np.int32), cells[WEIGHT_LANE].astype(np.float64, copy=False)
+    return (
+        Block(states, labels, weights, cells) if cells.dtype == np.float64 else Block(states, labels, weights)
     )
 
 
 class History:
-    def __init__(self, settings: Settings, schema: Schema) -> None:
-        self.settings, self.schema = settings, schema
-        self._replay = Replay()
-        # Packed cells of rows learned one at a time, which join the buffer when it is next needed.
-        self.pending: list[bytes] = []
-        # The settings' window, unless its rows would not fit.
-        self.window = settings.window
-        self.allowance = min(settings.replay_bytes, settings.max_bytes / 4)
-
-    def flush(self) -> None:
-        if not self.pending:
-            return
-        with _FLUSHING:
-            if self.pending:
-                self._replay.append(np.frombuffer(b"".join(self.pending)).reshape(len(self.pending), -1).T)
-                self.pending.clear()
-
-    @property
-    def replay(self) -> Replay:
-        self.flush()
-        return self._replay
-
-    @replay.setter
-    def replay(self, replay: Replay) -> None:
-        self._replay = replay
+    def __init__(
+        self, schema: Schema, half_life: float, window: int | None, max_bytes: float, replay_bytes: float
+    ) -> None:
+        self.schema, self.half_life, self.replay = schema, half_life, Replay()
+        self._max_bytes, self._replay_bytes = max_bytes, min(replay_bytes, max_bytes / 4)
+        # The window is shortened if its rows would not fit.
+        self.window, self.allowance = window, self._replay_bytes
 
     @property
     def span(self) -> float:
         """How many of the last rows have a bearing on the counts."""
-        return self.window or _USEFUL_HALF_LIVES * self.settings.half_lives[0]
+        return self.window or _USEFUL_HALF_LIVES * self.half_life
 
     def start(self, clock: int) -> int:
         """The first row at hand that bears on the counts at `clock`."""
@@ -85,7 +63,8 @@ class History:
     def block(self, start: int, stop: int, variables: np.ndarray | None = None) -> Block:
         lanes = None
         if variables is not None:
-            used = self.schema.grids.variables[variables][:, [NUMBER_LANE, CODE_LANE]]
+            chosen = self.schema.grids.variables[variables]
+            used = np.append(chosen["number_lane"], chosen["code_lane"])
             lanes = np.union1d(used[used >= 0], [LABEL_LANE, WEIGHT_LANE])
         cells = self.replay.read(start, stop, self.schema.n_lanes, lanes)
         return as_block(cells, self.schema.states(cells, variables)[0])
@@ -104,11 +83,9 @@ class History:
         cells[WEIGHT_LANE] *= self._fading(end - 1 - rows)
         return cells
 
-    def mean_weight(self) -> float:
-        """Of the latest rows, or 0 if there are none at hand."""
+    def latest_weights(self) -> np.ndarray:
         end = self.replay.end
-        weights = self.replay.read(max(self.replay.first, end - 4096), end, WEIGHT_LANE + 1)[WEIGHT_LANE]
-        return float(weights.mean()) if len(weights) else 0.0
+        return self.replay.read(max(self.replay.first, end - 4096), end, WEIGHT_LANE + 1)[WEIGHT_LANE]
 
     def numbers(self, lane: int) -> tuple[np.ndarray, np.ndarray]:
         """Every number at hand in one lane, with its faded weight."""
@@ -123,14 +100,14 @@ class History:
 
     def plan_trim(self) -> tuple[int, int]:
         """How many rows to keep now, and how many may arrive before the next trim."""
-        row_bytes, max_bytes = self.replay.row_bytes, self.settings.max_bytes
+        row_bytes, max_bytes = self.replay.row_bytes, self._max_bytes
         if self.window:
             self.window = max(1, min(self.window, int(max_bytes / 2 / row_bytes * 0.75)))
             headroom = max(64, min(self.window // 3, _MAX_BLOCK_ROWS))
             self.allowance = (self.window + headroom) * row_bytes
             return self.window, headroom
         least = min(_FEWEST_ROWS * row_bytes, max_bytes / 8)
-        self.allowance = max(least, min(self.settings.replay_bytes, max_bytes / 4))
+        self.allowance = max(least, self._replay_bytes)
         capacity = int(self.allowance / row_bytes)
         # A lane may need more bytes before the next trim, so the headroom is reckoned at the widest.
         headroom = max(16, min(int(self.allowance / 4 / (8 * self.schema.n_lanes)), _MAX_BLOCK_ROWS))
@@ -138,4 +115,4 @@ class History:
         return math.ceil(min(max(capacity - reserved, 1), self.span)), headroom
 
     def _fading(self, ages: np.ndarray) -> np.ndarray:
-        return np.exp2(-ages / self.settings.half_lives[0])
+        return np.exp2(-ages / self.half_life)

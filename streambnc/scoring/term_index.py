@@ -12,50 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc.counts.cells import SHALLOW_ARITY
+from streambnc._kernels.records import GIVEN_CLASS, JOINT, NETWORK, OF_CLASS, TERM, WITHOUT_CLASS, Plan, Rules
+from streambnc._kernels.tables import SHALLOW_ARITY
 from streambnc.counts.store import TableKey
 from streambnc.structure.networks import Network, Role
-
-# Kinds of term: P(x | parents, y), P(x | parents), P(y | parents), and P(y, superparents).
-GIVEN_CLASS, WITHOUT_CLASS, OF_CLASS, JOINT = range(4)
-# Columns of Plan.terms. A chain's first term has the number of terms as its SHORTER.
-TABLE, SHORTER, KIND, CHILD = range(4)
-# Columns of Plan.networks: bounds in Plan.items of its last terms, then of its superparents' variables.
-FIRST_LEAF, FIRST_REQUIRED, END, ROLE = range(4)
-COMBINERS = ("joint", "mean", "vote", "weights")
-BY_JOINT, BY_MEAN, BY_VOTE, BY_WEIGHTS = range(4)
-
-
-class Rules(NamedTuple):
-    """How counts become probabilities."""
-
-    combine: int = BY_MEAN
-    # Added to each count of a term that does not back off.
-    pseudo_count: float = 1.0
-    # The weight of the shorter prefix, in rows. Zero turns back-off off.
-    backoff: float = 0.0
-    # The weight with which a table at a faster rate backs off to itself at the slowest.
-    recent_backoff: float = 0.0
-
-
-class Plan(NamedTuple):
-    terms: np.ndarray
-    networks: np.ndarray
-    items: np.ndarray
-    # Class codes, in the order of the sorted labels.
-    class_order: np.ndarray
-    # Learned weights, then their summed squared gradients: 2 by rate by (class, then all classes) by term.
-    weights: np.ndarray
-    losses: np.ndarray
-    rules: Rules
-    # How many leading terms are also read at the faster rates.
-    n_recent: int
-
-
-class Scratch(NamedTuple):
-    by_term: np.ndarray
-    by_class: np.ndarray
-    places: np.ndarray
 
 
 class Term(NamedTuple):
@@ -65,6 +25,10 @@ class Term(NamedTuple):
     parents: tuple[int, ...]
 
     @property
+    def variables(self) -> tuple[int, ...]:
+        return self.parents if self.child < 0 else (*self.parents, self.child)
+
+    @property
     def table(self) -> TableKey:
         if self.kind == JOINT:
             return TableKey(tuple(sorted(self.parents)))
@@ -72,7 +36,7 @@ class Term(NamedTuple):
 
 
 @dataclass
-class Outline:
+class TermIndex:
     """The terms and tables that some networks need."""
 
     # The networks as they are scored: a family ends before its first table that was given up.
@@ -86,19 +50,23 @@ class Outline:
 
     def leaves(self, network: int) -> np.ndarray:
         """The last term of the class's chain, then of each family's."""
-        return self.items[self.network_rows[network, FIRST_LEAF] : self.network_rows[network, FIRST_REQUIRED]]
+        bounds = self.network_rows[network]
+        return self.items[bounds["first_leaf"] : bounds["first_required"]]
+
+    def plan(self, class_order: np.ndarray, rules: Rules) -> Plan:
+        return Plan(self.term_rows, self.network_rows, self.items, class_order, rules, self.n_recent)
 
     @property
     def n_members(self) -> int:
-        return int((self.network_rows[:, ROLE] == Role.MEMBER).sum())
+        return int((self.network_rows["role"] == Role.MEMBER).sum())
 
 
-def outline(
+def index_terms(
     networks: Sequence[Network],
     variable_of: Callable[[int, int | None], int],
     given_up: Collection[TableKey],
     rules: Rules,
-) -> Outline:
+) -> TermIndex:
     terms: dict[Term, int] = {}
     tables: dict[TableKey, int] = {}
     term_rows: list[tuple[int, int, int, int]] = []
@@ -154,35 +122,11 @@ def outline(
     by_depth = sorted(terms, key=lambda term: len(term.parents))
     order = np.array([terms[term] for term in by_depth], np.int64)
     place = np.append(np.argsort(order), len(order))
-    rows = np.array(term_rows, np.int64).reshape(-1, 4)[order]
-    rows[:, SHORTER] = place[rows[:, SHORTER]]
-    bounds, flat_items = np.array(network_rows, np.int64).reshape(-1, 4), np.array(items, np.int64)
-    for first, end in bounds[:, [FIRST_LEAF, FIRST_REQUIRED]].tolist():
+    rows, flat_items = np.array(term_rows, TERM)[order], np.array(items, np.int64)
+    rows["shorter"], bounds = place[rows["shorter"]], np.array(network_rows, NETWORK)
+    for first, end, *_ in network_rows:
         flat_items[first:end] = place[flat_items[first:end]]
     n_recent = sum(len(term.parents) < SHALLOW_ARITY for term in terms)
-    return Outline(
+    return TermIndex(
         scored, {term: i for i, term in enumerate(by_depth)}, list(tables), rows, bounds, flat_items, n_recent
-    )
-
-
-def new_scratch(plan: Plan, n_rates: int, n_variables: int) -> Scratch:
-    n_classes, n_terms = len(plan.class_order), len(plan.terms)
-    return Scratch(
-        by_term=np.ones((2 + 2 * n_rates * n_classes, n_terms + 1)),
-        by_class=np.zeros((4, max(n_classes, n_rates))),
-        places=np.zeros((4, max(n_terms, n_variables, len(plan.items))), np.int64),
-    )
-
-
-def only_chain(plan: Plan, term: int) -> Plan:
-    """A plan of just the chain that ends in `term`."""
-    chain = [term]
-    while plan.terms[chain[0], SHORTER] < len(plan.terms):
-        chain.insert(0, plan.terms[chain[0], SHORTER])
-    terms = plan.terms[chain]
-    terms[:, SHORTER] = [len(chain), *range(len(chain) - 1)]
-    weights = np.ascontiguousarray(plan.weights[..., chain]) if plan.weights.size else plan.weights
-    n_recent = sum(int(link < plan.n_recent) for link in chain)
-    return plan._replace(
-        n_recent=n_recent, terms=terms, weights=weights, items=plan.items[:0], networks=plan.networks[:0]
     )

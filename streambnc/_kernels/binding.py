@@ -1,0 +1,108 @@
+"""Calling a kernel with many arrays at the cost of one integer.
+
+Numba unpacks every argument on every call, which would take longer than a row does. So the arrays are
+unpacked once, into a block of memory, and the kernel is given that block's address.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba._dispatcher import compute_fingerprint
+from numba.core import cgutils
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+
+from streambnc._kernels.compiler import Kernel, types_of
+
+
+class Address(types.CPointer):
+    """Points to a named tuple, and is passed from Python as an int or a Binding."""
+
+    def __init__(self, arguments: type) -> None:
+        super().__init__(*types_of(arguments))
+        self.name = f"address({self.dtype})"
+
+
+register_model(Address)(models.PointerModel)
+
+
+@unbox(Address)
+def _unbox_address(kind: Address, number: Any, boxer: Any) -> NativeValue:
+    pointer = boxer.builder.inttoptr(boxer.pyapi.number_as_ssize_t(number), cgutils.voidptr_t)
+    return NativeValue(boxer.builder.bitcast(pointer, boxer.context.get_value_type(kind)))
+
+
+Bytes = Annotated[bytes, types.Bytes(types.uint8, 1, "C", readonly=True)]
+ByteArray = Annotated[bytearray, types.ByteArray(types.uint8, 1, "C")]
+
+
+def _store(arguments: Any, address: Any) -> None:
+    address[0] = arguments
+
+
+class BoundKernel(Kernel):
+    """A kernel whose one parameter is an `Address`. Python calls it with `entry`, a kernel with `call`."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__(function, nogil=True, no_cfunc_wrapper=False)
+        self._fitting = b""
+
+    def prepare(self) -> None:
+        if not self.is_prepared:
+            ((address,),) = self.declared()
+            self._store = Kernel(_store).compile((address.dtype, address))
+            self._n_bytes = self.targetctx.get_abi_sizeof(self.targetctx.get_data_type(address.dtype))
+            super().prepare()
+
+    def bind(self, arguments: tuple[Any, ...]) -> Binding:
+        self.prepare()
+        ((address,), compiled), *_ = self.overloads.items()
+        # Only a dispatcher checks types, and it cannot pass an address.
+        if (fingerprint := compute_fingerprint(arguments)) != self._fitting:
+            if self.typeof_pyval(arguments) != address.dtype:
+                raise TypeError(f"{self.__name__} takes {address.dtype}, not {self.typeof_pyval(arguments)}")
+            self._fitting = fingerprint
+        binding = Binding(compiled, arguments, self._n_bytes)
+        self._store(arguments, binding.address)
+        return binding
+
+
+class Binding:
+    """`entry(binding)` runs the kernel. This keeps the arguments alive while `address` is in use."""
+
+    def __init__(self, compiled: Any, arguments: tuple[Any, ...], n_bytes: int) -> None:
+        self._compiled, self._arguments, self._memory = compiled, arguments, np.empty(n_bytes, np.uint8)
+        self.address: int = self._memory.ctypes.data
+        self.entry: Callable[[Any], None] = compiled.entry_point
+
+    def __index__(self) -> int:
+        return self.address
+
+    def function_address(self) -> int:
+        return self._compiled.library.get_pointer_to_function(self._compiled.fndesc.llvm_cfunc_wrapper_name)
+
+
+@intrinsic
+def call(_: Any, function: Any, address: Any) -> Any:
+    """Call the bound kernel that lies at `function`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(cgutils.voidptr_t, [arguments[1].type])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [arguments[1]])
+
+    return types.void(types.int64, address), generate
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, n_bytes: Any) -> Any:
+    """Between any two contiguous buffers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = [context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 1)]
+        cgutils.raw_memcpy(builder, *data, arguments[2], 1)
+
+    return types.void(target, source, types.int64), generate

@@ -1,0 +1,139 @@
+"""How kernels are compiled: once, for the types in their annotations, and cached until any source changes.
+
+A parameter annotated with a bare `np.ndarray` or `Any` leaves its function to be compiled for whatever comes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import hashlib
+import importlib
+import itertools
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# An unsigned index spares numba its test for a negative one, which would stop a loop from vectorising.
+unsigned = np.uint64
+
+_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).digest()
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+# Kernels never allocate, so reference counting is off: it would cost more than the counting does.
+_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def types_of(hint: Any) -> tuple[types.Type, ...]:
+    """The numba types that an annotation allows."""
+    if typing.get_origin(hint) is Annotated:
+        return hint.__metadata__
+    if hasattr(hint, "_fields"):
+        return tuple(types.BaseTuple.from_types(fields, hint) for fields in _signatures(hint))
+    return (_SCALARS[hint],) if hint in _SCALARS else ()
+
+
+def _signatures(annotated: Any) -> list[tuple[types.Type, ...]]:
+    hints = typing.get_type_hints(annotated, include_extras=True)
+    return list(itertools.product(*(types_of(hint) for name, hint in hints.items() if name != "return")))
+
+
+class Kernel(CPUDispatcher):
+    def __init__(self, function: Callable[..., Any], pipeline: type = Compiler, **options: Any) -> None:
+        super().__init__(function, targetoptions=_OPTIONS | options, pipeline_class=pipeline)
+        self.is_prepared = False
+        if pipeline is Compiler:
+            with contextlib.suppress(RuntimeError):  # no folder for the cache can be written
+                self.enable_caching()
+                # Numba stamps a function with its own file alone, though it inlines those of others.
+                index = self._cache._cache_file
+                index._source_stamp = index._source_stamp, _SOURCES
+
+    def declared(self) -> list[tuple[types.Type, ...]]:
+        return _signatures(self.py_func)
+
+    def prepare(self) -> None:
+        """Compile, or load from the cache."""
+        if not self.is_prepared:
+            with global_compiler_lock:
+                collects = gc.isenabled()
+                try:
+                    gc.disable()  # compiling makes so many objects that collecting would take a tenth of it
+                    for signature in self.declared():
+                        self.compile(signature)
+                finally:
+                    if collects:
+                        gc.enable()
+            self.is_prepared = True
+
+    def _compile_for_args(self, *args: Any, **kws: Any) -> Any:
+        self.prepare()
+        return super()._compile_for_args(*args, **kws)
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Otherwise each literal and each width of integer among the callers would be compiled for.
+        self.prepare()
+        self._can_compile = not self.declared()
+        return super().get_call_template(args, kws)
+
+
+class _Unlinked(JITCodeLibrary):
+    """A helper's code as it was lowered. It is optimised and assembled once, in the kernel that calls it."""
+
+    codegen = property(lambda self: self)
+
+    def _skip(self, *_: Any) -> int:
+        return 0
+
+    set_env = get_pointer_to_function = _optimize_final_module = _skip
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _HelperPipeline(Compiler):
+    def __init__(self, typing_context: Any, context: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing_context, context, _Unlinked(context.codegen(), "helper"), *rest)
+
+
+def compiled_with(**options: Any) -> Callable[[Function], Function]:
+    return lambda function: typing.cast(Any, Kernel(function, **options))
+
+
+# A kernel is called from Python, and a helper only from compiled code.
+kernel = compiled_with(nogil=True)
+helper = compiled_with(pipeline=_HelperPipeline, no_cpython_wrapper=True)
+inlined = compiled_with(pipeline=_HelperPipeline, no_cpython_wrapper=True, forceinline=True)
+# Sums may be reordered, so that they run on vector registers.
+vector_helper = compiled_with(
+    pipeline=_HelperPipeline, no_cpython_wrapper=True, fastmath={"reassoc", "contract", "nsz"}
+)
+
+
+def kernels_in(name: str) -> list[Kernel]:
+    module = importlib.import_module(f"{__package__}.{name}")
+    own = (f for f in vars(module).values() if isinstance(f, Kernel) and f.__module__ == module.__name__)
+    return [f for f in own if not f.targetoptions.get("no_cpython_wrapper")]
+
+
+def prepare(*modules: str) -> None:
+    for module in modules:
+        for function in kernels_in(module):
+            function.prepare()
+
+
+def array_of(dtype: Any, n_dimensions: int = 1, readonly: bool = False) -> types.Array:
+    return types.Array(numba.from_dtype(np.dtype(dtype)), n_dimensions, "C", readonly)

@@ -1,0 +1,81 @@
+"""Cells to states."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streambnc._kernels.compiler import inlined, kernel, unsigned
+from streambnc._kernels.records import WEIGHT_LANE, Codes, Codes2, Floats, Floats2, Grids, Ints
+
+
+@inlined
+def number_state(grids: Grids, variable: int, number: float) -> int:
+    first = grids.variables[variable].first_edge
+    state = 0
+    for edge in range(first, first + grids.variables[variable].n_numbers - 1):
+        state += number > grids.edges[unsigned(edge)]
+    return state
+
+
+@inlined
+def is_new_number(grids: Grids, variable: int, number: float, state: int) -> bool:
+    spec = grids.variables[variable]
+    return (
+        spec.is_exact != 0 and grids.edges[unsigned(spec.first_edge + spec.n_numbers - 1 + state)] != number
+    )
+
+
+@kernel
+def cells_to_states(grids: Grids, variables: Ints, cells: Floats2, states: Codes2) -> int:
+    """Fill `states` for `variables`, and return the first weighted row with a number that has no state."""
+    n_rows = cells.shape[1]
+    first_new = n_rows
+    for v in variables:
+        number_lane, code_lane = grids.variables[v].number_lane, grids.variables[v].code_lane
+        if number_lane < 0:
+            for i in range(n_rows):
+                states[v, i] = -1
+        else:
+            _search(grids, v, cells[number_lane], states[v])
+            for i in range(first_new if grids.variables[v].is_exact else 0):
+                number = cells[number_lane, i]
+                is_learned = number == number and cells[WEIGHT_LANE, i] > 0
+                if is_learned and is_new_number(grids, v, number, states[v, i]):
+                    first_new = i
+                    break
+        if code_lane >= 0:
+            n_numbers = grids.variables[v].n_numbers
+            for i in range(n_rows):
+                code = cells[code_lane, i]
+                states[v, i] = np.int32(code + n_numbers) if code == code else states[v, i]
+    return first_new
+
+
+@inlined
+def _search(grids: Grids, variable: int, numbers: Floats, states: Codes) -> None:
+    """Edge by edge over a cache-sized stretch, so that the comparisons run on vector registers."""
+    first = grids.variables[variable].first_edge
+    for start in range(0, len(numbers), 1024):
+        stop = min(start + 1024, len(numbers))
+        for i in range(start, stop):
+            states[unsigned(i)] = 0 if numbers[unsigned(i)] == numbers[unsigned(i)] else -1
+        for e in range(first, first + grids.variables[variable].n_numbers - 1):
+            edge = grids.edges[e]
+            for i in range(start, stop):
+                states[unsigned(i)] += np.int32(numbers[unsigned(i)] > edge)
+
+
+@inlined
+def row_to_states(grids: Grids, cells: Floats2, states: Codes2) -> bool:
+    """`cells_to_states` for one row's cells. False if one of its numbers has no state."""
+    known = True
+    for v in range(len(grids.variables)):
+        number_lane, code_lane = grids.variables[v].number_lane, grids.variables[v].code_lane
+        state = -1
+        if number_lane >= 0 and cells[number_lane, 0] == cells[number_lane, 0]:
+            state = number_state(grids, v, cells[number_lane, 0])
+            known &= not is_new_number(grids, v, cells[number_lane, 0], state)
+        elif code_lane >= 0 and cells[code_lane, 0] == cells[code_lane, 0]:
+            state = grids.variables[v].n_numbers + int(cells[code_lane, 0])
+        states[v, 0] = state
+    return known

@@ -1,0 +1,62 @@
+"""The product scorer: each network's product of terms, and the mean, sum or vote over the members."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, NamedTuple
+
+from streambnc._kernels.binding import Address, BoundKernel
+from streambnc._kernels.combine import Products, align, combine, multiply
+from streambnc._kernels.compiler import helper
+from streambnc._kernels.records import AUDITED, Floats, Floats2, Plan
+from streambnc._kernels.rows import Rows, finish_row, next_row
+from streambnc._kernels.terms import TermValues, evaluate_terms
+
+
+class Arguments(NamedTuple):
+    rows: Rows
+    plan: Plan
+    terms: TermValues
+    # The terms' values at the slowest rate, class after class.
+    flat_values: Floats
+    products: Products
+    losses: Floats2
+
+
+@BoundKernel
+def run(bound: Annotated[Any, Address(Arguments)]) -> None:
+    rows, plan, terms, flat_values, products, losses = bound[0]
+    progress, stride = rows.progress[0], terms.values.shape[2]
+    while next_row(rows):
+        row = progress.row
+        is_audited = len(losses) > 0 and rows.block.weights[row] > 0
+        if progress.is_scored or is_audited:
+            evaluate_terms(rows.tables, plan, rows.grids.variables, rows.known, terms, progress.clock)
+        if progress.is_scored:
+            combine(plan, flat_values, stride, rows.known, products, rows.probabilities[row], rows.votes[row])
+        if is_audited:
+            _audit(plan, terms.values[0], products, losses, rows.block.labels[row], rows.block.weights[row])
+        finish_row(rows)
+
+
+@helper
+def _audit(
+    plan: Plan, values: Floats2, products: Products, losses: Floats2, label: int, weight: float
+) -> None:
+    """Add a row's squared error under each leading run of each audited network's families."""
+    n_classes, audited = len(plan.class_order), 0
+    for n in range(len(plan.networks)):
+        network = plan.networks[n]
+        if network.role != AUDITED:
+            continue
+        for c in range(n_classes):
+            products.mantissas[c], products.shifts[c] = 1.0, 0.0
+        for leaf in range(network.first_leaf, network.first_required):
+            for c in range(n_classes):
+                multiply(products, c, values[c, plan.items[leaf]])
+            total, _ = align(products)
+            # Log loss would punish overconfidence, and so drop features that make a model more accurate.
+            squares = 0.0
+            for c in range(n_classes):
+                squares += (products.aligned[c] / total - (c == label)) ** 2
+            losses[audited, leaf - network.first_leaf] += weight * squares
+        audited += 1

@@ -1,0 +1,76 @@
+"""Packing the replay buffer's lanes into the narrowest type that holds each."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import numpy as np
+
+from streambnc._kernels.compiler import array_of, kernel, unsigned
+from streambnc._kernels.records import MISSING_BYTE, Floats2, Ints, Octets2
+
+Singles2 = Annotated[np.ndarray, array_of(np.float32, 2)]
+
+
+@kernel
+def narrowest(cells: Floats2, kinds: Ints) -> None:
+    for lane in range(len(cells)):
+        too_wide = False
+        for i in range(cells.shape[1]):
+            cell = cells[lane, i]
+            too_wide |= (cell == cell) & ((cell < 0) | (cell >= MISSING_BYTE) | (np.floor(cell) != cell))
+        kinds[lane] = too_wide
+        if too_wide:
+            too_wide = False
+            for i in range(cells.shape[1]):
+                cell = cells[lane, i]
+                too_wide |= (cell == cell) & (np.float32(cell) != cell)
+            kinds[lane] += too_wide
+
+
+@kernel
+def pack_lanes(
+    cells: Floats2, kinds: Ints, places: Ints, bytes_: Octets2, singles: Singles2, doubles: Floats2
+) -> None:
+    for lane in range(len(cells)):
+        place, source = places[lane], cells[lane]
+        if kinds[lane] == 0:
+            for i in range(len(source)):
+                bytes_[place, i] = np.int32(source[i] if source[i] == source[i] else MISSING_BYTE)
+        elif kinds[lane] == 1:
+            for i in range(len(source)):
+                singles[place, i] = source[i]
+        else:
+            for i in range(len(source)):
+                doubles[place, i] = source[i]
+
+
+@kernel
+def unpack_lanes(
+    kinds: Ints,
+    places: Ints,
+    bytes_: Octets2,
+    singles: Singles2,
+    doubles: Floats2,
+    lanes: Ints,
+    first: int,
+    cells: Floats2,
+    low: int,
+    high: int,
+) -> None:
+    for lane in lanes:
+        target = cells[lane, low:high]
+        if lane >= len(kinds):
+            for i in range(len(target)):
+                target[i] = np.nan
+        elif kinds[lane] == 0:
+            small = bytes_[places[lane]]
+            for i in range(len(target)):
+                byte = small[unsigned(first + i)]
+                target[i] = np.nan if byte == MISSING_BYTE else byte
+        elif kinds[lane] == 1:
+            for i in range(len(target)):
+                target[i] = singles[places[lane], unsigned(first + i)]
+        else:
+            for i in range(len(target)):
+                target[i] = doubles[places[lane], unsigned(first + i)]

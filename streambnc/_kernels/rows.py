@@ -1,0 +1,163 @@
+"""What every scorer's kernel shares: taking the next row, and counting it.
+
+A kernel cannot be interrupted, so a row's counts, its error and the clock always move together.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from streambnc._kernels.binding import Address, ByteArray, Bytes, call, copy_bytes
+from streambnc._kernels.compiler import array_of, compiled_with, helper, inlined
+from streambnc._kernels.encode import row_to_states
+from streambnc._kernels.records import (
+    LABEL_LANE,
+    WEIGHT_LANE,
+    Block,
+    Codes2,
+    Floats,
+    Floats2,
+    Grids,
+    Ints,
+    Octets,
+    Tables,
+    Variables,
+    record,
+)
+from streambnc._kernels.tables import add_row, epoch_of, inflation, remove_row
+
+PROGRESS = record(
+    "row",  # the next of the block
+    "clock",  # rows learned in all
+    "first_clock",  # when the rows were bound
+    "leaving_clock",  # when the first of Rows.leaving leaves the window
+    "window",  # its length in rows
+    "class_table",  # the table over the class alone
+    "is_scored",  # whether Rows.probabilities must be written
+    "is_prediction",  # whether the user is given them
+    "is_crowded",  # a sparse table must grow before the next row
+    "has_residue",  # a row has left that was so heavy that the window must be counted again
+    # For `run_row`:
+    "is_open",  # whether it may touch the model at all
+    "stop_clock",  # it learns no row from here on
+    "scorer",  # the address of the scorer's kernel
+)
+Progress = Annotated[np.ndarray, array_of(PROGRESS)]
+# What `run_row` returns.
+REFUSED, DONE, WORK_IS_DUE = range(3)
+# A row this many times the window's mean weight has rounded away digits of the others.
+_HEAVY = 1e5
+
+
+class Rows(NamedTuple):
+    """The engine's part of a scorer's arguments, and their first field."""
+
+    progress: Progress
+    tables: Tables
+    grids: Grids
+    class_order: Ints
+    # Weight 0 only scores a row.
+    block: Block
+    leaving: Block
+    # Rows by classes in sorted order, and rows by members; the latter has no columns unless asked for.
+    probabilities: Floats2
+    votes: Codes2
+    # For each row learned, if a drift detector listens: whether it was predicted wrongly.
+    errors: Octets
+    # The cells of the rows that `run_row` has learned, one a row.
+    journal: Floats2
+    # The row in hand: its states, and a copy in which those that no counted row has had are missing.
+    state: Ints
+    known: Ints
+    # Its weight as stored at each rate.
+    amounts: Floats
+
+
+@inlined
+def mask_unseen(variables: Variables, states: Codes2, row: int, known: Ints) -> None:
+    for v in range(len(variables)):
+        known[v] = states[v, row] if states[v, row] < variables[v].n_seen else -1
+
+
+@inlined
+def next_row(rows: Rows) -> bool:
+    """Take row `progress.row` in hand. False at the block's end, or if the engine has work to do first."""
+    progress = rows.progress[0]
+    if progress.row >= len(rows.block.labels) or progress.is_crowded | progress.has_residue:
+        return False
+    for v in range(len(rows.state)):
+        rows.state[v] = rows.block.states[v, progress.row]
+    mask_unseen(rows.grids.variables, rows.block.states, progress.row, rows.known)
+    return True
+
+
+@inlined
+def finish_row(rows: Rows) -> None:
+    """Count the row in hand if it has weight, take out the one that leaves the window, and move on."""
+    progress, tables, state = rows.progress[0], rows.tables, rows.state
+    row, clock = progress.row, progress.clock
+    label, weight = rows.block.labels[row], rows.block.weights[row]
+    progress.row += 1
+    if weight == 0:
+        return
+    if len(rows.errors):
+        best = 0
+        for j in range(len(rows.class_order)):
+            best = j if rows.probabilities[row, j] > rows.probabilities[row, best] else best
+        rows.errors[clock - progress.first_clock] = rows.class_order[best] != label
+    for v in range(len(state)):
+        variable = rows.grids.variables[v]
+        variable.n_seen += (state[v] == variable.n_seen) & (state[v] < variable.n_own)
+    for rate in range(len(tables.rates)):
+        rows.amounts[rate] = weight * inflation(tables, rate, clock)
+    is_crowded, epoch = False, epoch_of(tables, clock)
+    for table in range(len(tables.layout)):
+        is_crowded |= add_row(tables, table, state, label, rows.amounts, epoch)
+    progress.is_crowded = is_crowded
+    if clock >= progress.leaving_clock:
+        _take_out(rows, clock - progress.leaving_clock, weight)
+    progress.clock += 1
+
+
+@helper
+def _take_out(rows: Rows, old: int, newest_weight: float) -> None:
+    tables, weight = rows.tables, rows.leaving.weights[old]
+    for v in range(len(rows.state)):
+        rows.state[v] = rows.leaving.states[v, old]
+    residue = max(1e-9 * min(weight, newest_weight), 1e-15 * weight)
+    remove_row(tables, rows.state, rows.leaving.labels[old], weight, residue)
+    if weight > _HEAVY * newest_weight:
+        progress, total = rows.progress[0], 0.0
+        for label in range(tables.n_classes):
+            total += tables.counts[tables.layout[progress.class_table].start + label]
+        progress.has_residue = weight * progress.window > _HEAVY * total
+
+
+RowsAddress = Annotated[Any, Address(Rows)]
+
+
+# It holds the GIL, so threads share the bound arrays, and none is inside once `is_open` has been cleared.
+@compiled_with()
+def run_row(packed: Bytes, answer: ByteArray, bound: RowsAddress) -> int:
+    """Learn one row's packed cells, or if they have no weight, pack their probabilities into `answer`."""
+    rows = bound[0]
+    progress, block = rows.progress[0], rows.block
+    if not progress.is_open:
+        return REFUSED
+    copy_bytes(block.cells, packed, len(packed))
+    has_states, weight = row_to_states(rows.grids, block.cells, block.states), block.cells[WEIGHT_LANE, 0]
+    if weight > 0:
+        if not has_states or progress.clock >= progress.stop_clock:
+            return REFUSED
+        copy_bytes(rows.journal[progress.clock - progress.first_clock], packed, len(packed))
+    block.labels[0], block.weights[0] = block.cells[LABEL_LANE, 0], weight
+    progress.row, progress.is_prediction = 0, weight == 0
+    progress.is_scored = weight == 0 or len(rows.errors) > 0
+    call(progress.scorer, bound)
+    copy_bytes(answer, rows.probabilities, len(answer))
+    if weight > 0 and (progress.clock == progress.stop_clock or progress.is_crowded | progress.has_residue):
+        progress.is_open = False
+        return WORK_IS_DUE
+    return DONE

@@ -1,0 +1,154 @@
+"""Smoothing: the value of every term for one row.
+
+Every kind of term, missing values and both smoothings come down to one formula,
+
+    p = (cell count + prior + carry * base) / (total count + mass)
+
+so the coefficients are settled once for each term, and the loops over the classes have no branches. The
+base is the value of the shorter prefix; at a faster rate of forgetting, that of the same term at the slowest.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from streambnc._kernels.compiler import helper, inlined, kernel, unsigned
+from streambnc._kernels.records import (
+    GIVEN_CLASS,
+    JOINT,
+    OF_CLASS,
+    WITHOUT_CLASS,
+    Codes2,
+    Floats,
+    Floats3,
+    Floats4,
+    Ints,
+    Plan,
+    Tables,
+    Variables,
+)
+from streambnc._kernels.rows import mask_unseen
+from streambnc._kernels.tables import ZERO_ROW, epoch_of, find, inflation, keys_of, rate_start, staleness
+
+
+class TermValues(NamedTuple):
+    # By rate, class code and term, with a last term of 1. While they are being worked out, these hold
+    # the numerators, short of the carry, and the denominators.
+    values: Floats3
+    bases: Floats3
+    # For each term: its carry, and where its cell and its total lie in the pool.
+    carries: Floats
+    cells: Ints
+    totals: Ints
+
+
+@inlined
+def _n_states(variables: Variables, v: int) -> int:
+    variable = variables[unsigned(v)]
+    return variable.n_seen + variable.n_states - variable.n_own
+
+
+@inlined
+def _over_classes(tables: Tables, row: int, rate: int) -> float:
+    total = 0.0
+    for label in range(tables.n_classes):
+        total += tables.counts[unsigned(row + rate_start(tables, rate) + label)]
+    return total
+
+
+@helper
+def evaluate_terms(
+    tables: Tables, plan: Plan, variables: Variables, known: Ints, out: TermValues, clock: int
+) -> None:
+    """For the row whose states are `known`, with `clock` rows counted."""
+    terms, carries = plan.terms, out.carries
+    for t in range(len(terms)):
+        cell_key, total_key = keys_of(tables, terms[t].table, known)
+        out.cells[t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t].table, cell_key)
+        out.totals[t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t].table, total_key)
+
+    epoch = epoch_of(tables, clock - 1)
+    for rate in range(len(tables.rates)):
+        scale = 1 / inflation(tables, rate, clock - 1)
+        n_read = plan.n_recent if rate else len(terms)
+        for t in range(n_read):
+            _read_term(tables, plan, variables, out, t, rate, epoch, scale)
+        for label in range(len(plan.class_order)):
+            value, base, slowest = out.values[rate, label], out.bases[rate, label], out.values[0, label]
+            if rate:
+                for t in range(n_read):
+                    value[t] = (value[t] + carries[t] * slowest[t]) / base[t]
+                    base[t] = slowest[t]
+            else:
+                for t in range(n_read):
+                    shorter = value[unsigned(terms[t].shorter)]
+                    value[t] = (value[t] + carries[t] * shorter) / base[t]
+                    base[t] = shorter
+
+
+@inlined
+def _read_term(
+    tables: Tables,
+    plan: Plan,
+    variables: Variables,
+    out: TermValues,
+    index: int,
+    rate: int,
+    epoch: float,
+    scale: float,
+) -> None:
+    t, rules, n_classes = unsigned(index), plan.rules, len(plan.class_order)
+    cell, total, term = out.cells[t], out.totals[t], plan.terms[t]
+    cell_scale = scale * staleness(tables, cell, rate, epoch)
+    total_scale = scale * staleness(tables, total, rate, epoch)
+    # With a value missing, the term repeats its base, which for a chain's first term is 1.
+    prior, carry, mass = 0.0, 1.0, 1.0
+    if cell != ZERO_ROW:
+        if rate:
+            carry = mass = rules.recent_backoff
+        elif rules.backoff and term.shorter < len(plan.terms):
+            carry = mass = rules.backoff
+        else:
+            n_states = n_classes
+            if term.kind == JOINT:
+                for j in range(tables.layout[term.table].arity):
+                    n_states *= _n_states(variables, tables.axes[term.table, j].variable)
+            elif term.kind != OF_CLASS:
+                n_states = _n_states(variables, term.child)
+            prior, carry, mass = rules.pseudo_count, 0.0, rules.pseudo_count * n_states
+        if term.kind != GIVEN_CLASS:
+            summed, factor = (cell, cell_scale) if term.kind == OF_CLASS else (total, total_scale)
+            mass += _over_classes(tables, summed, rate) * factor
+            total_scale = 0.0
+            if term.kind == WITHOUT_CLASS:
+                prior += _over_classes(tables, cell, rate) * cell_scale
+                cell_scale = 0.0
+    out.carries[t] = carry
+    cell, total = cell + rate_start(tables, rate), total + rate_start(tables, rate)
+    for label in range(n_classes):
+        out.values[unsigned(rate), label, t] = tables.counts[unsigned(cell + label)] * cell_scale + prior
+        out.bases[unsigned(rate), label, t] = tables.counts[unsigned(total + label)] * total_scale + mass
+
+
+@kernel
+def tabulate_terms(
+    tables: Tables,
+    plan: Plan,
+    variables: Variables,
+    known: Ints,
+    terms: TermValues,
+    clock: int,
+    states: Codes2,
+    as_ratios: bool,
+    out: Floats4,
+) -> None:
+    """Fill `out`, by rate, row, term and class code, with the last terms' values or their ratios."""
+    first = len(plan.terms) - out.shape[2]
+    for row in range(states.shape[1]):
+        mask_unseen(variables, states, row, known)
+        evaluate_terms(tables, plan, variables, known, terms, clock)
+        for rate in range(len(out)):
+            for t in range(first, len(plan.terms)):
+                for c in range(out.shape[3]):
+                    base = terms.bases[rate, c, t] if as_ratios else 1.0
+                    out[rate, row, t - first, c] = terms.values[rate, c, t] / base

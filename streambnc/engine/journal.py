@@ -1,0 +1,101 @@
+"""Handing rows to a kernel, and the record that lets the rest of the model catch up with what it counted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streambnc._kernels.binding import Binding
+from streambnc._kernels.counting import add_sparse
+from streambnc._kernels.records import Block
+from streambnc._kernels.rows import PROGRESS, Rows
+from streambnc.counts.history import History
+from streambnc.counts.store import TableKey, TableStore
+from streambnc.encoding.batches import Arrivals
+from streambnc.engine.schedule import NEVER
+from streambnc.scoring.scorer import Scorer
+from streambnc.scoring.terms import Model
+from streambnc.threads import Call
+
+NO_ROWS = Block(np.empty((0, 0), np.int32), np.empty(0, np.int32), np.empty(0))
+
+
+class Output(NamedTuple):
+    probabilities: np.ndarray
+    votes: np.ndarray
+
+
+class Journal(NamedTuple):
+    """Rows that were offered to a kernel. `progress` says how many it took."""
+
+    progress: np.ndarray
+    cells: np.ndarray
+    errors: np.ndarray
+    # A block as the kernel got it, or None for rows that came one at a time.
+    block: Block | None = None
+    arrivals: Sequence[Arrivals] = ()
+    # Tables that the kernel left to be counted in bulk.
+    uncounted: np.ndarray = np.empty(0, np.int64)
+
+
+def new_output(n_rows: int, n_classes: int = 0, n_members: int = 0) -> Output:
+    return Output(np.empty((n_rows, n_classes)), np.full((n_rows, n_members), -1, np.int32))
+
+
+def new_progress(clock: int, **fields: int) -> np.ndarray:
+    progress = np.zeros(1, PROGRESS)
+    for name, value in {"clock": clock, "first_clock": clock, "leaving_clock": NEVER, **fields}.items():
+        progress[name] = value
+    return progress
+
+
+def part_of(block: Block, start: int, stop: int) -> Block:
+    """Without its cells."""
+    states = np.ascontiguousarray(block.states[:, start:stop])
+    return Block(states, block.labels[start:stop], block.weights[start:stop])
+
+
+def leaving_rows(model: Model, history: History, progress: np.ndarray, n_rows: int) -> Block:
+    """The rows that leave the window as the next `n_rows` are learned. It tells `progress` when they do."""
+    window = history.window or NEVER
+    start, stop = max(model.n_rows - window, history.replay.first), model.n_rows + n_rows - window
+    if start >= stop:
+        return NO_ROWS
+    progress["leaving_clock"], progress["window"] = start + window, window
+    progress["class_table"] = model.store.index[TableKey(())]
+    return history.block(start, stop)
+
+
+def bind(
+    model: Model,
+    scorer: Scorer,
+    progress: np.ndarray,
+    block: Block,
+    output: Output,
+    leaving: Block = NO_ROWS,
+    journal: Journal | None = None,
+) -> Binding:
+    schema, tables = model.schema, model.store.tables
+    errors = np.empty(0, np.uint8) if journal is None else journal.errors
+    kept = journal.cells.T if journal is not None and journal.block is None else NO_ROWS.cells
+    scratch = *np.empty((2, len(schema.variables)), np.int64), np.empty(len(tables.rates))
+    rows = Rows(
+        progress, tables, schema.grids, schema.class_order, block, leaving, *output, errors, kept, *scratch
+    )
+    return scorer.kernel.bind(scorer.arguments(model, rows))
+
+
+def count_sparse(
+    store: TableStore, which: np.ndarray, block: Block, progress: np.ndarray
+) -> tuple[list[Call], np.ndarray]:
+    """Calls that count into the sparse tables among `which` until one is crowded, and the other tables."""
+    is_sparse = store.tables.layout["is_sparse"][which] != 0
+    if not is_sparse.any():
+        progress["row"] = len(block.labels)
+        progress["clock"] += len(block.labels)
+        return [], which
+    scratch = np.empty(len(block.states), np.int64), np.empty(len(store.half_lives))
+    return [partial(add_sparse, store.tables, which[is_sparse], block, progress, *scratch)], which[~is_sparse]

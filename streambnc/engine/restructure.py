@@ -1,0 +1,262 @@
+"""What happens at scheduled rows: trimming the replay buffer, and deriving bins and structure again."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streambnc._kernels.records import WEIGHT_LANE
+from streambnc.counts.history import as_block
+from streambnc.counts.information import Information, information, state_weights
+from streambnc.encoding.bins import Bins, quantile_bins
+from streambnc.encoding.schema import StateMaps
+from streambnc.encoding.values import sort_key
+from streambnc.engine.drift import LISTENING_PERIOD
+from streambnc.engine.state import State
+from streambnc.scoring.scorer import Change
+from streambnc.structure.networks import Network
+from streambnc.structure.statistics import Sample, StructureStatistics
+from streambnc.threads import shallow
+
+# A score must win by this many standard errors to displace another.
+_MARGIN = 3.0
+# Up to here, while every row is still at hand, a check is cheap and loses nothing, so it is unguarded.
+_UNGUARDED_ROWS = 10_000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 8192, 2_000_000
+# Up to here, members with fewer bins than a number has values merge its neighbouring values.
+_COARSE_ROWS = 20_000
+# Bins are derived again once this share of one bin has crossed an edge.
+_MISFIT = 0.5
+# Weights that all lie below this were probably scaled to sum to 1.
+_TINY_WEIGHT = 0.02
+
+
+class Proposal(NamedTuple):
+    networks: list[Network]
+    change: Change
+    # What was asked for, and whether the scorer lets that give up a structure over a tie.
+    is_explicit: bool
+    is_free: bool
+    has_new_variables: bool
+    has_retired: bool
+
+
+def listen(state: State) -> None:
+    for rows_ago in state.drift.listen() if state.drift else ():
+        state.record("drift", rows_ago)
+        state.schedule = state.schedule.after_drift(state.n_rows)
+
+
+def drop_residue(state: State) -> None:
+    state.has_residue = False
+    if state.history.is_complete(state.n_rows):
+        state.count_again()
+
+
+def would_lose_pairs(state: State) -> bool:
+    """Whether a trim would drop rows that the pair counts have yet to see."""
+    return (
+        not state.history.window and state.pairs.clock < state.n_rows - shallow(state.history).plan_trim()[0]
+    )
+
+
+def trim(state: State) -> None:
+    history, window = state.history, state.history.window
+    n_kept, headroom = history.plan_trim()
+    history.replay.keep_last(n_kept)
+    if history.window != window:
+        state.budget.notify(f"the window holds only {history.window:,} rows")
+    if history.window != window or (state.has_stale_counts and history.is_complete(state.n_rows)):
+        state.count_again()
+    gap = headroom if state.drift is None else min(headroom, LISTENING_PERIOD)
+    state.schedule = state.schedule.after_trim(state.n_rows, gap)
+
+
+def propose(state: State, is_explicit: bool) -> Proposal:
+    """Derive bins and networks in a draft whose pair counts have caught up. Its tables are left alone."""
+    is_free = is_explicit and state.scorer.may_restructure_freely(state)
+    if len(weights := state.history.latest_weights()):
+        state.unit_weight = float(weights.mean())
+        state.has_tiny_weights |= bool(weights.max() < _TINY_WEIGHT)
+    n_variables, pairs = len(state.schema.variables), state.pairs
+    cleared = _derive_bins(state, is_free)
+    change = _forget_rare_values(state)._replace(cleared=cleared)
+    has_retired = _retire_coarse_grids(state)
+    has_new_variables = len(state.schema.variables) > n_variables
+    if cleared or change.state_maps or has_new_variables:
+        state.schema.refresh()
+        pairs.arrange(change)
+        pairs.catch_up(state.n_rows)
+        if cleared:
+            state.record("rebin")
+
+    stats = gather_statistics(state, is_free)
+    priority = stats.ranked(pairs.priority if stats.is_guarded else ())
+    if priority != pairs.priority:
+        paired, pairs.priority = pairs.paired, priority
+        if len(paired) < len(priority) and state.settings.uses_pairs:
+            pairs.arrange(Change())
+            if pairs.paired != paired:
+                pairs.catch_up(state.n_rows)
+                stats = gather_statistics(state, is_free)
+
+    networks = derive_networks(state, stats, change)
+    for notice in stats.notices:
+        state.budget.notify(notice)
+    state.budget.relevance = stats.relevance.tolist()
+    if state.settings.uses_pairs:
+        edges = {(f.child, parent) for network in networks for f in network.families for parent in f.parents}
+        slots, nats = stats.pair_slots, stats.pair_information
+        state.budget.edge_information = {(c, p): float(nats[slots[c], slots[p]]) for c, p in sorted(edges)}
+    return Proposal(networks, change, is_explicit, is_free, has_new_variables, has_retired)
+
+
+def derive_networks(state: State, stats: StructureStatistics, change: Change) -> list[Network]:
+    return state.scorer.propose(state, stats, change) or state.settings.derive(stats)
+
+
+def install(state: State, proposal: Proposal) -> None:
+    """Lay out the proposal's tables, in the draft that it came from."""
+    networks, change, is_explicit, is_free, has_new_variables, has_retired = proposal
+    is_new = networks != state.networks
+    if is_new and [n.parents for n in networks] != [n.parents for n in state.networks]:
+        state.n_restructurings += 1
+        state.record("restructure")
+    has_changed = bool(is_new or has_new_variables or has_retired or change.cleared or change.state_maps)
+    if has_changed:
+        # Tables that were given up stay so, or each check would refill and drop them; but not without bound.
+        if is_free or len(state.budget.given_up) > 4 * len(state.store.keys) + 1000:
+            state.budget.given_up = frozenset()
+        state.install(change, networks)
+    state.scorer.finish_check(state, is_free, has_changed, has_retired)
+    if not is_explicit:
+        gap = state.scorer.next_gap(state.schedule.longer_gap(state.settings.grace_period))
+        state.schedule = state.schedule.after_check(state.n_rows, gap)
+
+
+def gather_statistics(state: State, is_explicit: bool = False) -> StructureStatistics:
+    """Read the pair counts, which must have caught up."""
+    schema, pairs = state.schema, state.pairs
+    n_features, n_paired = len(schema.features), len(pairs.paired)
+    is_corrected = not is_explicit or state.scorer.is_additive
+    measured = information(pairs.store, np.arange(len(pairs.store.keys)), pairs.clock)
+    nats, margins = _scores(measured, state.unit_weight, is_corrected)
+    slots = np.zeros(n_features, int)
+    slots[pairs.paired] = np.arange(1, n_paired + 1)
+    matrices = np.zeros((2, n_paired + 1, n_paired + 1))
+    first, second = np.triu_indices(n_paired, 1)
+    of_pairs = nats[n_features:], margins[n_features:]
+    matrices[:, first + 1, second + 1] = matrices[:, second + 1, first + 1] = of_pairs
+    mains = np.array([feature.main for feature in schema.features], np.int64)
+
+    def sample(max_rows: int) -> Sample:
+        cells = state.history.sample(max_rows)
+        states, labels, weights, _ = as_block(cells, schema.states(cells, mains)[0])
+        return Sample(states[mains], labels, weights)
+
+    is_free = state.n_rows <= _UNGUARDED_ROWS and state.history.is_complete(state.n_rows)
+    return StructureStatistics(
+        names=schema.names,
+        features=sorted(range(n_features), key=lambda f: sort_key(schema.features[f].name)),
+        n_states=schema.sizes[mains],
+        n_classes=len(schema.classes),
+        n_rows=state.n_rows,
+        relevance=nats[:n_features],
+        relevance_margin=margins[:n_features],
+        pair_slots=slots,
+        pair_information=matrices[0],
+        pair_margin=matrices[1],
+        previous=state.networks,
+        is_guarded=not (is_explicit or is_free),
+        is_explicit=is_explicit,
+        losses=state.scorer.losses,
+        sample=sample,
+        table_budget=state.budget.table_bytes() * 0.8,
+        table_price=state.budget.table_price,
+        notices=[],
+    )
+
+
+def _scores(measured: Information, unit_weight: float, is_corrected: bool) -> tuple[np.ndarray, np.ndarray]:
+    n_rows = np.maximum(measured.weight / unit_weight, 1.0)
+    # Chance alone gives a table this much information, which would make ids everyone's parents.
+    chance = measured.freedom / (2 * n_rows)
+    error = np.sqrt(measured.variance / n_rows + chance / n_rows)
+    return np.round(measured.nats - chance * is_corrected, 11), np.round(_MARGIN * error, 11)
+
+
+def _derive_bins(state: State, is_explicit: bool) -> set[int]:
+    """Replace bins that no longer fit, and add the further grids. Returns the variables that changed."""
+    schema, history = state.schema, state.history
+    sample = functools.cache(
+        lambda: history.sample(max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // schema.n_lanes)))
+    )
+    is_exhaustive = is_explicit and history.is_complete(state.n_rows)
+    cleared = set()
+    for index, feature in enumerate(schema.features):
+        main = schema.variables[feature.main].bins
+        grids = _further_grids(state, main)
+        if main.values is not None and not grids:
+            continue
+        if is_exhaustive:
+            numbers, weights = history.numbers(feature.number_lane)
+        else:
+            cells = sample()
+            is_known = ~np.isnan(cells[feature.number_lane])
+            numbers, weights = cells[feature.number_lane, is_known], cells[WEIGHT_LANE, is_known]
+        if not len(numbers):
+            continue
+        for v in feature.variables_in_use():
+            variable = schema.variables[v]
+            if variable.bins.values is None and (
+                is_exhaustive or _is_outgrown(variable.bins, numbers, weights)
+            ):
+                bins = quantile_bins(numbers, weights, variable.n_bins)
+                if not np.array_equal(bins.edges, variable.bins.edges):
+                    cleared.add(v)
+                variable.bins = bins
+        for n_bins in grids:
+            if n_bins not in feature.variables:
+                schema.add_variable(index, n_bins, quantile_bins(numbers, weights, n_bins))
+    return cleared
+
+
+def _further_grids(state: State, main: Bins) -> list[int]:
+    if main.values is None:
+        return [n for n in state.settings.grids if n != state.schema.n_bins]
+    return [n for n in state.settings.grids if n < len(main) and state.n_rows < _COARSE_ROWS]
+
+
+def _retire_coarse_grids(state: State) -> bool:
+    """Let every member see a few-valued number as it is, once there are rows enough for that."""
+    schema = state.schema
+    exact = [f for f in schema.features if schema.variables[f.main].bins.values is not None]
+    return state.n_rows >= _COARSE_ROWS and any([feature.retire_grids() for feature in exact])  # noqa: C419
+
+
+def _is_outgrown(bins: Bins, numbers: np.ndarray, weights: np.ndarray) -> bool:
+    if len(numbers) >= 2 * bins.sample_size and bins.sample_size < _SAMPLE_ROWS / 4:
+        return True
+    n_effective = 1 / np.square(weights / weights.sum()).sum()
+    return bins.misfit(numbers, weights) > max(_MISFIT / max(len(bins), 4), 2 / math.sqrt(n_effective))
+
+
+def _forget_rare_values(state: State) -> Change:
+    """Free the codes of values seen about once, in each vocabulary that has run out of them."""
+    schema = state.schema
+    state_maps: StateMaps = {}
+    code_maps = {}
+    for index, feature in enumerate(schema.features):
+        if feature.is_full and len(feature.codes) == feature.capacity:
+            weights = state_weights(state.pairs.store, index, state.pairs.clock)[0].sum(axis=1)
+            weights = weights[len(schema.variables[feature.main].bins) :][: feature.capacity]
+            is_rare = np.round(weights / state.unit_weight, 6) < 1.5
+            # A few free codes would not repay the rewriting of the tables and the replay buffer.
+            if is_rare.mean() >= 0.1:
+                codes, moved = schema.forget_categories(feature, is_rare)
+                state.history.replay.recode(feature.code_lane, codes)
+                state_maps, code_maps[feature.code_lane] = state_maps | moved, codes
+    return Change(state_maps, code_maps=code_maps)

@@ -1,0 +1,42 @@
+"""The rows at which the structure is checked and the replay buffer trimmed. They never depend on chunking."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+FIRST_CHECK = 16
+NEVER = 2**59
+_GAP_GROWTH = 1.5
+_MAX_WAIT_FOR_PARENTS = 1024
+
+
+class Schedule(NamedTuple):
+    next_check: int
+    check_gap: int
+    next_trim: int
+
+    @classmethod
+    def first(cls, grace_period: int) -> Schedule:
+        return cls(min(FIRST_CHECK, grace_period), min(FIRST_CHECK, grace_period), FIRST_CHECK)
+
+    @property
+    def next_event(self) -> int:
+        return min(self.next_check, self.next_trim)
+
+    def longer_gap(self, grace_period: int) -> int:
+        return min(math.ceil(self.check_gap * _GAP_GROWTH), grace_period)
+
+    def after_check(self, row: int, gap: int) -> Schedule:
+        return Schedule(row + gap, gap, self.next_trim)
+
+    def after_trim(self, row: int, gap: int) -> Schedule:
+        return self._replace(next_trim=row + gap)
+
+    def after_drift(self, row: int) -> Schedule:
+        return Schedule(row, FIRST_CHECK * 4, self.next_trim)
+
+    def after_new_feature(self, row: int) -> Schedule:
+        """It stands alone until the next check, which is brought forward."""
+        wait = min(max(FIRST_CHECK, row // 16), _MAX_WAIT_FOR_PARENTS, self.next_trim - row)
+        return self._replace(next_check=min(self.next_check, row + max(wait, 1)))

@@ -1,0 +1,88 @@
+"""The networks' own posterior: each one's product of terms, combined over the members."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from streambnc._kernels import product
+from streambnc._kernels.combine import Products
+from streambnc._kernels.lookup import score_by_lookup
+from streambnc._kernels.rows import Rows
+from streambnc.scoring.lookup import build_lookup, scratch_for
+from streambnc.scoring.scorer import Change, Scorer, Translation
+from streambnc.scoring.term_index import TermIndex
+from streambnc.scoring.terms import Model, new_term_values, plan_of, term_values
+from streambnc.structure.networks import Role
+
+
+class ProductScorer(Scorer):
+    kind, kernel, is_additive = "product", product.run, False
+
+    def __init__(self, kept_loss: float = 0.25) -> None:
+        # The share of the losses that a check keeps, since deeper models keep gaining as rows arrive.
+        self.kept_loss = kept_loss
+
+    @property
+    def needs_each_row(self) -> bool:
+        return len(self.losses) > 0
+
+    def arguments(self, model: Model, rows: Rows) -> product.Arguments:
+        plan = plan_of(model)
+        terms, products = new_term_values(model, plan), Products(*np.zeros((3, len(plan.class_order))))
+        return product.Arguments(rows, plan, terms, terms.values[0].reshape(-1), products, self.losses)
+
+    def batch_scorer(self, model: Model, n_rows: int) -> Callable[..., None] | None:
+        lookup = build_lookup(model, n_rows)
+        return lookup and (lambda *arrays: score_by_lookup(lookup, scratch_for(lookup), *arrays))
+
+    def follow(self, model: Model, before: TermIndex, change: Change) -> None:
+        n_audited = sum(network.role == Role.AUDITED for network in model.index.networks)
+        n_runs = len(model.schema.features) + 1
+        if len(self.losses) != n_audited:
+            self.losses = np.zeros((n_audited, n_runs))
+        elif self.losses.shape[1] != n_runs:
+            # A new feature is last in each network, and has so far made no difference.
+            self.losses = self.losses.take(np.minimum(np.arange(n_runs), self.losses.shape[1] - 1), axis=1)
+
+    def finish_check(self, model: Model, is_explicit: bool, has_changed: bool, has_retired: bool) -> None:
+        if not is_explicit:
+            self.losses = self.losses * self.kept_loss
+
+    def contributions(
+        self, model: Model, states: np.ndarray, variables: np.ndarray | None = None, term: int | None = None
+    ) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.maximum(np.log(term_values(model, states, variables, term)), -700.0)
+
+    def term_shares(self, model: Model, states: np.ndarray) -> np.ndarray:
+        """The families of the members that answer, or else of the fallback."""
+        shares, features = np.zeros(len(model.index.terms)), model.schema.features
+        for role in (Role.MEMBER, Role.FALLBACK):
+            answering = [
+                i
+                for i, network in enumerate(model.index.networks)
+                if network.role == role and all(states[features[s].main] >= 0 for s in network.superparents)
+            ]
+            for i in answering:
+                shares[model.index.leaves(i)] += 1 / len(answering)
+            if answering:
+                break
+        return shares
+
+    def state(self, model: Model, with_rows: bool) -> dict[str, Any]:
+        return {"kept_loss": self.kept_loss, "losses": self.losses.copy()}
+
+    def restore(self, model: Model, state: dict[str, Any]) -> None:
+        self.kept_loss, self.losses = float(state["kept_loss"]), np.array(state["losses"], float, order="C")
+        if self.losses.ndim != 2:
+            raise ValueError("inconsistency in the losses")
+
+    def emptied(self) -> Self:
+        return type(self)(self.kept_loss)
+
+    def merge(self, model: Model, other: Self, translation: Translation, is_first: bool) -> None:
+        if is_first and self.losses.shape == other.losses.shape:
+            self.losses = other.losses.copy()

@@ -1,0 +1,127 @@
+"""What turns a model's terms into probabilities, and whatever it learns in order to do so."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from streambnc._kernels.binding import BoundKernel
+from streambnc._kernels.rows import Rows
+from streambnc.counts.store import TableKey
+from streambnc.encoding.schema import StateMaps
+from streambnc.scoring.term_index import TermIndex, index_terms
+from streambnc.scoring.terms import Model
+from streambnc.structure.networks import Network
+from streambnc.structure.statistics import StructureStatistics
+
+
+class Change(NamedTuple):
+    """What has become of the schema's states since the tables were last laid out."""
+
+    # Old state to new state, for each variable whose states moved.
+    state_maps: Mapping[int, np.ndarray] = {}
+    # Variables whose bins were replaced, and new ones that no row has had.
+    cleared: Collection[int] = ()
+    unseen: Collection[int] = ()
+    # Old code to new code, for each lane whose rare categories were forgotten.
+    code_maps: Mapping[int, np.ndarray] = {}
+
+
+class Translation(NamedTuple):
+    """Another schema's variables, states and classes in this one's terms. -1 is for what it lacks."""
+
+    variables: np.ndarray
+    states: StateMaps
+    classes: np.ndarray
+
+
+class Scorer(ABC):
+    """Only a scorer's kernel changes its arrays in place.
+
+    Every other method that changes it is called on a shallow copy, in a draft of the model that may yet be
+    abandoned. So it must replace an array that it wants changed, and never write to it.
+    """
+
+    # Its name in a model file.
+    kind: ClassVar[str]
+    # Runs `while next_row(rows): ...; finish_row(rows)` on what `arguments` returns.
+    kernel: ClassVar[BoundKernel]
+    # Whether the posterior is the softmax of all terms' summed contributions, in place of the networks' own.
+    is_additive: ClassVar[bool] = True
+    # Whether a prediction changes its state, so that a batch of them runs in order and alone.
+    remembers: ClassVar[bool] = False
+    # What the budget reckons that it holds for each term, in table rows.
+    rows_per_term: ClassVar[int] = 2
+    # The running losses of the audited networks, for the structure function.
+    losses: np.ndarray = np.zeros((0, 1))
+
+    @property
+    def needs_each_row(self) -> bool:
+        """Otherwise an unscored block is counted without the kernel."""
+        return True
+
+    @property
+    def n_bytes(self) -> int:
+        """What it holds beside `rows_per_term`. It must depend only on the rows learned."""
+        return 0
+
+    @abstractmethod
+    def arguments(self, model: Model, rows: Rows) -> tuple[Any, ...]:
+        """The kernel's named tuple: `rows`, then its own arrays, and scratch that no other call shares."""
+
+    def batch_scorer(self, model: Model, n_rows: int) -> Callable[..., None] | None:
+        """A quicker way than the kernel to fill (states, probabilities, votes), if so many rows repay it."""
+        return None
+
+    def index_terms(self, model: Model, networks: list[Network], given_up: Collection[TableKey]) -> TermIndex:
+        return index_terms(networks, model.schema.variable, given_up, model.rules)
+
+    @abstractmethod
+    def follow(self, model: Model, before: TermIndex, change: Change) -> None:
+        """Go on after the tables were laid out again: for new terms, features, states or classes."""
+
+    def propose(self, model: Model, statistics: StructureStatistics, change: Change) -> list[Network] | None:
+        """The networks for a check, or None to leave them to the structure function.
+
+        The schema and the history have undergone `change`; the tables and the scorer have not yet.
+        """
+        return None
+
+    def finish_check(self, model: Model, is_explicit: bool, has_changed: bool, has_retired: bool) -> None:  # noqa: B027
+        """Called last in a check. `has_retired` says that coarse bins have gone out of use."""
+
+    def next_gap(self, gap: int) -> int:
+        """The rows until the next check, where the schedule would take `gap`."""
+        return gap
+
+    def may_restructure_freely(self, model: Model) -> bool:
+        """Whether an explicit restructuring may give up the present structure over a tie."""
+        return True
+
+    @abstractmethod
+    def contributions(
+        self, model: Model, states: np.ndarray, variables: np.ndarray | None = None, term: int | None = None
+    ) -> np.ndarray:
+        """What each term adds to each class's log score, with the arguments and shape of `term_values`."""
+
+    def term_shares(self, model: Model, states: np.ndarray) -> np.ndarray:
+        """How much each term's contribution counts toward one row's answer."""
+        return np.ones(len(model.index.terms))
+
+    @abstractmethod
+    def state(self, model: Model, with_rows: bool) -> dict[str, Any]:
+        """Its constants and what it has learned, as data that shares no array with it."""
+
+    @abstractmethod
+    def restore(self, model: Model, state: dict[str, Any]) -> None:
+        """Undo `state`, with the saved terms in `model.index.terms`. Raise ValueError if it does not fit."""
+
+    @abstractmethod
+    def emptied(self) -> Self:
+        """A scorer with the same constants that has learned nothing."""
+
+    def merge(self, model: Model, other: Self, translation: Translation, is_first: bool) -> None:  # noqa: B027
+        """Another model's counts have been added. If `is_first`, this one was empty and took its networks."""

@@ -1,0 +1,106 @@
+"""Work that an interrupt cannot leave half done, and how threads share it."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import numba
+
+S = TypeVar("S")
+T = TypeVar("T")
+Call = Callable[[], object]
+
+
+def shallow(thing: T) -> T:
+    """`copy.copy`, at a fifth of its cost."""
+    twin = object.__new__(type(thing))
+    twin.__dict__.update(thing.__dict__)
+    return twin
+
+
+def holding(lock: Any, work: Callable[[], T], turnstile: Any = None) -> T:
+    """`with lock`, for RLocks. That statement keeps the lock if an interrupt falls just as it ends.
+
+    A thread holds `turnstile` while it waits, so that the one before cannot take the lock again first.
+    """
+    try:
+        run_calls((turnstile.acquire, lock.acquire, turnstile.release) if turnstile else (lock.acquire,))
+        result = work()
+        lock.release()
+        return result
+    except BaseException:
+        for each in (lock, turnstile or lock):
+            with suppress(RuntimeError):  # it was not held
+                each.release()
+        raise
+
+
+def run_calls(calls: Iterable[Call]) -> None:
+    """Python takes an interrupt only between bytecodes, and none runs between these if they are built-in."""
+    deque(map(operator.call, calls), 0)
+
+
+class Owed:
+    """Kernel calls and built-in assignments, which each run exactly once however often `pay` is stopped."""
+
+    def __init__(self, calls: Iterable[Call]) -> None:
+        self._calls, self._lock = deque(calls), threading.RLock()
+
+    def pay(self) -> None:
+        holding(self._lock, self._pay)
+
+    def _pay(self) -> None:
+        while self._calls:
+            run_calls((self._calls[0], self._calls.popleft))
+
+
+class Turns:
+    """A fair lock, beside which any number of readers may share what it guards."""
+
+    def __init__(self) -> None:
+        self._lock: Any = threading.RLock()
+        self._turnstile = threading.RLock()
+        self.sharers: set[Any] = set()
+
+    def take(self, work: Callable[[], T]) -> T:
+        if self._lock._is_owned():  # noqa: SLF001
+            raise RuntimeError(
+                "the model is in the middle of a step; raise from a signal handler, and save after"
+            )
+        return holding(self._lock, work, self._turnstile)
+
+    def share(self, begin: Callable[[], S], work: Callable[[S], T]) -> T:
+        """Take a turn to `begin`, then `work` on what that gives while others have theirs."""
+        token = threading.RLock()
+        try:
+            return holding(token, lambda: work(self.take(lambda: (begin(), self.sharers.add(token))[0])))  # type: ignore[func-returns-value]
+        finally:
+            self.sharers.discard(token)
+
+    def wait_for_sharers(self) -> None:
+        for token in tuple(self.sharers):
+            holding(token, partial(self.sharers.discard, token))
+
+
+def n_threads() -> int:
+    """Threads for a large batch: two at most, since the kernels soon wait on memory."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(2, cores, numba.config.NUMBA_NUM_THREADS)
+
+
+def run_together(jobs: Sequence[Call]) -> None:
+    """Run jobs that change nothing that is shared, side by side."""
+    if len(jobs) == 1:
+        jobs[0]()
+        return
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        for future in [pool.submit(job) for job in jobs]:
+            future.result()
