@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+import tempfile
 import time
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -12,6 +14,7 @@ from filelock import FileLock, Timeout
 
 import streambnc
 from streambnc.errors import ModelFileError
+from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 
 __all__ = ["Checkpoints"]
@@ -58,6 +61,7 @@ class Checkpoints:
     ----------
     path
         The model file. One that exists is refused, unless `resume` or `overwrite` says what to do with it.
+        An object store has no locks, so there only a second learner on the same machine is refused.
     every_rows, every_seconds
         A checkpoint follows the first chunk after either has passed. The default period is 10 seconds,
         or longer for a model that is slow to save.
@@ -79,16 +83,16 @@ class Checkpoints:
             raise RunError("--resume and --overwrite contradict each other")
         if resume and not replay:
             raise RunError("--resume needs the replay buffer, which --no-replay leaves out")
-        self.path = Path(path)
+        self.path = locate(path)
         self.in_use = False  # whether the file holds this run, resumed or saved
         self._resume, self._overwrite, self._replay = resume, overwrite, replay
         self._every_rows, self._every_seconds = every_rows, every_seconds
         self._saved_at, self._save_seconds = time.monotonic(), 0.0
         # The system drops this lock when its holder dies, so a killed learner leaves nothing to clean up.
-        self._lock = FileLock(f"{self.path.resolve()}.lock", blocking=False)
+        self._lock = FileLock(f"{_stand_in(self.path)}.lock", blocking=False)
 
     def __enter__(self) -> Self:
-        if not self.path.parent.is_dir():
+        if not isinstance(self.path, Address) and not self.path.parent.is_dir():
             raise RunError(f"cannot write {self.path}: its folder does not exist")
         try:
             self._lock.acquire()
@@ -133,3 +137,10 @@ class Checkpoints:
             raise RunError(f"cannot write {self.path}: {reason}{whole}") from error
         self.in_use, self._saved_at = True, time.monotonic()
         self._save_seconds = self._saved_at - began
+
+
+def _stand_in(place: Path | Address) -> Path:
+    """The local path that a lock is named after."""
+    if isinstance(place, Address):
+        return Path(tempfile.gettempdir(), f"streambnc-{hashlib.sha256(place.encode()).hexdigest()[:24]}")
+    return place.resolve()

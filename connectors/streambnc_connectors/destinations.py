@@ -12,12 +12,25 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.predicting import Destination, Predictions
 
 PREDICTION = "prediction"
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
-_UNSUPPORTED = (".xlsx", ".xls", ".ods", ".arff", ".arrow", ".feather", ".xz", ".zip", ".sbnc")
+_UNSUPPORTED = (
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".arff",
+    ".avro",
+    ".orc",
+    ".arrow",
+    ".feather",
+    ".xz",
+    ".zip",
+    ".sbnc",
+)
 
 # A spreadsheet runs a cell that starts so, unless it is a plain number or only signs, like the label "+".
 _FORMULA = r"^[\t\r]|^[\s\x{FEFF}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]"
@@ -29,15 +42,16 @@ def open_destination(path: str | None, *, raw_cells: bool = False) -> Destinatio
     """A file in the format that its name says, or CSV on standard output."""
     if path is None or path == "-":
         return CsvDestination(_Output(None), raw_cells=raw_cells, terminal=sys.stdout.isatty())
-    name = Path(path.lower())
+    place = locate(path)
+    name = Path(place.name.lower())
     suffix = Path(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
     if suffix in _UNSUPPORTED:
         raise RunError(f"cannot write predictions as {suffix}; name a .csv, .tsv, .jsonl or .parquet file")
     if suffix in (".parquet", ".pq"):
-        return ParquetDestination(path)
+        return ParquetDestination(place)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return JsonLinesDestination(_Output(path))
-    return CsvDestination(_Output(path), delimiter="\t" if suffix == ".tsv" else ",", raw_cells=raw_cells)
+        return JsonLinesDestination(_Output(place))
+    return CsvDestination(_Output(place), delimiter="\t" if suffix == ".tsv" else ",", raw_cells=raw_cells)
 
 
 def as_messages(predictions: Predictions) -> Iterator[bytes]:
@@ -57,13 +71,13 @@ def as_messages(predictions: Predictions) -> Iterator[bytes]:
 class _Output:
     """Standard output, or a file that is not touched until there is something to put in it."""
 
-    def __init__(self, path: str | None) -> None:
+    def __init__(self, path: Path | Address | None) -> None:
         self._path = path
         self._stream: Any = sys.stdout.buffer if path is None else None
 
     def write(self, data: Any) -> None:
-        if self._stream is None:
-            self._stream = pa.output_stream(str(Path(str(self._path)).absolute()))
+        if self._stream is None and self._path is not None:
+            self._stream = _opened(self._path)
         self._stream.write(data)
         if self._path is None:
             self._stream.flush()  # the other end of a pipe may be waiting for this answer
@@ -75,6 +89,10 @@ class _Output:
     def close(self) -> None:
         if self._stream is not None and self._path is not None:
             self._stream.close()
+
+
+def _opened(place: Path | Address) -> Any:
+    return place.writer() if isinstance(place, Address) else pa.output_stream(str(place.absolute()))
 
 
 class JsonLinesDestination:
@@ -154,8 +172,9 @@ class CsvDestination:
 
 
 class ParquetDestination:
-    def __init__(self, path: str) -> None:
-        self._path, self._columns = Path(path).absolute(), _Columns()
+    def __init__(self, path: Path | Address) -> None:
+        self._path, self._columns = path, _Columns()
+        self._stream: Any = None
         self._writer: Any = None
 
     def write(self, predictions: Predictions) -> None:
@@ -163,7 +182,8 @@ class ParquetDestination:
 
         table = self._columns.of(predictions)
         if self._writer is None:
-            self._writer = pyarrow.parquet.ParquetWriter(self._path, table.schema)
+            self._stream = _opened(self._path)
+            self._writer = pyarrow.parquet.ParquetWriter(self._stream, table.schema)
         try:
             self._writer.write_table(table.cast(self._writer.schema))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -177,6 +197,7 @@ class ParquetDestination:
     def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
+            self._stream.close()
 
 
 def _matches(cells: pa.Array, pattern: str) -> pa.Array:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -16,12 +16,16 @@ import pyarrow as pa
 import streambnc
 from streambnc import protocol
 from streambnc.errors import ModelFileError
-from streambnc_connectors.advice import Advisor
+from streambnc.storage.stores import Address, locate
+from streambnc_connectors.advice import Advisor, Span
+from streambnc_connectors.checkpoints import RunRecord
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.rejects import RejectCounter
 from streambnc_connectors.source import Chunk, LiveSource, Source
 from streambnc_connectors.stopping import Stop
-from streambnc_connectors.values import kept_column
+from streambnc_connectors.values import ReadOptions, kept_column
+from streambnc_connectors.values.options import NUMBER, PLAIN, TIME
+from streambnc_connectors.values.tables import stored_readings
 
 if TYPE_CHECKING:
     from streambnc.inspection.summary import FeatureSummary
@@ -58,7 +62,7 @@ class ModelFile:
     """A saved model, which can follow its file as a learner replaces it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = locate(path)
         self._version, self._looked_at = self._file_version(), time.monotonic()
         self.model = self._load()
 
@@ -82,8 +86,10 @@ class ModelFile:
             raise ModelFileError(f"{self.path} has learned no rows, so it cannot predict")
         return model
 
-    def _file_version(self) -> tuple[int, int, int] | None:
+    def _file_version(self) -> object:
         try:
+            if isinstance(self.path, Address):
+                return self.path.stamp()
             status = self.path.stat()
         except OSError:
             return None
@@ -197,6 +203,29 @@ def column_type(feature: FeatureSummary) -> str:
     return "number" if kinds and kinds <= {int, float} else feature.kind
 
 
+def as_learned(model: Any, given: ReadOptions, stored: dict[str, Any] | None = None) -> ReadOptions:
+    """Column types come from the model and not from the rows, so "007" or "2" means what it meant then.
+
+    `stored` is the state of the reader that it learned from, if no run has left one in the model.
+    """
+    record = RunRecord.of(model)
+    flags, position = (record.reading, record.position or {}) if record else ({}, {})
+    features = protocol.summary_of(model).features
+    kinds = {feature.name: column_type(feature) for feature in features if isinstance(feature.name, str)}
+    for name, reading in stored_readings(position.get("values") or stored or {"columns": []}).items():
+        if reading.plain and kinds.get(name) == NUMBER:
+            kinds[name] = PLAIN
+        elif reading.kind == TIME and (kinds.get(name) == NUMBER or f"{name}.hour" in kinds):
+            kinds[name] = reading.order or flags.get("dates") or TIME
+    return replace(given, column_types=kinds, missing=given.missing or flags.get("missing"))
+
+
 def _known_values(model: Any) -> dict[Any, Any]:
-    """For each feature, the categories that the model has seen, or None for a number."""
-    return {f.name: set(f.categories) or None for f in protocol.summary_of(model).features}
+    """For each feature, the categories that the model has seen, or the span of its numbers."""
+    return {f.name: set(f.categories) or _span(f.states) for f in protocol.summary_of(model).features}
+
+
+def _span(states: list[Any]) -> Span | None:
+    """From states that are numbers, or intervals such as (1.5, 3]."""
+    numbers = [float(text) for text in re.findall(r"-?\d[\d.]*(?:e[-+]?\d+)?", " ".join(map(str, states)))]
+    return Span(min(numbers), max(numbers)) if numbers else None

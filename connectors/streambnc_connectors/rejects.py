@@ -6,12 +6,14 @@ import contextlib
 import json
 import logging
 import os
+import tempfile
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
+from streambnc.storage.stores import Address
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.source import Reject
 
@@ -85,6 +87,45 @@ class RejectFile:
 
     def _size(self) -> int:
         return self._path.stat().st_size if self._path.is_file() else 0
+
+
+class RejectObject:
+    """The same in an object store, which cannot append: a local copy is uploaded whole when it has grown."""
+
+    def __init__(self, address: Address) -> None:
+        self._address, self._is_behind = address, False
+        self._copy = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def __str__(self) -> str:
+        return str(self._address)
+
+    def start(self, mark: dict[str, Any] | None) -> None:
+        if self._address.exists():
+            kept = self._address.read_bytes()
+            is_ours = mark is None or mark.get("name") == self._address.name
+            length = self._copy.write(kept[: mark["bytes"] if mark else 0] if is_ours else kept)
+            self._is_behind = length < len(kept)
+
+    def write(self, rejects: Sequence[Reject]) -> None:
+        self._copy.writelines(as_json(reject) + b"\n" for reject in rejects)
+        self._is_behind = True
+
+    def mark(self) -> dict[str, Any]:
+        return {"name": self._address.name, "bytes": self._copy.tell()}
+
+    def sync(self) -> None:
+        if self._is_behind:
+            self._copy.seek(0)
+            try:
+                self._address.upload(iter(lambda: self._copy.read(1 << 20), b""))
+            except OSError as error:
+                raise RunError(f"cannot keep rejected rows in {self._address}: {error}") from error
+            finally:
+                self._copy.seek(0, os.SEEK_END)
+            self._is_behind = False
+
+    def close(self) -> None:
+        self._copy.close()
 
 
 class RejectCounter:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from streambnc_connectors.checkpoints import RunRecord
@@ -20,7 +19,7 @@ def new_record(source: Source) -> RunRecord:
     return RunRecord(_as_stored(source.identity()), _chosen(source.options))
 
 
-def resumed_record(path: Path, saved: Any, asked: RunRecord, model: Any | None) -> RunRecord:
+def resumed_record(path: object, saved: Any, asked: RunRecord, model: Any | None) -> RunRecord:
     """The record in `saved`, if it has the source and reading of `asked` and the settings of `model`."""
     record = RunRecord.of(saved)
     if record is None:

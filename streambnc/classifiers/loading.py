@@ -10,6 +10,7 @@ from streambnc.classifiers.base import NetworkClassifier
 from streambnc.errors import ModelFileError
 from streambnc.storage.container import INCONSISTENT
 from streambnc.storage.files import read_state
+from streambnc.storage.stores import locate
 
 
 def load(path: str | os.PathLike[str]) -> NetworkClassifier:
@@ -17,7 +18,7 @@ def load(path: str | os.PathLike[str]) -> NetworkClassifier:
 
     The file holds data only, so opening it runs no code from it.
     """
-    return from_file_state(read_state(path), os.fspath(path))
+    return from_file_state(read_state(path), str(locate(path)))
 
 
 def from_file_state(state: dict[str, Any], name: str) -> NetworkClassifier:

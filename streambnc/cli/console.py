@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from streambnc.storage.stores import without_credentials
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -46,7 +48,7 @@ def say(line: object = "") -> None:
 
 def note(line: object) -> None:
     """Print one line that is not part of the result."""
-    print(harmless(line), file=sys.stderr, flush=True)
+    print(without_credentials(harmless(line)), file=sys.stderr, flush=True)
 
 
 def warn(message: object) -> None:

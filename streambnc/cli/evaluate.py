@@ -84,6 +84,7 @@ def evaluate(
     weight: reading.Weight = None,
     text: reading.Text = None,
     number: reading.Number = None,
+    calendar: reading.Calendar = None,
     rejects: sources.Rejects = None,
     max_rejected: sources.MaxRejected = 0.5,
     until_end: sources.UntilEnd = False,
@@ -98,10 +99,13 @@ def evaluate(
     encoding: reading.Encoding = None,
     header: reading.Header = None,
     skip_lines: reading.SkipLines = None,
+    dates: reading.Dates = None,
+    sheet: reading.Sheet = None,
 ) -> None:
     """Run models side by side in one pass, and show how well they do and why they err."""
     source, names = model_set.sources_and_models(source, model or [])
     _check_flags(target=target, replicas=replicas, cv=cv, delay=delay, weight=weight)
+    source = list(map(sources.safe_to_show, source))
     sources.check_outputs(source, rejects=rejects, report=report)
     kafka = sources.client_options(kafka_option, kafka_config, schema_registry)
     options = reading.read_options(
@@ -111,6 +115,7 @@ def evaluate(
         weight=weight,
         text=text,
         number=number,
+        calendar=calendar,
         missing=missing,
         format=format,
         delimiter=delimiter,
@@ -119,6 +124,8 @@ def evaluate(
         encoding=encoding,
         header=header,
         skip_lines=skip_lines,
+        dates=dates,
+        sheet=sheet,
     )
     entrants = model_set.build_models(names, settings or [])
 

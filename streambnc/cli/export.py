@@ -14,7 +14,7 @@ from streambnc.errors import StreamBNCError
 if TYPE_CHECKING:
     from streambnc.export.plan import ExportPlan
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
 Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="A .bif, .xmlbif, .xdsl or .net file.")]
 Format = Annotated[
     str | None,

@@ -11,11 +11,12 @@ import streambnc
 from streambnc import protocol
 from streambnc.cli import console, models
 from streambnc.errors import StreamBNCError
+from streambnc.storage.stores import Address, locate
 
 if TYPE_CHECKING:
     from streambnc.inspection.summary import NetworkSummary
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
 Member = Annotated[
     int,
     typer.Option("--member", metavar="N", min=0, help="Of an ensemble, the network whose parents to show."),
@@ -26,7 +27,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print everything, as one J
 
 def inspect(model: Model, member: Member = 0, top: Top = 30, as_json: AsJson = False) -> None:
     """Show what a model has learned, and from what."""
-    facts = _facts(streambnc.load(model), model)
+    facts = _facts(streambnc.load(model), locate(model))
     if member >= max(1, len(facts["networks"])):
         raise StreamBNCError(f"--member must be below {len(facts['networks'])}, the number of networks")
     if as_json:
@@ -38,7 +39,7 @@ def inspect(model: Model, member: Member = 0, top: Top = 30, as_json: AsJson = F
         _print_features(facts, member, top)
 
 
-def _facts(model: Any, path: Path) -> dict[str, Any]:
+def _facts(model: Any, path: Path | Address) -> dict[str, Any]:
     from streambnc_connectors.predicting import column_type
 
     summary = protocol.summary_of(model)
@@ -50,7 +51,7 @@ def _facts(model: Any, path: Path) -> dict[str, Any]:
         "changed_settings": [name for name, value in settings.items() if value != defaults[name]],
         "rows": summary.n_rows,
         "memory_bytes": summary.n_bytes,
-        "file_bytes": path.stat().st_size,
+        "file_bytes": path.stat().st_size if isinstance(path, Path) else (path.stamp() or [None])[0],
         "restructurings": summary.n_restructurings,
         "events": [event._asdict() for event in summary.events],
         "given_up": summary.notices,

@@ -26,7 +26,7 @@ def _watching(name: str, text: str, **settings: Any) -> Any:
     return typer.Option(name, help=text, rich_help_panel="Scores", **settings)
 
 
-Out = Annotated[Path, typer.Option("--out", metavar="MODEL", help="The model file, such as model.sbnc.")]
+Out = Annotated[str, typer.Option("--out", metavar="MODEL", help="The model file, or an s3:// address.")]
 ModelName = Annotated[
     str | None,
     typer.Option(
@@ -72,6 +72,7 @@ def learn(
     weight: reading.Weight = None,
     text: reading.Text = None,
     number: reading.Number = None,
+    calendar: reading.Calendar = None,
     resume: Resume = False,
     overwrite: Overwrite = False,
     checkpoint_every: EveryRows = None,
@@ -100,10 +101,13 @@ def learn(
     encoding: reading.Encoding = None,
     header: reading.Header = None,
     skip_lines: reading.SkipLines = None,
+    dates: reading.Dates = None,
+    sheet: reading.Sheet = None,
 ) -> None:
     """Learn a model in one pass, scoring each row before it is learned."""
     kafka = sources.client_options(kafka_option, kafka_config, schema_registry)
-    rejects = rejects or f"{out}.rejects.jsonl"
+    out = sources.safe_to_show(out)
+    rejects = sources.safe_to_show(rejects or out + ".rejects.jsonl")
     _check_flags(
         target=target, no_score=no_score, report=report, metrics=metrics, metrics_every=metrics_every
     )
@@ -115,6 +119,7 @@ def learn(
         weight=weight,
         text=text,
         number=number,
+        calendar=calendar,
         missing=missing,
         format=format,
         delimiter=delimiter,
@@ -123,6 +128,8 @@ def learn(
         encoding=encoding,
         header=header,
         skip_lines=skip_lines,
+        dates=dates,
+        sheet=sheet,
     )
 
     from streambnc_connectors.metrics import Every, MetricsFile
@@ -149,7 +156,7 @@ def learn(
                 batch_size=checkpoint_every,
             )
         )
-        as_saved = resume and out.exists() and not model and not settings
+        as_saved = resume and checkpoints.path.exists() and not model and not settings
         run = Run(
             rows,
             None if as_saved else models.build_model(model or models.DEFAULT_MODEL, settings or []),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,12 +11,12 @@ import typer
 from streambnc import protocol
 from streambnc.cli import console, reading, sources
 from streambnc.errors import StreamBNCError
+from streambnc.storage.stores import Address
 
 if TYPE_CHECKING:
     from streambnc_connectors.predicting import Destination, Threshold
-    from streambnc_connectors.values import ReadOptions
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
 Out = Annotated[
     str | None,
     typer.Option(
@@ -67,11 +66,15 @@ def predict(
     encoding: reading.Encoding = None,
     header: reading.Header = None,
     skip_lines: reading.SkipLines = None,
+    dates: reading.Dates = None,
+    sheet: reading.Sheet = None,
 ) -> None:
     """Predict the class of each row, with the probability of every class."""
     kafka = sources.client_options(kafka_option, kafka_config, schema_registry)
-    if out and out != "-" and not sources.is_kafka(out) and Path(out).parent.is_dir() and not _is_device(out):
-        rejects = rejects or f"{out}.rejects.jsonl"
+    out = out and sources.safe_to_show(out)
+    if out and (isinstance(out, Address) or _is_new_or_plain_file(out)):
+        rejects = rejects or out + ".rejects.jsonl"
+    rejects = rejects and sources.safe_to_show(rejects)
     sources.check_outputs([model, *source], out=out, rejects=rejects)
     given = reading.read_options(
         keep=keep,
@@ -84,15 +87,17 @@ def predict(
         encoding=encoding,
         header=header,
         skip_lines=skip_lines,
+        dates=dates,
+        sheet=sheet,
     )
 
-    from streambnc_connectors.predicting import ModelFile, Predictor
+    from streambnc_connectors.predicting import ModelFile, Predictor, as_learned
     from streambnc_connectors.rejects import RejectCounter
     from streambnc_connectors.source import LiveSource
 
     model_file = ModelFile(model)
     rule = _threshold(model_file.model, threshold, positive)
-    options = _as_the_model_reads(model_file.model, given)
+    options = as_learned(model_file.model, given)
     with ExitStack() as stack:
         rows = stack.enter_context(
             sources.open_source(
@@ -100,6 +105,10 @@ def predict(
             )
         )
         is_live = isinstance(rows, LiveSource)
+        if is_live and isinstance(out, Address):
+            raise StreamBNCError(
+                f"{out} would appear only at the end, after the topic's offsets are committed"
+            )
         goes_on = isinstance(rows, LiveSource) and rows.committed() is not None
         destination = stack.enter_context(closing(_destination(out, kafka, raw_cells, goes_on)))
         sink = stack.enter_context(sources.open_rejects(rejects, kafka)) if rejects else None
@@ -118,24 +127,13 @@ def predict(
         raise typer.Exit(128 + signal)
 
 
-def _is_device(path: str) -> bool:
-    return Path(path).exists() and not Path(path).is_file()
-
-
-def _as_the_model_reads(model: Any, given: ReadOptions) -> ReadOptions:
-    """Column types come from the model and not from the rows, so "007" or "2" means what it meant then."""
-    from streambnc_connectors.checkpoints import RunRecord
-    from streambnc_connectors.predicting import column_type
-
-    record = RunRecord.of(model)
-    learned_with = record.reading if record else {}
-    features = protocol.summary_of(model).features
-    return dataclasses.replace(
-        given,
-        column_types={
-            feature.name: column_type(feature) for feature in features if isinstance(feature.name, str)
-        },
-        missing=given.missing or learned_with.get("missing"),
+def _is_new_or_plain_file(out: str) -> bool:
+    path = Path(out)
+    return (
+        out != "-"
+        and not sources.is_kafka(out)
+        and path.parent.is_dir()
+        and (path.is_file() or not path.exists())
     )
 
 

@@ -121,6 +121,6 @@ def _number(text: str) -> float | None:
 
     import pyarrow as pa
 
-    from streambnc_connectors.values.numbers import parse_times
+    from streambnc_connectors.values import dates
 
-    return parse_times(pa.array([text]))[0].as_py()
+    return dates.parse(pa.array([text]))[0].as_py()

@@ -37,13 +37,24 @@ Text = Annotated[
 Number = Annotated[
     list[str] | None, _column_flag("--number", "A column to read as numbers, even such as 007. Repeatable.")
 ]
+Calendar = Annotated[
+    list[str] | None,
+    _column_flag("--calendar", "A timestamp to turn into hour, weekday and month. Repeatable."),
+]
 Missing = Annotated[
     list[str] | None,
     _dialect_flag(
         "--missing", "TEXT", "A spelling of missing, in place of ?, NA, null and so on. Repeatable."
     ),
 ]
-Format = Annotated[str | None, _dialect_flag("--format", "NAME", "csv, jsonl, parquet, arrow or arff.")]
+Format = Annotated[
+    str | None,
+    _dialect_flag(
+        "--format",
+        "NAME",
+        "csv, jsonl, json, xlsx, parquet, arrow, orc, avro, arff or libsvm; for Kafka, connect too.",
+    ),
+]
 Delimiter = Annotated[
     str | None, _dialect_flag("--delimiter", "CHAR", "What separates cells: a character, tab or space.")
 ]
@@ -56,6 +67,8 @@ Header = Annotated[
     bool | None, _dialect_flag("--header/--no-header", None, "Whether the first row names the columns.")
 ]
 SkipLines = Annotated[int | None, _dialect_flag("--skip-lines", "N", "The number of lines above the table.")]
+Dates = Annotated[str | None, _dialect_flag("--dates", "ORDER", "How to read 01/02/03: dmy, mdy or ymd.")]
+Sheet = Annotated[str | None, _dialect_flag("--sheet", "NAME", "A workbook's sheet, if not the first.")]
 
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": "", "comma": ",", "point": "."}
 
@@ -77,6 +90,9 @@ def read_options(
     encoding: str | None = None,
     header: bool | None = None,
     skip_lines: int | None = None,
+    calendar: Sequence[str] | None = None,
+    dates: str | None = None,
+    sheet: str | None = None,
     column_types: Mapping[str, str] | None = None,
 ) -> ReadOptions:
     """The options that these flags stand for. Every flag's default is `None`."""
@@ -99,6 +115,9 @@ def read_options(
         encoding=encoding,
         header=header,
         skip_lines=skip_lines,
+        calendar=tuple(calendar or ()),
+        dates=dates and dates.lower(),
+        sheet=sheet,
     )
 
 

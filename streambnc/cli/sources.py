@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streambnc.errors import StreamBNCError
+from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ def _flag(name: str, text: str, panel: str, **settings: Any) -> Any:
 Sources = Annotated[
     list[str],
     typer.Argument(
-        metavar="SOURCE", help="Files, folders, globs, - for standard input, or kafka://host:port/topic."
+        metavar="SOURCE",
+        help="Files, folders or globs, also in s3://; - for standard input; or kafka://host:port/topic.",
     ),
 ]
 KafkaOption = Annotated[
@@ -59,6 +61,12 @@ MaxRejected = Annotated[
     float,
     _flag("--max-rejected", "Stop above this share of bad rows.", "Bad rows", metavar="SHARE", min=0, max=1),
 ]
+
+
+def safe_to_show(place: str) -> str:
+    """An object store's address with its credentials out of sight. Any other place stays as it is."""
+    found = place if place.startswith("kafka://") else locate(place)
+    return found if isinstance(found, Address) else place
 
 
 def is_kafka(place: str) -> bool:
@@ -131,9 +139,10 @@ def open_rejects(place: str, kafka: dict[str, str] | None = None) -> closing[Rej
         from streambnc_connectors.kafka.sinks import RejectTopic
 
         return closing(RejectTopic(place, kafka))
-    from streambnc_connectors.rejects import RejectFile
+    from streambnc_connectors.rejects import RejectFile, RejectObject
 
-    return closing(RejectFile(place))
+    found = locate(place)
+    return closing(RejectObject(found) if isinstance(found, Address) else RejectFile(found))
 
 
 def check_outputs(inputs: Sequence[object], **outputs: object) -> None:
@@ -154,7 +163,8 @@ def check_outputs(inputs: Sequence[object], **outputs: object) -> None:
 
 def _same_place(place: str) -> object:
     if is_kafka(place):
-        from streambnc_connectors.kafka.address import Address
+        from streambnc_connectors.kafka import address
 
-        return Address.parse(place)
-    return Path(place).resolve()
+        return address.Address.parse(place)
+    found = locate(place)
+    return found if isinstance(found, Address) else found.resolve()

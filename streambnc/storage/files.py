@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import io
 import os
 import secrets
 import shutil
@@ -14,6 +15,7 @@ from typing import Any
 
 from streambnc.errors import ModelFileError
 from streambnc.storage.container import check_preamble, unpack
+from streambnc.storage.stores import Address, locate
 
 _MAX_MODEL_MIB = 4096
 _ABANDONED_SECONDS = 3600
@@ -28,6 +30,9 @@ def max_unpacked_bytes() -> float:
 
 def replace_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes]) -> None:
     """Write a file so that a crash or a full disk leaves the old one whole."""
+    if isinstance(place := locate(path), Address):
+        place.upload(pieces)
+        return
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
     try:
@@ -59,7 +64,8 @@ def replace_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes]) ->
 
 
 def read_state(path: str | os.PathLike[str]) -> dict[str, Any]:
-    name, max_bytes = os.fspath(path), max_unpacked_bytes()
-    with open(path, "rb") as file:
+    place, max_bytes = locate(path), max_unpacked_bytes()
+    name = str(place)
+    with io.BufferedReader(place.reader()) if isinstance(place, Address) else open(path, "rb") as file:
         check_preamble(file.peek(64), name, max_bytes)
         return unpack(file.read(), name, max_bytes)

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streambnc_connectors.advice import Advisor
+from streambnc_connectors.advice import Advisor, Span
 
 N = 200
 RANDOM = np.random.default_rng(0)
@@ -20,13 +20,14 @@ def about_feature(values, name="x"):
         ("x", RANDOM.permutation(N), "like an id"),
         ("customer_id", RANDOM.integers(0, 10**8, N), "like an id"),
         ("x", [f"u{i}" for i in range(N)], "like an id"),
-        ("x", 1.7e9 + np.arange(N) * 0.5, "like a timestamp"),
+        ("x", 1.7e9 + np.arange(N) * 0.5, "--calendar 'x'"),
         ("x", ["red", "blue", "Red", "red"] * (N // 4), "differ only in letter case"),
         ("date", np.arange(N) // 48 / 1000, "like a timestamp"),
         ("created_at", RANDOM.integers(1.6e12, 1.7e12, N), "like a timestamp"),
         ("x", [f"{1 + i % 28}/01/2024" for i in range(N)], "like a date or timestamp"),
         ("x", ["unknown" if i % 3 else str(i) for i in range(N)], "because of 'unknown'"),
-        ("x", [f"${i % 50}.50" for i in range(N)], "looks numeric"),
+        ("x", [f"{'$€'[i % 2]}{i % 50}.50" for i in range(N)], "looks numeric"),
+        ("x", [f"{i % 50} kg" for i in range(N)], "looks numeric"),
         ("x", [f"{i % 50:03}" for i in range(N)], "--number 'x'"),
     ],
 )
@@ -49,6 +50,52 @@ def test_suspicious_features(name, values, finding):
 )
 def test_ordinary_features_pass(values):
     assert about_feature(values) == []
+
+
+@pytest.mark.parametrize(
+    ("values", "finding"),
+    [
+        ([f"{1 + i % 12:02}/01/2024" for i in range(14)], "--dates"),
+        (["red", "Red"] * 7, "letter case"),
+        ([f"{i} kg" for i in range(14)], "looks numeric"),
+        ([*map(str, range(12)), "none", "none"], "because of 'none'"),
+        (list(range(14)), "like an id"),
+        (list(range(45300, 45314)), "serial dates"),
+        ([1.7e9 + 7 * i for i in range(14)], "--calendar"),
+    ],
+)
+def test_a_small_table_is_warned_like_a_large_one(values, finding):
+    [warning] = Advisor().check_training(pa.table({"x": values, "y": LABELS[:14]}), "y")
+    assert finding in warning
+
+
+def test_a_category_that_is_respelled_late_is_noticed():
+    advisor = Advisor()
+    tables = [pa.table({"x": [value] * 3000, "y": ["a"] * 3000}) for value in ("red", "blue", "RED")]
+    assert [len(advisor.check_training(table, "y")) for table in tables] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("n_days", [1, 3])
+@pytest.mark.parametrize("name", ["dep_time", "Time"])
+def test_times_of_day_are_no_timestamps(name, n_days):
+    minutes = np.sort(RANDOM.integers(300, 1440, (n_days, 600))).ravel()
+    for values in (minutes // 60 * 100 + minutes % 60, minutes, minutes / 60):
+        assert Advisor().check_training(pa.table({name: values, "y": ["a"] * len(values)}), "y") == []
+
+
+@pytest.mark.parametrize(
+    ("values", "span", "findings"),
+    [
+        ([45322], Span(1.6e9, 1.7e9), ["serial numbers"]),
+        ([1.9e9] * 9, Span(1.6e9, 1.7e9), []),
+        ([0.12] * 9, Span(5, 90), ["another unit"]),
+        ([9000] * 9, Span(5, 90), ["another unit"]),
+        ([9000], Span(5, 90), []),
+    ],
+)
+def test_numbers_on_another_scale_than_the_model_learned(values, span, findings):
+    warnings = Advisor().check_predicting(pa.table({"x": values}), {"x": span})
+    assert all(finding in warning for finding, warning in zip(findings, warnings, strict=True))
 
 
 def test_a_continuous_target():

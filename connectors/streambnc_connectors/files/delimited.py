@@ -1,25 +1,22 @@
 """Parse CSV and its kin. Arrow reads the cells; this module checks what Arrow would misread."""
 
-from __future__ import annotations
-
-import codecs
 import contextlib
+import csv
 import re
-from collections.abc import Sequence
+import struct
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from streambnc_connectors.files.dialect import Layout
+from streambnc_connectors.files import dialect
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
-from streambnc_connectors.files.rows import Parsed
-from streambnc_connectors.files.splitting import QuoteError, Splitter
-from streambnc_connectors.values.columns import Spelling
-from streambnc_connectors.values.faults import Fault
-from streambnc_connectors.values.tables import TableReader
+from streambnc_connectors.files.rows import Rows
+from streambnc_connectors.values import Fault, Spelling, TableReader
+from streambnc_connectors.values.names import position_name
 
-_PIECE_BYTES = 1 << 16
+_ENOUGH_LINES = 20
 _UNCLOSED = "a quote is not closed; if quotes are plain text in this file, pass --quote none"
 
 
@@ -28,199 +25,115 @@ def block_bytes(n_columns: int) -> int:
     return min(max(n_columns, 2) << 18, 8 << 20)
 
 
-class DelimitedParser:
-    def __init__(self, layout: Layout, reader: TableReader) -> None:
-        self._layout, self._reader = layout, reader
-        self._width = len(layout.names)
-        self._splitter = splitter = Splitter(layout.delimiter, reader.options.quote)
-        self._blank = b" \t" + splitter.delimiter + splitter.quote
+def read_header(block: Block, reader: TableReader) -> tuple[dict[str, Any], int] | None:
+    """None if the block does not show enough. Comments may yet turn out to be the top of an ARFF file."""
+    n_telling = sum(line.strip()[:1] not in "%" for line in block.lines[reader.options.skip_lines or 0 :])
+    wanted = _ENOUGH_LINES if block.is_full else 1 if reader.options.header is False else 2
+    found = dialect.detect(block.lines, reader) if n_telling >= wanted or block.final else None
+    return found and ({"layout": found[0]._asdict()}, found[1])
+
+
+class Parser:
+    def __init__(self, header: dict[str, Any], reader: TableReader) -> None:
+        self._reader, options, layout = reader, reader.options, header["layout"]
+        self._delimiter, self._quote, names = layout["delimiter"], options.quote, layout["names"]
+        padding = layout.get("padding", 0)  # release 0.1 left the optional columns out of the names
+        self._names = names + [position_name(len(names) + index) for index in range(padding)]
+        self._width, self._optional = len(self._names), layout.get("optional", padding)
         # A header of numbers could equal a row.
-        is_telling = layout.header is not None and re.search(r"[^\W\d]", layout.header)
-        self._header = layout.header.encode() if layout.header and is_telling else None
-        mark, quote = re.escape(splitter.delimiter), re.escape(splitter.quote or b'"')
-        cell = rb"(?:%b(?:[^%b]++|%b%b)*+%b|[^%b%b]*+)" % (*[quote] * 6, mark)
-        self._well_quoted = re.compile(rb"(?:%b%b){%d}+%b" % (cell, mark, self._width - 1, cell))
+        self._header = layout["header"] if re.search(r"[^\W\d]", layout["header"] or "") else None
         self.block_bytes = block_bytes(self._width)
-
-    def spelling(self) -> Spelling:
+        if self._optional:
+            reader.roles.pin(self._names[: -self._optional])  # -1 is not an empty column
         # Semicolons are the delimiter of places where 1.234 is a thousand and more.
-        options = self._reader.options
-        return Spelling(options.missing, options.decimal, usually_point=self._layout.delimiter != ";")
+        reader.spelling = Spelling(options.missing, options.decimal, usually_point=self._delimiter != ";")
+        # What Arrow would misread: stray quotes, blank rows, runs of spaces, and 007 or 0x1F as a number.
+        mark, quote = (rf"\x{ord(character):02x}" for character in self._delimiter + (self._quote or '"'))
+        cell = rf"(?:{quote}(?:[^{quote}\n]|{quote}{quote})*{quote}|[^{quote}{mark}\n]*)"
+        self._tidy_quotes = rf"\A(?:{cell}[{mark}\n])*\z"
+        self._sound_row = re.compile(rf"(?:{cell}{mark}){{{self._width - 1}}}+{cell}".replace("*", "*+"))
+        self._blank_row = rf"(?m)^[ \t{mark}{quote}]*\n" + r"|\t|^ | [ \n]" * (self._delimiter == " ")
+        self._padded_number = rf"(?m)(?:^|{mark})[ \t{quote}]*[+-]?0[0-9xX]"
 
-    def parse(self, block: Block) -> Parsed:
-        if self._is_tidy(block):
-            with contextlib.suppress(pa.ArrowInvalid):
-                n_lines = len(block.ends)
-                return Parsed(self._cells(block.text), range(n_lines), [], n_lines)
+    def parse(self, block: Block) -> Rows:
+        text = block.text
+        if not (block.has_undecodable or (self._header and f"{self._header}\n".encode() in text)):
+            is_plain = not _has(text, f"{self._blank_row}|{self._padded_number}")  # one pass for most blocks
+            is_quoted_well = not self._quote_in(text) or _has(text, self._tidy_quotes)
+            if is_quoted_well and (is_plain or not _has(text, self._blank_row)):
+                with contextlib.suppress(pa.ArrowInvalid):
+                    table = self._table(text, is_plain)
+                    block.stop = block.first_line + len(table)
+                    return Rows(table, range(block.first_line, block.stop), block.stop, block.excerpt)
         return self._parse_line_by_line(block)
 
-    def _cells(self, text: bytes) -> pa.Table:
-        return read_cells(text, self._layout.names, self._splitter, self._reader)
-
-    def _is_tidy(self, block: Block) -> bool:
-        """Whether each line is one row, and is either read right or refused by Arrow."""
-        text = block.text
-        if self._layout.padding or block.has_undecodable or (self._header and self._header + b"\n" in text):
-            return False
-        if self._layout.delimiter == " " and (b"\t" in text or re.search(rb"(?m)^ | [ \n]", text)):
-            return False
-        data = np.frombuffer(text, np.uint8)
-        return not self._has_blank_row(block, data) and (
-            not self._splitter.has_quote(text) or self._quotes_are_tidy(block, data)
-        )
-
-    def _has_blank_row(self, block: Block, data: np.ndarray) -> bool:
-        is_blank = _byte_set(self._blank + b"\n")
-        starts = np.concatenate([[0], block.ends[:-1] + 1])
-        lines = np.flatnonzero(is_blank[data[starts]])
-        lines = lines[is_blank[data[np.minimum(starts[lines] + 1, block.ends[lines])]]]
-        spans = zip(starts[lines].tolist(), block.ends[lines].tolist(), strict=True)
-        return any(not block.text[start:end].strip(self._blank) for start, end in spans)
-
-    def _quotes_are_tidy(self, block: Block, data: np.ndarray) -> bool:
-        """Quotes pair up within each line, and every pair encloses a whole cell or meets another pair."""
-        quotes = np.flatnonzero(data == self._splitter.quote[0])
-        if (np.searchsorted(quotes, block.ends) & 1).any():
-            return False
-        is_edge = _byte_set(b"\n" + self._splitter.delimiter + self._splitter.quote)
-        return bool(is_edge[data[quotes[::2] - 1]].all() and is_edge[data[quotes[1::2] + 1]].all())
-
-    def _parse_line_by_line(self, block: Block) -> Parsed:
+    def _parse_line_by_line(self, block: Block) -> Rows:
         """Set the bad lines aside, and rewrite the odd ones so that Arrow can read the rest in one go."""
-        records: list[bytes] = []
-        kept: list[int] = []
-        faults: list[Fault] = []
-        spans: dict[int, int] = {}
+        records, faults, spans, resume_at = {}, [], {}, 0
+        mark, quote, blank = self._delimiter, self._quote, f" \t{self._delimiter}{self._quote}"
         # A block that grew to find the end of its first record is used for that record alone.
-        has_grown = len(block.raw) > self.block_bytes + len(b"\r\n")
-        lines = [block.text[: block.ends[0]]] if has_grown else block.lines
-        splitter, n_lines = self._splitter, len(lines)
-        may_pass = not block.has_undecodable and splitter.delimiter != b" "
-        resume_at = 0
-        for index, line in enumerate(lines):
-            if index < resume_at or not line.strip(self._blank):
+        stop = block.first_line + 1 if len(block.raw) > self.block_bytes + len(b"\r\n") else block.stop
+        for number, line in zip(range(block.first_line, stop), block.lines, strict=False):
+            if number < resume_at or not line.strip(blank):
                 continue
-            if self._header and line.removeprefix(codecs.BOM_UTF8) == self._header:
-                faults.append(Fault(index, "it repeats the header"))
-                continue
-            if not (may_pass and self._is_sound(line)):
-                try:
-                    cells, span = self._split(block, index, line)
-                except QuoteError as error:
-                    if error.still_open and not block.final:
-                        n_lines = index
-                        break
-                    faults.append(Fault(index, _UNCLOSED))
-                    continue
-                if span > 1:
-                    spans[index], resume_at = span, index + span
-                if reason := self._complaint(cells):
-                    faults.append(Fault(index, reason))
-                    continue
-                join = splitter.join if splitter.has_quote(line) else splitter.delimiter.join
-                line = join(cells[: self._width])
-            records.append(line)
-            kept.append(index)
-        return Parsed(self._cells(b"\n".join([*records, b""])), kept, faults, max(n_lines, resume_at), spans)
+            try:
+                if line.removeprefix("\ufeff") == self._header:
+                    raise ValueError("it repeats the header")
+                is_plain = line.count(mark) == self._width - 1 and not (quote and quote in line)
+                if mark == " " or not (is_plain or (quote and self._sound_row.fullmatch(line))):
+                    cells, spans[number] = self._cells(block.lines, number - block.first_line)
+                    resume_at, quoting = number + spans[number], quote * (quote in line)
+                    cells = [cell.replace(quote, quote * 2) for cell in cells] if quoting else cells
+                    line = quoting + f"{quoting}{mark}{quoting}".join(cells) + quoting
+                if UNDECODABLE in line:
+                    raise ValueError(UNDECODABLE_REASON)
+                records[number] = line
+            except (csv.Error, EOFError, ValueError) as error:
+                if isinstance(error, EOFError) and not block.final:
+                    stop = number
+                    break
+                faults.append(Fault(number, str(error) if isinstance(error, ValueError) else _UNCLOSED))
+        text = "\n".join([*records.values(), ""]).encode()
+        table, stop = self._table(text, not _has(text, self._padded_number)), max(stop, resume_at)
+        return Rows(table, [*records], stop, lambda line: block.excerpt(line, spans.get(line, 1)), faults)
 
-    def _is_sound(self, line: bytes) -> bool:
-        if self._splitter.has_quote(line):
-            return self._well_quoted.fullmatch(line) is not None
-        return line.count(self._splitter.delimiter) == self._width - 1
+    def _cells(self, lines: list[str], index: int) -> tuple[list[str], int]:
+        """A cell for each column, and the lines that the record takes."""
+        _, end, cells = dialect.split(lines, index, self._delimiter, self._quote, self._width)
+        is_whole = 0 <= self._width - len(cells) <= self._optional
+        # Two stray quotes can enclose whole rows. Real text has no such regular delimiters.
+        widths = {line.count(self._delimiter) + 1 for line in lines[index:end]}
+        is_rows = (end - index - 1) * (self._width - 1) >= 4 and widths == {self._width}
+        if is_rows or (end > index + 1 and not is_whole):
+            raise csv.Error
+        if not is_whole:
+            remedy = "; if it is one, pass another --delimiter" if self._width == 1 else ""
+            raise ValueError(f"expected {self._width:,} cells, found {len(cells):,}{remedy}")
+        return cells + [""] * (self._width - len(cells)), end - index
 
-    def _split(self, block: Block, index: int, line: bytes) -> tuple[list[bytes], int]:
-        """The cells of the record that starts on a line, and the lines that it takes."""
-        most_cells = self._width + self._layout.padding
-        if not self._splitter.has_quote(line):
-            return self._splitter.split_plain(line), 1
-        start = int(block.ends[index]) - len(line)
-        cells, end = self._splitter.split(block.text, start, most_cells)
-        span = block.text.count(b"\n", start, end - 1) + 1
-        if span > 1 and (
-            not self._has_width(cells) or self._look_like_rows(block.text[start:end].splitlines())
-        ):
-            raise QuoteError(still_open=False)
-        if len(cells) > most_cells:
-            with contextlib.suppress(QuoteError):  # only to count them
-                cells = self._splitter.split(line + b"\n", 0, 10 * most_cells)[0]
-        return cells, span
+    def _quote_in(self, text: bytes) -> str | bool:
+        return self._quote if self._quote and self._quote.encode() in text else False
 
-    def _look_like_rows(self, lines: list[bytes]) -> bool:
-        """Two stray quotes can enclose whole rows. Real text has no such regular delimiters."""
-        beyond_chance = (len(lines) - 1) * (self._width - 1) >= 4
-        return beyond_chance and all(len(self._splitter.split_plain(line)) == self._width for line in lines)
-
-    def _has_width(self, cells: list[bytes]) -> bool:
-        is_padded = len(cells) == self._width + self._layout.padding
-        return len(cells) == self._width or (is_padded and not b"".join(cells[self._width :]).strip())
-
-    def _complaint(self, cells: list[bytes]) -> str | None:
-        if self._width == 1 and not self._has_width(cells):
-            return f"expected one cell, found {len(cells):,}; if it is one, pass another --delimiter"
-        if not self._has_width(cells):
-            return f"expected {self._width:,} cells, found {len(cells):,}"
-        return UNDECODABLE_REASON if UNDECODABLE in b"".join(cells) else None
+    def _table(self, text: bytes, has_plain_numbers: bool) -> pa.Table:
+        """Columns of text, or of numbers where that saves a step and comes to the same."""
+        if not text:
+            return pa.table([pa.nulls(0, pa.string())] * self._width, self._names)
+        spelling, indices = self._reader.spelling, list(map(str, range(self._width)))  # names may repeat
+        reading = ReadOptions(column_names=indices, use_threads=False, block_size=len(text) + 1)
+        parsing = ParseOptions(delimiter=self._delimiter, quote_char=self._quote_in(text))
+        converting = ConvertOptions(null_values=spelling.missing, decimal_point=spelling.decimal or ".")
+        parsing.newlines_in_values, converting.check_utf8 = bool(parsing.quote_char), False
+        kinds = self._reader.parse_as(self._names) if has_plain_numbers else [pa.string()] * self._width
+        converting.column_types = dict(zip(indices, kinds, strict=True))
+        try:
+            return read_csv(pa.BufferReader(text), reading, parsing, converting).rename_columns(self._names)
+        except pa.ArrowInvalid:
+            if not has_plain_numbers:
+                raise
+            return self._table(text, has_plain_numbers=False)
 
 
-def read_cells(text: bytes, names: Sequence[str], splitter: Splitter, reader: TableReader) -> pa.Table:
-    """Columns of text, or of numbers where that saves a step and comes to the same."""
-    if not text:
-        return pa.Table.from_arrays([pa.nulls(0, pa.string())] * len(names), names=names)
-    # By index, because a file's names may repeat.
-    indices = [str(index) for index in range(len(names))]
-    read_options = pyarrow.csv.ReadOptions(column_names=indices, use_threads=False, block_size=len(text) + 1)
-    parse_options = pyarrow.csv.ParseOptions(
-        delimiter=splitter.delimiter.decode(),
-        quote_char=splitter.quote.decode() if splitter.has_quote(text) else False,
-        newlines_in_values=True,
-        ignore_empty_lines=False,
-    )
-
-    def parse(kinds: dict[int, pa.DataType]) -> pa.Table:
-        convert_options = pyarrow.csv.ConvertOptions(
-            column_types={str(index): kind for index, kind in kinds.items()},
-            default_column_type=pa.string(),
-            null_values=reader.spelling.missing,
-            decimal_point=reader.spelling.decimal or ".",
-            check_utf8=False,
-        )
-        table = pyarrow.csv.read_csv(pa.BufferReader(text), read_options, parse_options, convert_options)
-        return table.rename_columns(list(names))
-
-    kinds = reader.parse_as(names)
-    if kinds and not _may_have_padded_number(text, splitter):
-        with contextlib.suppress(pa.ArrowInvalid):
-            return parse(kinds)
-    return parse({})
-
-
-def _may_have_padded_number(text: bytes, splitter: Splitter) -> bool:
-    """Whether a cell starts like 007 or 0x1F, which Arrow would take for 7 and 31."""
-    data = np.frombuffer(text, np.uint8)
-    may_be_hex = b"x" in text or b"X" in text
-    # Piece by piece, the masks stay in the processor's cache.
-    starts = range(0, len(data), _PIECE_BYTES)
-    found = [start + _leading_zeros(data[start : start + _PIECE_BYTES + 1], may_be_hex) for start in starts]
-    before = np.concatenate(found) - 1  # at -1 is the last newline, which serves for the first line too
-    before -= _byte_set(b"+-")[data[before]]
-    if splitter.delimiter in b"+- ":
-        return len(before) > 0
-    # A space after a digit is inside a date and time.
-    in_timestamp = (data[before] == ord(" ")) & _byte_set(b"0123456789")[data[before - 1]]
-    return bool(
-        (_byte_set(b"\n \t" + splitter.delimiter + splitter.quote)[data[before]] & ~in_timestamp).any()
-    )
-
-
-def _leading_zeros(data: np.ndarray, may_be_hex: bool) -> np.ndarray:
-    is_digit = data - np.uint8(ord("0")) < 10
-    goes_on = is_digit | (data | 0x20 == ord("x")) if may_be_hex else is_digit
-    leading = (data[:-1] == ord("0")) & goes_on[1:]
-    leading[1:] &= ~is_digit[:-2]
-    return np.flatnonzero(leading)
-
-
-def _byte_set(members: bytes) -> np.ndarray:
-    table = np.zeros(256, bool)
-    table[list(members)] = True
-    return table
+def _has(text: bytes, pattern: str) -> bool:
+    """Arrow's engine takes one quick step a byte, whatever the pattern."""
+    buffers = [None, pa.py_buffer(struct.pack("2i", 0, len(text))), pa.py_buffer(text)]  # without a copy
+    return pc.match_substring_regex(pa.Array.from_buffers(pa.binary(), 1, buffers), pattern)[0].as_py()

@@ -1,210 +1,185 @@
-"""Work out a delimited file's delimiter, and where its header and rows are."""
-
-from __future__ import annotations
+"""Work out a table's delimiter, and where its header and rows are."""
 
 import contextlib
+import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from streambnc.errors import DataError
-from streambnc_connectors.files.splitting import QuoteError, Splitter
+from streambnc_connectors.values import TableReader, limits, shown
 from streambnc_connectors.values.cells import MISSING, MISSING_UNLESS_TEXT
-from streambnc_connectors.values.faults import shown
-from streambnc_connectors.values.limits import MAX_COLUMNS
 from streambnc_connectors.values.names import as_position, clean, fold, position_name
-from streambnc_connectors.values.options import ReadOptions
 
-_DELIMITERS = ",;\t|"
-_BLANK = b' \t,;|"'
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
 _SAMPLE_LINES = 2000
+_SAMPLE_CHARACTERS = 8000
 _MOST_TITLE_ROWS = 100
 _VOTING_COLUMNS = 100
+_BLANK = ' \t,;|"'
 _GAPS = frozenset(MISSING + MISSING_UNLESS_TEXT)
-_NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[\d.,' :/T\u00a0-]{0,60}([eE][-+]?\d+|Z)?|(?i:true|false|-?inf)")
+_NUMBER_OR_DATE = re.compile(
+    r"[-+($€£¥ ]*[.,]?\d[\d.,' :/T\u00a0-]{0,60}([eE][-+]?\d+|Z|[AP]M|[$€£¥%)])?|(?i:true|false|-?inf)"
+)
+_UNIT_OR_DASHES = re.compile(r"[-=_\u2013\u2014]+|\[\D*\]|\(\D*\)")
+csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_BYTES + 1))
 
 
-@dataclass
-class Layout:
+class Layout(NamedTuple):
     delimiter: str
     names: list[str]
     # The header's line, to know it again where files were joined.
     header: str | None = None
-    # Empty cells that may trail each row.
-    padding: int = 0
+    # How many last columns have no name and seem empty. A row may fill them, or leave them out.
+    optional: int = 0
 
 
-class Detected(NamedTuple):
-    layout: Layout
-    first_row_line: int
-    # The first line above the table that is not blank, if there is one.
-    title: str | None
-
-
-class _Row(NamedTuple):
+class Row(NamedTuple):
     line: int
     next_line: int
     cells: list[str]
 
 
-def detect(text: bytes, options: ReadOptions, known: Sequence[str]) -> Detected | None:
-    """The layout of the table in `text`, or None if it has none. `known` names columns that may be in it."""
-    lines = text.split(b"\n")[:-1]
-    start, delimiter = options.skip_lines or 0, options.delimiter
-    if start < len(lines) and (hint := re.fullmatch(rb'"?sep=([\t!#-~])"?[,;\t]*', lines[start])):
-        start, delimiter = start + 1, delimiter or hint[1].decode()
-    given = (
-        options.target,
-        options.weight,
-        *options.nominal,
-        *options.ignore,
-        *options.keep_text,
-        *options.text,
-        *options.number,
-    )
-    wanted = {fold(str(name)) for name in (*given, *known) if name is not None and as_position(name) is None}
-    if options.header is False:
-        wanted = set()
+def split(lines: list[str], index: int, delimiter: str, quote: str, most_cells: int) -> Row:
+    """The record that starts on a line. A stray quote raises `csv.Error`, and one that is open `EOFError`."""
+    if not quote or quote not in lines[index]:
+        return Row(index, index + 1, lines[index].split(delimiter.strip(" ") or None))
+    mark, quoting = re.escape(delimiter), re.escape(quote)
+    closing = re.compile(rf"(?<!{quoting})((?:{quoting * 2})*+{quoting})[ \t]*?(?={mark}|$)")
 
-    def sample(delimiter: str) -> _Sample:
-        return _Sample(delimiter, _rows(text, lines, start, Splitter(delimiter, options.quote)), wanted)
+    def rest() -> Iterator[str]:
+        """Without spaces after closing quotes. The cap keeps stray quotes from being followed for ever."""
+        n_closed = 0
+        for line in map(lines.__getitem__, range(index, len(lines))):
+            line, count = closing.subn(r"\1", line.expandtabs(1).strip() if delimiter == " " else line)
+            yield line + "\n"
+            if (n_closed := n_closed + count) > 2 * most_cells:
+                return
+        raise EOFError
 
-    best = (
-        sample(delimiter)
-        if delimiter
-        else _best([sample(mark) for mark in _DELIMITERS + " " if mark != options.quote])
-    )
-    if not best.rows:
-        if any(line.strip(_BLANK) for line in lines[start:]):
-            raise DataError("no line has its quotes closed; if quotes are plain text here, pass --quote none")
+    reader = csv.reader(rest(), delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True)
+    cells = next(reader)
+    return Row(index, index + reader.line_num, cells)
+
+
+def detect(lines: list[str], reader: TableReader) -> tuple[Layout, int] | None:
+    """The layout of the table in these lines and the number of lines above its rows, if there is a table."""
+    start, delimiter = reader.options.skip_lines or 0, reader.options.delimiter
+    if start < len(lines) and (hint := re.fullmatch(r'"?sep=([\t!#-~])"?[,;\t]*', lines[start])):
+        start, delimiter = start + 1, delimiter or hint[1]
+    filled = [index for index in range(start, len(lines)) if lines[index].strip(_BLANK)][:_SAMPLE_LINES]
+    if not filled:
         return None
-    first, has_header = best.find_start(options)
-    layout = best.layout(first, has_header)
-    if has_header:
-        layout.header = lines[first.line].decode()
-    elif len(known) == len(layout.names) and not options.column_types:
-        layout.names = list(known)  # a later part of a file that was split
-    above = (line.decode() for line in lines[start : first.line] if line.strip(_BLANK))
-    return Detected(layout, first.next_line if has_header else first.line, next(above, None))
+    delimiter = delimiter or _delimiter([lines[index].strip(" ") for index in filled], reader)
+    rows: list[Row] = []
+    for index in filled:
+        if len(rows) < SAMPLE_ROWS and not (rows and index < rows[-1].next_line):
+            with contextlib.suppress(csv.Error, EOFError):
+                most_cells = len(rows[-1].cells if rows else lines[index]) + _VOTING_COLUMNS
+                row = split(lines, index, delimiter, reader.options.quote, most_cells)
+                rows.append(row._replace(cells=list(map(clean, row.cells[: limits.MAX_COLUMNS + 1]))))
+    if not rows:
+        raise DataError("no line has its quotes closed; if quotes are plain text here, pass --quote none")
+    return find_table(delimiter, rows, reader, lines)
 
 
-def _rows(text: bytes, lines: list[bytes], start: int, splitter: Splitter) -> list[_Row]:
-    """The first records, less those that are blank or badly quoted."""
-    rows: list[_Row] = []
-    start = next((index for index in range(start, len(lines)) if lines[index].strip(_BLANK)), len(lines))
-    index, offset = start, sum(map(len, lines[:start])) + start
-    widest, stop = 0, min(len(lines), start + _SAMPLE_LINES)
-    while index < stop and len(rows) < _SAMPLE_ROWS:
-        line = lines[index]
-        end = offset + len(line) + 1
-        if not splitter.has_quote(line):
-            cells = line.split(None if splitter.delimiter == b" " else splitter.delimiter, MAX_COLUMNS + 1)
-        else:
-            # The cap keeps a stray quote from being followed through the whole sample, line after line.
-            most_cells = min(max(widest, line.count(splitter.delimiter)) + _VOTING_COLUMNS, MAX_COLUMNS)
-            cells = []
-            with contextlib.suppress(QuoteError):
-                record, record_end = splitter.split(text, offset, most_cells)
-                if len(record) <= most_cells or record_end < end:
-                    cells, end = record, max(end, record_end)
-        widest = max(widest, len(cells))
-        next_index = index + text.count(b"\n", offset, end)
-        if any(cell.strip() for cell in cells):
-            rows.append(_Row(index, next_index, [clean(cell.decode()) for cell in cells]))
-        index, offset = next_index, end
-    return rows
+def _delimiter(lines: list[str], reader: TableReader) -> str:
+    """CleverCSV's choice, among the marks that show most of the names asked for."""
+    wanted, top = _wanted(reader), fold("\n".join(lines[:_MOST_TITLE_ROWS])).replace('"', "")
+    marks = ",;\t|".replace(reader.options.quote or "\n", "") + " " * (" " in lines[0])
+    n_names = {mark: len(wanted.intersection(map(str.strip, re.split(f"[{mark}\n]", top)))) for mark in marks}
+    sample = "\n".join(line[: _SAMPLE_CHARACTERS // 4] for line in lines[:SAMPLE_ROWS] if line[0] not in "#%")
+    best = [mark for mark in marks if n_names[mark] == max(n_names.values()) and mark in top]
+    if len(best) > 1:
+        import clevercsv  # this takes half a second
+
+        found = clevercsv.Detector().detect(re.sub("[ \0]+", " ", sample[:_SAMPLE_CHARACTERS]), best)
+        best = [found.delimiter] if found and found.delimiter else [mark for mark in best if mark in lines[0]]
+    return best[0] if best else ","
 
 
-def _best(samples: list[_Sample]) -> _Sample:
-    """Spaces also occur inside cells, so they separate only when nothing else does."""
-    *marked, spaced = samples
-    best = max(marked, key=lambda sample: (sample.most_names, sample.regularity))
-    if best.regularity < 0.3 and spaced.regularity > 0.8 and spaced.most_names >= best.most_names:
-        last_has_number = any(_NUMBER_OR_DATE.fullmatch(cell) for cell in spaced.rows[-1].cells)
-        is_list_of_phrases = len(spaced.rows[0].cells) == 1 and not last_has_number
-        is_one_named_column = best.most_names == spaced.most_names > 0
-        return best if is_list_of_phrases or is_one_named_column else spaced
-    return best
+def _wanted(reader: TableReader) -> set[str]:
+    """The names that the header may have."""
+    names = [] if reader.options.header is False else [*reader.roles.named, *reader.names]
+    return {fold(str(name)) for name in names if as_position(name) is None}
+
+
+def find_table(delimiter: str, rows: list[Row], reader: TableReader, lines: list[str]) -> tuple[Layout, int]:
+    """Among the first rows of a file or sheet. Libraries miss the header of UCI's car and labor tables."""
+    sample = _Sample(delimiter, rows, reader)
+    first, has_header = sample.find_start()
+    limits.check_width(len(first.cells))
+    named = max(_filled_width(first), sample.filled * sample.fits(first))
+    width = max(named, sample.width * sample.fits(first))
+    cells = (first.cells if has_header else []) + [""] * width
+    names = [cell or position_name(index) for index, cell in enumerate(cells[:width])]
+    if not has_header and len(reader.names) == width and not reader.options.column_types:
+        names = reader.names  # a later part of a file that was split
+    units = sample.units_row(first) if has_header else None
+    title = rows[0] if rows[0] is not first else None
+    for what, row in (("the lines above the table", title), ("a units row", units)):
+        if row:
+            text = shown(delimiter.join(row.cells).rstrip(delimiter))
+            reader.warn(what, f"{reader.file_name}: skipped {what}, from {text}; --skip-lines sets the start")
+    layout = Layout(delimiter, names, lines[first.line] if has_header and lines else None, width - named)
+    return layout, (units or first).next_line if has_header else first.line
 
 
 class _Sample:
-    """The start of a file as one delimiter splits it."""
+    """The first rows of a file, and the width that is usual among them."""
 
-    def __init__(self, delimiter: str, rows: list[_Row], wanted: set[str]) -> None:
-        self.delimiter, self.rows = delimiter, rows
-        self._names_in = {
-            row.line: len(wanted & set(map(fold, row.cells))) for row in rows[:_MOST_TITLE_ROWS]
-        }
-        self.most_names = max(self._names_in.values(), default=0)
+    def __init__(self, delimiter: str, rows: list[Row], reader: TableReader) -> None:
+        self._delimiter, self._rows = delimiter, rows
+        self._options, self._wanted = reader.options, _wanted(reader)
         widths = Counter(len(row.cells) for row in rows)
         # Titles have one cell, so a table of one column is the last resort.
-        self._width = max(
-            widths, key=lambda width: (widths[width] * (0.3 if width == 1 else 1), width), default=0
-        )
-        self._usual = [row for row in rows if len(row.cells) == self._width]
-        self._filled = max((_filled_width(row) for row in self._usual), default=0)
+        self.width = max(widths, key=lambda width: (widths[width] * (0.3 if width == 1 else 1), width))
+        self._usual = [row for row in rows if len(row.cells) == self.width]
+        # Without the last columns, if next to no row fills them.
+        self.filled = sorted(map(_filled_width, self._usual))[-1 - len(self._usual) // 20]
 
-    @property
-    def regularity(self) -> float:
-        """The share of rows of the usual width, and a little for cells that no other delimiter is inside."""
-        if self._width < 2:
-            return 0.0
-        cells = [cell for row in self._usual[-20:] for cell in row.cells[:_VOTING_COLUMNS]]
-        whole = sum(
-            _NUMBER_OR_DATE.fullmatch(cell) is not None or not any(mark in cell for mark in _DELIMITERS)
-            for cell in cells
-        )
-        return len(self._usual) / len(self.rows) + 0.2 * whole / len(cells)
+    def fits(self, row: Row) -> bool:
+        return len(row.cells) >= self.filled and _filled_width(row) <= self.width
 
-    def _fits(self, row: _Row) -> bool:
-        return len(row.cells) >= self._filled and _filled_width(row) <= self._width
-
-    def find_start(self, options: ReadOptions) -> tuple[_Row, bool]:
+    def find_start(self) -> tuple[Row, bool]:
         """The table's first row, and whether that is a header."""
-        top = self.rows[:1] if options.skip_lines is not None else self.rows[:_MOST_TITLE_ROWS]
-        named = [row for row in top if self._names_in[row.line]]
-        if named:
-            return max(named, key=lambda row: (self._fits(row), self._names_in[row.line], -row.line)), True
-        fitting = [row for row in top if self._fits(row)] or top
+        top = self._rows[: 1 if self._options.skip_lines is not None else _MOST_TITLE_ROWS]
+        n_names = {row.line: len(self._wanted & set(map(fold, row.cells))) for row in top}
+        if named := [row for row in top if n_names[row.line]]:
+            return max(named, key=lambda row: (self.fits(row), n_names[row.line], -row.line)), True
+        fitting = [row for row in top if self.fits(row)] or top
         first = fitting[0]
-        if options.header is False:
+        if self._options.header is False:
             return first, False
         # A title saved from a spreadsheet, or a row of group names, is as wide as the table but has gaps.
-        full = next((row for row in fitting[:10] if all(row.cells[1 : self._filled])), first)
+        full = next((row for row in fitting[:10] if all(row.cells[1 : self.filled])), first)
         for_header, against, _ = self._votes(full)
         if full is not first and for_header > against:
             return full, True
-        if options.header or self._is_header(first):
+        if self._options.header or self._is_header(first):
             return first, True
         # Rows that are shorter than the header are bad rows; they do not make the header a title.
-        above = [row for row in top if row.line < first.line and _filled_width(row) > self._width]
+        above = [row for row in top if row.line < first.line and _filled_width(row) > self.width]
         return (above[-1], True) if above and self._votes(above[-1])[2] else (first, False)
 
-    def _is_header(self, row: _Row) -> bool:
-        if len(row.cells) > 3 and row.cells[:-1] == [str(index) for index in range(len(row.cells) - 1)]:
-            return True  # a data frame that had no column names
+    def _is_header(self, row: Row) -> bool:
         for_header, against, of_another_type = self._votes(row)
-        if for_header > against or not against:
-            return True
-        if of_another_type:
-            raise DataError(
-                f"line {row.line + 1} ({shown(self.delimiter.join(row.cells))}) may be a header or a row; "
-                "pass --header or --no-header"
-            )
-        return False
+        # A data frame that had no column names numbers them.
+        is_numbered = len(row.cells) > 3 and row.cells[:-1] == list(map(str, range(len(row.cells) - 1)))
+        is_header = is_numbered or for_header > against or not against
+        if of_another_type and not is_header:
+            line = f"line {row.line + 1} ({shown(self._delimiter.join(row.cells))})"
+            raise DataError(f"{line} may be a header or a row; pass --header or --no-header")
+        return is_header
 
-    def _votes(self, row: _Row) -> tuple[int, int, bool]:
+    def _votes(self, row: Row) -> tuple[int, int, bool]:
         """The columns whose cell in this row is unlike those below it, and those where it is alike."""
         below = [other.cells for other in self._usual if other.line > row.line and other.cells != row.cells]
-        for_header = against = 0
-        of_another_type = False
-        columns = range(min(len(row.cells), self._width))
+        for_header, against, of_another_type = 0, 0, False
+        columns = range(min(len(row.cells), self.width))
         for column in {*columns[:_VOTING_COLUMNS], *columns[-1:]}:
-            top = row.cells[column]
-            cells = [other[column] for other in below if other[column] not in _GAPS]
+            top, cells = row.cells[column], [other[column] for other in below if other[column] not in _GAPS]
             n_numbers = sum(bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in cells)
             is_number = bool(_NUMBER_OR_DATE.fullmatch(top))
             if top in _GAPS:
@@ -217,16 +192,15 @@ class _Sample:
                 for_header += 1
         return for_header, against, of_another_type
 
-    def layout(self, first: _Row, has_header: bool) -> Layout:
-        if len(first.cells) > MAX_COLUMNS:
-            raise DataError(f"there are more than {MAX_COLUMNS:,} columns, the limit")
-        fits = self._fits(first)
-        width = max(_filled_width(first), self._filled) if fits else _filled_width(first)
-        cells = first.cells[:width] if has_header else [""] * width
-        names = [cell or position_name(index) for index, cell in enumerate(cells)]
-        return Layout(self.delimiter, names, padding=self._width - width if fits else 0)
+    def units_row(self, header: Row) -> Row | None:
+        """The row below the header, if it has only dashes or bracketed units, unlike the rows below it."""
+        top, *below = [row for row in self._rows if row.line > header.line] or [header]
+        marks = {index: cell for index, cell in enumerate(top.cells) if cell}
+        is_unlike = any(all(row.cells[i : i + 1] != [cell] for row in below) for i, cell in marks.items())
+        is_units = len(marks) > 1 and all(map(_UNIT_OR_DASHES.fullmatch, marks.values()))
+        return top if below and is_unlike and is_units else None
 
 
-def _filled_width(row: _Row) -> int:
+def _filled_width(row: Row) -> int:
     """The row's width without its trailing empty cells."""
     return next((width for width in range(len(row.cells), 0, -1) if row.cells[width - 1]), 0)

@@ -1,8 +1,6 @@
 """Parse JSON Lines."""
 
-from __future__ import annotations
-
-import codecs
+import contextlib
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -10,63 +8,44 @@ from typing import Any
 import orjson
 
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
-from streambnc_connectors.files.rows import Parsed
-from streambnc_connectors.values.columns import Spelling
-from streambnc_connectors.values.faults import Fault
-from streambnc_connectors.values.limits import CHUNK_CELLS, MAX_NESTING
-from streambnc_connectors.values.records import tabulate
-from streambnc_connectors.values.tables import TableReader
+from streambnc_connectors.files.rows import NO_TABLE, Rows
+from streambnc_connectors.values import Fault, TableReader, limits
 
 
-class JsonLinesParser:
+class Parser:
     block_bytes = 4 << 20
 
-    def __init__(self, reader: TableReader) -> None:
+    def __init__(self, header: dict[str, Any], reader: TableReader) -> None:
         self._reader = reader
 
-    def spelling(self) -> Spelling:
-        return Spelling(self._reader.options.missing, self._reader.options.decimal)
-
-    def parse(self, block: Block) -> Parsed:
-        records, lines, faults = _decode(block)
-        table, rows, record_faults = tabulate(records, self._reader, CHUNK_CELLS)
-        n_records = len(rows) + len(record_faults)
-        n_lines = lines[n_records] if n_records < len(records) else len(block.lines)
-        faults = [fault for fault in faults if fault.row < n_lines]
-        faults += [fault._replace(row=lines[fault.row]) for fault in record_faults]
-        return Parsed(
-            table, lines if len(rows) == len(lines) else [lines[row] for row in rows], faults, n_lines
-        )
+    def parse(self, block: Block) -> Rows:
+        records, numbers, faults = _decode(block)
+        return Rows(NO_TABLE, numbers, block.stop, block.excerpt, faults).with_records(records, self._reader)
 
 
 def _decode(block: Block) -> tuple[list[Any], Sequence[int], list[Fault]]:
     if not block.has_undecodable:
+        with contextlib.suppress(orjson.JSONDecodeError):
+            return list(map(orjson.loads, block.lines)), range(block.first_line, block.stop), []
+    records, faults = {}, []
+    for number, line in enumerate(block.lines, block.first_line):
         try:
-            return list(map(orjson.loads, block.lines)), range(len(block.lines)), []
-        except orjson.JSONDecodeError:
-            pass
-    records, lines, faults = [], [], []
-    for index, line in enumerate(block.lines):
-        if line.strip():
-            try:
-                records.append(_decode_line(line))
-                lines.append(index)
-            except ValueError as error:
-                faults.append(Fault(index, str(error)))
-    return records, lines, faults
+            if line.strip():
+                records[number] = _decode_line(line)
+        except ValueError as error:
+            faults.append(Fault(number, str(error)))
+    return [*records.values()], [*records], faults
 
 
-def _decode_line(line: bytes) -> Any:
+def _decode_line(line: str) -> Any:
     if UNDECODABLE in line:
         raise ValueError(UNDECODABLE_REASON)
-    try:
+    with contextlib.suppress(orjson.JSONDecodeError):
         return orjson.loads(line)
-    except orjson.JSONDecodeError as error:
-        problem = f"not JSON: {error.msg} at character {error.pos + 1:,}"
     try:
         # Python writes NaN and Infinity, and files that were joined keep their byte-order marks.
-        return json.loads(line.removeprefix(codecs.BOM_UTF8).decode())
+        return json.loads(line.removeprefix("\ufeff"))
     except RecursionError:
-        raise ValueError(f"it is nested more than {MAX_NESTING} deep, the limit") from None
-    except ValueError:
-        raise ValueError(problem) from None
+        raise ValueError(f"it is nested more than {limits.MAX_NESTING} deep, the limit") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not JSON: {error.msg} at character {error.pos + 1:,}") from None

@@ -1,8 +1,7 @@
 """Cut text in any encoding into blocks of whole UTF-8 lines, from a position that can be checked."""
 
-from __future__ import annotations
-
 import codecs
+import json
 import re
 import time
 import zlib
@@ -10,26 +9,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
+import chardet
 
 from streambnc.errors import DataError
 from streambnc_connectors.files.streams import PATIENCE_SECONDS, ByteStream
-from streambnc_connectors.values.limits import MAX_ROW_BYTES
+from streambnc_connectors.values.limits import MAX_ROW_BYTES, TOO_LONG
 
 # Stands for bytes that the encoding does not allow. It is a noncharacter, so text never holds it.
-UNDECODABLE = "\uffff".encode()
-UNDECODABLE_REASON = (
-    "it has bytes that the file's encoding does not allow; pass --encoding if that is misjudged"
-)
+UNDECODABLE = "\uffff"
+UNDECODABLE_REASON = "it has bytes that the file's encoding does not allow; pass --encoding if that is wrong"
 _MARK = "streambnc.mark"
 codecs.register_error(_MARK, lambda error: ("\uffff", error.end))
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+
+def encoding_of(sample: bytes) -> str:
+    """UTF-8 or Windows-1252, by a typical line. In the whole sample, one stray byte would rule out UTF-8."""
+    lines = [line for line in sample.splitlines(keepends=True) if not line.isascii()] or [b""]
+    line = lines[len(lines) // 2]
+    found = chardet.detect(line, include_encodings=["utf-8", "cp1252"], max_bytes=len(line) + 1)
+    return codecs.lookup(found["encoding"] or "utf-8").name
 
 
 @dataclass
@@ -38,26 +36,28 @@ class Block:
 
     text: bytes
     first_line: int
-    # No larger block can follow from this line, so whatever is unfinished here stays unfinished.
-    final: bool
     raw: bytes
+    # No larger block can follow from this line, so whatever is unfinished here stays unfinished.
+    final: bool = True
+    # It is cut short by its size, and not by a pause or the end.
+    is_full: bool = False
 
     @cached_property
-    def ends(self) -> np.ndarray:
-        """Where each line's newline is."""
-        return np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
+    def stop(self) -> int:
+        """The number of the line after it."""
+        return self.first_line + self.text.count(b"\n")
 
     @cached_property
-    def lines(self) -> list[bytes]:
-        return self.text.split(b"\n")[:-1]
+    def lines(self) -> list[str]:
+        return self.text.decode().split("\n")[:-1]
 
-    @cached_property
+    @property
     def has_undecodable(self) -> bool:
-        return not self.text.isascii() and UNDECODABLE in self.text
+        return not self.text.isascii() and UNDECODABLE.encode() in self.text
 
-    def excerpt(self, index: int, n_lines: int = 1) -> str:
-        start = self.ends[index - 1] + 1 if index else 0
-        return self.text[start : self.ends[index + n_lines - 1]].decode().replace("\uffff", "\ufffd")
+    def excerpt(self, number: int, n_lines: int = 1) -> str:
+        start = number - self.first_line
+        return "\n".join(self.lines[start : start + n_lines]).replace(UNDECODABLE, "\ufffd")
 
 
 class Lines:
@@ -65,15 +65,13 @@ class Lines:
 
     def __init__(self, stream: ByteStream, encoding: str | None) -> None:
         self._stream = stream
-        head = stream.head()
-        encoding = encoding and codecs.lookup(encoding).name
-        if encoding in (None, "utf-16"):  # which leaves the byte order open
-            encoding = _marked_encoding(head) or (encoding and "utf-16-le")
+        encoding, marked = encoding and codecs.lookup(encoding).name, json.detect_encoding(stream.head())
+        if marked != "utf-8" and marked.startswith(encoding or ""):  # with its byte order
+            encoding = marked.removesuffix("-sig")
         self._decoder = None if encoding in (None, "utf-8") else codecs.getincrementaldecoder(encoding)(_MARK)
         # None while all is ASCII. Bytes that pass through the decoder come out as UTF-8.
         self.encoding = "utf-8" if encoding else None
-        self._buffer = b""
-        self._at_end = False
+        self._buffer, self._at_end = b"", False
         self._offset = self._checksum = self._n_lines = 0
 
     @property
@@ -81,7 +79,6 @@ class Lines:
         return self._at_end and not self._buffer
 
     def is_full(self, size: int) -> bool:
-        """Whether a block of this size is cut short by its size, and not by a pause or the end."""
         return len(self._buffer) > size
 
     def block(self, size: int) -> Block | None:
@@ -93,31 +90,22 @@ class Lines:
             if end or not self.is_full(size):
                 break
             if size > MAX_ROW_BYTES:
-                raise DataError(
-                    f"line {self._n_lines + 1:,} is longer than {MAX_ROW_BYTES >> 20} MiB, the limit"
-                )
+                raise DataError(f"line {self._n_lines + 1:,} {TOO_LONG}")
             size = min(2 * size, MAX_ROW_BYTES + 1)
-        if not end:
-            return None
-        raw = self._buffer[:end]
-        final = is_last or (size >= MAX_ROW_BYTES and self.is_full(size))
-        return Block(self._text(raw), self._n_lines + 1, final, raw)
+        raw, final = self._buffer[:end], is_last or (size >= MAX_ROW_BYTES and self.is_full(size))
+        return Block(self._text(raw), self._n_lines + 1, raw, final, self.is_full(size)) if raw else None
 
     def advance(self, block: Block, n_lines: int) -> None:
         """Move past the first lines of the latest block."""
         used = block.raw
-        if n_lines < len(block.ends):
+        if n_lines < block.stop - block.first_line:
             used = re.findall(rb"\A(?:[^\r\n]*+(?:\r\n?|\n)){%d}+" % n_lines, used)[0]
         self._consume(used)
         self._n_lines += n_lines
 
     def cursor(self) -> dict[str, Any]:
-        return {
-            "bytes": self._offset,
-            "checksum": self._checksum,
-            "lines": self._n_lines,
-            "encoding": self.encoding,
-        }
+        place = {"bytes": self._offset, "checksum": self._checksum, "lines": self._n_lines}
+        return {**place, "encoding": self.encoding}
 
     def seek(self, cursor: dict[str, Any]) -> bool:
         """Read up to a cursor. False if what comes before it has changed; lines added after it are fine."""
@@ -146,9 +134,7 @@ class Lines:
     def _fill(self, size: int) -> None:
         pieces, length = [self._buffer], len(self._buffer)
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while length < size and not self._at_end:
-            if not self._stream.ready(max(0.0, deadline - time.monotonic())):
-                break
+        while length < size and not self._at_end and self._stream.ready(max(0, deadline - time.monotonic())):
             piece = self._stream.read(max(size - length, 4096))
             self._at_end = not piece
             if self._decoder is not None:
@@ -167,38 +153,8 @@ class Lines:
     def _text(self, raw: bytes) -> bytes:
         text = raw.removeprefix(codecs.BOM_UTF8) if self._offset == 0 else raw
         if not text.isascii():
-            text = self._as_utf8(text)
+            self.encoding = self.encoding or encoding_of(text)
+            text = text.decode(self.encoding, _MARK).encode()
         if b"\r" in text:
             text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         return text if text.endswith(b"\n") else text + b"\n"
-
-    def _as_utf8(self, text: bytes) -> bytes:
-        if _is_utf8(text):
-            self.encoding = self.encoding or "utf-8"
-            return text
-        if self.encoding is None:
-            # Windows-1252 is almost never valid UTF-8 by chance, so a fair share of valid lines decides.
-            valid = [_is_utf8(line) for line in text.splitlines() if not line.isascii()]
-            self.encoding = "utf-8" if 5 * sum(valid) >= len(valid) else "cp1252"
-        return text.decode(self.encoding, _MARK).encode()
-
-
-def _is_utf8(text: bytes) -> bool:
-    try:
-        text.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _marked_encoding(head: bytes) -> str | None:
-    if head.startswith(codecs.BOM_UTF8):
-        return "utf-8"
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows in the zero half of each ASCII character.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) <= len(head) / 32:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None

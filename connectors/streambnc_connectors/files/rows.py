@@ -1,55 +1,44 @@
 """What the reader of one file hands to the source."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
-from streambnc_connectors.files.lines import Block
-from streambnc_connectors.values.columns import Spelling
 from streambnc_connectors.values.faults import Fault
+from streambnc_connectors.values.limits import CHUNK_CELLS
+from streambnc_connectors.values.records import tabulate
+from streambnc_connectors.values.tables import TableReader
 
 
 @dataclass
 class Rows:
-    """Raw rows of a file, with the line or row number of each, and the cursor that comes after them."""
+    """Raw rows and bad ones, by their line or row numbers. Reading goes on from the number `stop`."""
 
     table: pa.Table
     numbers: Sequence[int]
-    unit: str
+    stop: int
     text_of: Callable[[int], str]
-    cursor: dict[str, Any]
     faults: list[Fault] = field(default_factory=list)
+    cursor: dict[str, Any] = field(default_factory=dict)
     # There are enough rows to say that a column is lacking.
     shows_columns: bool = True
     # Later rows cannot bring more columns.
     fixed_columns: bool = True
 
-
-@dataclass
-class Parsed:
-    """The rows in the first `n_lines` of a block. Lines count from 0, in the faults too."""
-
-    table: pa.Table
-    lines: Sequence[int]
-    faults: list[Fault]
-    n_lines: int
-    # The length in lines of each row that has several.
-    spans: dict[int, int] = field(default_factory=dict)
+    def with_records(self, records: Sequence[Any], reader: TableReader) -> "Rows":
+        """Given a record for each number, the rows of as many as fit in a table."""
+        table, kept, faults = tabulate(records, reader, CHUNK_CELLS)
+        numbers, n_taken = self.numbers, len(kept) + len(faults)
+        stop = numbers[n_taken] if n_taken < len(records) else self.stop
+        faults = [fault._replace(row=numbers[fault.row]) for fault in faults]
+        faults += [fault for fault in self.faults if fault.row < stop]
+        numbers = numbers if len(kept) == len(numbers) else [numbers[row] for row in kept]
+        return Rows(table, numbers, stop, self.text_of, faults, {}, bool(numbers), fixed_columns=False)
 
 
-class Parser(Protocol):
-    """Reads one text format."""
-
-    block_bytes: int
-
-    def spelling(self) -> Spelling: ...
-
-    def parse(self, block: Block) -> Parsed:
-        """Uses at least one line of a final block."""
+NO_TABLE = pa.table({})
 
 
 class ChangedError(Exception):

@@ -1,7 +1,5 @@
 """The source that reads files one after another, and resumes where it stopped."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -11,37 +9,39 @@ import numpy as np
 import pyarrow as pa
 
 from streambnc.errors import DataError
+from streambnc.storage.stores import Address, locate
 from streambnc_connectors.files import formats
-from streambnc_connectors.files.columnar import read_columnar
-from streambnc_connectors.files.paths import STDIN, File, absolute, extension, find_files
+from streambnc_connectors.files.binary import read_rows
+from streambnc_connectors.files.paths import File, absolute, find_files
 from streambnc_connectors.files.rows import ChangedError, Rows
 from streambnc_connectors.files.streams import DAMAGE, PATIENCE_SECONDS, decompressed, open_stream
 from streambnc_connectors.files.text import read_text
 from streambnc_connectors.source import Chunk, Reject
-from streambnc_connectors.values import ReadOptions, TableReader
+from streambnc_connectors.values import ReadOptions, Spelling, TableReader
 from streambnc_connectors.values.faults import Fault, excerpt, listed, shown
 
 _REQUIRED_FLAGS = ("--target", "--weight", "--keep")
-_OTHER_FLAGS = ("--nominal", "--ignore", "--text", "--number")
+_OTHER_FLAGS = ("--nominal", "--ignore", "--text", "--number", "--calendar")
 
 
 class FileSource:
-    """Rows from CSV, JSON Lines, Parquet, Arrow IPC and ARFF files, in flat memory.
+    """Rows from CSV, JSON, Excel, Parquet, Arrow, ORC, Avro, ARFF and LIBSVM files, in flat memory.
 
     Parameters
     ----------
     paths
-        Files, folders, globs, or "-" for standard input.
+        Files, folders, globs, the same in an object store, or "-" for standard input.
     options
         The columns' roles, and whatever should not be left to detection.
     """
 
     def __init__(self, paths: Sequence[str | os.PathLike[str]], options: ReadOptions | None = None) -> None:
-        self._paths = [
-            os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
-        ]
+        paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+        self._paths = [at if isinstance(at := locate(path), Address) else os.fspath(path) for path in paths]
         self._given = options or ReadOptions()
         self._reader = TableReader(self._given)
+        if self._given.format not in (None, *formats.FORMATS):
+            raise DataError(f"--format {self._given.format} is for Kafka topics")
 
     @property
     def options(self) -> ReadOptions:
@@ -76,38 +76,28 @@ class FileSource:
                 yield chunk
             if position.get("file") != file.key:
                 empty.append(file)
+        others = f", like {len(empty) - 1:,} more" if empty[1:] else ""
         if not position:
-            raise DataError(
-                f"{empty[0].name} is empty" if len(empty) == 1 else f"all {len(empty):,} files are empty"
-            )
+            raise DataError(f"{empty[0].name} is empty{others}")
         if empty:
-            reader.warn(
-                "empty",
-                f"{empty[0].name} is empty" + (f", like {len(empty) - 1:,} more" if empty[1:] else ""),
-            )
+            reader.warn("empty", f"{empty[0].name} is empty{others}")
 
     def _files_left(self, files: list[File], position: dict[str, Any]) -> list[File]:
         if position["cursor"]["stamp"] is None:
-            raise DataError(
-                "cannot resume: standard input or a pipe cannot be read again; save it to a file first"
-            )
+            raise DataError("cannot resume: standard input or a pipe cannot be read again; save it to a file")
         current = [file for file in files if file.key == position["file"]]
         if not current:
-            raise DataError(
-                f"cannot resume: {position['file']} was being read, and is no longer among the files"
-            )
+            raise DataError(f"cannot resume: {position['file']} is no longer among the files")
         for file in files:
             cursor = position["done"].get(file.key)
-            if cursor is not None and cursor["stamp"] != _stamp(file):
+            if cursor is not None and cursor["stamp"] != file.stamp():
                 # Only touched or copied, if it reads the same up to the cursor and has nothing after.
                 for _ in self._rows(file, cursor, TableReader(self._given)):
                     raise _changed(file)
         return current + [file for file in files if file.key not in position["done"] and file not in current]
 
-    def _file_chunks(
-        self, file: File, cursor: dict[str, Any] | None, done: dict[str, Any], position: dict[str, Any]
-    ) -> Iterator[Chunk]:
-        reader, stamp = self._reader, _stamp(file)
+    def _file_chunks(self, file: File, cursor: Any, done: dict, position: dict[str, Any]) -> Iterator[Chunk]:
+        reader, stamp = self._reader, file.stamp()
         is_first_file, is_checked = not position, cursor is not None
         for rows in self._rows(file, cursor, reader):
             if rows is None:
@@ -124,21 +114,23 @@ class FileSource:
             position = {"done": done, "file": file.key, "cursor": cursor, "values": reader.state()}
             yield _chunk(file, rows, table, faults, position)
 
-    def _rows(self, file: File, cursor: dict[str, Any] | None, reader: TableReader) -> Iterator[Rows | None]:
+    def _rows(self, file: File, cursor: Any, reader: TableReader) -> Iterator[Rows | None]:
         try:
             with ExitStack() as stack:
                 stream = open_stream(file.path, stack)
                 while not stream.ready(PATIENCE_SECONDS):
                     yield None
                 stream = decompressed(stream, stack)
-                kind = self._given.format or formats.binary_format(stream.head(), extension(file.path))
-                is_columnar = kind in ("parquet", "arrow")
-                if cursor is not None and is_columnar != ("rows" in cursor):
+                name = self._given.format or formats.binary_format(stream.head())
+                format, reader.file_name = formats.FORMATS[name or "csv"], file.name
+                if cursor is not None and format.has_lines == ("rows" in cursor):
                     raise ChangedError
-                if kind is not None and is_columnar:
-                    yield from read_columnar(kind, stream, reader, cursor, stack)
-                else:
+                decimal = self._given.decimal or (cursor and cursor["decimal"])
+                reader.spelling = Spelling(self._given.missing, decimal)
+                if format.has_lines:
                     yield from read_text(file, stream, reader, cursor)
+                else:
+                    yield from read_rows(format.load().read, stream, reader, cursor, stack)
         except ChangedError:
             raise _changed(file) from None
         except DataError as error:
@@ -146,36 +138,28 @@ class FileSource:
         except DAMAGE as error:
             if isinstance(error, OSError) and error.errno:
                 raise DataError(f"{file.name}: {os.strerror(error.errno)}") from None
-            raise DataError(f"{file.name} is damaged or cut short: {_one_line(error)}") from None
+            state = "cannot be read" if "AWS Error" in str(error) else "is damaged or cut short"
+            raise DataError(f"{file.name} {state}: {_one_line(error)}") from None
 
     def _check_columns(self, file: File, rows: Rows, is_first_file: bool) -> None:
         """A flag that names no column is a typing error, unless the column may just be absent here."""
-        roles = self._reader.roles
+        reader, roles = self._reader, self._reader.roles
         must_have_all = is_first_file and not self._given.column_types
-        roles.require(
-            _REQUIRED_FLAGS + _OTHER_FLAGS if must_have_all and rows.fixed_columns else _REQUIRED_FLAGS
-        )
+        roles.require(_REQUIRED_FLAGS + (_OTHER_FLAGS if must_have_all and rows.fixed_columns else ()))
         for flag, name in roles.unmatched if must_have_all else ():
-            self._reader.warn(
-                flag + name, f"{flag} {shown(name)} is not a key in the first rows of {file.name}"
-            )
-        present = set(roles.columns)
-        absent = [name for name in self._reader.names if name not in present]
+            reader.warn(flag + name, f"{flag} {shown(name)} is not a key in the first rows of {file.name}")
+        absent = sorted(reader.column_types.keys() - roles.columns)
         if absent and rows.fixed_columns and not self._given.column_types:
-            self._reader.warn("absent", f"{file.name} lacks {listed(absent, 5)}, which earlier files have")
+            reader.warn("absent", f"{file.name} lacks {listed(absent, 5)}, which earlier files have")
 
 
-def _chunk(
-    file: File, rows: Rows, table: pa.Table, value_faults: list[Fault], position: dict[str, Any]
-) -> Chunk:
-    place, numbers = f"{file.name} {rows.unit}", rows.numbers
+def _chunk(file: File, rows: Rows, table: pa.Table, value_faults: list[Fault], position: dict) -> Chunk:
+    place, numbers = f"{file.name} {'row' if 'rows' in rows.cursor else 'line'}", rows.numbers
     faults = sorted(rows.faults + [fault._replace(row=numbers[fault.row]) for fault in value_faults])
     for fault in faults:
         if fault.fatal:
             raise DataError(f"{place} {fault.row}: {fault.reason}")
-    rejects = [
-        Reject(f"{place} {number}", reason, excerpt(rows.text_of(number))) for number, reason, _ in faults
-    ]
+    rejects = [Reject(f"{place} {row}", reason, excerpt(rows.text_of(row))) for row, reason, _ in faults]
     if value_faults:
         numbers = np.delete(numbers, [fault.row for fault in value_faults]).tolist()
     return Chunk(table, position, rejects, where=lambda row: f"{place} {numbers[row]}")
@@ -188,18 +172,8 @@ def _with_partition(table: pa.Table, file: File) -> pa.Table:
     return table
 
 
-def _stamp(file: File) -> list[int] | None:
-    """Size and time of a regular file; None for what can be read only once."""
-    if file.path == STDIN or not os.path.isfile(file.path):
-        return None
-    status = os.stat(file.path)
-    return [status.st_size, status.st_mtime_ns]
-
-
 def _changed(file: File) -> DataError:
-    return DataError(
-        f"cannot resume: {file.name} has changed since it was read; put it back as it was, or start afresh"
-    )
+    return DataError(f"cannot resume: {file.name} has changed since it was read; restore it, or start afresh")
 
 
 def _one_line(error: Exception) -> str:

@@ -1,7 +1,5 @@
 """Open a file or pipe as plain bytes, whatever it is compressed with."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io
@@ -9,15 +7,18 @@ import lzma
 import os
 import re
 import select
+import shutil
 import sys
+import tempfile
 import zipfile
 import zlib
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
 
 from streambnc.errors import DataError
+from streambnc.storage.stores import Address
 from streambnc_connectors.files.paths import STDIN
 from streambnc_connectors.values.faults import listed
 
@@ -29,6 +30,13 @@ PATIENCE_SECONDS = 0.25
 
 _HEAD_BYTES = 512
 _LONGEST_MAGIC = 10
+_DECOMPRESSORS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda file: pa.input_stream(file, "zstd"),
+    rb"\x04\x22\x4d\x18": lambda file: pa.input_stream(file, "lz4"),
+}
 
 
 class ByteStream(io.RawIOBase):
@@ -36,7 +44,7 @@ class ByteStream(io.RawIOBase):
 
     def __init__(self, file: Any, *, on_disk: bool = False, pipe: int | None = None) -> None:
         self.file, self.on_disk, self._pipe = file, on_disk, pipe
-        self._unread = b""
+        self.may_wait, self._unread = pipe is not None, b""
 
     def ready(self, timeout: float) -> bool:
         return bool(self._unread) or self._arrives(timeout)
@@ -44,24 +52,17 @@ class ByteStream(io.RawIOBase):
     def _arrives(self, timeout: float) -> bool:
         return self._pipe is None or bool(select.select([self._pipe], [], [], timeout)[0])
 
-    @property
-    def may_wait(self) -> bool:
-        return self._pipe is not None
-
     def head(self) -> bytes:
         """The first bytes, left in place. From a slow pipe there may be only a few."""
         while len(self._unread) < _LONGEST_MAGIC and self._arrives(PATIENCE_SECONDS):
-            piece = self.file.read(_HEAD_BYTES)
-            if not piece:
+            if not (piece := self.file.read(_HEAD_BYTES)):
                 break
             self._unread += piece
         return self._unread
 
     def read(self, size: int = -1) -> bytes:
-        if size < 0:
-            return self.readall()
-        if not self._unread:
-            return self.file.read(size)
+        if size < 0 or not self._unread:
+            return self.readall() if size < 0 else self.file.read(size)
         piece, self._unread = self._unread[:size], self._unread[size:]
         return piece
 
@@ -75,6 +76,8 @@ class ByteStream(io.RawIOBase):
 
 
 def open_stream(path: str, stack: ExitStack) -> ByteStream:
+    if isinstance(path, Address):
+        return ByteStream(stack.enter_context(path.reader()))
     # Unbuffered, so that a read from a pipe returns what has arrived.
     if path != STDIN:
         file = stack.enter_context(io.FileIO(path))
@@ -86,48 +89,42 @@ def open_stream(path: str, stack: ExitStack) -> ByteStream:
         except io.UnsupportedOperation:  # replaced by an object in memory
             return ByteStream(sys.stdin.buffer)
     if file.seekable():
-        return ByteStream(file, on_disk=file.tell() == 0)
+        return ByteStream(file, on_disk=path != STDIN)
     return ByteStream(file, pipe=file.fileno() if os.name == "posix" else None)
+
+
+def on_disk(stream: ByteStream, stack: ExitStack) -> Any:
+    """The stream as a file with a name. A pipe, an object or compressed bytes are copied to one."""
+    if stream.on_disk:
+        return stack.enter_context(open(stream.file.name, "rb"))
+    copy = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(stream, copy, 1 << 20)
+    copy.seek(0)
+    return copy
 
 
 def decompressed(stream: ByteStream, stack: ExitStack) -> ByteStream:
     """Compression is told by content, so that it works on pipes and on misnamed files."""
-    head = stream.head()
-    file: Any
-    if head.startswith(b"\x1f\x8b"):
-        file = gzip.GzipFile(fileobj=io.BufferedReader(stream))
-    elif re.match(rb"BZh[1-9](1AY&SY|\x17rE8P)", head):
-        file = bz2.BZ2File(io.BufferedReader(stream))
-    elif head.startswith(b"\xfd7zXZ\0"):
-        file = lzma.LZMAFile(io.BufferedReader(stream))  # noqa: SIM115
-    elif head.startswith((b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")):
-        codec = "zstd" if head[0] == 0x28 else "lz4"
-        file = pa.CompressedInputStream(pa.PythonFile(io.BufferedReader(stream), "r"), codec)
-    elif head.startswith(b"PK\x03\x04"):
-        file = _only_member(stream)
-    else:
-        return stream
-    stack.callback(_close, file)
-    return ByteStream(file)
+    if stream.head().startswith(b"PK\x03\x04"):
+        return _unzipped(on_disk(stream, stack), stack)
+    for magic, opened in _DECOMPRESSORS.items():
+        if re.match(magic, stream.head()):
+            return ByteStream(stack.enter_context(opened(io.BufferedReader(stream))))
+    return stream
 
 
-def _close(file: Any) -> None:
-    with suppress(*DAMAGE):  # reading has reported it
-        file.close()
-
-
-def _only_member(stream: ByteStream) -> Any:
-    if not stream.on_disk:
-        raise DataError("a zip archive or Excel workbook cannot be read from a pipe")
+def _unzipped(file: Any, stack: ExitStack) -> ByteStream:
+    """The archive's only member; or itself, if it is a workbook."""
     try:
-        archive = zipfile.ZipFile(stream.file)
-        names = [
-            name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")
-        ]
+        archive = zipfile.ZipFile(file)
+        names = [name for name in archive.namelist() if not re.search("/$|^__MACOSX/", name)]
+        if "xl/workbook.xml" in names:
+            file.seek(0)
+            return ByteStream(file, on_disk=True)
         if "[Content_Types].xml" in names or "content.xml" in names:
-            raise DataError("Excel and OpenDocument files are not read; save the sheet as CSV")
+            raise DataError("of Excel and OpenDocument files only .xlsx is read; save it so, or as CSV")
         if len(names) != 1:
             raise DataError(f"this zip archive holds {listed(names, 3)}; unzip it and name the files to read")
-        return archive.open(names[0])
+        return ByteStream(stack.enter_context(archive.open(names[0])))
     except RuntimeError:
         raise DataError("this zip archive is encrypted or unusually compressed; unzip it first") from None

@@ -21,6 +21,7 @@ from streambnc_connectors.values.columns import Reading
 from streambnc_connectors.values.faults import listed, shown
 from streambnc_connectors.values.names import fold
 from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT
+from streambnc_connectors.values.tables import stored_readings
 
 # Where Spark's own readers put the text of a row that they cannot parse.
 CORRUPT = "_corrupt_record"
@@ -139,7 +140,7 @@ class Spellings:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Spellings:
-        return cls({name: Reading(*reading) for name, *reading in state["columns"]}, state["decimal"])
+        return cls(stored_readings(state), state["decimal"])
 
     @classmethod
     def of_model(cls, model: Any, target: str) -> Spellings:

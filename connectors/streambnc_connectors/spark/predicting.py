@@ -16,7 +16,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 from streambnc import protocol
 from streambnc.errors import DataError
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.spark.columns import CORRUPT, feature_types, for_arrow, label_type, read_table
+from streambnc_connectors.spark.columns import CORRUPT, for_arrow, label_type, read_table
 from streambnc_connectors.spark.learning import check_model
 from streambnc_connectors.spark.model_files import packed, unpacked
 from streambnc_connectors.spark.record import SparkRecord
@@ -34,7 +34,7 @@ def predict(
 
     The model is used as it is at this call. Both columns are null for a row that cannot be read.
     """
-    from streambnc_connectors.checkpoints import RunRecord
+    from streambnc_connectors.predicting import as_learned
 
     check_frame(df)
     check_model(model)
@@ -46,13 +46,9 @@ def predict(
     model = unpacked(data, "the model")
     if not model.classes:
         raise RunError("the model has learned no rows, so it cannot predict")
-    types, run = feature_types(model), RunRecord.of(model)
-    options = ReadOptions(
-        column_types=types,
-        missing=run.reading.get("missing") if run else None,
-        decimal=(SparkRecord.of(model).spellings or {}).get("decimal"),
-    )
-    scorer = Scorer(data, _columns_in_use(df, list(types)), options, _as_arrow(model.classes))
+    spellings = SparkRecord.of(model).spellings
+    options = as_learned(model, ReadOptions(decimal=(spellings or {}).get("decimal")), spellings)
+    scorer = Scorer(data, _columns_in_use(df, list(options.column_types)), options, _as_arrow(model.classes))
 
     def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return scorer.score(batches)

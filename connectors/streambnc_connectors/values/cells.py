@@ -1,7 +1,6 @@
 """A column of text, and what its cells say about the column's type."""
 
-from __future__ import annotations
-
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
@@ -9,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambnc_connectors.values import numbers
-from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT
-
-TIME = "time"
+from streambnc_connectors.values import dates, numbers
+from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT, TIME
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", "NaN", "nan", "\\N")
 # These may be real categories, so they only mean missing where no text is expected.
 MISSING_UNLESS_TEXT = ("None", "na", "NAN", "NaT", "-", "--", ".")
+# How a spreadsheet's accounting format writes zero when it has no currency sign.
+ACCOUNTING_ZERO = " -   "
 
 _SPACES = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 _CAPITAL_CODE = r"^[A-Z]{2,5}$"
@@ -25,17 +24,19 @@ _CAPITAL_CODE = r"^[A-Z]{2,5}$"
 class Cells:
     """Each distinct cell is examined once: `text` has the distinct cells, trimmed and in Unicode NFC."""
 
-    def __init__(self, column: pa.Array) -> None:
+    def __init__(self, column: pa.Array, plain: bool = False) -> None:
         if pa.types.is_dictionary(column.type) and len(column.dictionary) > len(column):
             column = column.dictionary_decode()
         encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-        self._indices = encoded.indices
+        self._indices, self._plain = encoded.indices, plain
+        self._is_zero = among(encoded.dictionary, () if plain else (ACCOUNTING_ZERO,))
         text = pc.utf8_trim(encoded.dictionary, _SPACES)
         self.text = pc.utf8_normalize(text, "NFC") if pc.string_is_ascii(text).false_count else text
 
     @cached_property
     def digits(self) -> pa.Array:
-        return numbers.plain_digits(self.text)
+        digits = numbers.plain_digits(self.text)
+        return digits if self._plain else pc.if_else(self._is_zero, "0", numbers.undressed(digits))
 
     @cached_property
     def has_digits(self) -> bool:
@@ -51,7 +52,7 @@ class Cells:
         return among(self.text, spellings)
 
     def present(self, missing: Sequence[str]) -> np.ndarray:
-        return (self.counts > 0) & ~self.among(missing) & self.text.is_valid().to_numpy(zero_copy_only=False)
+        return (self.counts > 0) & (~self.among(missing) | self._is_zero) & np.asarray(self.text.is_valid())
 
     def spread(self, values: pa.Array) -> pa.Array:
         """From one value for each distinct cell to one for each row."""
@@ -62,15 +63,11 @@ class Cells:
         if not marked.any():
             return []
         cells = self.spread(pc.if_else(marked, self.text, None))
-        return list(
-            zip(pc.indices_nonzero(cells.is_valid()).to_pylist(), cells.drop_null().to_pylist(), strict=True)
-        )
+        rows = pc.indices_nonzero(cells.is_valid()).to_pylist()
+        return list(zip(rows, cells.drop_null().to_pylist(), strict=True))
 
     def categories(self, missing: Sequence[str]) -> pa.DictionaryArray:
-        gaps = self.among(missing)
-        return self.spread(
-            (pc.if_else(gaps, None, self.text) if gaps.any() else self.text).dictionary_encode()
-        )
+        return self.spread(pc.if_else(self.among(missing), None, self.text).dictionary_encode())
 
     def booleans(self, liberal: bool = False) -> pa.Array:
         """True, False or null for each distinct cell."""
@@ -99,23 +96,37 @@ class Cells:
         """Cells such as 1,234 that cannot be read until the decimal mark is known."""
         if decimal is not None:
             return np.zeros(len(self.text), bool)
-        return numbers.matches(self.digits, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$")
+        return numbers.matches(self.digits, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}(e-2)?$")
 
-    def infer_kind(self, missing: Sequence[str], decimal: str | None, categorical: bool) -> str:
-        """Text, unless the cells are booleans, or numbers or dates apart from a few slips."""
-        present = self.present(missing)
-        if not present.any():
-            return TEXT
-        if self.booleans().filter(present).null_count == 0:
-            return BOOLEAN
-        if not self.has_digits or (present & numbers.is_code(self.digits)).any():
-            return TEXT
-        is_number = numbers.is_number(self.digits, decimal)
+    def off_unit(self, numeric: np.ndarray, unit: str | None) -> tuple[np.ndarray, str | None]:
+        """The numbers that have another unit than the column's, and that unit. Bare numbers pass as money."""
+        if self._plain or self.digits.equals(self.text):
+            return np.zeros(len(self.text), bool), unit
+        units = numbers.units(numbers.plain_digits(self.text))
+        counts = Counter(np.repeat(units[numeric], self.counts[numeric]))
+        in_percent = 2 * counts["%"] > counts.total()
+        unit = unit or next((u for u, _ in counts.most_common() if u and (u != "%" or in_percent)), None)
+        is_fit_when_bare = among(self.digits, ["0"]) | (not in_percent)
+        return numeric & np.where(units == "", ~is_fit_when_bare, units != unit), unit
+
+    def infer_kind(self, gaps: Sequence, decimal: str | None, order: str | None, categorical: bool) -> tuple:
+        """Text, unless the cells are booleans, or numbers or dates apart from slips; and the dates' order."""
+        present = self.present(gaps)
+        if present.any() and self.booleans().filter(present).null_count == 0:
+            return BOOLEAN, None
+        if not present.any() or not self.has_digits or (present & numbers.is_code(self.digits)).any():
+            return TEXT, None
         if categorical:
-            return NUMBER if is_number[present].all() else TEXT
-        if self._nearly_all(is_number | self.ambiguous(decimal), present):
-            return NUMBER
-        return TIME if self._nearly_all(numbers.matches(self.text, numbers.ISO_TIME), present) else TEXT
+            is_number = numbers.is_number(numbers.plain_digits(self.text), decimal)
+            return NUMBER if is_number[present].all() else TEXT, None
+        numeric = present & (numbers.is_number(self.digits, decimal) | self.ambiguous(decimal))
+        if self._nearly_all(numeric & ~self.off_unit(numeric, None)[0], present):
+            return NUMBER, None
+        if not self._nearly_all(dates.is_date(self.text), present):
+            return TEXT, None
+        order = order or dates.settle_order(self.text)
+        is_read = numbers.matches(self.text, dates.ISO) | np.asarray(dates.parse(self.text, order).is_valid())
+        return (TIME, order) if self._nearly_all(is_read, present) else (TEXT, None)
 
     def _nearly_all(self, fits: np.ndarray, present: np.ndarray) -> bool:
         total, strays = self.counts[present].sum(), self.counts[present & ~fits].sum()

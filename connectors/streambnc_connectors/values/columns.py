@@ -1,21 +1,23 @@
 """Settle a column's type from its first values, and hold later values to it."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambnc_connectors.values import numbers, typed
-from streambnc_connectors.values.cells import MISSING, MISSING_UNLESS_TEXT, TIME, Cells, among
+from streambnc_connectors.values import dates, numbers, typed
+from streambnc_connectors.values.cells import ACCOUNTING_ZERO, MISSING, MISSING_UNLESS_TEXT, Cells, among
 from streambnc_connectors.values.faults import Fault, shown
-from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT
+from streambnc_connectors.values.names import Roles
+from streambnc_connectors.values.options import BOOLEAN, DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
 
 _VOTING_COLUMNS = 50
+# 1973, in seconds. Smaller numbers among dates are something else.
+_EARLIEST = 1e8
 
 
 @dataclass
@@ -29,17 +31,24 @@ class Reading:
     fractional: bool = False
     # Whether NA is a code like the column's others, and not a gap.
     keeps_na: bool | None = None
+    # The currency or percent sign of its numbers, and the order of its dates.
+    unit: str | None = None
+    order: str | None = None
+    plain: bool = False
+
+    @classmethod
+    def of_type(cls, name: str) -> "Reading":
+        """For a type in `ReadOptions.column_types`."""
+        if name in DATE_ORDERS:
+            return cls(TIME, declared=True, order=name)
+        return cls(NUMBER if name == PLAIN else name, declared=True, plain=name == PLAIN)
 
 
 class Spelling:
     """How a source spells numbers and gaps."""
 
-    def __init__(
-        self, missing: Sequence[str] | None, decimal: str | None, usually_point: bool = True
-    ) -> None:
-        self.decimal = decimal
-        self.usually_point = usually_point
-        self.usual_missing = missing is None
+    def __init__(self, missing: Sequence | None, decimal: str | None, usually_point: bool = True) -> None:
+        self.decimal, self.usually_point, self.usual_missing = decimal, usually_point, missing is None
         self.missing_text = MISSING if missing is None else ("", *(spelling.strip() for spelling in missing))
         self.missing = MISSING + MISSING_UNLESS_TEXT if missing is None else self.missing_text
         self.missing_numbers: list[float] = []
@@ -47,14 +56,12 @@ class Spelling:
             with contextlib.suppress(ValueError):
                 self.missing_numbers.append(float(spelling))
 
-    def settle_decimal(self, columns: Iterable[Column]) -> None:
+    def settle_decimal(self, columns: Iterable["Column"]) -> None:
         """One mark for the whole source, so that a column of 1,5 explains another's 1,234."""
         points = commas = voters = 0
         points_in_doubt = False
-        for column in columns:
+        for column in (column for column in columns if column.cells.has_digits):
             cells = column.cells
-            if not cells.has_digits:
-                continue
             for_point, for_comma = cells.decimal_votes(self.missing, column.reading.kind == NUMBER)
             points, commas = points + for_point, commas + for_comma
             voters += bool(for_point or for_comma)
@@ -70,20 +77,15 @@ class Spelling:
 class Column:
     """One column of one batch, on its way to the values that the model gets."""
 
-    def __init__(
-        self, name: str, raw: pa.Array, reading: Reading, spelling: Spelling, categorical: bool
-    ) -> None:
-        self.name, self.reading = name, reading
-        self._raw, self._spelling, self._categorical = raw, spelling, categorical
-        self._cells: Cells | None = None
+    def __init__(self, name: str, raw: pa.Array, reading: Reading, spelling: Spelling, roles: Roles) -> None:
+        self.name, self.reading, self._raw, self._spelling = name, reading, raw, spelling
+        self._categorical, self._order = name == roles.target or name in roles.nominal, roles.options.dates
         self.values: pa.Array | None = None
         self.faults: list[Fault] = []
 
-    @property
+    @cached_property
     def cells(self) -> Cells:
-        if self._cells is None:
-            self._cells = Cells(self._raw)
-        return self._cells
+        return Cells(self._raw, self.reading.plain)
 
     @property
     def may_hold_numbers(self) -> bool:
@@ -101,7 +103,7 @@ class Column:
             self._read_typed()
         elif self.may_hold_numbers and raw.type == pa.string() and raw.null_count < len(raw):
             values = self._plain_numbers(raw)
-            if values is None:
+            if values is None and not among(raw, [ACCOUNTING_ZERO]).any():
                 trimmed = pc.ascii_trim_whitespace(raw)
                 filled = pc.if_else(among(trimmed, self._gaps), None, trimmed)
                 values = self._plain_numbers(filled) if filled.null_count < len(filled) else None
@@ -119,9 +121,8 @@ class Column:
             text = pc.replace_substring(text, ",", ".")
         values = numbers.cast_plain(text, pa.float64())
         # Only the full rules tell long ids from numbers, and a column of "nan" from either.
-        if values is not None and self.reading.kind is None and not pc.max(pc.abs(values)).as_py() < 9e18:
-            return None
-        return values
+        is_doubtful = values is not None and self.reading.kind is None
+        return None if is_doubtful and not pc.max(pc.abs(values)).as_py() < 9e18 else values
 
     def _read_typed(self) -> None:
         raw, reading = typed.without_nan(self._raw), self.reading
@@ -136,7 +137,9 @@ class Column:
             self._raw = typed.as_text(raw)
         elif typed.is_moment(raw):
             reading.kind = reading.kind or TIME
-            self._finish_numbers(typed.as_seconds(raw))
+            self._finish_numbers(dates.seconds(raw))
+        elif reading.kind == TIME and pc.min(pc.abs(raw)).as_py() < _EARLIEST:
+            self._raw = typed.as_text(raw)
         else:
             self._finish_numbers(raw)
 
@@ -153,7 +156,8 @@ class Column:
         if reading.kind is None:
             if not cells.present(spelling.missing_text).any():
                 return
-            reading.kind = cells.infer_kind(self._gaps, spelling.decimal, self._categorical)
+            inferred = cells.infer_kind(self._gaps, spelling.decimal, self._order, self._categorical)
+            reading.kind, reading.order = inferred
         if reading.kind == TEXT:
             self._read_text()
         elif reading.kind == BOOLEAN:
@@ -174,38 +178,54 @@ class Column:
         self.values = self.cells.categories(missing)
 
     def _read_numbers(self) -> None:
-        reading, cells, decimal = self.reading, self.cells, self._spelling.decimal
-        present = cells.present(self._spelling.missing)
-        valid = present & numbers.is_number(cells.digits, decimal)
+        reading, cells = self.reading, self.cells
+        decimal = self._spelling.decimal or ("." if reading.kind == TIME else None)
+        valid = cells.present(self._spelling.missing) & numbers.is_number(cells.digits, decimal)
         if not reading.declared:
-            padded = valid & numbers.is_zero_padded(cells.digits)
-            self._blame(padded, "would lose its leading zeros as a number")
-            present, valid = present & ~padded, valid & ~padded
+            self._blame(valid & numbers.is_zero_padded(cells.digits), "would lose its leading zeros")
+        off_unit, reading.unit = cells.off_unit(valid, reading.unit)
+        self._blame(off_unit, f"has another unit than the column's, which is {reading.unit or 'none'}")
         values = numbers.parse_numbers(cells.digits, valid, decimal)
-        if (reading.kind == TIME or reading.declared) and (present & ~valid).any():
-            values = pc.coalesce(values.cast(pa.float64(), safe=False), numbers.parse_times(cells.text))
-            values = pc.coalesce(values, cells.booleans().cast(pa.float64()))
-        unread = present & self._unread(values)
-        if unread.any():
-            ambiguous = unread & cells.ambiguous(decimal)
-            for row, cell in cells.rows_with(ambiguous):
-                reason = (
-                    f"{shown(cell)} in column {shown(self.name)} may have a decimal mark "
-                    "or a thousands separator; pass --decimal point or --decimal comma"
-                )
-                self.faults.append(Fault(row, reason, fatal=True))
-            dated = unread & (numbers.matches(cells.text, numbers.OTHER_DATE) | (reading.kind == TIME))
-            self._blame(unread & ~ambiguous & ~dated, "is not a number")
+        if reading.kind == TIME and not reading.plain:
+            is_small = np.abs(values.to_numpy(zero_copy_only=False)) < _EARLIEST
+            remedy = "if it is a spreadsheet's serial number, format the cells as dates"
+            self._blame(is_small, "is not a date, nor a time in seconds since 1970", remedy)
+        if (reading.kind == TIME or reading.declared) and self._unread(values).any():
+            booleans = cells.booleans().cast(pa.float64())
+            values = pc.coalesce(values.cast(pa.float64(), safe=False), self._dates(), booleans)
+        if (unread := self._unread(values)).any():
+            complaint = "may have a decimal mark or a thousands separator"
+            remedy = "pass --decimal point or --decimal comma"
+            self._blame(unread & cells.ambiguous(decimal), complaint, remedy, fatal=True)
+            dated = unread & (dates.is_date(cells.text) | (reading.kind == TIME))
             self._blame(dated, "is not an ISO date such as 2024-01-31")
+            self._blame(unread & ~dated, "is not a number")
         self._finish_numbers(cells.spread(values))
+
+    def _dates(self) -> pa.Array:
+        reading, text = self.reading, self.cells.text
+        values = dates.parse(text, self._order or reading.order, iso_only=reading.plain)
+        unread = self._unread(values) & dates.is_date(text)
+        if reading.plain or not unread.any():
+            return values
+        shown_order = None if self._order else dates.settle_order(text)
+        if reading.order is None and shown_order:
+            reading.order = shown_order
+            return self._dates()
+        order = self._order or reading.order
+        doubt = "is not an ISO date, and may start with its day or its month"
+        complaint = f"is no date in the order {order}" if order else doubt
+        # If more dates show another order, those that fit both are misread.
+        is_contrary = shown_order not in (None, order)
+        self._blame(unread, complaint, "pass --dates dmy, mdy or ymd to give the order", is_contrary)
+        return values
 
     def _unread(self, values: pa.Array) -> np.ndarray:
         return self.cells.present(self._spelling.missing) & values.is_null().to_numpy(zero_copy_only=False)
 
-    def _blame(self, marked: np.ndarray, complaint: str) -> None:
-        remedy = "name it with --missing if it means missing"
-        if not self.reading.declared:
-            remedy += f", or pass --text {shown(self.name)} to read the column as text"
-        for row, cell in self.cells.rows_with(marked):
-            reason = f"{shown(cell)} in column {shown(self.name)} {complaint}; {remedy}"
-            self.faults.append(Fault(row, reason))
+    def _blame(self, marked: np.ndarray, complaint: str, remedy: str = "", fatal: bool = False) -> None:
+        """A row's first fault is the one that is reported."""
+        as_text = "" if self.reading.declared else f", or pass --text {shown(self.name)} to read it as text"
+        remedy = remedy or f"name it with --missing if it means missing{as_text}"
+        tail = f"in column {shown(self.name)} {complaint}; {remedy}"
+        self.faults += [Fault(row, f"{shown(x)} {tail}", fatal) for row, x in self.cells.rows_with(marked)]

@@ -1,7 +1,5 @@
 """What is said about rows that cannot be used."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

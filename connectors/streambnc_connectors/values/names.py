@@ -1,7 +1,5 @@
 """Match the columns of a source with the names that the user, the model and earlier files gave them."""
 
-from __future__ import annotations
-
 import difflib
 import re
 import unicodedata
@@ -13,13 +11,8 @@ from streambnc.errors import DataError
 from streambnc_connectors.values.faults import listed, shown
 from streambnc_connectors.values.options import ReadOptions
 
-_LISTS = {
-    "nominal": "--nominal",
-    "ignore": "--ignore",
-    "keep_text": "--keep",
-    "text": "--text",
-    "number": "--number",
-}
+_LISTS = {option: f"--{option}" for option in ("nominal", "ignore", "text", "number", "calendar")}
+_LISTS["keep_text"] = "--keep"
 
 
 def clean(name: str) -> str:
@@ -62,11 +55,11 @@ class Roles:
     def _index(self) -> None:
         self.target = None if self.options.target is None else str(self.options.target)
         self.weight = self.options.weight
-        self.nominal = frozenset(self.options.nominal)
-        self.text = frozenset(self.options.text)
-        self.number = frozenset(self.options.number)
-        self.kept = frozenset(self.options.keep_text)
+        self.nominal, self.text = frozenset(self.options.nominal), frozenset(self.options.text)
+        self.number, self.kept = frozenset(self.options.number), frozenset(self.options.keep_text)
         self._ignored = frozenset(self.options.ignore)
+        self.named = [name for option in _LISTS for name in getattr(self.options, option)]
+        self.named += filter(None, (self.target, self.weight))
 
     def resolve(self, columns: Sequence[str]) -> None:
         """Look for the options' columns among these."""
@@ -82,7 +75,12 @@ class Roles:
         self.options = replace(options, **changes)
         self._index()
 
-    def _found(self, finder: _Finder, flag: str, given: str | int) -> str:
+    def pin(self, columns: Sequence[str]) -> None:
+        """Have positions count only these columns, if they are the first to be seen."""
+        if not self.columns:
+            self.resolve(columns)
+
+    def _found(self, finder: "_Finder", flag: str, given: str | int) -> str:
         given = self.pinned.get(str(given), given)
         name = finder.find(given)
         if name is None:
@@ -94,21 +92,15 @@ class Roles:
 
     def without_duplicates(self, names: Sequence[str]) -> list[str]:
         """Of two columns with one name, one must be ignored by its position."""
-        counts = Counter(names)
+        counts, names = Counter(names), list(names)
         ignored = {part for given in self.options.ignore for part in str(given).split(",")}
-        names = [
-            position_name(index)
-            if counts[name] > 1 and {str(index + 1), position_name(index)} & ignored
-            else name
-            for index, name in enumerate(names)
-        ]
-        repeated = next((name for name, count in Counter(names).items() if count > 1), None)
-        if repeated is not None:
-            first, second, *_ = (index + 1 for index, name in enumerate(names) if name == repeated)
-            raise DataError(
-                f"columns {first} and {second} are both named {shown(repeated)}; "
-                f"rename one, or pass --ignore {second}"
-            )
+        for index, name in enumerate(names):
+            if counts[name] > 1 and {str(index + 1), position_name(index)} & ignored:
+                names[index] = position_name(index)
+        for name in (name for name, count in Counter(names).items() if count > 1):
+            first, second, *_ = (index + 1 for index, other in enumerate(names) if other == name)
+            remedy = f"rename one, or pass --ignore {second}"
+            raise DataError(f"columns {first} and {second} are both named {shown(name)}; {remedy}")
         return names
 
     def ignores(self, name: str) -> bool:
@@ -126,6 +118,8 @@ class Roles:
                 raise DataError(f"{flag} {shown(given)} is not a column; {self._hint(given)}")
         if self.target is not None and (self.ignores(self.target) or self.target == self.weight):
             raise DataError(f"the target {shown(self.target)} cannot also be ignored or be the weight")
+        for name in {*self.options.calendar} & {self.target, self.weight, *self.nominal, *self.text}:
+            raise DataError(f"--calendar replaces {shown(name)}, so no other flag can name it")
         if self.weight is not None and self.ignores(self.weight):
             raise DataError(f"the weight {shown(self.weight)} cannot also be ignored")
 
@@ -138,9 +132,8 @@ class Roles:
         if len(columns) == 1:
             return f"the only column is {shown(columns[0])}; if there should be more, pass --delimiter"
         close = difflib.get_close_matches(given, [name for name in columns if len(name) < 200], n=1)
-        return f"the columns are {listed(columns, 12)}" + (
-            f"; did you mean {shown(close[0])}?" if close else ""
-        )
+        guess = f"; did you mean {shown(close[0])}?" if close else ""
+        return f"the columns are {listed(columns, 12)}{guess}"
 
 
 class _Finder:

@@ -1,9 +1,6 @@
-"""Read numbers and ISO dates from text."""
-
-from __future__ import annotations
+"""Read numbers from text."""
 
 import contextlib
-from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +19,17 @@ def _number(decimal: str, thousands: str) -> str:
 _NUMBER = {".": _number(".", ", '"), ",": _number(",", ". '"), None: _number("", " '")}
 _NOT_DIGITS = {".": r"[, ']|^\+", ",": r"[. ']|^\+", None: r"[ ']|^\+"}
 _ZERO_PADDED = r"^[+-]?0\d+$"
-ISO_TIME = r"^\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z| UTC|[+-]\d\d(?::?\d\d)?)?)?$"
-# Dates in the forms that are not read, since 01/02/2024 has two meanings.
-OTHER_DATE = (
-    r"^(\d{1,2}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
-    r"|\d{1,2}[ -][A-Z][a-z]{2,8}[ -]\d{2,4}|[A-Z][a-z]{2,8} \d{1,2},? \d{4})([ T,]+\d{1,2}:\d\d.*)?$"
-)
+_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč|円|元"
+_UNIT = rf"(?P<unit>{_CURRENCY}|%)"
+# From a spreadsheet's number to a plain one, step by step.
+_UNDRESSING = {
+    rf"^(?:(?:{_CURRENCY}) *\p{{Pd}}|\p{{Pd}} *(?:{_CURRENCY}))$": "0",
+    rf"^([-+(]?) *(?:{_CURRENCY}) *([^%\p{{Sc}}]*)$": r"\1\2",
+    rf"([\d)]) *(?:{_CURRENCY})(\)?)$": r"\1\2",
+    r"^\( *([\d.,].*?) *\)( *%)?$": r"-\1\2",
+    r"^(\d[\d., ]*)-$": r"-\1",
+    r"(\d) *%$": r"\1e-2",
+}
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -39,9 +41,22 @@ def plain_digits(text: pa.Array) -> pa.Array:
     if not pc.string_is_ascii(text).false_count:
         return text
     # Only the compatibility forms that keep their meaning: the others would turn "2²" into 22.
-    safe = pc.match_substring_regex(text, r"^[[:ascii:]\pZ\x{2019}\x{2212}\x{FF01}-\x{FF5E}]*$")
+    safe = pc.match_substring_regex(text, r"^[[:ascii:]\pZ\pL\p{Sc}\x{2019}\x{2212}\x{FF01}-\x{FF5E}]*$")
     text = pc.if_else(safe, pc.utf8_normalize(text, "NFKC"), text)
     return pc.replace_substring(pc.replace_substring(text, "\u2212", "-"), "\u2019", "'")
+
+
+def undressed(text: pa.Array) -> pa.Array:
+    """Amounts such as $5, (12.00), 12.00-, $- and 5% as plain numbers. Other cells stay no numbers."""
+    is_dressed = matches(text, rf"{_UNIT}|^\(|[\d.,]\d-$").any()  # alone, 3- is a grade
+    for pattern, replacement in _UNDRESSING.items() if is_dressed else ():
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
+
+
+def units(text: pa.Array) -> np.ndarray:
+    """Each cell's currency or percent sign, or else the empty string."""
+    return pc.struct_field(pc.extract_regex(text, _UNIT), 0).fill_null("").to_numpy(zero_copy_only=False)
 
 
 def is_number(text: pa.Array, decimal: str | None) -> np.ndarray:
@@ -66,34 +81,6 @@ def parse_numbers(text: pa.Array, valid: np.ndarray, decimal: str | None) -> pa.
         with contextlib.suppress(pa.ArrowInvalid):
             return text.cast(pa.int64())
     return text.cast(pa.float64())
-
-
-def parse_times(text: pa.Array) -> pa.Array:
-    """Seconds since 1970 for ISO dates and times, taken as UTC when they name no zone. Others are null."""
-    text = pc.if_else(matches(text, ISO_TIME), text, None)
-    text = pc.replace_substring(pc.replace_substring(text, "/", "-"), " UTC", "Z")
-    for zone in (None, "UTC"):
-        if text[:16].null_count < min(len(text), 16):
-            with contextlib.suppress(pa.ArrowInvalid):
-                text[:16].cast(pa.timestamp("us", zone))
-                return seconds(text.cast(pa.timestamp("us", zone)))
-    return pa.array([cell and _seconds_of(cell) for cell in text.to_pylist()], pa.float64())
-
-
-def _seconds_of(cell: str) -> float | None:
-    try:
-        moment = datetime.fromisoformat(cell)
-    except ValueError:
-        return None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def seconds(column: pa.Array) -> pa.Array:
-    """Timestamps or durations in seconds, to the microsecond."""
-    ticks, unit = column.cast(pa.int64()), column.type.unit
-    if unit == "ns":
-        ticks, unit = pc.divide(ticks, 1000), "us"
-    return pc.divide(ticks.cast(pa.float64(), safe=False), {"s": 1.0, "ms": 1e3, "us": 1e6}[unit])
 
 
 def cast_plain(text: pa.Array, kind: pa.DataType) -> pa.Array | None:

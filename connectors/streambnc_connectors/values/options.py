@@ -1,15 +1,15 @@
 """How rows are to be read. Light to import: the command line builds these before it needs pyarrow."""
 
-from __future__ import annotations
-
-import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from streambnc.errors import DataError
 
-FORMATS = ("csv", "jsonl", "parquet", "arrow", "arff")
-NUMBER, TEXT, BOOLEAN = "number", "text", "boolean"
+FORMATS = ("csv", "jsonl", "json", "xlsx", "parquet", "arrow", "orc", "avro", "arff", "libsvm", "connect")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+NUMBER, TEXT, BOOLEAN, TIME = "number", "text", "boolean", "time"
+# A number column of release 0.1, which has no currency signs, percentages or dates other than ISO's.
+PLAIN = "plain"
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,17 @@ class ReadOptions:
         The spellings of a missing value, in place of the usual ones. An empty cell is always missing.
     column_types
         "number", "text" or "boolean" for the columns that a model knows. Their names also fix the spelling.
+        Dates are "time", or the order that they had: "dmy", "mdy" or "ymd".
     text, number
         Columns to read as text or as numbers, whatever their first rows suggest.
     format, delimiter, quote, decimal, encoding, header, skip_lines
         The file's dialect. `quote=""` means that no character quotes.
+    calendar
+        Timestamps to replace by their hour, weekday and month.
+    dates
+        The order of dates such as 01/02/2024: "dmy", "mdy" or "ymd".
+    sheet
+        The sheet of a workbook, in place of its first.
     """
 
     target: str | int | None = None
@@ -56,6 +63,9 @@ class ReadOptions:
     encoding: str | None = None
     header: bool | None = None
     skip_lines: int | None = None
+    calendar: Sequence[str] = ()
+    dates: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:
@@ -63,20 +73,19 @@ class ReadOptions:
         if self.delimiter is not None and not _is_mark(self.delimiter):
             raise DataError(f"--delimiter must be one ASCII character, tab or space, not {self.delimiter!r}")
         if self.quote and (not _is_mark(self.quote) or self.quote in (self.delimiter, " ", "\t")):
-            raise DataError(
-                f"--quote must be none, or one character besides the delimiter, not {self.quote!r}"
-            )
+            raise DataError(f"--quote must be none, or one character but the delimiter, not {self.quote!r}")
         if self.decimal not in (None, ".", ","):
             raise DataError(f"--decimal must be '.' or ',', not {self.decimal!r}")
+        if self.dates not in (None, *DATE_ORDERS):
+            raise DataError(f"--dates must be one of {', '.join(DATE_ORDERS)}, not {self.dates!r}")
         if self.skip_lines is not None and self.skip_lines < 0:
             raise DataError("--skip-lines cannot be negative")
-        if self.encoding is not None:
-            try:
-                "".encode(codecs.lookup(self.encoding).name)
-            except (LookupError, ValueError):
-                raise DataError(f"--encoding {self.encoding!r} is unknown; try utf-8 or cp1252") from None
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise DataError(f"--encoding {self.encoding!r} is unknown; try utf-8 or cp1252") from None
         for name, kind in self.column_types.items():
-            if kind not in (NUMBER, TEXT, BOOLEAN):
+            if kind not in (NUMBER, TEXT, BOOLEAN, TIME, PLAIN, *DATE_ORDERS):
                 raise DataError(f"the type of column {name!r} must be number, text or boolean, not {kind!r}")
 
 

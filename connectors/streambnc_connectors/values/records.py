@@ -1,9 +1,9 @@
-"""Turn JSON objects into tables."""
-
-from __future__ import annotations
+"""Turn records, such as JSON objects, into tables."""
 
 import contextlib
+import math
 from collections.abc import Sequence
+from datetime import date, datetime, timedelta
 from itertools import chain, repeat
 from typing import Any
 
@@ -14,15 +14,12 @@ from streambnc_connectors.values.faults import Fault, shown
 from streambnc_connectors.values.limits import MAX_COLUMNS, MAX_NESTING
 from streambnc_connectors.values.names import clean, fold
 from streambnc_connectors.values.tables import TableReader
+from streambnc_connectors.values.typed import as_cell
 
-_ARROW_TYPES = {
-    frozenset(): pa.string(),
-    frozenset({str}): pa.string(),
-    frozenset({bool}): pa.bool_(),
-    frozenset({int}): pa.int64(),
-    frozenset({float}): pa.float64(),
-    frozenset({int, float}): pa.float64(),
-}
+_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), date: pa.date32()}
+_TYPES |= {datetime: pa.timestamp("us"), timedelta: pa.duration("us")}
+_ARROW_TYPES = {frozenset({kind}): arrow_type for kind, arrow_type in _TYPES.items()}
+_ARROW_TYPES |= {frozenset(): pa.string(), frozenset({int, float}): pa.float64()}
 _JSON_NAMES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 _TOO_WIDE = f"its keys make more than {MAX_COLUMNS:,} columns, the limit; leave some out with --ignore"
 
@@ -41,7 +38,7 @@ def tabulate(
         records, rows, faults = _flattened(records, reader, most_cells)
         columns = {name: _values(records, name) for name in _keys(records)}
     decimal = reader.spelling.decimal
-    arrays = {name: _array(values, kinds, decimal) for name, (values, kinds) in columns.items()}
+    arrays = {name: as_array(values, decimal, kinds) for name, (values, kinds) in columns.items()}
     return pa.table(arrays) if arrays else pa.table({"": pa.nulls(len(rows))}).select([]), rows, faults
 
 
@@ -61,9 +58,7 @@ def _flat_columns(records: Sequence[Any], reader: TableReader, most_cells: int |
     if not set(map(type, records)) <= {dict}:
         return None
     names = _keys(records)
-    if len(names.keys() | reader.names) > MAX_COLUMNS or (
-        most_cells and len(names) * len(records) > most_cells
-    ):
+    if len(names.keys() | reader.names) > MAX_COLUMNS or len(names) * len(records) > (most_cells or math.inf):
         return None
     if len({fold(name) for name in names if type(name) is str and name.isprintable()}) < len(names):
         return None
@@ -78,11 +73,8 @@ def _flat_columns(records: Sequence[Any], reader: TableReader, most_cells: int |
     return columns
 
 
-def _flattened(
-    records: Sequence[Any], reader: TableReader, most_cells: int | None
-) -> tuple[list[dict], list[int], list[Fault]]:
-    flat_records: list[dict] = []
-    rows, faults = [], []
+def _flattened(records: Sequence, reader: TableReader, most_cells: int | None) -> tuple[list, list, list]:
+    flat_records, rows, faults = [], [], []
     keys = _Keys(reader)
     for row, record in enumerate(records):
         if not isinstance(record, dict):
@@ -102,7 +94,7 @@ def _flattened(
     return flat_records, rows, faults
 
 
-def _flatten_into(flat: dict[str, Any], value: dict | list, prefix: str, depth: int, keys: _Keys) -> None:
+def _flatten_into(flat: dict[str, Any], value: dict | list, prefix: str, depth: int, keys: "_Keys") -> None:
     if depth > MAX_NESTING:
         raise DataError(f"it is nested more than {MAX_NESTING} deep, the limit")
     if len(flat) + len(value) > MAX_COLUMNS:
@@ -133,7 +125,7 @@ class _Keys:
             return record
         result = {}
         for key, value in record.items():
-            name = key if key in self._known else clean(_encodable(key))
+            name = key if key in self._known else clean(as_cell(key) or "")
             if name not in self._known:
                 usual = self._folded.get(fold(name), name)
                 name = name if usual in record or usual in result else usual
@@ -149,24 +141,10 @@ class _Keys:
         return result
 
 
-def _array(values: list, kinds: frozenset, decimal: str | None) -> pa.Array:
+def as_array(values: list, decimal: str | None, kinds: frozenset | None = None) -> pa.Array:
+    """A typed column, or one of text if the values are of mixed kinds."""
+    kinds = frozenset(map(type, values)) - {type(None)} if kinds is None else kinds
     if kinds in _ARROW_TYPES:
         with contextlib.suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
             return pa.array(values, _ARROW_TYPES[kinds])
-    return pa.array([_cell(value, decimal) for value in values], pa.string())
-
-
-def _cell(value: Any, decimal: str | None) -> str | None:
-    """A value from a column of mixed types, as the cell that a CSV file would hold."""
-    if value is None:
-        return None
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, float):
-        return repr(float(value)).removesuffix(".0").replace(".", decimal or ".")
-    return _encodable(str(value))
-
-
-def _encodable(text: str) -> str:
-    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return pa.array([as_cell(value, decimal) for value in values], pa.string())

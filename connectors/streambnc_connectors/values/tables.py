@@ -1,9 +1,9 @@
 """Read batch after batch of one source by the same rules."""
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambnc.encoding.values import MAX_WEIGHT
-from streambnc.errors import DataError
-from streambnc_connectors.values import typed
-from streambnc_connectors.values.cells import TIME
+from streambnc_connectors.values import dates, typed
 from streambnc_connectors.values.columns import Column, Reading, Spelling
 from streambnc_connectors.values.faults import Fault, shown
-from streambnc_connectors.values.limits import MAX_COLUMNS
+from streambnc_connectors.values.limits import check_width
 from streambnc_connectors.values.names import Roles, respell
-from streambnc_connectors.values.options import NUMBER, TEXT, ReadOptions
+from streambnc_connectors.values.options import NUMBER, TEXT, TIME, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +28,14 @@ class TableReader:
     """Turns raw tables into a model's values. It remembers each column's spelling and type."""
 
     def __init__(self, options: ReadOptions | None = None) -> None:
-        options = options or ReadOptions()
+        options = _with_calendars(options or ReadOptions())
         self.roles = Roles(options)
         self.spelling = Spelling(options.missing, options.decimal)
-        self._readings = {name: Reading(kind, declared=True) for name, kind in options.column_types.items()}
+        self._readings = {name: Reading.of_type(kind) for name, kind in options.column_types.items()}
         self._predicting = bool(options.column_types) and options.target is None
         self._last_names: tuple[list[str], list[str]] | None = None
         self._warned: set[str] = set()
+        self.file_name = ""  # for warnings about its layout
 
     @property
     def options(self) -> ReadOptions:
@@ -55,14 +54,11 @@ class TableReader:
 
     def state(self) -> dict[str, Any]:
         """JSON from which `restore` goes on exactly."""
-        return {
-            "columns": [[name, *vars(reading).values()] for name, reading in self._readings.items()],
-            "positions": dict(self.roles.pinned),
-        }
+        columns = [[name, *vars(reading).values()] for name, reading in self._readings.items()]
+        return {"columns": columns, "positions": dict(self.roles.pinned)}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._readings = {name: Reading(*reading) for name, *reading in state["columns"]}
-        self._last_names = None
+        self._readings, self._last_names = stored_readings(state), None
         self.roles.pinned = dict(state["positions"])
         self.roles.resolve(self.names)
 
@@ -72,38 +68,33 @@ class TableReader:
             self._warned.add(topic)
             log.warning("%s", message)
 
-    def declare(self, kinds: Mapping[str, str]) -> None:
-        """Take types from a file's header, for columns that have none yet."""
-        for name, kind in zip(respell(list(kinds), self._readings), kinds.values(), strict=True):
+    def declare(self, kinds: Mapping[str, str]) -> list[str | None]:
+        """Take types from a file's header, for columns that have none yet. Returns the types that hold."""
+        names = respell(list(kinds), self._readings)
+        for name, kind in zip(names, kinds.values(), strict=True):
             if self._readings.setdefault(name, Reading()).kind is None:
                 self._readings[name] = Reading(kind, declared=True)
+        return [self._readings[name].kind for name in names]
 
-    def parse_as(self, raw_names: Sequence[str]) -> dict[int, pa.DataType]:
-        """By index, the columns that a parser may read as numbers by itself, if they hold only plain ones."""
-        kinds = {}
-        for index, name in enumerate(self._spelled(list(raw_names))):
-            reading = self._readings.get(name)
-            if (
-                reading is None
-                or reading.kind != NUMBER
-                or name in self.roles.kept
-                or self.roles.ignores(name)
-            ):
-                continue
-            if not reading.fractional:
-                kinds[index] = pa.int64()
-            elif self.spelling.decimal is not None:
-                kinds[index] = pa.float64()
-        return kinds
+    def parse_as(self, raw_names: Sequence[str]) -> Iterator[pa.DataType]:
+        """For each column text, or else the type that a parser may give it if it holds only plain numbers."""
+        for name in self._spelled(list(raw_names)):
+            reading = self._readings.get(name, Reading())
+            is_number = reading.kind == NUMBER and (self.spelling.decimal or not reading.fractional)
+            number = pa.float64() if reading.fractional else pa.int64()
+            yield number if is_number and name not in self.roles.kept else pa.string()
 
     def read(self, table: pa.Table) -> tuple[pa.Table, list[Fault]]:
         """The usable rows, and a fault for each of the others, in order."""
         raw = self._flat_columns(table)
-        columns = [self._column(name, cells) for name, cells in raw.items() if self._reads(name)]
+        names = filter(self._reads, raw)
+        columns = [Column(name, raw[name], self._readings[name], self.spelling, self.roles) for name in names]
         self._read_columns(columns)
         values = {column.name: column.values for column in columns if column.values is not None}
         faults = [fault for column in columns if self._needs(column.name) for fault in column.faults]
         faults += self._label_and_weight_faults(values, table.num_rows)
+        for name in filter(values.__contains__, self.options.calendar):
+            values |= dates.calendar(name, values.pop(name))
         for name in self.options.keep_text:
             kept = typed.as_text(raw[name]) if name in raw else pa.nulls(table.num_rows, pa.string())
             values[name + _AS_WRITTEN if name in values else name] = kept
@@ -121,12 +112,9 @@ class TableReader:
         parts: list[tuple[str, pa.Array]] = []
         for name, column in zip(table.column_names, table.columns, strict=True):
             array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            if pa.types.is_nested(array.type) and self.roles.ignores(name):
-                parts.append((name, array))
-                continue
-            parts += typed.flatten(name, array)
-            if len(parts) > MAX_COLUMNS:
-                raise DataError(f"there are more than {MAX_COLUMNS:,} columns, the limit")
+            is_left_whole = pa.types.is_nested(array.type) and self.roles.ignores(name)
+            parts += [(name, array)] if is_left_whole else typed.flatten(name, array)
+            check_width(len(parts))
         names = self._spelled([name for name, _ in parts])
         return {name: array for name, (_, array) in zip(names, parts, strict=True)}
 
@@ -135,30 +123,23 @@ class TableReader:
             return self._last_names[1]
         names = self.roles.without_duplicates(respell(raw_names, self._readings))
         self.roles.resolve(names)
-        for name in names:
-            if self.roles.ignores(name):
-                continue
+        for name in filterfalse(self.roles.ignores, names):
             reading = self._readings.setdefault(name, Reading())
             is_number = name in self.roles.number or name == self.roles.weight
             asked = NUMBER if is_number else TEXT if name in self.roles.text else None
+            asked = TIME if name in self.options.calendar else asked
             if asked and (reading.kind != asked or not reading.declared):
                 self._readings[name] = Reading(asked, declared=True)
         self._last_names = raw_names, names
         return names
 
     def _reads(self, name: str) -> bool:
-        if self.roles.ignores(name):
-            return False
         is_needed = name in self.options.column_types or name in (self.roles.target, self.roles.weight)
-        return is_needed or name not in self.roles.kept
+        return not self.roles.ignores(name) and (is_needed or name not in self.roles.kept)
 
     def _needs(self, name: str) -> bool:
         """A slip in a column that the model has never seen is no reason to withhold a prediction."""
         return not self._predicting or name in self.options.column_types
-
-    def _column(self, name: str, cells: pa.Array) -> Column:
-        categorical = name == self.roles.target or name in self.roles.nominal
-        return Column(name, cells, self._readings[name], self.spelling, categorical)
 
     def _read_columns(self, columns: list[Column]) -> None:
         for column in columns:
@@ -169,9 +150,7 @@ class TableReader:
             for column in candidates if self.spelling.decimal else ():
                 column.read_if_plain()
             if self.spelling.decimal == "," and self.spelling.usually_point:
-                self.warn(
-                    "decimal", "numbers are read with a decimal comma; if that is wrong, pass --decimal point"
-                )
+                self.warn("decimal", "numbers are read with a decimal comma; --decimal point overrules it")
         for column in columns:
             if column.values is None:
                 column.read_cells()
@@ -179,29 +158,40 @@ class TableReader:
 
     def _mention_na(self, column: Column) -> None:
         topic, reading = f"NA {column.name}", column.reading
-        if not reading.keeps_na or reading.declared or topic in self._warned:
-            return
-        if column.cells.among(["NA"]).any():
+        is_new = reading.keeps_na and not reading.declared and topic not in self._warned
+        if is_new and column.cells.among(["NA"]).any():
             advice = "is read as a code like the others; if it means missing, pass --missing NA"
             self.warn(topic, f"NA in column {shown(column.name)} {advice}")
 
     def _label_and_weight_faults(self, values: dict[str, pa.Array], n_rows: int) -> list[Fault]:
         faults = []
         if (target := self.roles.target) is not None:
-            if target not in values:
-                values[target] = pa.nulls(n_rows, pa.string())
-            if values[target].null_count:
-                rows = pc.indices_nonzero(values[target].is_null()).to_pylist()
-                reason = f"no label in column {shown(target)}"
-                faults += [Fault(row, reason) for row in rows]
+            labels = values.setdefault(target, pa.nulls(n_rows, pa.string()))
+            rows = pc.indices_nonzero(labels.is_null()).to_pylist() if labels.null_count else []
+            faults += [Fault(row, f"no label in column {shown(target)}") for row in rows]
         if (weight := self.roles.weight) is not None:
-            if weight not in values:
-                values[weight] = pa.nulls(n_rows, pa.float64())
-            weights = values[weight].to_numpy(zero_copy_only=False)
+            weights = np.asarray(values.setdefault(weight, pa.nulls(n_rows, pa.float64())))
             reason = f"the weight in column {shown(weight)} must be a number from 0 to {MAX_WEIGHT:g}"
             rows = np.flatnonzero(~((weights >= 0) & (weights <= MAX_WEIGHT))).tolist()
             faults += [Fault(row, reason) for row in rows]
         return faults
+
+
+def stored_readings(state: Mapping[str, Any]) -> dict[str, Reading]:
+    """From `TableReader.state`. Release 0.1 stored four fields, and its columns are read as they were."""
+    readings = {name: Reading(*fields) for name, *fields in state["columns"]}
+    for name, *fields in state["columns"]:
+        readings[name].plain |= len(fields) == 4 and readings[name].kind is not None
+    return readings
+
+
+def _with_calendars(options: ReadOptions) -> ReadOptions:
+    """A model that knows when.hour, when.weekday and when.month needs the column when."""
+    known = options.column_types
+    stems = [name.removesuffix(".hour") for name in known if name.endswith(".hour")]
+    stems = [stem for stem in stems if all(f"{stem}.{part}" in known for part in dates.CALENDAR_PARTS)]
+    kinds = {**dict.fromkeys(stems, TIME), **known}
+    return replace(options, calendar=(*options.calendar, *stems), column_types=kinds) if stems else options
 
 
 def kept_column(table: pa.Table, name: str) -> pa.ChunkedArray:

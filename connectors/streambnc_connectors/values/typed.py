@@ -1,8 +1,7 @@
 """The stated reading of each Arrow type."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from streambnc.errors import DataError
-from streambnc_connectors.values import numbers
+from streambnc_connectors.values import dates, numbers
 from streambnc_connectors.values.faults import shown
 from streambnc_connectors.values.limits import MAX_COLUMNS, MAX_NESTING
 
@@ -61,60 +60,45 @@ def _parts(name: str, column: pa.Array) -> Iterator[tuple[object, pa.Array]]:
 
 def _check_width(name: str, width: int) -> None:
     if width > MAX_COLUMNS:
-        raise DataError(
-            f"column {shown(name)} has more than {MAX_COLUMNS:,} parts; leave it out with --ignore"
-        )
+        raise DataError(f"column {shown(name)} has more than {MAX_COLUMNS:,} parts; --ignore leaves it out")
 
 
 def _simplified(column: pa.Array) -> pa.Array:
     kind = column.type
     if types.is_float32(kind) or types.is_float16(kind):
-        return _as_written(column.cast(pa.float32()))
+        # The decimal that it prints as: 0.1, not 0.10000000149. Large ones are whole, and exact already.
+        narrow = column.cast(pa.float32())
+        printed = narrow.cast(pa.string()).cast(pa.float64())
+        return pc.if_else(pc.less(pc.abs(narrow), 1e7), printed, narrow.cast(pa.float64()))
     if types.is_decimal(kind):
         # Through text, because the direct cast may miss the float that the same digits give in a CSV file.
         whole = kind.scale == 0 and (as_integers := numbers.cast_plain(column.cast(pa.string()), pa.int64()))
         return as_integers if whole else column.cast(pa.string()).cast(pa.float64())
     if types.is_duration(kind):
-        return numbers.seconds(column)
+        return dates.seconds(column)
     if types.is_time(kind):
         return as_text(column)
-    if types.is_primitive(kind) and not types.is_interval(kind):
-        return column
-    if types.is_dictionary(kind):
+    if types.is_dictionary(kind) or (types.is_primitive(kind) and not types.is_interval(kind)):
         return column
     try:
         return column.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return pa.array([_spelled(value) for value in column.to_pylist()], pa.string())
+        return pa.array([as_cell(value) for value in column.to_pylist()], pa.string())
 
 
-def _spelled(value: object) -> str | None:
-    if not isinstance(value, bytes):
-        return None if value is None else str(value)
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return value.hex()
-
-
-def _as_written(column: pa.Array) -> pa.Array:
-    """Widen 32-bit floats to the decimals that they print as: 0.1, not 0.10000000149."""
-    narrow = column.to_numpy(zero_copy_only=False)
-    with np.errstate(invalid="ignore"):
-        wide = narrow.astype(np.float64)
-    todo = np.flatnonzero((np.abs(wide) > 1e-13) & (np.abs(wide) < 1e7))
-    scale = (10.0 ** np.arange(-1, 20))[6 - np.floor(np.log10(np.abs(wide[todo]))).astype(np.intp)]
-    for _ in range(6, 10):  # significant digits
-        rounded = np.rint(wide[todo] * scale) / scale
-        exact = (rounded.astype(np.float32) == narrow[todo]) & (scale >= 1)
-        wide[todo[exact]] = rounded[exact]
-        todo, scale = todo[~exact], np.rint(scale[~exact] * 10)
-    return pa.array(wide, mask=np.isnan(wide))
-
-
-def as_seconds(column: pa.Array) -> pa.Array:
-    """Dates and timestamps as seconds since 1970, UTC."""
-    return numbers.seconds(column.cast(pa.timestamp("ms")) if types.is_date(column.type) else column)
+def as_cell(value: object, decimal: str | None = None) -> str | None:
+    """A Python value as the cell that a CSV file would hold."""
+    if value is None or isinstance(value, bool):
+        return None if value is None else str(value).lower()
+    if isinstance(value, float | Decimal):
+        return str(value).removesuffix(".0").replace(".", decimal or ".")
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value.hex()
+    text = str(value)  # JSON can spell half a surrogate pair, which UTF-8 cannot
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def as_text(column: pa.Array) -> pa.Array:

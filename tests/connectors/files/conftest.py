@@ -1,6 +1,6 @@
 import pytest
 
-from streambnc_connectors.files import arff, columnar, delimited, jsonl
+from streambnc_connectors.files import arff, binary, delimited, jsonl, libsvm
 from tests.connectors.files.reading import read_paths, write
 
 
@@ -14,6 +14,7 @@ def read(tmp_path):
 def small_chunks(monkeypatch):
     """Makes a few hundred rows behave like millions."""
     monkeypatch.setattr(delimited, "block_bytes", lambda n_columns: 400)
-    monkeypatch.setattr(arff, "block_bytes", lambda n_columns: 400)
-    monkeypatch.setattr(jsonl.JsonLinesParser, "block_bytes", 1500)
-    monkeypatch.setattr(columnar, "_CHUNK_ROWS", 40)
+    monkeypatch.setattr(arff.Parser, "block_bytes", 400)
+    monkeypatch.setattr(libsvm.Parser, "block_bytes", 400)
+    monkeypatch.setattr(jsonl.Parser, "block_bytes", 1500)
+    monkeypatch.setattr(binary, "CHUNK_ROWS", 40)

@@ -120,6 +120,19 @@ def test_bad_rows_keep_their_line_reason_and_text(read):
     assert all(cause in reject.reason for cause, reject in zip(causes, result.rejects, strict=True))
 
 
+@pytest.mark.parametrize("header", ["kind,note,,,", "kind,note"])
+@pytest.mark.parametrize("filled", [(3, 50, 700), (500, 600, 700)])
+def test_columns_without_names_that_few_rows_fill_lose_no_row(read, header, filled):
+    rows = [f"k{i % 2},n{i % 3}," + ("a,b,c" if i in filled else ",,") for i in range(1000)]
+    result = read("\n".join([header, *rows]), target=-1)
+    assert (len(result.rows), result.rejects, result.source.target) == (1000, [], "note")
+    assert [i for i, row in enumerate(result.rows) if row.get("c5") == "c"] == list(filled)
+
+
+def test_windows_1252_may_show_only_late(read, small_chunks):
+    assert read((MANY + "1,a\n" * 70_000 + "1,é\n").encode("cp1252")).column("y")[-1] == "é"
+
+
 def test_rows_know_their_lines(tmp_path):
     path = write(tmp_path / "data.csv", "x,y\n1,a\n\n2,\n3\n4,b\n")
     [chunk] = FileSource([path], ReadOptions(target="y")).chunks()

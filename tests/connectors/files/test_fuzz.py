@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from streambnc.errors import DataError
 from streambnc_connectors.files import delimited
 from streambnc_connectors.values import TableReader, columns
+from tests.connectors.files.writers import WRITERS
 
 fuzz = settings(
     max_examples=int(os.environ.get("STREAMBNC_FUZZ_EXAMPLES", 60)),
@@ -54,6 +55,11 @@ CELLS += [
     "9" * 30,
     "2024-01-31",
     "2024-13-01",
+    "31/01/2024",
+    "$5",
+    "5%",
+    "(5)",
+    " -   ",
 ]
 MARKS = [
     ",",
@@ -160,6 +166,7 @@ def binary_files():
             file.write_table(table)
         yield sink.getvalue()
     yield gzip.compress(b"x,y\n1,a\n2,b\n", mtime=0)
+    yield from (WRITERS[name]([{"x": 1.5, "y": "a"}]) for name in ("avro", "json"))
 
 
 @fuzz
@@ -210,7 +217,7 @@ def test_the_shortcuts_change_nothing(read, small_chunks, usual, late, late_come
 
     quick = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited.DelimitedParser, "_is_tidy", lambda *_: False)
-        patch.setattr(TableReader, "parse_as", lambda *_: {})
+        patch.setattr(delimited.Parser, "parse", delimited.Parser._parse_line_by_line)
+        patch.setattr(TableReader, "parse_as", lambda _, names: [pa.string()] * len(names))
         patch.setattr(columns.Column, "_plain_numbers", lambda *_: None)
         assert outcome() == quick

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from streambnc.errors import DataError
-from streambnc_connectors.files import FileSource, jsonl
+from streambnc_connectors.files import FileSource, rows
 from streambnc_connectors.values.limits import MAX_COLUMNS
 from tests.connectors.files.reading import known_values, write
 
@@ -30,7 +30,7 @@ def test_a_flag_for_a_key_not_yet_seen_only_warns(read, small_chunks, caplog):
 
 
 def test_sparse_records_come_in_tables_of_bounded_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonl, "CHUNK_CELLS", 400)
+    monkeypatch.setattr(rows, "CHUNK_CELLS", 400)
     records = [{f"k{i}": i} for i in range(100)]
     path = write(tmp_path / "data.jsonl", "\nbad\n".join(map(json.dumps, records)))
     chunks = list(FileSource([path]).chunks())

@@ -11,6 +11,7 @@ from streambnc.errors import DataError
 from streambnc_connectors.files import FileSource
 from streambnc_connectors.values import ReadOptions
 from tests.connectors.files.reading import read_paths, write
+from tests.connectors.files.writers import WRITERS
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 
@@ -45,6 +46,8 @@ FILES = {
     "arff": ARFF,
     "parquet": typed(pq.ParquetWriter),
     "arrow": typed(pa.ipc.new_file),
+    "libsvm": "1 1:0.5\n0 2:1\nbad\n" * 100,
+    **{name: WRITERS[name](ROWS) for name in ("xlsx", "avro", "orc", "json")},
 }
 
 

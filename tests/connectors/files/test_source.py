@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streambnc.errors import DataError
-from streambnc_connectors.files import FileSource, columnar
+from streambnc_connectors.files import FileSource, binary
 from streambnc_connectors.values import ReadOptions
 from tests.connectors.files.reading import read_paths, write
 
@@ -69,7 +69,7 @@ def test_partition_folders_are_columns(tmp_path):
         ("none.csv", "no such file"),
         ("*.csv", "no file matches"),
         (".", "no data file"),
-        ("s3://b/k", "s3://"),
+        ("ftp://b/k", "ftp://"),
     ],
 )
 def test_missing_files(tmp_path, monkeypatch, path, message):
@@ -89,13 +89,13 @@ def archive(*names):
 FOREIGN = {
     "Excel": archive("[Content_Types].xml", "xl/workbook.xml"),
     "unzip it": archive("a.csv", "b.csv"),
+    "only .xlsx is read": archive("content.xml", "mimetype"),
+    "old .xls kind": b"\xd0\xcf\x11\xe0\xa1\xb1",
     "SQLite": b"SQLite format 3\0" + bytes(99),
     "Avro": b"Obj\x01\x04\x14avro.codec",
-    "ORC": b"ORC\x11\0\0\n\x06",
     "pickle": pickle.dumps([1]),
     "XML or HTML": b"<!DOCTYPE html>\n<html>",
     "Markdown": b"| x | y |\n|---|---|\n| 1 | a |\n",
-    "LIBSVM": b"+1 1:0.5 3:1\n-1 2:1 3:0.2\n",
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
     "not text": np.random.default_rng(0).integers(0, 32, 999, np.uint8).tobytes(),
     "damaged or cut short": b"PAR1\x15\x04" + bytes(99),
@@ -121,7 +121,7 @@ def test_parquet_chunks_are_bounded_whatever_the_row_groups(tmp_path, small_chun
 
 
 def test_ids_in_one_large_row_group_do_not_pile_up_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(columnar, "_CHUNK_ROWS", 5000)
+    monkeypatch.setattr(binary, "CHUNK_ROWS", 5000)
     table = pa.table({"id": [f"customer-{i:020}" for i in range(200_000)]})
     pq.write_table(table, tmp_path / "data.parquet")
     before = pa.total_allocated_bytes()

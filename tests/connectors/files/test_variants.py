@@ -211,7 +211,6 @@ def test_typed_formats_give_the_same_rows(read, writer, wrap):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (json.dumps(RECORDS), "one JSON array.*jq"),
         (json.dumps(RECORDS[0], indent=2), "several lines.*jq"),
         (gzip.compress(CSV.encode())[:-30], "damaged or cut short"),
         (pa.compress(CSV.encode(), "zstd", asbytes=True)[:-30], "damaged or cut short"),

@@ -125,7 +125,8 @@ def test_one_readers_types_make_another_agree():
 @pytest.mark.parametrize(
     "options",
     [
-        {"format": "xlsx"},
+        {"format": "xls"},
+        {"dates": "myd"},
         {"delimiter": "::"},
         {"quote": "''"},
         {"decimal": ";"},
