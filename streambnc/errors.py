@@ -24,6 +24,10 @@ class BudgetWarning(UserWarning):
     """The model reached `max_size` and gave up some detail."""
 
 
+class DataWarning(UserWarning):
+    """The rows can be used, but are probably not what was meant."""
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """At the first caller outside this package."""
     frame, level = sys._getframe(), 1  # noqa: SLF001

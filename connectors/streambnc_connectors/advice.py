@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streambnc.classifiers.watch import ID_NAME, MOST_GRADES
 from streambnc_connectors.values.dates import DATE, ISO
 from streambnc_connectors.values.faults import listed, shown
 
@@ -25,12 +26,7 @@ _FEWEST_VALUES = 20
 _FEWEST_IDS = 10
 _MOST_LABELS = 1000
 _TEXT_SAMPLE = 300
-# Up to here, a state for each value serves as well as reading them as numbers.
-_MOST_GRADES = 16
 
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no|nr|number)$|^id[\W_]|^unnamed)|[a-z](Id|ID)$"
-)
 _TIME_NAME = re.compile(r"(?i)(time|date|stamp|(^|[\W_])(ts|at|epoch))(_[mun]?s)?$")
 _DATE = re.compile(rf"{DATE}|\d\d?\.? \w{{3,9}}\.? \d{{4}}")
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,15})(\.\d+)?([eE][-+]?\d+)?")
@@ -202,7 +198,7 @@ def _about_numbers(name: str, values: list[Any]) -> str | None:
         return f"{_TIMESTAMP}; consider {calendar}, or --ignore {shown(name)}"
     if is_named and high <= _END_OF_DAY and "date" not in name.lower():
         return None  # times of day rise through the first rows too, but come back every day
-    if _FIRST_SERIAL < low and high < min(_LAST_SERIAL, 1.2 * low) and (is_named or is_sorted):
+    if low > _FIRST_SERIAL and high < min(_LAST_SERIAL, 1.2 * low) and (is_named or is_sorted):
         return "looks like a spreadsheet's serial dates; format them as dates, and consider --calendar"
     if is_named and is_sorted:
         return f"{_TIMESTAMP}; consider --ignore {shown(name)}"
@@ -213,7 +209,7 @@ def _about_numbers(name: str, values: list[Any]) -> str | None:
         is_counter = (steps > 0).mean() > 0.75 or (
             n_distinct == len(values) and high - low < 1.5 * len(values)
         )
-    if is_whole and n_distinct > 0.8 * len(values) and (is_counter or _ID_NAME.search(name)):
+    if is_whole and n_distinct > 0.8 * len(values) and (is_counter or ID_NAME.search(name)):
         return f"looks like an id, which says nothing about new rows; consider --ignore {shown(name)}"
     return None
 
@@ -228,7 +224,7 @@ def _about_text(name: str, values: list[str]) -> str | None:
             "if day and month could be swapped, pass --dates dmy or --dates mdy, or write it as 2024-01-31"
         )
     words = [value for value in sample if not _PLAIN_NUMBER.fullmatch(value)]
-    is_varied = len(sample) > min(_MOST_GRADES, max(2, len(values) / 2))
+    is_varied = len(sample) > min(MOST_GRADES, max(2, len(values) / 2))
     if words and is_varied and not any(word.isdigit() for word in words):
         if 4 * len(words) <= len(sample):
             return (
@@ -240,7 +236,7 @@ def _about_text(name: str, values: list[str]) -> str | None:
                 f"looks numeric, but is read as categories because of cells such as {listed(words, 3)}; "
                 "give all of them one currency or none, remove other units, or pass --decimal"
             )
-    fewest = 2 if _ID_NAME.search(name) else _FEWEST_IDS
+    fewest = 2 if ID_NAME.search(name) else _FEWEST_IDS
     if len(distinct) > 0.95 * len(values) and len(values) >= fewest:
         return f"looks like an id: nearly every row has its own value; consider --ignore {shown(name)}"
     if words and is_varied and all(word.isdigit() for word in words):

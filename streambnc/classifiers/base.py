@@ -16,6 +16,7 @@ from river import base
 from streambnc._kernels.records import Rules
 from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import DETECTORS, LIMITS, Limit, check_parameters, named_detector
+from streambnc.classifiers.watch import Watch, check_columns
 from streambnc.encoding.frames import frame_like, read_frame, read_labels, read_weights, series_like
 from streambnc.engine.batches import learn_frame, predict_frame
 from streambnc.engine.core import Engine
@@ -93,6 +94,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         self._seed = secrets.randbits(63) if seed is None else int(seed)
         # Yours to fill with JSON-like data. It is saved and loaded with the counts.
         self.metadata: dict[str, Any] = {}
+        self._watch = Watch(self.nominal_attributes)
         self._engine = Engine(State(self._settings()))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -137,6 +139,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
     def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         """Count one row, `w` times."""
         learn_row(self._engine, x, y, w)
+        if self._watch.is_on:
+            self._watch.see_row(x)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """The probability of every class seen so far; empty before the first row."""
@@ -279,7 +283,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
         return self._engine.read(lambda state: state.n_bytes)
 
     def _score(self, X: Any, members: bool = False) -> Scores:
-        return predict_frame(self._engine, read_frame(X), members)
+        frame = read_frame(X)
+        check_columns(frame, self._engine.state.schema.names)
+        return predict_frame(self._engine, frame, members)
 
     def _check_features(self, names: Iterable[Hashable], error: type[Exception] = DataError) -> None:
         """Refuse features that this kind of model cannot take."""
@@ -290,6 +296,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
             self._engine, frame, read_labels(y), read_weights(w, len(frame)), scored, members
         )
         self._engine.announce()
+        if self._watch.is_on:
+            self._watch.see_frame(frame)
         return scores
 
     def _summary(self) -> ModelSummary:
@@ -337,10 +345,11 @@ class NetworkClassifier(base.MiniBatchClassifier):
         check_parameters(self._parameters(), self._limits)
         self._seed, self.metadata = int(state["seed"]), dict(state["metadata"])
         self._engine = Engine(from_saved(self._settings(), state["engine"]))
+        self._watch = Watch(self.nominal_attributes, is_on=not self.n_rows)
 
     def __getstate__(self) -> dict[str, Any]:
         state = self._state(replay=True)
-        own = {*state["parameters"], "_seed", "metadata", "_engine"}
+        own = {*state["parameters"], "_seed", "metadata", "_watch", "_engine"}
         return {
             **state,
             "attributes": {k: v for k, v in vars(self).items() if k not in own},

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from streambnc.errors import DataWarning
 from streambnc.storage.stores import without_credentials
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ def one_line_notices() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DataWarning)  # a run gives its own, which name the flags
             warnings.showwarning = lambda message, *_, **__: warn(message)
             yield
     finally:

@@ -23,7 +23,7 @@ def learn_within_budget(make, X, y):
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert len(warned) == 1
+    assert [each.category for each in warned].count(sb.BudgetWarning) == 1
     assert max(held, model._raw_memory_usage) <= model.max_size * 2**20
     return model
 

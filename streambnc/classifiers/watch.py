@@ -1,0 +1,110 @@
+"""Warnings about rows that a model accepts, but that are probably not what the user meant."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from streambnc.encoding.frames import Frame
+from streambnc.errors import DataWarning, warn
+
+ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no|nr|number)$|^id[\W_]|^unnamed)|[a-z](Id|ID)$"
+)
+# Up to here, a state for each value serves as well as reading them as numbers.
+MOST_GRADES = 16
+
+_NUMERAL = re.compile(r"\s*[-+]?((0|[1-9]\d{0,15})(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+_GAPS = {"", "?", "NA", "N/A", "null", "nan", "NaN", None}
+_FIRST_LOOK, _MOST_ROWS, _MOST_CELLS = 10, 640, 50_000
+# So many values that all differ are an id, whatever its name.
+_SURELY_AN_ID = 80
+
+
+class Watch:
+    """Looks at a model's first rows, each time that they have doubled, and then turns itself off."""
+
+    def __init__(self, nominal: Collection[Hashable] | None, is_on: bool = True) -> None:
+        self.is_on = is_on
+        self._nominal = () if nominal is None else nominal
+        self._values: defaultdict[Hashable, list[Any]] = defaultdict(list)
+        self._warned: set[Hashable] = set()
+        self._n_rows, self._n_cells, self._next_look = 0, 0, _FIRST_LOOK
+
+    def see_row(self, x: Mapping[Hashable, Any]) -> None:
+        self._keep(x)
+        if self._n_rows >= self._next_look:
+            self._look()
+
+    def see_frame(self, frame: Frame) -> None:
+        is_first = not self._n_rows
+        n_rows = min(len(frame), _MOST_ROWS, _FIRST_LOOK + _MOST_CELLS // max(len(frame.columns), 1))
+        for row in range(n_rows):
+            self._keep(frame.row(row))
+        if is_first or self._n_rows >= self._next_look:
+            self._look()
+
+    def _keep(self, x: Mapping[Hashable, Any]) -> None:
+        self._n_rows, self._n_cells = self._n_rows + 1, self._n_cells + len(x)
+        for name, value in x.items():
+            if isinstance(value, str | int | float) and value not in _GAPS:
+                self._values[name].append(value)
+
+    def _look(self) -> None:
+        columns = {name: values for name, values in self._values.items() if name not in self._warned}
+        numerals = [name for name in columns if name not in self._nominal and _are_numerals(columns[name])]
+        ids = [name for name in columns if _is_an_id(str(name), columns[name])]
+        numerals = [name for name in numerals if name not in ids]
+        self._warned.update(numerals, ids)
+        self._next_look = 2 * self._n_rows
+        if self._n_rows >= _MOST_ROWS or self._n_cells >= _MOST_CELLS:
+            self.is_on = False
+            self._values.clear()
+        if numerals:
+            example = columns[numerals[0]][0]
+            warn(
+                f"the numbers in {_listed(numerals)} are passed as text, such as {example!r}, so each is "
+                "learned as a category; convert them to float, or name them in nominal_attributes",
+                DataWarning,
+            )
+        for name in ids:
+            warn(f"{name!r} looks like an id, which says nothing about new rows; leave it out", DataWarning)
+
+
+def _are_numerals(values: Sequence[Any]) -> bool:
+    distinct = set(values)
+    if not all(isinstance(value, str) for value in distinct):
+        return False
+    numerals = list(filter(_NUMERAL.fullmatch, distinct))
+    is_varied = len(numerals) > MOST_GRADES or (len(numerals) > 4 and any("." in each for each in numerals))
+    return is_varied and len(numerals) >= 0.9 * len(distinct)
+
+
+def _is_an_id(name: str, values: Sequence[Any]) -> bool:
+    if len(values) < _FIRST_LOOK or len(set(values)) < 0.98 * len(values):
+        return False
+    if all(isinstance(value, str) and not _NUMERAL.fullmatch(value) for value in values):
+        return len(values) >= _SURELY_AN_ID or ID_NAME.search(name) is not None
+    if not all(
+        isinstance(v, int) or (v.isdecimal() if isinstance(v, str) else v.is_integer()) for v in values
+    ):
+        return False
+    is_counter = len(values) >= _SURELY_AN_ID and all(float(b) - float(a) == 1 for a, b in pairwise(values))
+    return is_counter or ID_NAME.search(name) is not None
+
+
+def check_columns(frame: Frame, features: Sequence[Hashable]) -> None:
+    """A frame to predict must have something that the model knows."""
+    if features and len(frame) and not any(name in frame.columns for name in features):
+        warn(
+            "the frame has none of the model's columns, so every row gets the same answer: the model "
+            f"knows {_listed(features)}, and the frame has {_listed(list(frame.columns)) or 'none'}",
+            DataWarning,
+        )
+
+
+def _listed(names: Sequence[Hashable]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
