@@ -51,7 +51,7 @@ def _facts(model: Any, path: Path | Address) -> dict[str, Any]:
         "changed_settings": [name for name, value in settings.items() if value != defaults[name]],
         "rows": summary.n_rows,
         "memory_bytes": summary.n_bytes,
-        "file_bytes": path.stat().st_size if isinstance(path, Path) else (path.stamp() or [None])[0],
+        "file_bytes": path.stat().st_size if isinstance(path, Path) else (path.stamp() or [0])[0],
         "restructurings": summary.n_restructurings,
         "events": [event._asdict() for event in summary.events],
         "given_up": summary.notices,

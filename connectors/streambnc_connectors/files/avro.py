@@ -10,13 +10,13 @@ from typing import Any
 import fastavro
 import numpy as np
 import pyarrow as pa
-from fastavro import schemaless_reader as decode
 
 from streambnc.errors import DataError
 from streambnc_connectors.files.binary import Rows, TableReader, as_damage, record_rows
 from streambnc_connectors.files.streams import ByteStream, decompressed
 from streambnc_connectors.values.limits import MAX_BLOCK_BYTES, MAX_ROW_BYTES, TOO_LONG
 
+decode: Any = fastavro.schemaless_reader
 # A 32-bit float is the decimal that it prints as, like one from Arrow.
 fastavro.read.LOGICAL_READERS["float-short"] = lambda x, *_: float(str(np.float32(x))) if abs(x) < 1e7 else x
 

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import chardet
-
 from streambnc.errors import DataError
 from streambnc_connectors.files.streams import PATIENCE_SECONDS, ByteStream
 from streambnc_connectors.values.limits import MAX_ROW_BYTES, TOO_LONG
@@ -24,6 +22,8 @@ codecs.register_error(_MARK, lambda error: ("\uffff", error.end))
 
 def encoding_of(sample: bytes) -> str:
     """UTF-8 or Windows-1252, by a typical line. In the whole sample, one stray byte would rule out UTF-8."""
+    import chardet
+
     lines = [line for line in sample.splitlines(keepends=True) if not line.isascii()] or [b""]
     line = lines[len(lines) // 2]
     found = chardet.detect(line, include_encodings=["utf-8", "cp1252"], max_bytes=len(line) + 1)

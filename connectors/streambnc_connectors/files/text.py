@@ -32,7 +32,7 @@ def read_text(file: File, stream: ByteStream, reader: TableReader, cursor: Any) 
     while not lines.exhausted or not has_yielded:
         # A header alone still has columns to check.
         block = lines.block(size) or (Block(b"", 1, b"") if lines.exhausted and not has_yielded else None)
-        rows = block and parser.parse(block)
+        rows: Any = block and parser.parse(block)
         if block is None or (block.raw and rows.stop == block.first_line):
             size *= 2 if lines.is_full(size) else 1
             yield None
@@ -56,7 +56,8 @@ def _find_header(file: File, lines: Lines, reader: TableReader) -> Generator[Non
         if block and below and below.strip():
             name = reader.options.format or formats.text_format(below, extension(file.path))
             read_header = getattr(formats.FORMATS[name].load(), "read_header", None)
-            if found := read_header(block, reader) if read_header else ({}, skipped):
+            found: Any = read_header(block, reader) if read_header else ({}, skipped)
+            if found:
                 lines.advance(block, found[1])
                 return {"format": name, **found[0]}
         if block and block.final and block.is_full:
