@@ -4,6 +4,8 @@
     spark-submit examples/spark_job.py /data/events --target outcome --folder /models/events
     spark-submit --packages org.apache.spark:spark-sql-kafka-0-10_2.13:4.3.0 examples/spark_job.py \\
         kafka://broker:9092/events --schema "age int, city string, outcome string" --target outcome
+
+The connector's version must be Spark's own, with _2.12 in place of _2.13 for Spark 3.5.
 """
 
 import argparse
@@ -27,11 +29,14 @@ def poker_hands(folder, n_files=6, rows_a_file=50_000):
 def read_stream(session, source, schema):
     if source.startswith("kafka://"):
         servers, _, topic = source.removeprefix("kafka://").partition("/")
-        options = {"kafka.bootstrap.servers": servers, "subscribe": topic, "startingOffsets": "earliest"}
-        messages = (
-            session.readStream.format("kafka").options(**options, maxOffsetsPerTrigger=1_000_000).load()
-        )
-        return spark.json_columns(messages, schema)
+        options = {
+            "kafka.bootstrap.servers": servers,
+            "kafka.isolation.level": "read_committed",  # by default Spark reads aborted messages too
+            "subscribe": topic,
+            "startingOffsets": "earliest",
+            "maxOffsetsPerTrigger": 1_000_000,
+        }
+        return spark.json_columns(session.readStream.format("kafka").options(**options).load(), schema)
     schema = schema or session.read.parquet(source).schema
     return session.readStream.schema(schema).option("maxFilesPerTrigger", 2).parquet(source)
 

@@ -5,8 +5,10 @@ The stages for `pyspark.ml` are in `streambnc_connectors.spark.ml`.
 
 from importlib.util import find_spec
 
+from streambnc_connectors.errors import missing_extra
+
 if find_spec("pyspark") is None or find_spec("pandas") is None:
-    raise ImportError("Spark needs an extra: pip install 'streambnc[spark]'", name="pyspark")
+    raise ImportError(missing_extra("Spark", "spark"), name="pyspark")
 
 from streambnc_connectors.spark.learning import learn
 from streambnc_connectors.spark.messages import json_columns

@@ -25,6 +25,8 @@ from streambnc_connectors.values.tables import stored_readings
 
 # Where Spark's own readers put the text of a row that they cannot parse.
 CORRUPT = "_corrupt_record"
+# What `json_columns` puts there for a message with no value.
+TOMBSTONE = "(tombstone)"
 REASONS_KEPT = 3
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2_000_000
 
@@ -76,7 +78,7 @@ def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarr
         if corrupt.null_count < len(corrupt):
             is_usable = corrupt.is_null().to_numpy().copy()
             table = table.filter(is_usable)
-            texts = corrupt.drop_null()[:REASONS_KEPT].to_pylist()
+            texts = corrupt.filter(pc.not_equal(corrupt, TOMBSTONE))[:REASONS_KEPT].to_pylist()
             reasons = [f"{shown(text, 80)} does not parse to the schema" for text in texts]
     values, faults = reader.read(table)
     is_usable[np.flatnonzero(is_usable)[[fault.row for fault in faults]]] = False
@@ -102,6 +104,7 @@ class Tally:
     rejected: int = 0
     unlabelled: int = 0
     reasons: tuple[str, ...] = ()
+    tombstones: int = 0
 
     @property
     def n_read(self) -> int:
@@ -111,6 +114,7 @@ class Tally:
         self.rows += other.rows
         self.rejected += other.rejected
         self.unlabelled += other.unlabelled
+        self.tombstones += other.tombstones
         self.reasons = (self.reasons + other.reasons)[:REASONS_KEPT]
 
 
@@ -178,7 +182,11 @@ class RowReader:
 
     def read(self, chunk: pa.Table) -> Rows | None:
         """The rows that can be learned, if there are any."""
-        table, is_usable, reasons = read_table(self._tables, chunk.rename_columns(self._names))
+        chunk = chunk.rename_columns(self._names)
+        n_tombstones = 0
+        if CORRUPT in self._names and chunk[CORRUPT].null_count < len(chunk):
+            n_tombstones = pc.sum(pc.equal(chunk[CORRUPT], TOMBSTONE)).as_py()
+        table, is_usable, reasons = read_table(self._tables, chunk)
         target, weight = self._tables.options.nominal[0], self._tables.options.weight
         n_usable = table.num_rows
         if target not in table.column_names:
@@ -186,7 +194,8 @@ class RowReader:
         elif table[target].null_count:
             table = table.filter(pc.is_valid(table[target]))
         n_rows = table.num_rows
-        self.tally.add(Tally(n_rows, len(is_usable) - n_usable, n_usable - n_rows, tuple(reasons)))
+        n_rejected = len(is_usable) - n_usable - n_tombstones
+        self.tally.add(Tally(n_rows, n_rejected, n_usable - n_rows, tuple(reasons), n_tombstones))
         if not n_rows:
             return None
         features = table.select([name for name in table.column_names if name not in (target, weight)])

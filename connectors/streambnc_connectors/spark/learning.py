@@ -144,6 +144,7 @@ class Learner:
             rows=record.rows + tally.rows,
             rejected=record.rejected + tally.rejected,
             unlabelled=record.unlabelled + tally.unlabelled,
+            tombstones=record.tombstones + tally.tombstones,
             passes=batch.n_passes,
             bytes_received=passes.bytes_received,
         )

@@ -50,7 +50,7 @@ class _Writer(DefaultParamsWriter):
     def saveImpl(self, path: str) -> None:
         stage: Any = self.instance
         model_file = base64.b64encode(packed(stage.classifier, replay=False)).decode()
-        DefaultParamsWriter.saveMetadata(stage, path, self.sparkSession, {"modelFile": model_file})
+        DefaultParamsWriter.saveMetadata(stage, path, self.sc, {"modelFile": model_file})
 
 
 class _Reader(DefaultParamsReader):
@@ -60,7 +60,7 @@ class _Reader(DefaultParamsReader):
 
     def load(self, path: str) -> Any:
         name = f"{self._kind.__module__}.{self._kind.__name__}"
-        metadata = DefaultParamsReader.loadMetadata(path, self.sparkSession, name)
+        metadata = DefaultParamsReader.loadMetadata(path, self.sc, name)
         stage = self._kind(unpacked(base64.b64decode(metadata["modelFile"]), path))
         stage._resetUid(metadata["uid"])
         DefaultParamsReader.getAndSetParams(stage, metadata)

@@ -13,15 +13,16 @@ from pyspark.sql import functions as sql
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark.columns import Layout, for_arrow
 from streambnc_connectors.spark.tasks import (
-    REPORT_SCHEMA,
+    PARTS_SCHEMA,
     Report,
     TaskSpec,
-    add_partition,
+    add_groups,
     add_reports,
     count_partition,
+    pack_batches,
 )
 
-# The most reports that one task, or the driver, adds up.
+# The most reports that are added up in one step, by a task or the driver.
 FAN_IN = 16
 
 
@@ -38,24 +39,31 @@ class Passes:
     def head(self, n_rows: int) -> pa.Table:
         """The first rows that have a label."""
         # One task reads the partitions in turn. Otherwise the rows would be those of the quickest.
-        table = self._df.where(sql.col(self._label).isNotNull()).coalesce(1).limit(n_rows).toArrow()
-        self.bytes_received += table.nbytes
-        return table
+        rows = self._df.where(sql.col(self._label).isNotNull()).coalesce(1).limit(n_rows)
+        parts = self._collect(rows.mapInArrow(pack_batches, PARTS_SCHEMA))
+        return (
+            pa.concat_tables(pa.ipc.open_stream(part).read_all() for part in parts) if parts else pa.table({})
+        )
 
     def run(self, task: TaskSpec) -> Report:
-        reports, n_reports = self._df.mapInArrow(partial(count_partition, task), REPORT_SCHEMA), self.n_parts
+        reports, n_reports = self._df.mapInArrow(partial(count_partition, task), PARTS_SCHEMA), self.n_parts
         while n_reports > FAN_IN:
             n_reports = math.ceil(n_reports / FAN_IN)
-            grouped = reports.repartitionById(n_reports, (sql.col("part") / FAN_IN).cast("int"))
-            reports = grouped.mapInArrow(partial(add_partition, task), REPORT_SCHEMA)
+            groups = reports.repartition(n_reports, sql.floor(sql.col("part") / FAN_IN))
+            add = partial(add_groups, task, FAN_IN)
+            reports = groups.sortWithinPartitions("part").mapInArrow(add, PARTS_SCHEMA)
+        return add_reports(task, self._collect(reports))
+
+    def _collect(self, df: DataFrame) -> list[bytes]:
+        """The data of the parts, in order."""
         try:
-            rows = reports.collect()
+            rows = sorted(df.collect(), key=lambda row: row.part)
         except PythonException as error:
             if "ModuleNotFoundError" not in str(error):
                 raise
             raise RunError(
-                "the executors' Python lacks a module: install 'streambnc[spark]' there, "
+                "the executors' Python lacks a module: install streambnc there, "
                 "or name a Python that has it in PYSPARK_PYTHON"
             ) from error
-        self.bytes_received += sum(len(row.report) for row in rows)
-        return add_reports(task, (row.report for row in rows))
+        self.bytes_received += sum(len(row.data) for row in rows)
+        return [bytes(row.data) for row in rows]

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
 from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import StructField, StructType
 
 from streambnc import protocol
 from streambnc.errors import DataError
@@ -49,13 +50,32 @@ def predict(
     spellings = SparkRecord.of(model).spellings
     options = as_learned(model, ReadOptions(decimal=(spellings or {}).get("decimal")), spellings)
     scorer = Scorer(data, _columns_in_use(df, list(options.column_types)), options, _as_arrow(model.classes))
+    features = sql.struct(*for_arrow(df, scorer.names))
+    if not hasattr(sql, "arrow_udf"):
+        return _predict_by_mapping(df, features, scorer).toDF(*df.columns, prediction_col, probability_col)
 
     def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        return scorer.score(batches)
+        return map(scorer.loaded(), batches)
 
-    udf = arrow_udf(score, from_arrow_type(scorer.result_type), ArrowUDFType.SCALAR_ITER)  # type: ignore[call-overload]
-    result = udf(sql.struct(*for_arrow(df, scorer.names)))
+    udf = sql.arrow_udf(score, from_arrow_type(scorer.result_type), sql.ArrowUDFType.SCALAR_ITER)  # type: ignore[call-overload]
+    result = udf(features)
     return df.withColumns({prediction_col: result["prediction"], probability_col: result["probability"]})
+
+
+def _predict_by_mapping(df: DataFrame, features: Column, scorer: Scorer) -> DataFrame:
+    """Before Spark 4.1, Arrow reaches Python only as whole rows, so every column makes the trip."""
+
+    def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        scored = scorer.loaded()
+        for batch in batches:
+            *columns, inputs = batch.columns
+            yield pa.record_batch([*columns, *scored(inputs).flatten()], names=schema.names)
+
+    plain_names = [f"c{index}" for index in range(len(df.columns) + 1)]
+    rows = df.select("*", features).toDF(*plain_names)
+    answers = [StructField(field.name, from_arrow_type(field.type)) for field in scorer.result_type]
+    schema = StructType([*rows.schema.fields[:-1], *answers])
+    return rows.mapInArrow(score, schema)
 
 
 def _columns_in_use(df: DataFrame, features: Sequence[str]) -> list[str]:
@@ -87,19 +107,20 @@ class Scorer:
         kind = self.labels.type
         return pa.struct({"prediction": kind, "probability": pa.map_(kind, pa.float64())})
 
-    def score(self, batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        model, reader = unpacked(self.model, "the model"), TableReader(self.options)
-        n_classes = len(self.labels)
-        for batch in batches:
-            table, is_usable, _ = read_table(reader, pa.table(batch.flatten(), self.names))
-            probabilities = protocol.score(model, table).probabilities
-            keys = self.labels.take(np.tile(np.arange(n_classes), len(probabilities)))
-            offsets = np.arange(len(probabilities) + 1, dtype=np.int32) * n_classes
-            columns = [
-                self.labels.take(probabilities.argmax(axis=1)),
-                pa.MapArray.from_arrays(offsets, keys, probabilities.ravel()),
-            ]
-            if not is_usable.all():
-                places = pa.array(np.cumsum(is_usable) - 1, mask=~is_usable)
-                columns = [each.take(places) for each in columns]
-            yield pa.StructArray.from_arrays(columns, type=self.result_type)
+    def loaded(self) -> Callable[[pa.Array], pa.Array]:
+        """A function from a struct of features to a struct of `result_type`, for one task."""
+        return partial(self._score, unpacked(self.model, "the model"), TableReader(self.options))
+
+    def _score(self, model: Any, reader: TableReader, features: pa.Array) -> pa.Array:
+        table, is_usable, _ = read_table(reader, pa.table(features.flatten(), self.names))
+        probabilities, n_classes = protocol.score(model, table).probabilities, len(self.labels)
+        keys = self.labels.take(np.tile(np.arange(n_classes), len(probabilities)))
+        offsets = np.arange(len(probabilities) + 1, dtype=np.int32) * n_classes
+        columns = [
+            self.labels.take(probabilities.argmax(axis=1)),
+            pa.MapArray.from_arrays(offsets, keys, probabilities.ravel()),
+        ]
+        if not is_usable.all():
+            places = pa.array(np.cumsum(is_usable) - 1, mask=~is_usable)
+            columns = [each.take(places) for each in columns]
+        return pa.StructArray.from_arrays(columns, fields=list(self.result_type))

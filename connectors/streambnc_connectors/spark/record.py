@@ -10,7 +10,8 @@ from streambnc.errors import ModelFileError
 
 SPARK_KEY = "spark"
 _FORMAT = 1
-_SHOWN = ("rows", "rejected", "unlabelled", "query_id", "batch_id", "passes", "bytes_received", "scores")
+_TOTALS = ("rows", "rejected", "unlabelled", "tombstones")
+_SHOWN = (*_TOTALS, "query_id", "batch_id", "passes", "bytes_received", "scores")
 
 
 @dataclass
@@ -25,6 +26,7 @@ class SparkRecord:
     rows: int = 0
     rejected: int = 0
     unlabelled: int = 0
+    tombstones: int = 0
     # Of the last batch.
     passes: int = 0
     bytes_received: int = 0
@@ -48,7 +50,7 @@ class SparkRecord:
 def status(model: Any) -> dict[str, Any]:
     """What Spark has taught a model, live or loaded from its file.
 
-    `rows`, `rejected` and `unlabelled` cover all batches. `query_id`, `batch_id`, `passes` and
+    `rows`, `rejected`, `unlabelled` and `tombstones` cover all batches. `query_id`, `batch_id`, `passes` and
     `bytes_received` are the last one's. `scores` is a `Tracker.summary()`, or None if nothing was scored.
     """
     record = SparkRecord.of(model)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 # The key of the model's spec. The others are its replicas'.
 MODEL = 0
-REPORT_SCHEMA = "part int, report binary"
+PARTS_SCHEMA = "part int, data binary"
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,23 @@ def count_partition(task: TaskSpec, batches: Iterator[pa.RecordBatch]) -> Iterat
         report = count_chunks(task, in_chunks(batches), _this_part())
     except DataError as error:
         report = Report(task.spellings, error=str(error))
-    yield _as_batch(report)
+    yield _as_batch(_this_part(), encoded(report))
 
 
-def add_partition(task: TaskSpec, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    rows = sorted((row["part"], row["report"]) for batch in batches for row in batch.to_pylist())
-    yield _as_batch(add_reports(task, (report for _, report in rows)))
+def add_groups(task: TaskSpec, size: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The sum of each run of `size` parts. They come in order, and hashing may bring a task several runs."""
+    rows = (row for batch in batches for row in batch.to_pylist())
+    for group, members in groupby(rows, lambda row: row["part"] // size):
+        yield _as_batch(group, encoded(add_reports(task, (row["data"] for row in members))))
+
+
+def pack_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Rows for the driver, with the Arrow types that the tasks see."""
+    for part, batch in enumerate(batches):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as stream:
+            stream.write(batch)
+        yield _as_batch(part, sink.getvalue().to_pybytes())
 
 
 def count_chunks(task: TaskSpec, chunks: Iterable[pa.Table], part: int) -> Report:
@@ -120,10 +132,8 @@ def _decoded(data: bytes) -> Report:
     return pickle.loads(pa.CompressedInputStream(pa.BufferReader(data), "zstd").read())
 
 
-def _as_batch(report: Report) -> pa.RecordBatch:
-    return pa.record_batch(
-        {"part": pa.array([_this_part()], pa.int32()), "report": pa.array([encoded(report)], pa.binary())}
-    )
+def _as_batch(part: int, data: bytes) -> pa.RecordBatch:
+    return pa.record_batch({"part": pa.array([part], pa.int32()), "data": pa.array([data], pa.binary())})
 
 
 def _this_part() -> int:

@@ -1,17 +1,25 @@
 """One Spark for all tests: two executor JVMs, on loopback."""
 
 import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-if find_spec("pyspark") is None and os.environ.get("CI") != "true":
-    pytest.skip("needs the spark extra", allow_module_level=True)
+if not (find_spec("pyspark") and find_spec("confluent_kafka")) and os.environ.get("CI") != "true":
+    pytest.skip("needs the dev extra", allow_module_level=True)
 
+import pyspark
+
+from docker.apache_kafka import ApacheKafka
 from streambnc_connectors import spark
 from streambnc_connectors.spark.sessions import has_java
+from tests.connectors.kafka.brokers import Cluster, need_apache_kafka
+from tests.connectors.processes import ROOT, need
 
+# Spark's Kafka connector and its Avro functions, once `make jars` has fetched them.
+JARS = ",".join(map(str, sorted((ROOT / ".jars" / f"spark-{pyspark.__version__}").glob("*.jar"))))
 LIGHT = {
     "spark.log.level": "ERROR",
     "spark.ui.showConsoleProgress": "false",
@@ -25,19 +33,45 @@ LIGHT = {
 
 @pytest.fixture(scope="session")
 def java():
-    if not has_java():
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("Spark needs Java 17 or later, on PATH or in JAVA_HOME")
+    need(has_java(), "Java 17 or later, on PATH or in JAVA_HOME")
 
 
 @pytest.fixture(scope="session")
-def session(java, tmp_path_factory):
-    import pyspark
-
-    # Workers write their logs under SPARK_HOME, which should not be the installed package.
+def home(tmp_path_factory):
+    """Workers write their logs under SPARK_HOME, which should not be the installed package."""
     home = tmp_path_factory.mktemp("spark-home")
     for name in ("bin", "jars", "python"):
         (home / name).symlink_to(Path(pyspark.__file__).parent / name)
+    return home
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    need(JARS, "Spark's Kafka connector: install Maven, and run `make jars`")
+    need_apache_kafka()
+    with ApacheKafka(tmp_path_factory.mktemp("kafka")) as kafka:  # with the compose file's settings alone
+        yield Cluster(kafka)
+
+
+def spark_submit(*arguments):
+    """The command, on loopback and with this Python, and what it needs in its environment."""
+    programs = Path(sys.executable).parent
+    settings = LIGHT | {
+        "spark.ui.enabled": "false",
+        "spark.driver.host": "127.0.0.1",
+        "spark.master.rest.enabled": "false",
+    }
+    command = [programs / "spark-submit", *(f"--conf={key}={value}" for key, value in settings.items())]
+    local = {
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "SPARK_LOCAL_HOSTNAME": "127.0.0.1",
+        "PYSPARK_PYTHON": sys.executable,
+    }
+    return [*command, *arguments], local | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+
+
+@pytest.fixture(scope="session")
+def session(java, home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_HOME", str(home))
         session = spark.session(
@@ -48,6 +82,7 @@ def session(java, tmp_path_factory):
                 "spark.scheduler.minRegisteredResourcesRatio": "1",
                 "spark.scheduler.maxRegisteredResourcesWaitingTime": "300s",
                 "spark.cores.max": "2",
+                "spark.jars": JARS,
             },
         )
     yield session

@@ -1,6 +1,8 @@
 """Folders of Parquet files as streams whose batches are known."""
 
 import os
+import tempfile
+from pathlib import Path
 
 import pyarrow.parquet as pq
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -18,6 +20,15 @@ def write_files(folder, table, n_files):
         file = folder / f"{first + number:03}.parquet"
         pq.write_table(table[number * size :][:size], file)
         os.utime(file, (1.7e9 + first + number,) * 2)
+
+
+def frame(session, table):
+    """A static DataFrame of an Arrow table, by way of a file: Spark 3.5 takes no tables."""
+    folder = tempfile.mkdtemp(
+        dir=Path(session.conf.get("spark.sql.warehouse.dir").removeprefix("file:")).parent
+    )
+    pq.write_table(table, f"{folder}/table.parquet")
+    return session.read.parquet(folder)
 
 
 def read_files(session, folder, files_a_batch=2):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import streambnc as sb
 from streambnc_connectors import spark
-from tests.connectors.spark.conftest import LIGHT
+from tests.connectors.spark.conftest import spark_submit
 from tests.connectors.spark.streams import TIMEOUT
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "spark_job.py"
@@ -20,17 +20,8 @@ def run(*command, cwd, **environment):
 
 
 def test_the_example_runs_under_spark_submit(java, tmp_path):
-    programs = Path(sys.executable).parent
-    settings = LIGHT | {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1"}
-    result = run(
-        programs / "spark-submit",
-        "--master=local[2]",
-        *(f"--conf={name}={value}" for name, value in settings.items()),
-        EXAMPLE,
-        cwd=tmp_path,
-        PATH=f"{programs}{os.pathsep}{os.environ['PATH']}",
-        SPARK_LOCAL_IP="127.0.0.1",
-    )
+    command, environment = spark_submit("--master=local[2]", EXAMPLE)
+    result = run(*command, cwd=tmp_path, **environment)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "batch 2: 300,000 rows learned, 0 rejected, rolling error 0." in result.stdout
     model = sb.load(tmp_path / "streambnc-demo" / "spark" / "model.sbnc")
@@ -46,4 +37,4 @@ def test_missing_java_is_named(tmp_path):
 
 def test_the_missing_extra_is_named(tmp_path):
     program = "import sys; sys.modules['pyspark'] = None; from streambnc_connectors import spark"
-    assert "pip install 'streambnc[spark]'" in run(sys.executable, "-c", program, cwd=tmp_path).stderr
+    assert "pip install '.[spark]'" in run(sys.executable, "-c", program, cwd=tmp_path).stderr

@@ -1,14 +1,62 @@
-import re
-from pathlib import Path
+"""The code of docs/spark.md."""
 
-PAGE = Path(__file__).parents[3] / "docs" / "spark.md"
+import json
+import re
+
+import pytest
+from confluent_kafka.schema_registry.avro import AvroSerializer
+
+import streambnc as sb
+from streambnc_connectors import spark
+from tests.connectors.kafka.registry import Registry, serialized
+from tests.connectors.processes import ROOT
+
+PAGE = ROOT / "docs" / "spark.md"
+BLOCKS = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+ROWS = [{"age": 20 + n % 50, "city": "AB"[n % 2] + "x", "outcome": "ab"[n % 3 == 0]} for n in range(90)]
+
+
+def run(blocks, folder, **names):
+    # The JVM has a working folder of its own, so the page's paths are made absolute.
+    paths = r'"((hands|events)[-.\w]*|pipeline)"'
+    code = re.sub(paths, lambda path: repr(str(folder / path[1])), "\n".join(blocks))
+    exec(compile(code, str(PAGE), "exec"), names)
+    return names
+
+
+@pytest.fixture
+def recipes(session, tmp_path):
+    return run([block for block in BLOCKS if "def " in block], tmp_path, session=session, spark=spark, sb=sb)
+
+
+def learned_by(query, folder):
+    query.processAllAvailable()
+    return sb.load(folder / "events.sbnc")
 
 
 def test_the_pages_snippets_run(session, tmp_path, monkeypatch):
     monkeypatch.setattr("streambnc_connectors.spark.session", lambda: session)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL))
-    # The JVM has a working folder of its own, so the page's paths are made absolute.
-    code = re.sub(r'"(hands[-.\w]*|pipeline)"', lambda path: repr(str(tmp_path / path[1])), code)
-    names = {}
-    exec(compile(code, str(PAGE), "exec"), names)
-    assert names["fitted"].stages[0].classifier.n_rows == 30_000
+    assert run(BLOCKS, tmp_path)["fitted"].stages[0].classifier.n_rows == 30_000
+
+
+def test_the_kafka_recipe_learns_committed_rows_only(cluster, recipes, tmp_path):
+    topic = cluster.topic(2)
+    producer = topic.transactional_producer()
+    topic.transact(producer, [row | {"outcome": "aborted"} for row in ROWS], "abort")
+    topic.transact(producer, ROWS)
+    topic.wait_until_decided()
+    model = learned_by(recipes["learn_from_kafka"](cluster.broker.servers, topic.name), tmp_path)
+    assert model._summary().classes == {"a": 60, "b": 30}
+
+
+def test_the_avro_recipe_reads_every_version_of_a_schema(cluster, recipes, tmp_path):
+    topic = cluster.topic(2)
+    first = [{"name": "age", "type": "int"}, {"name": "outcome", "type": "string"}]
+    second = [{"name": "city", "type": ["null", "string"], "default": None}, *first]
+    with Registry() as registry:
+        for fields, rows in ((first, ROWS[:30]), (second, ROWS[30:])):
+            schema = json.dumps({"type": "record", "name": "Event", "fields": fields})
+            topic.send([*serialized(AvroSerializer(registry.client(), schema), rows, topic=topic.name), None])
+        query = recipes["learn_from_avro"](cluster.broker.servers, topic.name, registry.url)
+    model = learned_by(query, tmp_path)
+    assert (set(model.structure), model._summary().classes) == ({"age", "city"}, {"a": 60, "b": 30})

@@ -12,7 +12,7 @@ from streambnc_connectors import spark
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark import passes
 from streambnc_connectors.values import ReadOptions
-from tests.connectors.spark.streams import finish, read_files, start, write_files
+from tests.connectors.spark.streams import finish, frame, read_files, start, write_files
 from tests.connectors.values.reading import normalise_table
 from tests.distributed.test_shards import accuracy, assert_same, learn_here, nominal, numeric
 
@@ -122,7 +122,7 @@ def test_columns_get_the_states_that_files_give(session):
         }
     )
     model = sb.NaiveBayesClassifier(nominal_attributes=["zone"])
-    spark.learn(session.createDataFrame(table), model, target="class", weight="w")
+    spark.learn(frame(session, table), model, target="class", weight="w")
     values = normalise_table(table, ReadOptions(target="class"))
     expected = learn_here(model.clone(), values)
     assert_same(model, expected, values)
@@ -131,8 +131,8 @@ def test_columns_get_the_states_that_files_give(session):
     ):
         assert (ours.name, ours.kind, set(ours.states)) == (theirs.name, theirs.kind, set(theirs.states))
 
-    predicted = spark.predict(session.createDataFrame(table), model).toArrow()
-    found = [[p for _, p in row] for row in predicted["probability"].to_pylist()]
+    predicted = spark.predict(frame(session, table), model).select("probability").collect()
+    found = [[row.probability[label] for label in model.classes] for row in predicted]
     np.testing.assert_allclose(found, expected._score(values).probabilities)
 
 
@@ -147,7 +147,7 @@ def test_partitions_agree_on_a_column_of_text_that_some_take_for_numbers(session
 
 def test_bad_rows_are_counted_and_too_many_are_refused(session, caplog):
     table = pa.table({"x": [1, 2, 1, 2, 1], "w": [1, -1, None, 1, 1.0], "class": ["a", "b", "a", "b", None]})
-    df, model = session.createDataFrame(table), sb.NaiveBayesClassifier()
+    df, model = frame(session, table), sb.NaiveBayesClassifier()
     with pytest.raises(RunError, match=r"2 of 5 rows cannot be read.*weight.*max_rejected"):
         spark.learn(df, model, target="class", weight="w", max_rejected=0.1)
     assert (model.n_rows, model.metadata) == (0, {})
@@ -169,7 +169,7 @@ def test_a_model_never_stays_empty_in_silence(session):
 def test_an_exhaustive_search_over_too_many_features_is_refused(session):
     model = sb.BayesianNetworkClassifier(search="exhaustive")
     with pytest.raises(sb.DataError, match="exhaustive search takes at most"):
-        spark.learn(session.createDataFrame(TABLE[-50:]), model, target="class")
+        spark.learn(frame(session, TABLE[-50:]), model, target="class")
 
 
 def test_mistakes_are_refused_before_any_job(session, tmp_path):

@@ -9,16 +9,19 @@ import streambnc as sb
 from streambnc_connectors import spark
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark.ml import StreamBNCEstimator
+from tests.connectors.spark.streams import frame
 from tests.distributed.test_shards import learn_here, nominal, numeric, probabilities
 
 
 def test_predictions_are_the_models_own(session):
     table = nominal(3000)
     model = learn_here(sb.RandomKDBClassifier(seed=1), table)
-    result = spark.predict(session.createDataFrame(table), model, prediction_col="guess").toArrow()
-    assert result.column_names == [*table.column_names, "guess", "probability"]
-    assert result["guess"].to_pylist() == model.predict_many(table).to_pylist()
-    maps = result["probability"].to_pylist(maps_as_pydicts="strict")
+    result = spark.predict(frame(session, table), model, prediction_col="guess")
+    assert result.columns == [*table.column_names, "guess", "probability"]
+    rows = result.collect()
+    assert [tuple(row[:-2]) for row in rows] == [tuple(row.values()) for row in table.to_pylist()]
+    assert [row.guess for row in rows] == model.predict_many(table).to_pylist()
+    maps = [row.probability for row in rows]
     np.testing.assert_allclose([[row[c] for c in model.classes] for row in maps], probabilities(model, table))
 
 
@@ -26,7 +29,7 @@ def test_text_is_read_by_the_models_types(session):
     model = sb.NaiveBayesClassifier()
     for x, y in [({"code": "1", "size": 1}, True), ({"code": "x", "size": 9}, False)]:
         model.learn_one(x, y)
-    df = session.createDataFrame(pa.table({"CODE": [1, None, 1], "size": [None, "9", "big"]}))
+    df = frame(session, pa.table({"CODE": [1, None, 1], "size": [None, "9", "big"]}))
     assert [row.prediction for row in spark.predict(df, model).collect()] == [True, False, None]
 
 
@@ -43,7 +46,7 @@ def test_what_cannot_be_predicted_is_refused(session):
 
 def test_a_pipeline_saves_and_loads_before_and_after_fitting(session, tmp_path):
     table = numeric(3000)
-    df = session.createDataFrame(table)
+    df = frame(session, table)
     estimator = StreamBNCEstimator(
         sb.KDBClassifier(k=0, n_bins=6), inputCols=["ab", "noise"], labelCol="class", predictionCol="guess"
     )
