@@ -8,8 +8,8 @@ import io
 import os
 import secrets
 import shutil
-import time
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from streambnc.storage.container import check_preamble, unpack
 from streambnc.storage.stores import Address, locate
 
 _MAX_MODEL_MIB = 4096
-_ABANDONED_SECONDS = 3600
 
 
 def max_unpacked_bytes() -> float:
@@ -36,31 +35,42 @@ def replace_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes]) ->
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
     try:
-        with open(partial, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
+        with _writing_beside(target):
+            with open(partial, "xb") as file:
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copymode(target, partial)
+                file.writelines(pieces)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, target)
     except BaseException as error:
         with contextlib.suppress(OSError):
             partial.unlink()
         if isinstance(error, OSError) and error.errno:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from error
         raise
-    with contextlib.suppress(OSError):  # Windows cannot open a folder
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-    for left in target.parent.glob(
-        f".{glob.escape(target.name)}.????????.partial"
-    ):  # by a writer that was killed
+
+
+@contextlib.contextmanager
+def _writing_beside(target: Path) -> Iterator[None]:
+    """Remove what killed writers left, and sync the folder afterwards. Live writers share a lock on it."""
+    with contextlib.ExitStack() as stack:
+        folder = None
         with contextlib.suppress(OSError):
-            if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
+            if sys.platform != "win32":  # which cannot open a folder, nor remove a file that is open
+                import fcntl
+
+                stack.callback(os.close, folder := os.open(target.parent, os.O_RDONLY))
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for left in target.parent.glob(f".{glob.escape(target.name)}.????????.partial"):
                 left.unlink()
+        if folder is not None:
+            with contextlib.suppress(OSError):
+                fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        yield
+        if folder is not None:
+            with contextlib.suppress(OSError):
+                os.fsync(folder)
 
 
 def read_state(path: str | os.PathLike[str]) -> dict[str, Any]:
