@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Most of what is installed is never imported, so bytecode is written on first use instead of by pip.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo kafka-demo jars test kafka-kills lint bench check-install clean-kernels
+.PHONY: demo kafka-demo jars test kafka-kills lint bench check-install
 
 demo: $(VENV)/installed-base
 	$(BIN)/streambnc demo
@@ -36,9 +36,6 @@ bench: $(VENV)/installed-dev
 
 check-install:
 	PYTHON=$(PYTHON) bash .ci/check-install
-
-clean-kernels:
-	find streambnc -name '*.nb[ic]' -delete
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streambnc needs Python 3.11 or later: set PYTHON")'

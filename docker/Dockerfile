@@ -10,7 +10,8 @@ FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home streambnc && install -d -o streambnc /data /data/report
 COPY --from=build /opt/streambnc /opt/streambnc
 COPY docker/produce_loans.py /opt/demo/
-ENV PATH=/opt/streambnc/bin:$PATH NUMBA_CACHE_DIR=/data/.numba PYTHONUNBUFFERED=1
+ENV PATH=/opt/streambnc/bin:$PATH NUMBA_CACHE_DIR=/home/streambnc/.numba PYTHONUNBUFFERED=1
 USER 10001
+RUN streambnc compile
 WORKDIR /data
 CMD ["streambnc", "--help"]

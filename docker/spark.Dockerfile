@@ -13,7 +13,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends openjdk-17-jre-
     && useradd --uid 10001 --create-home streambnc && install -d -o streambnc /data
 COPY --from=build /opt/streambnc /opt/streambnc
 COPY examples/spark_job.py /opt/demo/
-ENV PATH=/opt/streambnc/bin:$PATH NUMBA_CACHE_DIR=/data/.numba PYTHONUNBUFFERED=1
+ENV PATH=/opt/streambnc/bin:$PATH NUMBA_CACHE_DIR=/home/streambnc/.numba PYTHONUNBUFFERED=1
 USER 10001
+RUN streambnc compile
 WORKDIR /data
 CMD ["spark-submit", "/opt/demo/spark_job.py"]

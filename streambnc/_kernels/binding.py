@@ -6,6 +6,7 @@ unpacked once, into a block of memory, and the kernel is given that block's addr
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -16,7 +17,7 @@ from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
-from streambnc._kernels.compiler import Kernel, types_of
+from streambnc._kernels.compiler import Kernel, scalar_kernel, types_of
 
 
 class Address(types.CPointer):
@@ -54,19 +55,25 @@ class BoundKernel(Kernel):
     def prepare(self) -> None:
         if not self.is_prepared:
             ((address,),) = self.declared()
-            self._store = Kernel(_store).compile((address.dtype, address))
-            self._n_bytes = self.targetctx.get_abi_sizeof(self.targetctx.get_data_type(address.dtype))
+            store: Any = scalar_kernel(_store)
+            self._kind, self._store = address.dtype, store.compile((address.dtype, address))
+            self._n_bytes = self.targetctx.get_abi_sizeof(self.targetctx.get_data_type(self._kind))
             super().prepare()
+
+    @functools.cached_property
+    def address(self) -> int:
+        self.prepare()
+        (compiled,) = self.overloads.values()
+        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
 
     def bind(self, arguments: tuple[Any, ...]) -> Binding:
         self.prepare()
-        ((address,), compiled), *_ = self.overloads.items()
         # Only a dispatcher checks types, and it cannot pass an address.
         if (fingerprint := compute_fingerprint(arguments)) != self._fitting:
-            if self.typeof_pyval(arguments) != address.dtype:
-                raise TypeError(f"{self.__name__} takes {address.dtype}, not {self.typeof_pyval(arguments)}")
+            if self.typeof_pyval(arguments) != self._kind:
+                raise TypeError(f"{self.__name__} takes {self._kind}, not {self.typeof_pyval(arguments)}")
             self._fitting = fingerprint
-        binding = Binding(compiled, arguments, self._n_bytes)
+        binding = Binding(self.entry, arguments, self._n_bytes)
         self._store(arguments, binding.address)
         return binding
 
@@ -74,16 +81,12 @@ class BoundKernel(Kernel):
 class Binding:
     """`entry(binding)` runs the kernel. This keeps the arguments alive while `address` is in use."""
 
-    def __init__(self, compiled: Any, arguments: tuple[Any, ...], n_bytes: int) -> None:
-        self._compiled, self._arguments, self._memory = compiled, arguments, np.empty(n_bytes, np.uint8)
+    def __init__(self, entry: Callable[[Any], None], arguments: tuple[Any, ...], n_bytes: int) -> None:
+        self.entry, self._arguments, self._memory = entry, arguments, np.empty(n_bytes, np.uint8)
         self.address: int = self._memory.ctypes.data
-        self.entry: Callable[[Any], None] = compiled.entry_point
 
     def __index__(self) -> int:
         return self.address
-
-    def function_address(self) -> int:
-        return self._compiled.library.get_pointer_to_function(self._compiled.fndesc.llvm_cfunc_wrapper_name)
 
 
 @intrinsic

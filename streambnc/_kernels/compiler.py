@@ -10,11 +10,13 @@ import gc
 import hashlib
 import importlib
 import itertools
+import pkgutil
 import typing
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import types
@@ -28,10 +30,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # An unsigned index spares numba its test for a negative one, which would stop a loop from vectorising.
 unsigned = np.uint64
 
-_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).digest()
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 # Kernels never allocate, so reference counting is off: it would cost more than the counting does.
-_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nopython": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+}
+
+
+def stamp_of(folder: Path) -> bytes:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.glob("*.py"))))).digest()
+
+
+_SOURCES = stamp_of(Path(__file__).parent)
 
 
 def types_of(hint: Any) -> tuple[types.Type, ...]:
@@ -48,11 +62,51 @@ def _signatures(annotated: Any) -> list[tuple[types.Type, ...]]:
     return list(itertools.product(*(types_of(hint) for name, hint in hints.items() if name != "return")))
 
 
+class _Library(JITCodeLibrary):
+    """One run of the optimiser. Numba makes three, of which two serve to prune reference counts."""
+
+    is_vectorised = True
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3 if self.is_vectorised else 1)
+        tuning.loop_vectorization = tuning.loop_unrolling = self.is_vectorised
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _ScalarLibrary(_Library):
+    is_vectorised = False
+
+
+class _HelperLibrary(_Library):
+    """Code as it was lowered. It is optimised and assembled once, in the kernel that calls it."""
+
+    codegen = property(lambda self: self)
+
+    def _skip(self, *_: Any) -> int:
+        return 0
+
+    set_env = get_pointer_to_function = _optimize_final_module = _skip  # type: ignore[assignment]
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
 class Kernel(CPUDispatcher):
-    def __init__(self, function: Callable[..., Any], pipeline: type = Compiler, **options: Any) -> None:
+    def __init__(self, function: Callable[..., Any], library: type = _Library, **options: Any) -> None:
+        def pipeline(typing_context: Any, context: Any, _: None, *rest: Any) -> Compiler:
+            code = library(context.codegen(), function.__name__)
+            code.enable_object_caching()
+            return Compiler(typing_context, context, code, *rest)
+
         super().__init__(function, targetoptions=_OPTIONS | options, pipeline_class=pipeline)
         self.is_prepared = False
-        if pipeline is Compiler:
+        # Once prepared, the compiled function itself. It spends no time on types, and checks none.
+        self.entry: Any = None
+        if library is not _HelperLibrary:
             with contextlib.suppress(RuntimeError):  # no folder for the cache can be written
                 self.enable_caching()
                 # Numba stamps a function with its own file alone, though it inlines those of others.
@@ -70,7 +124,7 @@ class Kernel(CPUDispatcher):
                 try:
                     gc.disable()  # compiling makes so many objects that collecting would take a tenth of it
                     for signature in self.declared():
-                        self.compile(signature)
+                        self.entry = self.compile(signature)
                 finally:
                     if collects:
                         gc.enable()
@@ -87,39 +141,19 @@ class Kernel(CPUDispatcher):
         return super().get_call_template(args, kws)
 
 
-class _Unlinked(JITCodeLibrary):
-    """A helper's code as it was lowered. It is optimised and assembled once, in the kernel that calls it."""
-
-    codegen = property(lambda self: self)
-
-    def _skip(self, *_: Any) -> int:
-        return 0
-
-    set_env = get_pointer_to_function = _optimize_final_module = _skip
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _HelperPipeline(Compiler):
-    def __init__(self, typing_context: Any, context: Any, library: Any, *rest: Any) -> None:
-        super().__init__(typing_context, context, _Unlinked(context.codegen(), "helper"), *rest)
-
-
 def compiled_with(**options: Any) -> Callable[[Function], Function]:
     return lambda function: typing.cast(Any, Kernel(function, **options))
 
 
 # A kernel is called from Python, and a helper only from compiled code.
 kernel = compiled_with(nogil=True)
-helper = compiled_with(pipeline=_HelperPipeline, no_cpython_wrapper=True)
-inlined = compiled_with(pipeline=_HelperPipeline, no_cpython_wrapper=True, forceinline=True)
+# For loops that vector registers would not speed up. It compiles in half the time.
+scalar_kernel = compiled_with(library=_ScalarLibrary, nogil=True)
+helper = compiled_with(library=_HelperLibrary, no_cpython_wrapper=True)
+inlined = compiled_with(library=_HelperLibrary, no_cpython_wrapper=True, forceinline=True)
 # Sums may be reordered, so that they run on vector registers.
 vector_helper = compiled_with(
-    pipeline=_HelperPipeline, no_cpython_wrapper=True, fastmath={"reassoc", "contract", "nsz"}
+    library=_HelperLibrary, no_cpython_wrapper=True, fastmath={"reassoc", "contract", "nsz"}
 )
 
 
@@ -133,6 +167,13 @@ def prepare(*modules: str) -> None:
     for module in modules:
         for function in kernels_in(module):
             function.prepare()
+
+
+def prepare_all() -> str | None:
+    """Returns the cache's folder. If there is none, nothing is compiled, as it would be in vain."""
+    if folder := kernels_in("rows")[0].stats.cache_path:
+        prepare(*(module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])))
+    return folder
 
 
 def array_of(dtype: Any, n_dimensions: int = 1, readonly: bool = False) -> types.Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from streambnc._kernels.compiler import inlined, kernel, unsigned
+from streambnc._kernels.compiler import inlined, kernel, scalar_kernel, unsigned
 from streambnc._kernels.records import Block, Codes2, Floats, Ints, Tables
 from streambnc._kernels.rows import Progress
 from streambnc._kernels.tables import add_row, bring_into, epoch_of, fades, inflation, n_rates, rate_start
@@ -10,7 +10,7 @@ from streambnc._kernels.tables import add_row, bring_into, epoch_of, fades, infl
 STRETCH = 2048
 
 
-@kernel
+@scalar_kernel
 def add_sparse(
     tables: Tables, which: Ints, block: Block, progress: Progress, state: Ints, amounts: Floats
 ) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from streambnc._kernels.compiler import helper, kernel
+from streambnc._kernels.compiler import helper, scalar_kernel
 from streambnc._kernels.records import Floats, Floats2, Ints, Tables
 from streambnc._kernels.tables import FADED, epoch_of, inflation, staleness
 
@@ -12,7 +12,7 @@ from streambnc._kernels.tables import FADED, epoch_of, inflation, staleness
 _FADED_SHARE = 1e-7
 
 
-@kernel
+@scalar_kernel
 def read_table(tables: Tables, table: int, clock: int, cells: Floats) -> None:
     _read(tables, table, clock, cells)
 
@@ -27,7 +27,7 @@ def _read(tables: Tables, table: int, clock: int, cells: Floats) -> None:
             cells[slot * tables.n_classes + label] = tables.counts[row + label] * factor
 
 
-@kernel
+@scalar_kernel
 def measure_information(
     tables: Tables, which: Ints, clock: int, results: Floats2, cells: Floats, margins: Floats2
 ) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from streambnc._kernels.compiler import array_of, helper, kernel
+from streambnc._kernels.compiler import array_of, helper, scalar_kernel
 from streambnc._kernels.records import Codes, Codes2, Flags, Floats, Floats2, Ints, Ints2
 
 # A row's marks. The columns from RIGHT on are the ones that make sense as sums.
@@ -20,7 +20,7 @@ ODDS_BINS_A_SIDE = 2048
 ODDS_SCALE = 4.0  # half of the bins are spent on log odds smaller than this
 
 
-@kernel
+@scalar_kernel
 def find_first_maxima(probabilities: Floats2, columns: Codes) -> None:
     """Write each row's likeliest column, or -1 for a row of zeros."""
     for row in range(probabilities.shape[0]):
@@ -38,7 +38,7 @@ def odds_bin(p_first: float, p_second: float) -> int:
     return ODDS_BINS_A_SIDE + round(ODDS_BINS_A_SIDE * log_odds / (abs(log_odds) + ODDS_SCALE))
 
 
-@kernel
+@scalar_kernel
 def mark_rows(
     truth: Codes,
     weights: Floats,
@@ -92,14 +92,9 @@ def mark_rows(
     baselines[0], baselines[1] = majority, last_label
 
 
-@kernel
+@scalar_kernel
 def tally_marks(
-    marks: Floats2,
-    sums: Floats,
-    by_class: Ints2,
-    confusion: Ints2,
-    calibration: Floats2,
-    odds: Ints2,
+    marks: Floats2, sums: Floats, by_class: Ints2, confusion: Ints2, calibration: Floats2, odds: Ints2
 ) -> None:
     """Add marked rows to the arrays of a `Totals`."""
     for row in range(marks.shape[0]):
@@ -122,7 +117,7 @@ def tally_marks(
             odds[label, int(marks[row, ODDS_BIN])] += 1
 
 
-@kernel
+@scalar_kernel
 def count_right_and_variance(
     votes: Annotated[np.ndarray, array_of(np.int32, 3)],
     truth: Codes,

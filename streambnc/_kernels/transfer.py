@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from streambnc._kernels.compiler import array_of, helper, kernel
+from streambnc._kernels.compiler import array_of, helper, kernel, scalar_kernel
 from streambnc._kernels.records import Floats, Ints, Ints2, Tables, record
 from streambnc._kernels.tables import (
     FADED,
@@ -43,7 +43,7 @@ def _is_live(tables: Tables, table: int, row: int, clock: int) -> bool:
     return False
 
 
-@kernel
+@scalar_kernel
 def count_live_rows(tables: Tables, which: Ints, clock: int, n_live: Ints) -> None:
     for i in range(len(which)):
         table = which[i]
@@ -61,7 +61,7 @@ def copy_tables(source: Floats, target: Floats, starts: Ints2, lengths: Ints) ->
             new[cell] = old[cell]
 
 
-@kernel
+@scalar_kernel
 def transfer(
     source: Tables,
     target: Tables,

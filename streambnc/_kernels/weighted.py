@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.binding import Address, BoundKernel
+from streambnc._kernels.binding import Address, BoundKernel, call
 from streambnc._kernels.combine import Products, combine
 from streambnc._kernels.compiler import inlined, vector_helper
 from streambnc._kernels.records import Floats, Floats3, Plan
@@ -35,7 +35,8 @@ class Arguments(NamedTuple):
     rows: Rows
     plan: Plan
     terms: TermValues
-    # These two serve the members' votes.
+    # The address of `vote`, which is compiled only if votes are wanted, and what it needs.
+    voter: int
     flat_values: Floats
     products: Products
     fit: Fit
@@ -43,19 +44,26 @@ class Arguments(NamedTuple):
 
 @BoundKernel
 def run(bound: Annotated[Any, Address(Arguments)]) -> None:
-    rows, plan, terms, flat_values, products, fit = bound[0]
-    progress, stride = rows.progress[0], terms.values.shape[2]
+    rows, plan, terms, voter, _, _, fit = bound[0]
+    progress = rows.progress[0]
     while next_row(rows):
         row = progress.row
         evaluate_terms(rows.tables, plan, rows.grids.variables, rows.known, terms, progress.clock)
-        if rows.votes.shape[1]:
-            combine(plan, flat_values, stride, rows.known, products, fit.chances, rows.votes[row])
+        if voter:
+            call(voter, bound)
         _weigh(plan, terms, fit)
         for j in range(len(fit.chances) if progress.is_scored else 0):
             rows.probabilities[row, j] = fit.chances[plan.class_order[j]]
         if rows.block.weights[row] > 0:
             _descend(plan, fit, rows.block.labels[row], rows.block.weights[row], progress.clock)
         finish_row(rows)
+
+
+@BoundKernel
+def vote(bound: Annotated[Any, Address(Arguments)]) -> None:
+    rows, plan, terms, _, flat_values, products, fit = bound[0]
+    votes = rows.votes[rows.progress[0].row]
+    combine(plan, flat_values, terms.values.shape[2], rows.known, products, fit.chances, votes)
 
 
 @inlined

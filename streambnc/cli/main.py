@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from streambnc.cli import console
+from streambnc.cli.compile import compile_kernels
 from streambnc.cli.demo import demo
 from streambnc.cli.evaluate import evaluate
 from streambnc.cli.export import export
@@ -29,6 +30,7 @@ app.command()(inspect)
 app.command()(evaluate)
 app.command()(export)
 app.command()(query)
+app.command("compile")(compile_kernels)
 
 
 def _show_version(asked: bool) -> None:

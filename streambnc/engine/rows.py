@@ -62,9 +62,8 @@ class RowPath:
             new_output(1, len(schema.classes)),
         )
         self._bound = bind(state, state.scorer, progress, block, output, leaving, journal)
-        progress["scorer"], self.address = self._bound.function_address(), self._bound.address
-        # The compiled function itself: its dispatcher would spend longer on the types than on a row.
-        self.run = next(iter(run_row.overloads.values())).entry_point  # type: ignore[attr-defined]
+        progress["scorer"], self.address = state.scorer.kernel.address, self._bound.address
+        self.run = run_row.entry  # type: ignore[attr-defined]
         state.journal = journal
         engine.path = self
 

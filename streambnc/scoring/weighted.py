@@ -44,9 +44,9 @@ class WeightedScorer(Scorer):
         steps = constants.shared_step, constants.class_step, int(constants.short_table_rows)
         scratch = np.empty_like(terms.values), by_class[3], np.empty(len(plan.terms))
         fit = weighted.Fit(self.weights[WEIGHT], self.weights[SQUARES], *steps, *scratch)
-        return weighted.Arguments(
-            rows, plan, terms, terms.values[0].reshape(-1), Products(*by_class[:3]), fit
-        )
+        voter = weighted.vote.address if rows.votes.shape[1] else 0
+        voting = voter, terms.values[0].reshape(-1), Products(*by_class[:3])
+        return weighted.Arguments(rows, plan, terms, *voting, fit)
 
     def follow(self, model: Model, before: TermIndex, change: Change) -> None:
         """Terms that stay keep their weights, and new ones must earn theirs."""

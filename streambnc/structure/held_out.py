@@ -77,7 +77,7 @@ class HeldOut:
         by_context = np.argsort(contexts, kind="stable")
         bounds = np.flatnonzero(np.diff(contexts[by_context], prepend=-1, append=-1))
         children = np.array([c for c in range(1, len(rows.sizes)) if c not in superparents], np.int64)
-        n_cells = n_classes * math.prod(float(rows.sizes[s]) for s in superparents)
+        n_cells = float(n_classes) * math.prod(float(rows.sizes[s]) for s in superparents)
         joints = np.full((len(is_learned) // n_folds, len(rows), n_classes), -np.inf)
         for split, (learned, tested) in enumerate(zip(is_learned, is_tested, strict=True)):
             weights = rows.weights * learned

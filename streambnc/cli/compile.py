@@ -1,0 +1,16 @@
+"""`streambnc compile`."""
+
+import time
+
+from streambnc.cli import console
+from streambnc.errors import StreamBNCError
+
+
+def compile_kernels() -> None:
+    """Compile every kernel now, so that no later run waits. For images, and for Spark's executors."""
+    from streambnc._kernels.compiler import prepare_all
+
+    start = time.perf_counter()
+    if (folder := prepare_all()) is None:
+        raise StreamBNCError("there is no folder to keep compiled kernels in; set NUMBA_CACHE_DIR to one")
+    console.say(f"the kernels are ready in {folder} ({time.perf_counter() - start:.0f} s)")
