@@ -10,7 +10,8 @@ import pytest
 
 import streambnc as sb
 from streambnc.storage.container import FORMAT
-from tests.streams import CLASSIFIERS, build, by_rows, unruly_stream
+from streambnc.storage.files import read_state
+from tests.streams import CLASSIFIERS, assert_same_model, build, by_rows, unruly_stream
 
 FOLDER = Path(__file__).parent
 
@@ -41,6 +42,15 @@ def test_it_opens_predicts_as_it_did_and_learns_on(path):
 @pytest.mark.parametrize("folder", sorted(FOLDER.glob("format*/")), ids=lambda folder: folder.name)
 def test_every_classifier_has_a_file_of_each_released_format(folder):
     assert {type(sb.load(path)) for path in folder.glob("*.sbnc")} == set(CLASSIFIERS)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("format1/*Classifier.sbnc")), ids=lambda path: path.stem)
+def test_a_pickle_of_format_1_opens(path):
+    """It held what the file does, but for the class's name."""
+    state, model = read_state(path), sb.load(path)
+    unpickled = object.__new__(getattr(sb, state.pop("classifier")))
+    unpickled.__setstate__(state | {"format": 1, "attributes": {}})
+    assert_same_model(unpickled, model, unruly_stream(20)[0], tolerance=0)
 
 
 if __name__ == "__main__":
