@@ -91,12 +91,13 @@ class ApacheKafka:
         starting = [node for node in nodes or self.nodes if node not in self._processes]
         for node in starting:
             with self._file(node, "log").open("wb") as log:
-                # In its own session a broker misses the terminal's Ctrl-C, and so outlives its clients.
+                # In its own process group a broker misses the terminal's Ctrl-C, and so outlives its clients.
                 self._processes[node] = subprocess.Popen(
                     java("kafka.Kafka", self._file(node, "properties")),
+                    stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    start_new_session=True,
+                    process_group=0,
                 )
         for node in starting:
             self._wait_for_start(node)
