@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Most of what is installed is never imported, so bytecode is written on first use instead of by pip.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo kafka-demo jars test kafka-kills lint bench check-install
+.PHONY: demo kafka-demo jars test kafka-kills lint bench check-install check-floors
 
 demo: $(VENV)/installed-base
 	$(BIN)/streambnc demo
@@ -36,6 +36,9 @@ bench: $(VENV)/installed-dev
 
 check-install:
 	PYTHON=$(PYTHON) bash .ci/check-install
+
+check-floors:
+	PYTHON=$(PYTHON) bash .ci/check-floors
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streambnc needs Python 3.11 or later: set PYTHON")'
