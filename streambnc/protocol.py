@@ -5,7 +5,7 @@ Only this module reaches for a classifier's private names; ruff's SLF001 holds t
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -37,14 +37,23 @@ def parameters_of(model: Any) -> dict[str, Any]:
     return model._parameters()
 
 
-def score(model: Any, X: Any, members: bool = False) -> Scores:
-    """`predict_proba_many` as arrays, with each member's vote if asked."""
-    return model._score(X, members)
+def score(model: Any, X: Any, members: bool = False, is_prediction: bool = False) -> Scores:
+    """`predict_proba_many` as arrays, with each member's vote if asked. Only a prediction leaves a trace."""
+    return model._score(X, members, is_prediction)
 
 
-def score_then_learn(model: Any, X: Any, y: Any, w: Any = 1.0, members: bool = False) -> Scores:
-    """`predict_then_learn_many`, likewise."""
-    return model._learn(X, y, w, scored=True, members=members)
+def score_then_learn(
+    model: Any, X: Any, y: Any, w: Any = 1.0, members: bool = False, predicted: int = 0
+) -> Scores:
+    """`predict_then_learn_many`, likewise. `predicted` is NO_ROW, EVERY_ROW or UNLEARNED_ROWS."""
+    return model._learn(X, y, w, scored=True, members=members, predicted=predicted)
+
+
+def check_labels(model: Any, labels: Collection[Hashable]) -> None:
+    """Raise DataError if the model cannot take these classes as well as its own."""
+    from streambnc.engine.admission import check_classes
+
+    check_classes(model._engine.current(), labels)
 
 
 def check_features(model: Any, names: Iterable[Hashable]) -> None:

@@ -19,7 +19,7 @@ from streambnc_connectors.source import Chunk, LiveSource, Reject, Source
 from streambnc_connectors.stopping import Stop
 
 if TYPE_CHECKING:
-    from streambnc.evaluation.tracker import Tracker
+    from streambnc.evaluation.tracker import Observer
 
 __all__ = ["Checkpoints", "RejectFile", "Run", "RunError"]
 
@@ -29,7 +29,7 @@ _MOST_REFUSED = 100  # of one chunk's rows: more than this is a wrong column, no
 _UNLABELLED_TO_WARN = 100
 _MANY_LABELS = 1000
 _STEP_SECONDS, _SMALLEST_STEP = 1.0, 5000
-_FIGURES = ("accuracy", "log_loss", "kappa")
+_FIGURES = ("accuracy", "log_loss", "majority_log_loss", "warning", "kappa")
 
 
 class Run:
@@ -53,6 +53,9 @@ class Run:
         Whether to track bias and variance too, on ten more replicas of the model.
     window
         How many of the latest rows the rolling figures cover.
+    delay
+        The scores are those of labels that come this many rows late, as in `Tracker`. The model never
+        learns from them, so it is the same with and without; its own `label_delay` says what it trusts.
     rejects, max_rejected
         Where bad rows are kept, and the share of them above which the run stops.
     """
@@ -66,6 +69,7 @@ class Run:
         score: bool = True,
         bias_variance: bool = False,
         window: int = 1000,
+        delay: int = 0,
         rejects: RejectSink | None = None,
         max_rejected: float = MAX_REJECTED,
     ) -> None:
@@ -73,7 +77,7 @@ class Run:
             raise RunError("name the label column with --target")
         if bias_variance and not score:
             raise RunError("--bias-variance needs the scores that --no-score turns off")
-        self._source, self._checkpoints = source, checkpoints
+        self._source, self._checkpoints, self._delay = source, checkpoints, delay
         self._record = new_record(source)
         if checkpoints is not None and (saved := checkpoints.load()) is not None:
             self._record = resumed_record(checkpoints.path, saved, self._record, model)
@@ -119,6 +123,8 @@ class Run:
             else:
                 self._check_finished()
             self._rejects.sync()
+            if self.tracker is not None:
+                self.tracker.flush()
             if not self._checkpoint():
                 self._commit()  # an earlier run may have died between its checkpoint and its commit
         return self._stop.signal
@@ -140,6 +146,7 @@ class Run:
             "lag": self._source.lag if isinstance(self._source, LiveSource) else None,
             "seconds": seconds,
             "rows_per_second": (record.rows - self._first_row) / max(seconds, 1e-9),
+            "delay": self._delay if scores else None,
             **_headline(scores),
             "rolling": _headline(scores.get("rolling", {})),
         }
@@ -148,10 +155,10 @@ class Run:
     def _n_read(self) -> int:
         return self._record.rows + self._record.rejected + self._record.unlabelled
 
-    def _make_tracker(self, window: int, bias_variance: bool) -> Tracker:
-        from streambnc.evaluation.tracker import Tracker
+    def _make_tracker(self, window: int, bias_variance: bool) -> Observer:
+        from streambnc.evaluation.tracker import Observer
 
-        tracker = Tracker(self.model, window, bias_variance, seed=0)
+        tracker = Observer(self.model, window, bias_variance, self._delay, seed=0)
         if self._record.scores is not None:
             tracker.restore(self._record.scores)
         return tracker
@@ -179,7 +186,8 @@ class Run:
         if len(rows):
             if not record.rows:
                 self._declare_nominal()
-            for advice in self._advisor.check_training(rows.table, rows.target):
+            times = set(getattr(self.model, "time_columns", ())).intersection(rows.table.column_names)
+            for advice in self._advisor.check_training(rows.table.drop_columns(list(times)), rows.target):
                 log.warning("%s", advice)
         refused: list[Reject] = []
         for start, stop in self._steps(rows, every):
@@ -284,7 +292,7 @@ class Run:
             record.scores = self.tracker.state()
         record.store_in(self.model)
         if self._checkpoints is not None:
-            self._checkpoints.save(self.model)
+            self._checkpoints.save(self.model if self.tracker is None else self.tracker.with_every_label())
         self._saved_position, self._saved_n_read = record.position, self._n_read
         self._commit()
         return True

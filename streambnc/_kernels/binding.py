@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import NativeValue, intrinsic, lower_getattr_generic, models, register_model, unbox
 
 from streambnc._kernels.compiler import Kernel, scalar_kernel, types_of
 
@@ -37,6 +38,22 @@ def _unbox_address(kind: Address, number: Any, boxer: Any) -> NativeValue:
     return NativeValue(boxer.builder.bitcast(pointer, boxer.context.get_value_type(kind)))
 
 
+@infer_getattr
+class _Fields(AttributeTemplate):
+    """`bound.name` loads one field. Loading all for each use would take the compiler long to undo."""
+
+    key = Address
+
+    def generic_resolve(self, kind: Address, name: str) -> types.Type | None:
+        return dict(zip(kind.dtype.fields, kind.dtype, strict=True)).get(name)
+
+
+@lower_getattr_generic(Address)
+def _load_field(context: Any, builder: Any, kind: Address, address: Any, name: str) -> Any:
+    place = kind.dtype.fields.index(name)
+    return context.unpack_value(builder, kind.dtype[place], cgutils.gep_inbounds(builder, address, 0, place))
+
+
 Bytes = Annotated[bytes, types.Bytes(types.uint8, 1, "C", readonly=True)]
 ByteArray = Annotated[bytearray, types.ByteArray(types.uint8, 1, "C")]
 
@@ -48,8 +65,8 @@ def _store(arguments: Any, address: Any) -> None:
 class BoundKernel(Kernel):
     """A kernel whose one parameter is an `Address`. Python calls it with `entry`, a kernel with `call`."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
-        super().__init__(function, nogil=True, no_cfunc_wrapper=False)
+    def __init__(self, function: Callable[..., None], **options: Any) -> None:
+        super().__init__(function, nogil=True, no_cfunc_wrapper=False, **options)
         self._fitting = b""
 
     def prepare(self) -> None:
@@ -66,16 +83,24 @@ class BoundKernel(Kernel):
         (compiled,) = self.overloads.values()
         return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
 
-    def bind(self, arguments: tuple[Any, ...]) -> Binding:
+    def bind(self, arguments: tuple[Any, ...], keeping: object = None) -> Binding:
+        """`keeping` is whatever else must live as long as the binding."""
         self.prepare()
         # Only a dispatcher checks types, and it cannot pass an address.
         if (fingerprint := compute_fingerprint(arguments)) != self._fitting:
             if self.typeof_pyval(arguments) != self._kind:
                 raise TypeError(f"{self.__name__} takes {self._kind}, not {self.typeof_pyval(arguments)}")
             self._fitting = fingerprint
-        binding = Binding(self.entry, arguments, self._n_bytes)
+        binding = Binding(self.entry, (arguments, keeping), self._n_bytes)
         self._store(arguments, binding.address)
         return binding
+
+
+class Callee(NamedTuple):
+    """What `call` needs to run a binding."""
+
+    function: int = 0
+    arguments: int = 0
 
 
 class Binding:

@@ -57,7 +57,7 @@ def combine(
     n_answers, member, posterior_shifts = 0, -1, np.inf
     for n in range(len(plan.networks)):
         network = plan.networks[n]
-        if network.role == AUDITED or (network.role == FALLBACK and n_answers):
+        if network.role >= AUDITED or (network.role == FALLBACK and n_answers):
             continue
         signs = 0
         for item in range(network.first_required, network.end):

@@ -65,19 +65,26 @@ def _signatures(annotated: Any) -> list[tuple[types.Type, ...]]:
 class _Library(JITCodeLibrary):
     """One run of the optimiser. Numba makes three, of which two serve to prune reference counts."""
 
-    is_vectorised = True
+    is_vectorised = is_unrolled = True
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        tuning = llvm.create_pipeline_tuning_options(speed_level=3 if self.is_vectorised else 1)
-        tuning.loop_vectorization = tuning.loop_unrolling = self.is_vectorised
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1 + self.is_vectorised + self.is_unrolled)
+        tuning.loop_vectorization = self.is_vectorised
+        tuning.loop_unrolling = tuning.loop_interleaving = self.is_unrolled
         builder = llvm.create_pass_builder(self._codegen._tm, tuning)
         builder.getModulePassManager().run(self._final_module, builder)
 
 
-class _ScalarLibrary(_Library):
+class RolledLibrary(_Library):
+    """For a long kernel of many short loops, which unrolled would take far longer to compile."""
+
+    is_unrolled = False
+
+
+class _ScalarLibrary(RolledLibrary):
     is_vectorised = False
 
 

@@ -12,7 +12,8 @@ from streambnc._kernels.records import Codes, Codes2, Flags, Floats, Floats2, In
 
 # A row's marks. The columns from RIGHT on are the ones that make sense as sums.
 TRUTH, PREDICTED, CONFIDENCE, ODDS_BIN, RIGHT, LOSS, HAS_LOSS, MAJORITY_RIGHT, LAST_LABEL_RIGHT = range(9)
-N_MARKS = 9
+MAJORITY_LOSS, LAST_LABEL_LOSS, HAS_BASELINE_LOSS = range(9, 12)
+N_MARKS = 12
 
 SMALLEST_PROBABILITY = 1e-15  # as in River, so that one confident mistake costs 34.5 and not infinity
 CALIBRATION_BINS = 10
@@ -48,18 +49,22 @@ def mark_rows(
     column_of: Codes,
     class_weights: Floats,
     baselines: Ints,
+    repeats: Floats,
     marks: Floats2,
 ) -> None:
     """Fill a row of `marks` for each scored row, and let the two baselines learn each weighted row.
 
     `column_of` gives each class's column of `probabilities`. `baselines` holds the majority class and the
-    last label; it and `class_weights` are updated.
+    last label; `repeats`, how often the last label has been right, and out of how many. These two and
+    `class_weights` are updated.
     """
     majority, last_label = baselines[0], baselines[1]
     has_odds = len(column_of) <= 2
     first = column_of[0]
     second = column_of[1] if len(column_of) == 2 else -1
-    at = 0
+    at, total = 0, 0.0
+    for weight in class_weights:
+        total += weight
     for row in range(len(truth)):
         label, guess = truth[row], predicted[row]
         if scored[row]:
@@ -83,9 +88,22 @@ def mark_rows(
                     if p_label > 0 or class_weights[label] > 0:
                         marks[at, LOSS] = -math.log(max(p_label, SMALLEST_PROBABILITY))
                         marks[at, HAS_LOSS] = 1.0
+            marks[at, MAJORITY_LOSS] = marks[at, LAST_LABEL_LOSS] = marks[at, HAS_BASELINE_LOSS] = 0.0
+            if class_weights[label] > 0:
+                # The last label gets the share of rows in which it has come again; the rest go by frequency.
+                chance = (repeats[0] + 1) / (repeats[1] + 2)
+                if label != last_label:
+                    others = max(total - class_weights[last_label], class_weights[label])
+                    chance = (1 - chance) * class_weights[label] / others
+                marks[at, MAJORITY_LOSS] = -math.log(max(class_weights[label] / total, SMALLEST_PROBABILITY))
+                marks[at, LAST_LABEL_LOSS] = -math.log(max(chance, SMALLEST_PROBABILITY))
+                marks[at, HAS_BASELINE_LOSS] = 1.0
+            repeats[0] += last_label == label
+            repeats[1] += 1
             at += 1
         if weights[row] > 0:
             last_label = label
+            total += weights[row]
             class_weights[label] += weights[row]
             if majority < 0 or class_weights[label] > class_weights[majority]:
                 majority = label

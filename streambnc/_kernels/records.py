@@ -12,6 +12,9 @@ Floats = Annotated[np.ndarray, array_of(np.float64)]
 Floats2 = Annotated[np.ndarray, array_of(np.float64, 2)]
 Floats3 = Annotated[np.ndarray, array_of(np.float64, 3)]
 Floats4 = Annotated[np.ndarray, array_of(np.float64, 4)]
+Singles = Annotated[np.ndarray, array_of(np.float32)]
+Singles2 = Annotated[np.ndarray, array_of(np.float32, 2)]
+Singles3 = Annotated[np.ndarray, array_of(np.float32, 3)]
 Ints = Annotated[np.ndarray, array_of(np.int64)]
 Ints2 = Annotated[np.ndarray, array_of(np.int64, 2)]
 Codes = Annotated[np.ndarray, array_of(np.int32)]
@@ -22,7 +25,13 @@ Flags = Annotated[np.ndarray, array_of(np.bool_)]
 
 
 def record(*names: str) -> np.dtype:
-    return np.dtype([(name, np.int64) for name in names], align=True)
+    return floats_and_ints((), names)
+
+
+def floats_and_ints(floats: tuple[str, ...], ints: tuple[str, ...]) -> np.dtype:
+    return np.dtype(
+        [(name, np.float64 if name in floats else np.int64) for name in floats + ints], align=True
+    )
 
 
 # Cells are a float64 matrix with a column for each row of data and a row for each lane: the label's code,
@@ -63,7 +72,7 @@ TERM = record(
     "kind",
     "child",  # a variable, or -1 for the class
 )
-MEMBER, FALLBACK, AUDITED = range(3)
+MEMBER, FALLBACK, AUDITED, SPARE = range(4)
 NETWORK = record(
     "first_leaf",  # in Plan.items: the last term of each of its chains
     "first_required",  # then its superparents' variables
@@ -87,6 +96,8 @@ class Block(NamedTuple):
     weights: Floats
     # Lanes by rows. Rows that are only counted may come without.
     cells: Floats2 = np.empty((0, 0))
+    # For a scorer that remembers its predictions: a number for each row's categories.
+    keys: Ints = np.empty(0, np.int64)
 
 
 class Tables(NamedTuple):
@@ -99,6 +110,8 @@ class Tables(NamedTuple):
     n_classes: int
     # Zero if nothing fades.
     epoch_rows: int
+    # A deep table is kept at so many of the rates.
+    n_deep_rates: int
 
 
 class Rules(NamedTuple):

@@ -36,7 +36,7 @@ PROGRESS = record(
     "window",  # its length in rows
     "class_table",  # the table over the class alone
     "is_scored",  # whether Rows.probabilities must be written
-    "is_prediction",  # whether the user is given them
+    "predicted",  # the rows whose probabilities the user is given
     "is_crowded",  # a sparse table must grow before the next row
     "has_residue",  # a row has left that was so heavy that the window must be counted again
     # For `run_row`:
@@ -45,6 +45,7 @@ PROGRESS = record(
     "scorer",  # the address of the scorer's kernel
 )
 Progress = Annotated[np.ndarray, array_of(PROGRESS)]
+NO_ROW, EVERY_ROW, UNLEARNED_ROWS = range(3)
 # What `run_row` returns.
 REFUSED, DONE, WORK_IS_DUE = range(3)
 # A row this many times the window's mean weight has rounded away digits of the others.
@@ -140,7 +141,7 @@ RowsAddress = Annotated[Any, Address(Rows)]
 
 # It holds the GIL, so threads share the bound arrays, and none is inside once `is_open` has been cleared.
 @compiled_with()
-def run_row(packed: Bytes, answer: ByteArray, bound: RowsAddress) -> int:
+def run_row(packed: Bytes, key: int, answer: ByteArray, bound: RowsAddress) -> int:
     """Learn one row's packed cells, or if they have no weight, pack their probabilities into `answer`."""
     rows = bound[0]
     progress, block = rows.progress[0], rows.block
@@ -152,8 +153,8 @@ def run_row(packed: Bytes, answer: ByteArray, bound: RowsAddress) -> int:
         if not has_states or progress.clock >= progress.stop_clock:
             return REFUSED
         copy_bytes(rows.journal[progress.clock - progress.first_clock], packed, len(packed))
-    block.labels[0], block.weights[0] = block.cells[LABEL_LANE, 0], weight
-    progress.row, progress.is_prediction = 0, weight == 0
+    block.labels[0], block.weights[0], block.keys[0] = block.cells[LABEL_LANE, 0], weight, key
+    progress.row, progress.predicted = 0, UNLEARNED_ROWS
     progress.is_scored = weight == 0 or len(rows.errors) > 0
     call(progress.scorer, bound)
     copy_bytes(answer, rows.probabilities, len(answer))

@@ -18,7 +18,7 @@ from streambnc._kernels.compiler import helper, inlined, unsigned
 from streambnc._kernels.records import Floats, Ints, Tables
 
 ZERO_ROW = 0
-# Only tables over so few variables are kept at the faster rates. Deeper ones would be nearly empty.
+# Only tables over so few variables are kept at every rate. Deeper ones would be nearly empty.
 SHALLOW_ARITY = 2
 # A count this small has faded away, and a sparse table may reuse its slot.
 FADED = 1e-12
@@ -26,7 +26,7 @@ FADED = 1e-12
 
 @inlined
 def n_rates(tables: Tables, table: int) -> int:
-    return len(tables.rates) if tables.layout[unsigned(table)].arity <= SHALLOW_ARITY else 1
+    return len(tables.rates) if tables.layout[unsigned(table)].arity <= SHALLOW_ARITY else tables.n_deep_rates
 
 
 @inlined

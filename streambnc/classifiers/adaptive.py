@@ -2,42 +2,51 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
+from streambnc.classifiers.parameters import LIMITS, Limit, optional, whole
 from streambnc.engine.settings import Settings
-from streambnc.scoring.weighted import WeightedScorer
+from streambnc.scoring.adaptive.scorer import AdaptiveScorer, Options
 from streambnc.structure.varied_kdb import varied_kdbs
 
-_RECENT_HALF_LIVES = (500.0, 20.0)
-_RECENT_BACKOFF = 4.0
-# Each member's number of bins, as a multiple of n_bins: 8, 3, 5 and 14 by default.
-_GRID_SCALES = (1, 3 / 8, 5 / 8, 14 / 8)
-_GRACE_PERIOD = 20_000
+# Every table is also kept at the first of these half-lives, and shallow ones at all.
+_RECENT_HALF_LIVES = (4000.0, 250.0, 12.0)
+# Beside the main bins, numbers are seen through a coarse and a fine grid of these multiples of n_bins.
+_GRID_SCALES = (3 / 8, 5)
+_GRACE_PERIOD, _BIN_PERIOD = 4000, 16_384
+# The members of a model from a format-1 file.
+_FORMAT_1_SCALES = (1, 3 / 8, 5 / 8, 14 / 8)
 
 
 @dataclass(eq=False, repr=False)
 class AdaptiveKDBClassifier(NetworkClassifier):
-    """A small kDB ensemble whose tables are weighted by how much they help, and which follows drift.
+    """Families of kDBs, chosen and weighted for the loss that they remove. Safe for late labels.
 
-    The members differ in feature order and in bins. Shallow tables are also kept at two fast rates of
-    forgetting. A class's score is a weighted sum of log ratios, one for each table and rate, and each
-    row moves the weights a step before it is counted. So this is a conditional model: it gives the class
-    given the features, and `to_pgmpy(plain=True)` gives the unweighted networks behind it.
+    A class's score is a weighted sum of log ratios, one for each table and rate of forgetting. The model
+    trusts the latest labels only as far as they have been worth it at the time of its own predictions, and
+    otherwise only what holds in any order of the rows. It is a conditional model: it gives the class given
+    the features, and `to_pgmpy(plain=True)` gives the first of the unweighted networks behind it.
 
     Parameters
     ----------
     seed
-        Fixes the members' feature orders and their draws of parents.
+        Fixes its draws of rows and of tables to try.
+    label_delay
+        None finds out how late labels are: it remembers a sample of its predictions, and learns from each
+        when its row's label comes. A number states how many other labels come in between, for a learner that
+        never sees the predictions; 0 says that they are prompt. With a number, predicting changes nothing.
     k
         The most feature parents that a feature has.
     n_models
-        The number of members. See `NetworkClassifier` for the other keywords; `half_life` and `window`
-        apply to the tables that otherwise never forget.
+        The number of members that show its strongest families. See `NetworkClassifier` for the other
+        keywords; `half_life` and `window` apply to the tables that otherwise never forget.
 
     Examples
     --------
     >>> model = AdaptiveKDBClassifier(seed=0)
     >>> for i in range(3000):
+    ...     guess = model.predict_one({"switch": i % 2})
     ...     model.learn_one({"switch": i % 2}, i % 2 == (i < 2800))
     >>> model.predict_one({"switch": 0})
     True
@@ -45,27 +54,43 @@ class AdaptiveKDBClassifier(NetworkClassifier):
     """
 
     seed: int | None = None
+    label_delay: int | None = None
     _: KW_ONLY
     k: int = 3
     n_models: int = 4
 
-    def _grids(self) -> list[int]:
-        scales = (_GRID_SCALES[member % len(_GRID_SCALES)] for member in range(self.n_models))
+    _limits: ClassVar[dict[str, Limit]] = LIMITS | {"label_delay": optional(whole(0, 2**53))}
+
+    def _grids(self, scales: tuple[float, ...]) -> list[int]:
         return [max(2, round(self.n_bins * scale)) for scale in scales]
 
     def _structure_function(self) -> StructureFunction:
-        return partial(varied_kdbs, k=self.k, grids=self._grids(), seed=self._seed)
+        """Only for a model from a format-1 file. Any other's scorer chooses the networks itself."""
+        grids = (self._grids(_FORMAT_1_SCALES) * self.n_models)[: self.n_models]
+        return partial(varied_kdbs, k=self.k, grids=grids, seed=self._seed)
 
     def _settings(self) -> Settings:
         settings = super()._settings()
-        horizon = self.window or settings.half_lives[0]
+        # A rate that is not well below the horizon would add nothing, or recall what should be gone.
+        recent = [h for h in _RECENT_HALF_LIVES if 4 * h < (self.window or settings.half_lives[0])]
+        grids = [n_bins for n_bins in self._grids(_GRID_SCALES) if n_bins != self.n_bins]
+        options = Options(
+            label_delay=-1 if self.label_delay is None else int(self.label_delay),
+            seed=self._seed % 2**62,
+            k=int(self.k),
+            n_members=int(self.n_models),
+            grids=tuple(grids),
+            max_bytes=settings.max_bytes,
+        )
         return replace(
             settings,
-            rules=settings.rules._replace(recent_backoff=_RECENT_BACKOFF),
-            scorer=WeightedScorer(),
+            scorer=AdaptiveScorer(options),
             is_light=False,
-            # A rate that is not well below the horizon would add nothing, or recall what should be gone.
-            half_lives=(*settings.half_lives, *(h for h in _RECENT_HALF_LIVES if 4 * h < horizon)),
-            grids=tuple(sorted(set(self._grids()))),
+            kernels=("gains",),
+            uses_pairs=False,
+            half_lives=(*settings.half_lives, *recent),
+            n_deep_rates=1 + (_RECENT_HALF_LIVES[0] in recent),
+            grids=tuple(grids),
+            bin_period=min(settings.grace_period, _BIN_PERIOD),
             grace_period=self.grace_period or min(settings.grace_period, _GRACE_PERIOD),
         )

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self
 from river import base
 
 from streambnc._kernels.records import Rules
+from streambnc._kernels.rows import EVERY_ROW, NO_ROW
 from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import DETECTORS, LIMITS, Limit, check_parameters, named_detector
 from streambnc.classifiers.watch import Watch, check_columns
@@ -156,12 +157,12 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def predict_proba_many(self, X: Any) -> Any:
         """A frame of X's library with a column for each class, in sorted order."""
-        scores = self._score(X)
+        scores = self._score(X, is_prediction=True)
         return frame_like(X, scores.probabilities, scores.classes)
 
     def predict_many(self, X: Any) -> Any:
         """A series of X's library with each row's likeliest class."""
-        scores = self._score(X)
+        scores = self._score(X, is_prediction=True)
         return series_like(X, scores.predictions(), scores.classes)
 
     def predict_then_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
@@ -170,7 +171,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         A class not yet seen has probability 0, so the stream's very first row is all zeros. A row of
         weight 0 is predicted and not learned.
         """
-        scores = self._learn(X, y, w, scored=True, members=False)
+        scores = self._learn(X, y, w, scored=True, members=False, predicted=EVERY_ROW)
         return frame_like(X, scores.probabilities, scores.classes)
 
     def restructure(self) -> None:
@@ -282,18 +283,18 @@ class NetworkClassifier(base.MiniBatchClassifier):
         # River's own estimate counts each array twice.
         return self._engine.read(lambda state: state.n_bytes)
 
-    def _score(self, X: Any, members: bool = False) -> Scores:
+    def _score(self, X: Any, members: bool = False, is_prediction: bool = False) -> Scores:
         frame = read_frame(X)
         check_columns(frame, self._engine.state.schema.names)
-        return predict_frame(self._engine, frame, members)
+        return predict_frame(self._engine, frame, members, is_prediction)
 
     def _check_features(self, names: Iterable[Hashable], error: type[Exception] = DataError) -> None:
         """Refuse features that this kind of model cannot take."""
 
-    def _learn(self, X: Any, y: Any, w: Any, scored: bool, members: bool) -> Scores:
+    def _learn(self, X: Any, y: Any, w: Any, scored: bool, members: bool, predicted: int = NO_ROW) -> Scores:
         frame = read_frame(X)
         scores = learn_frame(
-            self._engine, frame, read_labels(y), read_weights(w, len(frame)), scored, members
+            self._engine, frame, read_labels(y), read_weights(w, len(frame)), scored, members, predicted
         )
         self._engine.announce()
         if self._watch.is_on:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from streambnc._kernels.rows import NO_ROW
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, check_parameters, number, one_of, optional, whole
 from streambnc.encoding.frames import Column, read_frame, read_weights
@@ -139,14 +140,14 @@ class BayesianNetworkClassifier(NetworkClassifier):
             self._check_features(other._engine.current().schema.names, MergeError)
         return super().merge(other)
 
-    def _learn(self, X: Any, y: Any, w: Any, scored: bool, members: bool) -> Scores:
+    def _learn(self, X: Any, y: Any, w: Any, scored: bool, members: bool, predicted: int = NO_ROW) -> Scores:
         if self.search == "exhaustive":
             X = read_frame(X)
             if len({*X.columns, *self._engine.current().schema.names}) >= MAX_NODES:
                 # A column counts only once a learned row has a value in it.
                 learned = X.take(read_weights(w, len(X)) > 0).columns
                 self._check_features(name for name in learned if _has_values(learned[name]))
-        return super()._learn(X, y, w, scored, members)
+        return super()._learn(X, y, w, scored, members, predicted)
 
     def _check_features(self, names: Iterable[Hashable], error: type[Exception] = DataError) -> None:
         known = self._engine.current().schema.by_name

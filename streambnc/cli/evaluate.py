@@ -45,6 +45,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JS
 Report = Annotated[Path | None, _scoring("--report", "Write an HTML report.", metavar="FILE.html")]
 Window = Annotated[int, _scoring("--window", "What the rolling figures cover.", metavar="ROWS", min=1)]
 Delay = Annotated[int, _scoring("--delay", "Let each label arrive this late.", metavar="ROWS", min=0)]
+Time = Annotated[str | None, _scoring("--time", "When each row is predicted.", metavar="COLUMN")]
+LabelTime = Annotated[str | None, _scoring("--label-time", "When its label arrives.", metavar="COLUMN")]
 Positive = Annotated[
     str | None,
     _scoring(
@@ -72,6 +74,8 @@ def evaluate(
     report: Report = None,
     window: Window = 1000,
     delay: Delay = 0,
+    time: Time = None,
+    label_time: LabelTime = None,
     positive: Positive = None,
     replicas: Replicas = 10,
     cv: CrossValidate = False,
@@ -106,6 +110,7 @@ def evaluate(
     source, names = model_set.sources_and_models(source, model or [])
     _check_flags(target=target, replicas=replicas, cv=cv, delay=delay, weight=weight)
     source = list(map(sources.safe_to_show, source))
+    times = _checked_times(time, label_time, target=target, cv=cv, delay=delay)
     sources.check_outputs(source, rejects=rejects, report=report)
     kafka = sources.client_options(kafka_option, kafka_config, schema_registry)
     options = reading.read_options(
@@ -137,7 +142,7 @@ def evaluate(
     track = partial(
         Tracker, window=window, bias_variance=replicas > 0, delay=delay, n_replicas=replicas, **splitting
     )
-    entered = model_set.ModelSet(entrants, track if report or not cv else None, keep_rows=cv)
+    entered = model_set.ModelSet(entrants, track if report or not cv else None, keep_rows=cv, times=times)
     with ExitStack() as stack:
         # A cross-validation needs all of its rows first, so it cannot wait on a topic for ever.
         rows = stack.enter_context(
@@ -163,7 +168,10 @@ def evaluate(
     else:
         figures = {name: tracker.summary() for name, tracker in trackers.items()}
     counts = {key: status[key] for key in ("rows", "rejected", "unlabelled")}
-    method = {"repeats": repeats, "folds": folds} if cv else {"window": window, "delay": delay}
+    method: dict[str, Any] = (
+        {"repeats": repeats, "folds": folds} if cv else {"window": window, "delay": delay}
+    )
+    method |= {"time": time, "label_time": label_time} if times else {}
     try:
         if as_json:
             console.print_json({**counts, **method, "interrupted": signal is not None, "models": figures})
@@ -188,6 +196,19 @@ def _check_flags(*, target: object, replicas: int, cv: bool, delay: int, weight:
         raise StreamBNCError(f"--cv cannot be used with {'--delay' if delay else '--weight'}")
 
 
+def _checked_times(
+    time: str | None, label_time: str | None, *, target: object, cv: bool, delay: int
+) -> list[str]:
+    times = [name for name in (time, label_time) if name is not None]
+    if len(times) == 1:
+        raise StreamBNCError("--time and --label-time go together: give both or neither")
+    if times and (cv or delay):
+        raise StreamBNCError(f"--time cannot be used with {'--cv' if cv else '--delay'}")
+    if target in times:
+        raise StreamBNCError(f"{target!r} cannot be both the label and a time")
+    return times
+
+
 def _find_label(text: str, tracker: Tracker) -> Any:
     """The label that is written as `text`. The pass is over by now, so a mistake only earns a warning."""
     labels = [row["label"] for row in tracker.summary()["classes"]]
@@ -206,9 +227,17 @@ def _title(source: list[str]) -> str:
 
 
 def _heading(
-    counts: dict[str, int], repeats: int = 0, folds: int = 0, window: int = 0, delay: int = 0
+    counts: dict[str, int],
+    repeats: int = 0,
+    folds: int = 0,
+    window: int = 0,
+    delay: int = 0,
+    time: str = "",
+    label_time: str = "",
 ) -> str:
     method = f"{repeats} x {folds}-fold cross-validation" if folds else "each scored and then learned"
     late = f", labels {delay:,} rows late" if delay > 1 else ""
+    if time:
+        method = f"each scored at its {time} and learned at its {label_time}"
     skipped = "".join(f"; {counts[key]:,} {key}" for key in ("rejected", "unlabelled") if counts[key])
     return f"{counts['rows']:,} rows, {method}{late}{skipped}"

@@ -44,6 +44,15 @@ EverySeconds = Annotated[
 NoReplay = Annotated[bool, _saving("--no-replay", "Leave the buffered rows out, for a model to hand on.")]
 NoScore = Annotated[bool, _watching("--no-score", "Only learn. This is much faster.")]
 BiasVariance = Annotated[bool, _watching("--bias-variance", "Track bias and variance, on 10 more replicas.")]
+Delay = Annotated[
+    int | None,
+    _watching(
+        "--delay",
+        "Labels will come this late, and are scored so. Without it the model is safe for any lateness.",
+        metavar="ROWS",
+        min=0,
+    ),
+]
 Window = Annotated[int, _watching("--window", "What the rolling figures cover.", metavar="ROWS", min=1)]
 Metrics = Annotated[
     Path | None, _watching("--metrics", "Write the figures as JSON Lines, each second.", metavar="FILE")
@@ -81,6 +90,7 @@ def learn(
     no_score: NoScore = False,
     bias_variance: BiasVariance = False,
     window: Window = 1000,
+    delay: Delay = None,
     metrics: Metrics = None,
     metrics_every: MetricsEvery = None,
     report: Report = None,
@@ -157,16 +167,23 @@ def learn(
             )
         )
         as_saved = resume and checkpoints.path.exists() and not model and not settings
+        name, settings = model or models.DEFAULT_MODEL, settings or []
+        if delay is not None and "label_delay" in models.parameter_names(name):
+            settings = [f"label_delay={delay}", *settings]
         run = Run(
             rows,
-            None if as_saved else models.build_model(model or models.DEFAULT_MODEL, settings or []),
+            None if as_saved else models.build_model(name, settings),
             checkpoints,
             score=not no_score,
             bias_variance=bias_variance,
             window=window,
+            delay=delay or 0,
             rejects=stack.enter_context(sources.open_rejects(rejects, kafka)),
             max_rejected=max_rejected,
         )
+        if as_saved and delay is not None and (stated := getattr(run.model, "label_delay", delay)) != delay:
+            was = "without --delay" if stated is None else f"with --delay {stated}"
+            raise StreamBNCError(f"{out} was learned {was}; resume it so, or start again with --overwrite")
         if checkpoints.in_use:
             console.note(f"resuming {out} after {run.rows:,} rows")
         observers: list[Callable[[Run], None]] = []
@@ -249,5 +266,10 @@ def _print_result(result: dict[str, Any], window: int) -> None:
         if overall is not None:
             rolling = f" (last {window:,} rows: {recent:{style}})" if recent is not None else ""
             console.say(f"{name.replace('_', ' '):<12}{overall:{style}}{rolling}")
+    if result["accuracy"] is not None:
+        late = f"{result['delay']:,} rows late" if result["delay"] > 1 else "before the next row (delay 0)"
+        console.say(f"scores hold if each label comes {late}")
+    if result["warning"]:
+        console.warn(f"do not trust this model: {result['warning']}")
     saved = f"saved in {result['out']}" if result["out"] else "not saved, as it has learned nothing"
     console.say(f"model       {result['model']}, {saved}")

@@ -67,11 +67,17 @@ class ModelSet:
     """Stands in for the one model of a run, and hands each batch to every tracker."""
 
     def __init__(
-        self, entrants: Mapping[str, Any], track: Callable[[Any], Tracker] | None, keep_rows: bool
+        self,
+        entrants: Mapping[str, Any],
+        track: Callable[[Any], Tracker] | None,
+        keep_rows: bool,
+        times: Sequence[str] = (),
     ) -> None:
         self.entrants = dict(entrants)
         self.trackers = {name: track(model) for name, model in entrants.items()} if track else {}
         self.metadata: dict[str, Any] = {}
+        # The columns of the rows' times and of their labels', which are no features.
+        self.time_columns = list(times)
         self._track = track
         self._kept: list[Batch] | None = [] if keep_rows else None
         self._has_started = False
@@ -79,13 +85,19 @@ class ModelSet:
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         from streambnc.evaluation.batch import read_batch
 
-        batch = read_batch(X, y, w)
+        for name in self.time_columns:
+            if name not in X.column_names:
+                raise StreamBNCError(
+                    f"there is no column {name!r} for the times; there are {', '.join(X.column_names)}"
+                )
+        times = dict(zip(("time", "label_time"), (X[name] for name in self.time_columns), strict=False))
+        batch = read_batch(X.drop_columns(list(set(self.time_columns))), y, w)
         if not self._has_started:
             self._declare_text_columns(batch)
             self._has_started = True
         for place, (name, tracker) in enumerate(self.trackers.items()):
             try:
-                tracker.update_many(batch.X, batch.y, batch.weights)
+                tracker.update_many(batch.X, batch.y, batch.weights, **times)
             except (TypeError, ValueError) as error:
                 if place == 0 and isinstance(error, DataError):
                     raise  # nothing has learned these rows, so the run can go on without the bad ones

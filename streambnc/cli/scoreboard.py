@@ -25,6 +25,10 @@ def print_figures(summaries: Summaries, *, classes: bool = True) -> None:
         _print((header, rows[:MOST_CLASSES]))
         if rows[MOST_CLASSES:]:
             console.say(f"and {len(rows) - MOST_CLASSES:,} more classes; --json lists them all")
+    for name, summary in summaries.items():
+        if summary["warning"]:
+            console.say()
+            console.say(f"Do not trust {name}: {summary['warning']}.")
     if first["positive"] is not None:
         console.say()
         console.say(f"The PR area is for the class {first['positive']}.")

@@ -83,6 +83,12 @@ class History:
         cells[WEIGHT_LANE] *= self._fading(end - 1 - rows)
         return cells
 
+    def latest(self, n_rows: int, lanes: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """The cells of the last rows, a block at a time. Only `lanes` are filled, if they are given."""
+        end, step = self.replay.end, block_rows(self.schema)
+        for first in range(end - n_rows, end, step):
+            yield self.replay.read(first, min(first + step, end), self.schema.n_lanes, lanes)
+
     def latest_weights(self) -> np.ndarray:
         end = self.replay.end
         return self.replay.read(max(self.replay.first, end - 4096), end, WEIGHT_LANE + 1)[WEIGHT_LANE]

@@ -132,15 +132,24 @@ class Replay:
 
     def recode(self, lane: int, codes: np.ndarray) -> None:
         """Replace each code of a lane by `codes[code]`."""
-        old, self.pieces, self.end = self.pieces, [], self.first
         lookup = np.append(codes, np.nan)
-        n_lanes = len(self.kinds)
+        for cells in self._emptied(len(self.kinds)):
+            cells[lane] = lookup[np.nan_to_num(cells[lane], nan=-1).astype(np.int64)]
+            self.append(cells)
+
+    def keep_lanes(self, lanes: np.ndarray) -> None:
+        self.kinds = self.kinds[lanes[lanes < len(self.kinds)]]
+        for cells in self._emptied(lanes[-1] + 1):
+            self.append(cells[lanes])
+
+    def _emptied(self, n_lanes: int) -> Iterator[np.ndarray]:
+        """Give up the pieces one by one, as cells."""
+        old, self.pieces, self.end = list(self.pieces), [], self.first
         while old:
             piece = old.pop(0)
             cells = np.empty((n_lanes, piece.n_rows))
             piece.unpack(None, 0, cells, 0, piece.n_rows)
-            cells[lane] = lookup[np.nan_to_num(cells[lane], nan=-1).astype(np.int64)]
-            self.append(cells)
+            yield cells
 
     def _pieces_backwards(self) -> Iterator[tuple[int, Piece]]:
         start = self.end

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,9 @@ class Layout:
 class TableStore:
     """A shallow copy shares the pool. It may be laid out anew, but must `detach` to count."""
 
-    def __init__(self, half_lives: Sequence[float], uses_histograms: bool = True) -> None:
+    def __init__(
+        self, half_lives: Sequence[float], uses_histograms: bool = True, n_deep_rates: int = 1
+    ) -> None:
         self.half_lives, self.uses_histograms = tuple(half_lives), uses_histograms
         self.keys: list[TableKey] = []
         self.index: dict[TableKey, int] = {}
@@ -63,7 +66,8 @@ class TableStore:
         # An epoch ends before the stored weights pass 2**512.
         epoch_rows = int(min(512 * shortest, 2.0**60)) if math.isfinite(shortest) else 0
         layout, axes = np.zeros(0, TABLE), np.zeros((0, 0), AXIS)
-        self.tables = Tables(np.zeros(0), layout, axes, 1 / np.array(self.half_lives, float), 0, epoch_rows)
+        rates = 1 / np.array(self.half_lives, float)
+        self.tables = Tables(np.zeros(0), layout, axes, rates, 0, epoch_rows, min(n_deep_rates, len(rates)))
         self._top = 0
         # Whatever is derived from the layout and is worth keeping until that changes.
         self.cache: dict[object, object] = {}
@@ -74,7 +78,10 @@ class TableStore:
 
     def _row_widths(self, layout: np.ndarray, n_classes: int) -> np.ndarray:
         is_deep = layout["arity"] > SHALLOW_ARITY
-        return self.row_width(n_classes) - is_deep * (len(self.half_lives) - 1) * n_classes
+        return (
+            self.row_width(n_classes)
+            - is_deep * (len(self.half_lives) - self.tables.n_deep_rates) * n_classes
+        )
 
     @property
     def n_bytes(self) -> int:
@@ -248,6 +255,14 @@ class TableStore:
             self.tables.counts, rows, np.array([layout["start"], np.cumsum(lengths) - lengths]), lengths
         )
         return np.column_stack([layout["n_slots"], layout["is_sparse"]]), rows
+
+    def keep_variables(self, index_of: list[int], sizes: np.ndarray) -> None:
+        """Give the variables new numbers, in the same order. Tables over one that gets -1 go."""
+        keys = [TableKey(*(tuple(index_of[v] for v in part) for part in key)) for key in self.keys]
+        stays = np.array([-1 not in key.variables for key in keys])
+        shapes, rows = self.contents()
+        rows = rows[np.repeat(stays, _lengths(self.tables.layout))]
+        self.restore(list(compress(keys, stays)), sizes, self.tables.n_classes, shapes[stays], rows)
 
     def restore(
         self, keys: list[TableKey], sizes: np.ndarray, n_classes: int, shapes: np.ndarray, rows: np.ndarray

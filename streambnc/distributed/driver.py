@@ -123,8 +123,8 @@ def _learn(engine: Engine, sample_rows: int, is_explicit: bool) -> Generator[Sha
     _adopt(state, shard)
     clock = state.n_rows + shard.n_counted
     translation = translation_of(state.schema, shard.schema)
-    tables = _aged(shard.tables, state.store.half_lives, shard.n_counted)
-    pairs = _aged(shard.pairs, state.pairs.store.half_lives, shard.n_counted)
+    tables = _aged(shard.tables, state.store, shard.n_counted)
+    pairs = _aged(shard.pairs, state.pairs.store, shard.n_counted)
     lacking = add_counts(state, [tables], translation, 1, clock)
     lacking_pairs = add_pair_counts(state, pairs, translation, 1, clock)
     counted = _signatures(state, set(state.store.keys) - set(lacking))
@@ -211,7 +211,7 @@ def _fill(state: State, gaps: Gaps, shard: Shard) -> None:
     def part(source: TableStore, keys: list[TableKey], target: TableStore) -> TableStore:
         wanted = {key.variables for key in keys}
         chosen = [key for key in source.keys if tuple(sorted(ours[v] for v in key.variables)) in wanted]
-        return _aged(source, target.half_lives, shard.n_rows, chosen)
+        return _aged(source, target, shard.n_rows, chosen)
 
     add_counts(state, [part(shard.tables, tables, state.store)], translation, 1, state.n_rows)
     add_pair_counts(state, part(shard.pairs, pair_keys, pairs), translation, 1, state.n_rows)
@@ -238,20 +238,21 @@ def _clear(store: TableStore, keys: list[TableKey]) -> None:
 
 
 def _aged(
-    store: TableStore, half_lives: tuple[float, ...], n_rows: int, keys: list[TableKey] | None = None
+    store: TableStore, target: TableStore, n_rows: int, keys: list[TableKey] | None = None
 ) -> TableStore:
     """A shard's tables at each forgetting rate, read at clock 1: every row has faded by the batch's mean."""
+    half_lives, n_deep_rates = target.half_lives, target.tables.n_deep_rates
     if keys is None and half_lives == store.half_lives:
         return store
     keys = store.keys if keys is None else keys
-    aged, n_classes = TableStore(half_lives), store.tables.n_classes
+    aged, n_classes = TableStore(half_lives, n_deep_rates=n_deep_rates), store.tables.n_classes
     shares = [_mean_fading(half_life, n_rows) for half_life in half_lives]
     n_stamps = aged.row_width(0)
     parts = [np.empty(0)]
     for key in keys:
         counts, sparse_keys = np.hsplit(_rows_of(store, key), [n_classes])
         slowest, *faster = (counts * share for share in shares)
-        kept = faster if len(key.variables) <= SHALLOW_ARITY else []
+        kept = faster if len(key.variables) <= SHALLOW_ARITY else faster[: n_deep_rates - 1]
         columns = [slowest, np.zeros((len(counts), n_stamps)), *kept, sparse_keys]
         parts.append(np.hstack(columns).ravel())
     layout = store.tables.layout[[store.index[key] for key in keys]]

@@ -73,7 +73,7 @@ def encode(
     if labels is None:
         cells[LABEL_LANE] = 0
     else:
-        indices, values = _present(labels.indices, labels.values)
+        indices, values = values_present(labels.indices, labels.values)
         codes = np.array([schema.class_codes.get(label, _UNKNOWN) for label in values], np.float64)
         codes.take(indices, out=cells[LABEL_LANE], mode="wrap")
         if (codes == _UNKNOWN).any() and cells[LABEL_LANE].min() == _UNKNOWN:
@@ -100,7 +100,7 @@ def encode(
     return stretch
 
 
-def _present(indices: np.ndarray, values: list[Hashable]) -> tuple[np.ndarray, list[Hashable]]:
+def values_present(indices: np.ndarray, values: list[Hashable]) -> tuple[np.ndarray, list[Hashable]]:
     """Drop the values that these rows do not use, where looking them all up would cost more."""
     if len(values) <= max(len(indices) // 8, 64):
         return indices, values
@@ -111,7 +111,7 @@ def _present(indices: np.ndarray, values: list[Hashable]) -> tuple[np.ndarray, l
 
 def _encode_categories(stretch: Stretch, feature: Feature, column: Column) -> None:
     assert column.indices is not None
-    indices, values = _present(column.indices, column.values)
+    indices, values = values_present(column.indices, column.values)
     code_of = feature.codes.get
     codes = np.array([*(code_of(value, _UNKNOWN) for value in values), np.nan])
     lane = stretch.cells[feature.code_lane]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -215,9 +216,30 @@ class Schema:
         """Send the codes marked `rare` to the shared one. Returns the maps of codes and of states."""
         kept = [value for value, gone in zip(feature.codes, rare.tolist(), strict=True) if not gone]
         feature.codes = {value: code for code, value in enumerate(kept)}
-        codes = np.append(np.where(rare, feature.capacity, np.cumsum(~rare) - 1), feature.capacity)
+        spare = np.full(feature.capacity - len(rare) + 1, feature.capacity)
+        codes = np.append(np.where(rare, feature.capacity, np.cumsum(~rare) - 1), spare)
         n_numbers = {v: len(self.variables[v].bins) for v in feature.variables.values()}
         return codes, {v: np.append(np.arange(n), n + codes) for v, n in n_numbers.items()}
+
+    def keep_features(self, stays: np.ndarray) -> tuple[list[int], list[int], np.ndarray]:
+        """Returns the features' and variables' new indices or -1, then one more -1; and the lanes left."""
+        keeps_variable = stays[[variable.feature for variable in self.variables]]
+        features, variables = (
+            [*np.where(kept, np.cumsum(kept) - 1, -1).tolist(), -1] for kept in (stays, keeps_variable)
+        )
+        self.features = list(compress(self.features, stays))
+        self.variables = list(compress(self.variables, keeps_variable))
+        own = (lane for f in self.features for lane in (f.number_lane, f.code_lane) if lane >= 0)
+        lanes = [*range(WEIGHT_LANE + 1), *sorted(own)]
+        lane_of = {old: new for new, old in enumerate(lanes)} | {-1: -1}
+        for feature in self.features:
+            feature.number_lane, feature.code_lane = lane_of[feature.number_lane], lane_of[feature.code_lane]
+            feature.variables = {n_bins: variables[v] for n_bins, v in feature.variables.items()}
+        for variable in self.variables:
+            variable.feature = features[variable.feature]
+        self.by_name, self.n_lanes = {feature.name: feature for feature in self.features}, len(lanes)
+        self.refresh()
+        return features, variables, np.array(lanes)
 
     def _new_lane(self) -> int:
         self.n_lanes += 1

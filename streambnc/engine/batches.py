@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE, Block
+from streambnc._kernels.rows import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.counts.history import as_block, block_rows
 from streambnc.encoding.batches import by_kind, encode
-from streambnc.encoding.frames import Column, Frame, Labels
+from streambnc.encoding.frames import Frame, Labels
+from streambnc.encoding.keys import frame_keys, row_key
 from streambnc.encoding.small import encode_small
 from streambnc.encoding.values import checked_row
 from streambnc.engine.admission import FEW_CLASSES, check_classes
@@ -24,17 +27,25 @@ from streambnc.threads import n_threads, run_together
 
 _FIRST_STRETCH = 64
 _SCORED_BLOCK_ROWS = 8192
+_MOST_REMEMBERED = 4096
 # Rows times terms from which a second thread pays.
 _WORK_FOR_THREADS = 1_000_000
 # Rows times terms times classes that one step may take through a kernel, while predictions wait.
 _WORK_IN_A_STEP = 10_000_000
 
 
-def predict_frame(engine: Engine, frame: Frame, with_votes: bool = False) -> Scores:
+def predict_frame(
+    engine: Engine, frame: Frame, with_votes: bool = False, is_prediction: bool = False
+) -> Scores:
     if engine.n_rows:
         engine.prepare(to_learn=False)
-    if engine.state.scorer.remembers:
-        return engine.step(lambda: score_frame(engine.state, frame, with_votes, is_prediction=True))
+    if is_prediction and engine.state.scorer.remembers:
+        # Of a long frame only a sample would stay in memory, so the whole need not be scored alone.
+        stride = len(frame) // _MOST_REMEMBERED + 1
+        sample = frame.take(np.arange(0, len(frame), stride)) if stride > 1 else frame
+        scores = engine.step(lambda: score_frame(engine.state, sample, with_votes, is_prediction=True))
+        if sample is frame:
+            return scores
     return engine.read(lambda state: score_frame(state, frame, with_votes))
 
 
@@ -57,10 +68,7 @@ def score_frame(state: State, frame: Frame, with_votes: bool = False, is_predict
                 if quickly is not None:
                     quickly(states, *out)
                 else:
-                    progress = new_progress(state.n_rows, is_scored=True, is_prediction=is_prediction)
-                    block = as_block(cells, states)._replace(weights=np.zeros(len(part)))
-                    bound = bind(state, scorer, progress, block, out)
-                    bound.entry(bound)
+                    _score_block(state, _block(state, part, cells, states, is_prediction), out, is_prediction)
 
         is_long = len(frame) * len(state.index.terms) >= _WORK_FOR_THREADS
         n_parts = n_threads() if is_long and not (is_prediction and scorer.remembers) else 1
@@ -69,10 +77,26 @@ def score_frame(state: State, frame: Frame, with_votes: bool = False, is_predict
     return Scores(schema.classes, output.probabilities, output.votes if with_votes else None)
 
 
-def score_row(state: State, x: Mapping[Any, Any], with_votes: bool = False) -> Scores:
-    """For explanations and queries, which are not predictions."""
-    columns = {name: Column(None, np.zeros(1, np.int64), [value]) for name, value in checked_row(x).items()}
-    return score_frame(state, Frame(columns, 1), with_votes)
+def score_row(
+    state: State, x: Mapping[Any, Any], with_votes: bool = False, is_prediction: bool = False
+) -> Scores:
+    """`score_frame` for one row, without the row path."""
+    schema, row = state.schema, checked_row(x)
+    output = new_output(1, len(schema.classes), state.index.n_members * with_votes)
+    if schema.classes:
+        cells = np.array(schema.row_cells(row)).reshape(-1, 1)
+        cells[[LABEL_LANE, WEIGHT_LANE]] = 0
+        keys = np.array([row_key(schema, row) if is_prediction and state.scorer.remembers else 0])
+        _score_block(
+            state, as_block(cells, schema.states(cells)[0])._replace(keys=keys), output, is_prediction
+        )
+    return Scores(schema.classes, output.probabilities, output.votes if with_votes else None)
+
+
+def _score_block(state: State, block: Block, output: Output, is_prediction: bool) -> None:
+    progress = new_progress(state.n_rows, is_scored=True, predicted=EVERY_ROW * is_prediction)
+    bound = bind(state, state.scorer, progress, block._replace(weights=np.zeros(len(block.labels))), output)
+    bound.entry(bound)
 
 
 def learn_frame(
@@ -82,8 +106,12 @@ def learn_frame(
     weights: np.ndarray,
     scored: bool = False,
     with_votes: bool = False,
+    predicted: int = NO_ROW,
 ) -> Scores:
-    """Learn the rows in order. If `scored`, the result has each row's scores from just before."""
+    """Learn the rows in order. If `scored`, the result has each row's scores from just before.
+
+    The scorer may remember those of the `predicted` rows. The others leave no trace.
+    """
     if len(labels) != len(frame):
         raise DataError(f"there are {len(frame)} rows but {len(labels)} labels")
     state = engine.current()
@@ -112,11 +140,12 @@ def learn_frame(
         else:
             stop = min(stop, start + until_event)
         stretch = frame.slice(start, stop), labels.slice(start, stop), weights[start:stop]
-        row = start + _learn_known(engine, *stretch, parts if scored else None, with_votes)
+        row = start + _learn_known(engine, *stretch, parts if scored else None, with_votes, predicted)
         if row == stop:
             return stop, 4 * most_rows
         if scored:
-            parts.append(score_frame(engine.state, frame.slice(row, row + 1), with_votes, is_prediction=True))
+            is_prediction = predicted == EVERY_ROW or (predicted == UNLEARNED_ROWS and not weights[row])
+            parts.append(score_row(engine.state, frame.row(row), with_votes, is_prediction))
         if weights[row]:
             learn_new_row(engine, frame.row(row), labels.values[labels.indices[row]], weights[row])
         # Encoding far ahead is wasted while new values keep coming.
@@ -135,6 +164,13 @@ def _rows_in_a_step(state: State, scored: bool) -> int:
     return min(block_rows(state.schema), max(_FIRST_STRETCH, _WORK_IN_A_STEP // work))
 
 
+def _block(state: State, frame: Frame, cells: np.ndarray, states: np.ndarray, is_keyed: bool) -> Block:
+    block = as_block(cells, states)
+    if is_keyed and state.scorer.remembers:
+        return block._replace(keys=frame_keys(state.schema, frame.slice(0, cells.shape[1])))
+    return block
+
+
 def _encoded_small(
     state: State, frame: Frame, labels: Labels | None = None
 ) -> tuple[np.ndarray, np.ndarray] | None:
@@ -148,6 +184,7 @@ def _learn_known(
     weights: np.ndarray,
     parts: list[Scores] | None,
     with_votes: bool,
+    predicted: int,
 ) -> int:
     """Learn the leading rows that the tables have room for, and return their number."""
     state, schema, arrivals = engine.state, engine.state.schema, []
@@ -163,7 +200,8 @@ def _learn_known(
         None if parts is None else new_output(n_rows, len(schema.classes), state.index.n_members * with_votes)
     )
     if n_rows and schema.classes:
-        n_rows = engine.learn(state, cells, states, arrivals, output)
+        block = _block(state, frame, cells, states, is_keyed=True)
+        n_rows = engine.learn(state, cells, block, arrivals, output, predicted)
     if parts is not None and output is not None and n_rows:
         votes = output.votes[:n_rows] if with_votes else None
         parts.append(Scores(schema.classes, output.probabilities[:n_rows], votes))

@@ -22,6 +22,10 @@ _SPARE_SHARE = 0.1
 _MAX_DENSE_BYTES = 2**20
 
 
+def _kind(notice: str) -> list[str]:
+    return notice.split()[:2]
+
+
 class Budget:
     def __init__(self, pairs: PairCounts, scorer: Scorer) -> None:
         self.pairs, self.scorer, self.settings = pairs, scorer, pairs.settings
@@ -31,11 +35,18 @@ class Budget:
         self.edge_information: dict[tuple[int, int], float] = {}
         # What has been given up, in words.
         self.notices: list[str] = []
-        self.has_warned = False
+        self.n_announced = 0
 
     def notify(self, what: str) -> None:
-        if what not in self.notices and len(self.notices) < 20:
+        """A kind of loss is told by its first two words. Only a few of each are listed."""
+        if what not in self.notices and sum(_kind(notice) == _kind(what) for notice in self.notices) < 5:
             self.notices = [*self.notices, what]
+
+    def next_notice(self) -> str | None:
+        """Move on by one, and return it if it is the first of its kind."""
+        self.n_announced += 1
+        *earlier, notice = self.notices[: self.n_announced]
+        return None if _kind(notice) in map(_kind, earlier) else notice
 
     @property
     def schema(self) -> Schema:
@@ -114,7 +125,7 @@ class Budget:
             key = wanted.tables[table]
             gone.append(key)
             excess -= 0 if is_impossible[table] else n_bytes[table] + self._term_bytes()
-            if not self.notices:
+            if not any(notice.startswith("families") for notice in self.notices):
                 names = ", ".join(repr(self.schema.features[feature_of[v]].name) for v in key.variables)
                 self.notify(f"families lose their last parent, starting with the table over {names}")
         self.given_up |= set(gone)

@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streambnc._kernels.compiler import prepare
-from streambnc._kernels.records import WEIGHT_LANE
-from streambnc.counts.history import as_block
+from streambnc._kernels.records import WEIGHT_LANE, Block
+from streambnc._kernels.rows import NO_ROW
 from streambnc.counts.tally import MIN_ROWS_FOR_HISTOGRAMS, as_digits, tally
 from streambnc.encoding.batches import Arrivals
-from streambnc.engine import restructure
+from streambnc.engine import idle, restructure
 from streambnc.engine.journal import (
     Journal,
     Output,
@@ -111,20 +111,21 @@ class Engine:
         self,
         state: State,
         cells: np.ndarray,
-        states: np.ndarray,
+        block: Block,
         arrivals: Sequence[Arrivals] = (),
         output: Output | None = None,
+        predicted: int = NO_ROW,
     ) -> int:
         """In a step: learn rows that need no new state and pass no event, into the state or a draft of it.
 
         Those of weight 0 are only scored. Returns how many were taken, which is fewer if a table got crowded.
         """
-        block, n_rows = as_block(cells, states), cells.shape[1]
+        n_rows = cells.shape[1]
         n_learned, history = int(np.count_nonzero(block.weights)), state.history
         if self._counts_pairs(n_learned, n_rows):
             self._catch_up()
         is_scored = output is not None or state.drift is not None
-        progress = new_progress(state.n_rows, is_scored=is_scored, is_prediction=output is not None)
+        progress = new_progress(state.n_rows, is_scored=is_scored, predicted=predicted)
         journal = Journal(
             progress, cells, np.empty(0 if state.drift is None else n_rows, np.uint8), block, arrivals
         )
@@ -204,6 +205,7 @@ class Engine:
         if self.state.n_rows:
             self._catch_up()
             draft = self.state.draft(of_schema=True)
+            idle.drop_features(draft)
             restructure.install(draft, restructure.propose(draft, is_explicit))
             self.state = draft
 
@@ -237,10 +239,10 @@ class Engine:
     def announce(self) -> None:
         """Give each warning once. Called last and out of turn, since a filter may make it an error."""
         state = self.state
-        if state.budget.notices and not state.budget.has_warned:
-            state.budget.has_warned = True
-            size, first = state.settings.max_bytes / 2**20, state.budget.notices[0]
-            warn(f"the model reached max_size={size:g} MiB, so {first}; learning goes on", BudgetWarning)
+        while state.budget.n_announced < len(state.budget.notices):
+            if notice := state.budget.next_notice():
+                size = state.settings.max_bytes / 2**20
+                warn(f"the model reached max_size={size:g} MiB, so {notice}; learning goes on", BudgetWarning)
         if state.has_tiny_weights and not self._has_warned_of_weights:
             self._has_warned_of_weights = True
             warn(

@@ -85,7 +85,7 @@ def bind(
     rows = Rows(
         progress, tables, schema.grids, schema.class_order, block, leaving, *output, errors, kept, *scratch
     )
-    return scorer.kernel.bind(scorer.arguments(model, rows))
+    return scorer.bind(model, rows)
 
 
 def count_sparse(

@@ -10,10 +10,10 @@ import numpy as np
 
 from streambnc._kernels.records import WEIGHT_LANE
 from streambnc.counts.history import as_block
-from streambnc.counts.information import Information, information, state_weights
+from streambnc.counts.information import Information, information
 from streambnc.encoding.bins import Bins, quantile_bins
-from streambnc.encoding.schema import StateMaps
 from streambnc.encoding.values import sort_key
+from streambnc.engine import idle
 from streambnc.engine.drift import LISTENING_PERIOD
 from streambnc.engine.state import State
 from streambnc.scoring.scorer import Change
@@ -83,7 +83,7 @@ def propose(state: State, is_explicit: bool) -> Proposal:
         state.has_tiny_weights |= bool(weights.max() < _TINY_WEIGHT)
     n_variables, pairs = len(state.schema.variables), state.pairs
     cleared = _derive_bins(state, is_free)
-    change = _forget_rare_values(state)._replace(cleared=cleared)
+    change = idle.forget_values(state)._replace(cleared=cleared)
     has_retired = _retire_coarse_grids(state)
     has_new_variables = len(state.schema.variables) > n_variables
     if cleared or change.state_maps or has_new_variables:
@@ -154,7 +154,7 @@ def gather_statistics(state: State, is_explicit: bool = False) -> StructureStati
 
     def sample(max_rows: int) -> Sample:
         cells = state.history.sample(max_rows)
-        states, labels, weights, _ = as_block(cells, schema.states(cells, mains)[0])
+        states, labels, weights, *_ = as_block(cells, schema.states(cells, mains)[0])
         return Sample(states[mains], labels, weights)
 
     is_free = state.n_rows <= _UNGUARDED_ROWS and state.history.is_complete(state.n_rows)
@@ -195,11 +195,16 @@ def _derive_bins(state: State, is_explicit: bool) -> set[int]:
         lambda: history.sample(max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // schema.n_lanes)))
     )
     is_exhaustive = is_explicit and history.is_complete(state.n_rows)
-    cleared = set()
+    cleared, is_due = (
+        set(),
+        is_explicit or state.schedule.are_bins_due(state.n_rows, state.settings.bin_period),
+    )
     for index, feature in enumerate(schema.features):
         main = schema.variables[feature.main].bins
-        grids = _further_grids(state, main)
-        if main.values is not None and not grids:
+        grids = [
+            n_bins for n_bins in _further_grids(state, main) if is_due or n_bins not in feature.variables
+        ]
+        if (main.values is not None or not is_due) and not grids:
             continue
         if is_exhaustive:
             numbers, weights = history.numbers(feature.number_lane)
@@ -209,7 +214,7 @@ def _derive_bins(state: State, is_explicit: bool) -> set[int]:
             numbers, weights = cells[feature.number_lane, is_known], cells[WEIGHT_LANE, is_known]
         if not len(numbers):
             continue
-        for v in feature.variables_in_use():
+        for v in feature.variables_in_use() if is_due else ():
             variable = schema.variables[v]
             if variable.bins.values is None and (
                 is_exhaustive or _is_outgrown(variable.bins, numbers, weights)
@@ -242,21 +247,3 @@ def _is_outgrown(bins: Bins, numbers: np.ndarray, weights: np.ndarray) -> bool:
         return True
     n_effective = 1 / np.square(weights / weights.sum()).sum()
     return bins.misfit(numbers, weights) > max(_MISFIT / max(len(bins), 4), 2 / math.sqrt(n_effective))
-
-
-def _forget_rare_values(state: State) -> Change:
-    """Free the codes of values seen about once, in each vocabulary that has run out of them."""
-    schema = state.schema
-    state_maps: StateMaps = {}
-    code_maps = {}
-    for index, feature in enumerate(schema.features):
-        if feature.is_full and len(feature.codes) == feature.capacity:
-            weights = state_weights(state.pairs.store, index, state.pairs.clock)[0].sum(axis=1)
-            weights = weights[len(schema.variables[feature.main].bins) :][: feature.capacity]
-            is_rare = np.round(weights / state.unit_weight, 6) < 1.5
-            # A few free codes would not repay the rewriting of the tables and the replay buffer.
-            if is_rare.mean() >= 0.1:
-                codes, moved = schema.forget_categories(feature, is_rare)
-                state.history.replay.recode(feature.code_lane, codes)
-                state_maps, code_maps[feature.code_lane] = state_maps | moved, codes
-    return Change(state_maps, code_maps=code_maps)

@@ -14,6 +14,7 @@ import numpy as np
 from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc._kernels.rows import DONE, REFUSED, WORK_IS_DUE, run_row
 from streambnc.counts.history import as_block, block_rows
+from streambnc.encoding.keys import category_key, row_key
 from streambnc.encoding.schema import as_category
 from streambnc.encoding.values import MAX_WEIGHT, checked_label, checked_row, checked_weight
 from streambnc.engine.admission import admitted, fitting_categories
@@ -49,6 +50,9 @@ class RowPath:
         if any(feature.code_lane >= 0 for feature in by_lane):
             self.coders = [f.codes.__getitem__ if f.code_lane >= 0 else operator.pos for f in by_lane]
 
+        self.remembers = state.scorer.remembers
+        self.keyed = [f.name for f in by_lane if f.code_lane >= 0 and self.remembers]
+
         # The path expires, because the rows that leave the window are read only so far ahead.
         n_rows = min(_JOURNAL_ROWS, block_rows(schema), state.history.window or _JOURNAL_ROWS)
         n_rows = min(n_rows, state.schedule.next_event - state.n_rows)
@@ -57,6 +61,7 @@ class RowPath:
         errors = np.empty(0 if state.drift is None else n_rows, np.uint8)
         journal = Journal(progress, np.empty((n_rows, schema.n_lanes)).T, errors)
         block = as_block(np.zeros((schema.n_lanes, 1)), np.empty((len(schema.variables), 1), np.int32))
+        block = block._replace(keys=np.zeros(1, np.int64))
         leaving, output = (
             leaving_rows(state, state.history, progress, n_rows),
             new_output(1, len(schema.classes)),
@@ -78,17 +83,26 @@ class RowPath:
         except _UNFAMILIAR:
             return None
 
-    def pack_unknown(self, row: Mapping[Hashable, Any]) -> bytes:
-        """A checked row to predict, whose unknown values are missing."""
-        return self.pack(0, 0.0, *self.schema.row_cells(row)[WEIGHT_LANE + 1 :])
+    def familiar_key(self, x: Mapping[Any, Any]) -> int:
+        return sum(map(category_key, self.keyed, map(x.__getitem__, self.keyed)))
+
+    def key(self, row: Mapping[Hashable, Any]) -> int:
+        return row_key(self.schema, row) if self.remembers else 0
+
+    def pack_unknown(self, row: Mapping[Hashable, Any]) -> tuple[bytes, int]:
+        """A checked row to predict, whose unknown values are missing; and its key."""
+        return self.pack(0, 0.0, *self.schema.row_cells(row)[WEIGHT_LANE + 1 :]), self.key(row)
 
 
 def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
     path = engine.path
     if path is not None:
-        packed = path.pack_familiar(x, 0, 0.0) or path.pack_unknown(checked_row(x))
+        if packed := path.pack_familiar(x, 0, 0.0):
+            key = path.familiar_key(x) if path.keyed else 0
+        else:
+            packed, key = path.pack_unknown(checked_row(x))
         out = bytearray(path.output_bytes)
-        if path.run(packed, out, path.address):
+        if path.run(packed, key, out, path.address):
             return dict(zip(path.classes, path.unpack(out)))  # noqa: B905  (strict costs a tenth of the call)
     row = checked_row(x)
     if not engine.n_rows:
@@ -106,8 +120,10 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
         except _UNFAMILIAR:
             label = None
         packed = None if label is None else path.pack_familiar(x, label, weight)
-        if packed is not None and (outcome := path.run(packed, _NO_ANSWER, path.address)) == DONE:
-            return
+        if packed is not None:
+            outcome = path.run(packed, path.familiar_key(x) if path.keyed else 0, _NO_ANSWER, path.address)
+            if outcome == DONE:
+                return
     if outcome == REFUSED:
         row, label_value = checked_row(x), checked_label(y)
         if not weight:
@@ -140,7 +156,7 @@ def _learn_if_it_fits(engine: Engine, row: Mapping[Hashable, Any], label: Hashab
         cells[feature.code_lane] = code = len(feature.codes)
         additions.append(partial(feature.codes.__setitem__, as_category(row[feature.name]), code))
     # No bytecode runs between these, so the categories join their vocabularies just if the row is counted.
-    calls = partial(path.run, path.pack(*cells), _NO_ANSWER, path.address), *additions
+    calls = partial(path.run, path.pack(*cells), path.key(row), _NO_ANSWER, path.address), *additions
     return sum(filter(None, takewhile(partial(operator.ne, REFUSED), map(operator.call, calls))))
 
 
@@ -149,4 +165,5 @@ def learn_new_row(engine: Engine, row: Mapping[Hashable, Any], label: Hashable, 
     draft = admitted(engine.state, row, label)
     cells = np.array(draft.schema.row_cells(row, learning=True))[:, None].copy()
     cells[LABEL_LANE], cells[WEIGHT_LANE] = draft.schema.class_codes[label], weight
-    engine.learn(draft, cells, draft.schema.states(cells)[0])
+    block = as_block(cells, draft.schema.states(cells)[0])
+    engine.learn(draft, cells, block._replace(keys=np.array([row_key(draft.schema, row)])))

@@ -17,6 +17,7 @@ from streambnc.engine.drift import DriftWatch
 from streambnc.engine.schedule import NEVER, Schedule
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import Event, State
+from streambnc.scoring.adaptive.scorer import AdaptiveScorer
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scorer import Change, Scorer
 from streambnc.scoring.term_index import Term
@@ -25,7 +26,9 @@ from streambnc.structure.networks import Family, Network, Role
 
 Saved = dict[str, Any]
 
-SCORERS: dict[str, type[Scorer]] = {kind.kind: kind for kind in (ProductScorer, WeightedScorer)}
+SCORERS: dict[str, type[Scorer]] = {
+    kind.kind: kind for kind in (ProductScorer, WeightedScorer, AdaptiveScorer)
+}
 
 _FIELDS = {
     "n_rows": int,
@@ -55,6 +58,8 @@ def to_saved(state: State, with_replay: bool = True) -> Saved:
             # What the counts mean, whatever a later release would choose for a new model.
             "rules": state.rules._asdict(),
             "half_lives": list(settings.half_lives),
+            "n_deep_rates": settings.n_deep_rates,
+            "bin_period": settings.bin_period,
             "grids": list(settings.grids),
             "grace_period": settings.grace_period,
             "uses_pairs": settings.uses_pairs,
@@ -75,7 +80,7 @@ def to_saved(state: State, with_replay: bool = True) -> Saved:
             "relevance": list(budget.relevance),
             "edge_information": [[*edge, nats] for edge, nats in budget.edge_information.items()],
             "notices": list(budget.notices),
-            "has_warned": budget.has_warned,
+            "n_announced": budget.n_announced,
             "events": [list(event) for event in state.events],
             "drift": drift and {"errors": np.frombuffer(drift.errors, np.uint8), "n_heard": drift.n_heard},
         }
@@ -114,7 +119,7 @@ def from_saved(settings: Settings, saved: Saved) -> State:
     _require(all(len(key.variables) > 1 for key in budget.given_up), "the tables given up")
     budget.relevance = [float(nats) for nats in saved["relevance"]]
     budget.edge_information = {(c, p): float(nats) for c, p, nats in saved["edge_information"]}
-    budget.notices, budget.has_warned = list(map(str, saved["notices"])), bool(saved["has_warned"])
+    budget.notices, budget.n_announced = list(map(str, saved["notices"])), max(int(saved["n_announced"]), 0)
     state.events = [Event(int(row), str(kind)) for row, kind in saved["events"]]
     if settings.drift_detector is not None:
         heard = saved["drift"]["errors"].tobytes(), int(saved["drift"]["n_heard"])
@@ -133,6 +138,8 @@ def _saved_settings(settings: Settings, saved: Saved) -> Settings:
     grids, grace_period = tuple(map(int, saved["grids"])), int(saved["grace_period"])
     _require(grace_period > 0 and all(n_bins > 1 for n_bins in grids), "the constants")
     kept: Saved = {"grids": grids, "grace_period": grace_period, "uses_pairs": bool(saved["uses_pairs"])}
+    kept |= {name: int(saved[name]) for name in ("n_deep_rates", "bin_period")}
+    _require(kept["n_deep_rates"] > 0, "the constants")
     return replace(
         settings, rules=rules, half_lives=half_lives, scorer=SCORERS[saved["scorer"]["kind"]](), **kept
     )
@@ -144,7 +151,7 @@ def _restore_networks(state: State, saved: Saved) -> None:
         _network_from(item, len(state.schema.features)) for item in saved["networks"]
     ]
     _require(
-        not networks or any(n.role != Role.AUDITED and not n.superparents for n in networks), "the networks"
+        not networks or any(n.role < Role.AUDITED and not n.superparents for n in networks), "the networks"
     )
     _restore_store(state.store, state.schema, saved["tables"])
     state.is_crowded = state.store.is_crowded
@@ -249,6 +256,7 @@ def _network_state(network: Network) -> Saved:
         "superparents": list(network.superparents),
         "class_parents": list(network.class_parents),
         "n_bins": network.n_bins,
+        "grids": [list(pair) for pair in network.grids],
         "role": network.role.name.lower(),
     }
 
@@ -259,9 +267,9 @@ def _network_from(saved: Saved, n_features: int) -> Network:
     )
     children = {family.child for family in families}
     _require(len(children) == len(families) and children <= set(range(n_features)), "a network")
-    role = Role[saved["role"].upper()]
+    role, grids = Role[saved["role"].upper()], tuple((f, n_bins) for f, n_bins in saved.get("grids", ()))
     return Network(
-        families, tuple(saved["superparents"]), tuple(saved["class_parents"]), saved["n_bins"], role
+        families, tuple(saved["superparents"]), tuple(saved["class_parents"]), saved["n_bins"], role, grids
     )
 
 

@@ -27,6 +27,10 @@ class Schedule(NamedTuple):
     def longer_gap(self, grace_period: int) -> int:
         return min(math.ceil(self.check_gap * _GAP_GROWTH), grace_period)
 
+    def are_bins_due(self, row: int, period: int) -> bool:
+        before = max(row - self.check_gap, 0)
+        return not period or before.bit_length() < row.bit_length() or before // period < row // period
+
     def after_check(self, row: int, gap: int) -> Schedule:
         return Schedule(row + gap, gap, self.next_trim)
 

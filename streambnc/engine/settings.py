@@ -28,10 +28,14 @@ class Settings:
     replay_bytes: float
     scorer: Scorer
     drift_detector: Any = None
+    # Tables over more than two variables are kept at only so many of the half-lives.
+    n_deep_rates: int = 1
     # Whether `derive` reads the dependence between features.
     uses_pairs: bool = True
     # Further numbers of bins through which members may see a number.
     grids: tuple[int, ...] = ()
+    # If set, a check looks at the bins only when the rows have doubled or passed a multiple of this.
+    bin_period: int = 0
     # Whether rows cost so little that bytes, histograms and lookup tables repay their compiling.
     is_light: bool = True
     # Further modules of `_kernels` that a check calls.

@@ -44,7 +44,7 @@ class State:
         sizes = settings.max_bytes, settings.replay_bytes
         self.history = History(self.schema, settings.half_lives[0], settings.window, *sizes)
         self.pairs = PairCounts(self.history, settings)
-        self.store = TableStore(settings.half_lives, settings.is_light)
+        self.store = TableStore(settings.half_lives, settings.is_light, settings.n_deep_rates)
         self.scorer = settings.scorer.emptied()
         self.budget = Budget(self.pairs, self.scorer)
         self.schedule = Schedule.first(settings.grace_period)

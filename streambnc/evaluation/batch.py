@@ -22,6 +22,8 @@ class Batch:
     y: Labels  # every one of its values is the label of some row that was read
     weights: NDArray[np.float64]
     scored: NDArray[np.bool_]
+    # Whether a model may learn from its scores as from predictions, or must come out as if there were none.
+    is_prediction: bool = True
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -44,13 +46,14 @@ class Batch:
 
     def take(self, rows: NDArray[np.integer]) -> Batch:
         X = [self.X[row] for row in rows.tolist()] if isinstance(self.X, list) else self.X.take(rows)
-        return Batch(X, self.y.take(rows), self.weights[rows], self.scored[rows])
+        return Batch(X, self.y.take(rows), self.weights[rows], self.scored[rows], self.is_prediction)
 
     def pieces(self, n_rows: int) -> Iterator[Batch]:
         for start in range(0, len(self), n_rows):
             stop = start + n_rows
             X = self.X[start:stop] if isinstance(self.X, list) else self.X.slice(start, stop)
-            yield Batch(X, self.y.slice(start, stop), self.weights[start:stop], self.scored[start:stop])
+            marks = self.weights[start:stop], self.scored[start:stop], self.is_prediction
+            yield Batch(X, self.y.slice(start, stop), *marks)
 
 
 def read_row(x: Mapping[Any, Any], y: Any, w: float) -> Batch:

@@ -1,29 +1,106 @@
-"""Labels that arrive late."""
+"""Labels that arrive late: by a number of rows, or at times of their own."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from streambnc.errors import DataError
 from streambnc.evaluation.batch import Batch, join
 
 
-def interleave(waiting: Batch | None, batch: Batch, delay: int) -> tuple[Batch, Batch | None]:
-    """The order of events when each label arrives just before the row `delay` places later is scored.
+class Times(NamedTuple):
+    """When each row is predicted and when its label comes, in any one unit."""
 
-    Returns a batch in which every row of `batch` is scored without being learned, followed by the row whose
-    label has then arrived; and the rows that are still waiting. Late labels thus need no loop of their own.
-    """
-    lag = delay - 1
-    if lag <= 0:
-        return batch, None
-    rows = batch if waiting is None else join([waiting, batch])
-    to_score = np.arange(len(rows) - len(batch), len(rows))
-    order = np.column_stack([to_score, to_score - lag]).ravel()
-    scored = np.tile([True, False], len(batch))[order >= 0]
-    events = rows.take(order[order >= 0])
-    return (
-        replace(events, weights=np.where(scored, 0.0, events.weights), scored=scored),
-        rows.take(np.arange(max(len(rows) - lag, 0), len(rows))),
+    predicted: np.ndarray
+    labelled: np.ndarray
+
+
+class Arrivals(NamedTuple):
+    """The rows whose labels are on their way, in the order in which they will come, and when."""
+
+    waiting: Batch | None = None
+    due: np.ndarray = np.empty(0)
+    now: float = -np.inf
+
+    def interleave(self, batch: Batch, times: Times | None, delay: int) -> tuple[Batch, Arrivals]:
+        """The order of events, in which each row is scored without being learned, and learned unscored.
+
+        A label comes just before the first later row whose time has reached its own. With no `times`, that
+        is the row `delay` places later. Late labels thus need no loop of their own.
+        """
+        if times is None:
+            if delay <= 1 and self.waiting is None:
+                return batch, self
+            places = max(self.now + 1, 0) + np.arange(len(batch))
+            times = Times(places, places + delay)
+        # A row that is out of order counts as coming at the latest time so far.
+        clock = np.maximum(np.maximum.accumulate(times.predicted), self.now)
+        rows = batch if self.waiting is None else join([self.waiting, batch])
+        due, to_score = np.append(self.due, times.labelled), np.arange(len(self.due), len(rows))
+        before_row = np.maximum(np.searchsorted(clock, due), np.arange(len(rows)) - len(self.due) + 1)
+        # A delay says now what will have come by the next row. A time does not.
+        has_come = (before_row < len(batch)) | (due <= clock[-1] + (delay > 0))
+        by_time = np.argsort(due, kind="stable")
+        learned, left = by_time[has_come[by_time] & (rows.weights[by_time] > 0)], by_time[~has_come[by_time]]
+        order = np.argsort(np.append(2 * before_row[learned], 2 * np.arange(len(batch)) + 1), kind="stable")
+        events, scored = rows.take(np.append(learned, to_score)[order]), order >= len(learned)
+        events = replace(events, weights=np.where(scored, 0.0, events.weights), scored=scored)
+        return events, Arrivals(rows.take(left) if len(left) else None, due[left], clock[-1])
+
+    def remaining(self) -> Batch | None:
+        """The waiting rows, to be learned unscored."""
+        if self.waiting is None:
+            return None
+        rows = self.waiting.take(np.flatnonzero(self.waiting.weights))
+        return replace(rows, scored=np.zeros(len(rows), bool)) if len(rows) else None
+
+
+def read_times(time: Any, label_time: Any, n_rows: int) -> Times | None:
+    if time is None and label_time is None:
+        return None
+    if time is None or label_time is None:
+        raise DataError("time and label_time go together: give both or neither")
+    (predicted, is_date), (labelled, is_label_date) = (
+        _instants(time, "time"),
+        _instants(label_time, "label time"),
     )
+    if not len(predicted) == len(labelled) == n_rows:
+        raise DataError(f"there are {n_rows} rows but {len(predicted)} times and {len(labelled)} label times")
+    if is_date != is_label_date:
+        raise DataError("of the time and the label time, one is a date and the other a number")
+    return Times(predicted, labelled)
+
+
+def read_row_times(time: Any, label_time: Any) -> Times | None:
+    return read_times(None if time is None else [time], None if label_time is None else [label_time], 1)
+
+
+def _instants(values: Any, name: str) -> tuple[np.ndarray, bool]:
+    """Numbers as they are, and dates or ISO 8601 text as microseconds; and whether they were dates."""
+    import pyarrow as pa
+
+    try:
+        array = (
+            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+        )
+        if pa.types.is_dictionary(array.type):
+            array = array.cast(array.type.value_type)
+        if array.type in (pa.string(), pa.large_string(), pa.string_view()):
+            array = pa.array([text and datetime.fromisoformat(text) for text in array.to_pylist()])
+        is_date = pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)
+        if is_date:
+            array = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(
+                pa.int64()
+            )
+        instants = np.array(array.cast(pa.float64(), safe=False).fill_null(np.nan))
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise DataError(
+            f"a {name} must be a number, a date, or text such as 2024-01-31T09:30: {error}"
+        ) from None
+    if np.isnan(instants).any():
+        raise DataError(f"the {name} is missing in row {np.isnan(instants).argmax()} of the batch")
+    return instants, is_date

@@ -13,6 +13,7 @@ from river import base
 
 from streambnc import protocol
 from streambnc._kernels.metrics import find_first_maxima
+from streambnc._kernels.rows import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.encoding.frames import Frame
 from streambnc.errors import DataError
 from streambnc.evaluation.batch import Batch
@@ -54,7 +55,9 @@ def fresh_copy(model: Any, rng: np.random.Generator) -> Any:
 def forecast_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Forecast:
     """Each row's probabilities from just before the model learned it."""
     if _is_compiled(model, batch):
-        scores = protocol.score_then_learn(model, batch.X, batch.y, batch.weights)
+        scores = protocol.score_then_learn(
+            model, batch.X, batch.y, batch.weights, predicted=_predicted(batch)
+        )
         return Forecast.from_probabilities(scores.probabilities, scores.classes, classes)
     predicted = np.full(len(batch), NO_CLASS, np.int32)
     answers: dict[int, dict[Any, float]] = {}
@@ -77,10 +80,14 @@ def forecast_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Foreca
 def vote_then_learn(model: Any, batch: Batch, classes: ClassCodes, members: bool) -> NDArray[np.int32]:
     """For each scored row, the class codes predicted by the model (first) and by each of its members."""
     if _is_compiled(model, batch):
+        if not (is_used := batch.scored | (batch.weights > 0)).all():
+            batch = batch.take(np.flatnonzero(is_used))
         if batch.weights.any():
-            scores = protocol.score_then_learn(model, batch.X, batch.y, batch.weights, members=members)
+            scores = protocol.score_then_learn(
+                model, batch.X, batch.y, batch.weights, members, _predicted(batch)
+            )
         else:
-            scores = protocol.score(model, batch.X, members=members)
+            scores = protocol.score(model, batch.X, members, batch.is_prediction)
         votes = first_maximum(scores.probabilities)[:, np.newaxis]
         if scores.votes is not None:
             votes = np.hstack([votes, scores.votes])
@@ -114,6 +121,11 @@ def first_maximum(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
     columns = np.empty(len(probabilities), np.int32)
     find_first_maxima(np.ascontiguousarray(probabilities), columns)
     return columns
+
+
+def _predicted(batch: Batch) -> int:
+    """Where labels come late, a row is scored with no weight and learned later, unscored."""
+    return NO_ROW if not batch.is_prediction else EVERY_ROW if batch.scored.all() else UNLEARNED_ROWS
 
 
 def _is_compiled(model: Any, batch: Batch) -> bool:

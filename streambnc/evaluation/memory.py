@@ -8,6 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def widened(saved: list[list[float]], width: int) -> NDArray[np.float64]:
+    """An earlier release may have saved fewer columns."""
+    return np.pad(np.array(saved, np.float64), [(0, 0), (0, width - len(saved[0]))])
+
+
 class Window:
     """The last `size` rows."""
 
@@ -39,7 +44,8 @@ class Window:
 
     def restore(self, state: list[list[float]]) -> None:
         self._n_seen = 0
-        self.extend(np.reshape(state, (-1, self._ring.shape[1])))
+        if state:
+            self.extend(widened(state, self._ring.shape[1]))
 
 
 class History:
@@ -80,4 +86,5 @@ class History:
         return {"rows": self.n_rows, "stretch": self._stretch, "sums": self._sums.tolist()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.n_rows, self._stretch, self._sums = state["rows"], state["stretch"], np.array(state["sums"])
+        self.n_rows, self._stretch = state["rows"], state["stretch"]
+        self._sums = widened(state["sums"], self._sums.shape[1])

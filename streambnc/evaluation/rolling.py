@@ -20,6 +20,7 @@ from streambnc.evaluation.decomposition import (
     count_votes,
     from_counts,
 )
+from streambnc.evaluation.delay import Arrivals, Times, read_row_times, read_times
 from streambnc.evaluation.memory import History, Window
 
 SHARE_LEARNED = 2 / 3  # what each model sees in the 3-fold cross-validation that this imitates
@@ -81,6 +82,7 @@ class RollingBiasVariance:
         rng = np.random.default_rng(model_seed)
         self._replicas = [learners.fresh_copy(model, rng) for _ in range(n_replicas)]
         self._classes = ClassCodes()
+        self._arrivals = Arrivals()
         self._n_draws = 0
         self._totals = np.zeros(2, np.int64)  # like the window, in the layout of count_votes
         self._recent = Window(window, 2)
@@ -91,13 +93,16 @@ class RollingBiasVariance:
         """The number of rows predicted so far."""
         return self._history.n_rows
 
-    def update(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
-        """Have every replica predict one row, and then some of them learn it."""
-        self._update(read_row(x, y, w))
+    def update(
+        self, x: dict[Any, Any], y: Any, w: float = 1.0, *, time: Any = None, label_time: Any = None
+    ) -> None:
+        """Have every replica predict one row, and then some learn it; with times, as in `Tracker.update`."""
+        self._arrive(read_row(x, y, w), read_row_times(time, label_time))
 
-    def update_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+    def update_many(self, X: Any, y: Any, w: Any = 1.0, *, time: Any = None, label_time: Any = None) -> None:
         """The same as `update` on each row of a table or a list of dicts; much faster for a table."""
-        self._update(read_batch(X, y, w))
+        batch = read_batch(X, y, w)
+        self._arrive(batch, read_times(time, label_time, len(batch)))
 
     def get(self) -> BiasVariance:
         """The figures over the last `window` rows. All are 0 before the first row."""
@@ -122,6 +127,12 @@ class RollingBiasVariance:
             "bias": (n_wrong - n_variance) / n_predictions,
             "variance": n_variance / n_predictions,
         }
+
+    def _arrive(self, batch: Batch, times: Times | None) -> None:
+        if len(batch):
+            events, arrivals = self._arrivals.interleave(batch, times, 0)
+            self._update(events)
+            self._arrivals = arrivals
 
     def _update(self, batch: Batch) -> None:
         for piece in batch.pieces(ROWS_AT_A_TIME):

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from streambnc._kernels import metrics as kernels
 from streambnc.evaluation.classes import ClassCodes
+from streambnc.evaluation.memory import widened
 
 # The confusion matrix grows with the square of the classes, so it covers only the first ones seen.
 MAX_CONFUSION_CLASSES = 256
+_FEWEST_TO_JUDGE, _CLEARLY_WORSE = 200, 1.02
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -47,17 +49,24 @@ class Totals:
         right_by_chance = self.by_class[:, 0].astype(float) @ self.by_class[:, 1] / max(n_rows, 1)
         n_confident, confidence, n_confident_right = self.calibration.T
         roc_auc, pr_auc = (None, None) if positive is None else curve_areas(*self._odds_on(positive))
+        log_loss = ratio(self.sums[kernels.LOSS], self.sums[kernels.HAS_LOSS])
+        majority_loss = ratio(self.sums[kernels.MAJORITY_LOSS], self.sums[kernels.HAS_BASELINE_LOSS])
         return {
             "rows": n_rows,
             "accuracy": ratio(n_right, n_rows),
             "error": ratio(n_rows - n_right, n_rows),
-            "log_loss": ratio(self.sums[kernels.LOSS], self.sums[kernels.HAS_LOSS]),
+            "log_loss": log_loss,
             "kappa": ratio(n_right - right_by_chance, n_rows - right_by_chance),
             "roc_auc": roc_auc if n_confident.any() else None,
             "pr_auc": pr_auc if n_confident.any() else None,
             "calibration_error": ratio(np.abs(confidence - n_confident_right).sum(), n_confident.sum()),
             "majority_accuracy": ratio(self.sums[kernels.MAJORITY_RIGHT], n_rows),
             "last_label_accuracy": ratio(self.sums[kernels.LAST_LABEL_RIGHT], n_rows),
+            "majority_log_loss": majority_loss,
+            "last_label_log_loss": ratio(
+                self.sums[kernels.LAST_LABEL_LOSS], self.sums[kernels.HAS_BASELINE_LOSS]
+            ),
+            "warning": _warning(log_loss, majority_loss) if n_rows >= _FEWEST_TO_JUDGE else None,
             "classes": [
                 _class_figures(classes.labels[code], self.by_class[code]) for code in classes.order()
             ],
@@ -90,6 +99,16 @@ class Totals:
         for name, empty in vars(self).items():
             if state[name]:
                 setattr(self, name, np.array(state[name], empty.dtype))
+        self.sums = widened([self.sums.tolist()], kernels.N_MARKS)[0]
+
+
+def _warning(log_loss: float | None, majority_loss: float | None) -> str | None:
+    if log_loss is None or majority_loss is None or log_loss <= _CLEARLY_WORSE * majority_loss + 1e-3:
+        return None
+    return (
+        f"its probabilities are worse than the class frequencies, which ignore the features "
+        f"(log loss {log_loss:.3f} against {majority_loss:.3f})"
+    )
 
 
 def curve_areas(negatives: NDArray[np.int64], positives: NDArray[np.int64]) -> tuple[float | None, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streambnc import protocol
 from streambnc._kernels import metrics as kernels
 from streambnc.encoding.frames import Frame
 from streambnc.errors import DataError
@@ -16,7 +18,7 @@ from streambnc.evaluation import learners
 from streambnc.evaluation.batch import Batch, read_batch, read_present_labels, read_row
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
 from streambnc.evaluation.decomposition import Definition, check_at_least
-from streambnc.evaluation.delay import interleave
+from streambnc.evaluation.delay import Arrivals, Times, read_row_times, read_times
 from streambnc.evaluation.memory import History, Window
 from streambnc.evaluation.rolling import RollingBiasVariance
 from streambnc.evaluation.totals import Totals
@@ -81,6 +83,7 @@ class Tracker:
         self.window = window
         self.delay = delay
         self.positive = positive
+        self.has_label_times = False
         self.bias_variance = (
             RollingBiasVariance(model, window, n_replicas, seed, definition=definition)
             if bias_variance
@@ -92,20 +95,27 @@ class Tracker:
         self._history = History(kernels.N_MARKS - kernels.RIGHT)
         self._class_weights = np.zeros(0)
         self._baselines = np.full(2, NO_CLASS, np.int64)  # the majority class and the last label
-        self._waiting: Batch | None = None
+        self._arrivals = Arrivals()
 
     @property
     def n_rows(self) -> int:
         """The number of rows scored so far."""
         return self._history.n_rows
 
-    def update(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
-        """Score one row, then learn it. The weight applies to learning, not to the figures."""
-        self._update(read_row(x, y, w))
+    def update(
+        self, x: dict[Any, Any], y: Any, w: float = 1.0, *, time: Any = None, label_time: Any = None
+    ) -> None:
+        """Score one row, then learn it. The weight applies to learning, not to the figures.
 
-    def update_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        With a `time` and a `label_time`, numbers or dates, it is learned only just before the first later
+        row whose time has reached that of its label.
+        """
+        self._update(read_row(x, y, w), read_row_times(time, label_time))
+
+    def update_many(self, X: Any, y: Any, w: Any = 1.0, *, time: Any = None, label_time: Any = None) -> None:
         """The same as `update` on each row of a table or a list of dicts; much faster for a table."""
-        self._update(read_batch(X, y, w))
+        batch = read_batch(X, y, w)
+        self._update(batch, read_times(time, label_time, len(batch)))
 
     def record(self, y: Any, probabilities: Any, classes: Sequence[Any]) -> None:
         """Count predictions that were made elsewhere. No model learns anything, and `delay` does not apply.
@@ -127,14 +137,15 @@ class Tracker:
 
     def flush(self) -> None:
         """Learn the rows whose labels are still on their way, as at the end of a stream."""
-        if self._waiting is not None:
-            self._run(replace(self._waiting, scored=np.zeros(len(self._waiting), bool)))
-            self._waiting = None
+        if (rows := self._arrivals.remaining()) is not None:
+            self._run(rows)
+        self._arrivals = Arrivals()
 
     def summary(self) -> dict[str, Any]:
         """The figures over all rows, and under "rolling" over the last `window`. Ready for JSON.
 
-        A figure that is undefined is None. With `bias_variance`, both levels have that key too.
+        A figure that is undefined is None, and so is "warning" unless the class frequencies would do better.
+        With `bias_variance`, both levels have that key too.
         """
         positive = self._positive_code()
         recent = Totals()
@@ -154,7 +165,7 @@ class Tracker:
         if those are more.
         """
         rows, n_covered, sums = self._history.rolling_sums(self.window)
-        n_right, loss, n_with_loss, n_majority, n_last_label = sums.T
+        n_right, loss, n_with_loss, n_majority, n_last_label, *_ = sums.T
         return {
             "row": rows,
             "error": 1 - n_right / n_covered,
@@ -206,11 +217,15 @@ class Tracker:
         if saved and self.bias_variance is not None and saved["n_replicas"] == self.bias_variance.n_replicas:
             self.bias_variance._restore(saved)
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: Batch, times: Times | None) -> None:
+        if times is not None and self.delay:
+            raise DataError("labels come either by `delay` or at their own times, not both")
         if len(batch):
-            events, waiting = interleave(self._waiting, batch, self.delay)
+            events, arrivals = self._arrivals.interleave(batch, times, self.delay)
+            if arrivals.waiting is not None and protocol.has_engine(self.model):
+                protocol.check_labels(self.model, arrivals.waiting.y.values)  # later would be too late
             self._run(events)
-            self._waiting = waiting
+            self._arrivals, self.has_label_times = arrivals, self.has_label_times or times is not None
 
     def _run(self, batch: Batch) -> None:
         self._count(batch, learners.forecast_then_learn(self.model, batch, self._classes))
@@ -236,6 +251,7 @@ class Tracker:
                 column_of,
                 self._class_weights,
                 self._baselines,
+                np.array([self._totals.sums[kernels.LAST_LABEL_RIGHT], self.n_rows]),
                 marks,
             )
             self._totals.add(marks, n_classes)
@@ -250,3 +266,20 @@ class Tracker:
                 self._classes.labels.index(self.positive) if self.positive in self._classes.labels else None
             )
         return min(reversed(self._classes.order()), key=lambda code: self._totals.by_class[code, 0])
+
+
+class Observer(Tracker):
+    """Scores tables without the model learning from its scores, so it comes out as from `learn_many`.
+
+    That is for a model file, which is always used later than it was learned.
+    """
+
+    def with_every_label(self) -> Any:
+        """The model, or if labels are still on their way, a copy that has learned them too."""
+        if (rows := self._arrivals.remaining()) is None:
+            return self.model
+        learners.learn(twin := copy.deepcopy(self.model), rows)
+        return twin
+
+    def _run(self, batch: Batch) -> None:
+        super()._run(replace(batch, is_prediction=False))

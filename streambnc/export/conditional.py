@@ -21,7 +21,7 @@ from streambnc.export.view import CLASS, MISSING, View, aligned
 
 MISSING_STATE = "(missing)"
 ON = 0
-_MEMBER = "member"
+_MEMBER, _VERDICT = "member", "class before caution"
 # Groups with up to this many combinations of states are merged: fewer factors lose less to scaling.
 _SMALL_GROUP = 256
 # The fallback's weight, which vanishes in rounding unless every member abstains.
@@ -86,8 +86,11 @@ class Conditional:
         classes = partial(Node, n_states=view.size(CLASS), states=partial(view.states, CLASS), parents=())
         is_single = len(self.products) == 1
         for i, (prior, *groups) in enumerate(self.products):
-            key = CLASS if is_single else (_MEMBER, i)
+            key: Hashable = CLASS if is_single else (_MEMBER, i)
             kind, name = (Kind.TARGET, target) if is_single else (Kind.LATENT, f"class of {self._title(i)}")
+            if view.caution:
+                nodes.append(classes(key, kind, name, parents=(_VERDICT,), table=self._cautious))
+                key, kind, name = _VERDICT, Kind.LATENT, _VERDICT
             nodes.append(classes(key, kind, name, table=partial(self._prior, prior)))
             factors += [((*group.scope, key), partial(self._scaled, group)) for group in groups]
 
@@ -138,6 +141,11 @@ class Conditional:
     def _prior(self, group: _Group) -> np.ndarray:
         values = self._scaled(group)
         return values / values.sum()
+
+    def _cautious(self) -> np.ndarray:
+        assert self.view.caution is not None
+        share, chances = self.view.caution
+        return (1 - share) * np.eye(len(chances)) + share * chances[self.view.schema.class_order]
 
     def _weights(self) -> np.ndarray:
         weights = np.where(np.arange(len(self.products)) < len(self.view.members), 1.0, _LAST_RESORT)

@@ -29,6 +29,7 @@ class View:
         self.state, self.schema, self.index = state, state.schema, state.index
         self.terms = list(self.index.terms)
         self.is_additive = state.scorer.is_additive
+        self.caution = state.scorer.caution(state)
         self.sums_joints = state.rules.combine == BY_JOINT
         self.votes = state.rules.combine == BY_VOTE
 

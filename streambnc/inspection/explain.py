@@ -62,10 +62,10 @@ def explain(state: State, x: Mapping[Any, Any]) -> str:
                 table.append(("", "", f"({len(others)} more)", f"{sum(p.log_odds for p in others):+.3f}", ""))
     total = sum(shares.values())
     is_averaged = state.index.n_members > 1 and not state.scorer.is_additive
-    if is_averaged and posterior[second] > 0:
+    if (is_averaged or state.scorer.caution(state)) and posterior[second] > 0:
         actual = math.log(posterior[best]) - math.log(posterior[second])
         how = "(voting)" if state.rules.combine == BY_VOTE else "(averaging members)"
-        table.append((how, "", "", f"{actual - total:+.3f}", ""))
+        table.append((how if is_averaged else "(caution)", "", "", f"{actual - total:+.3f}", ""))
         total = actual
     table.append(("total", "", "", f"{total:+.3f}", ""))
 

@@ -25,6 +25,7 @@ def render(trackers: Mapping[str, Tracker], title: str, cross_validated: Mapping
     summaries = {name: tracker.summary() for name, tracker in trackers.items()}
     first = next(iter(trackers.values()))
     late = f", with labels {first.delay:,} rows late" if first.delay > 1 else ""
+    late = ", with labels at their own times" if first.has_label_times else late
     body = [
         tag("h1", visible(title)),
         tag("p", f"{first.n_rows:,} rows, each scored before it was learned{late}."),
@@ -45,7 +46,12 @@ def _overview(
     if first["rolling"]["rows"] < first["rows"]:
         rolling = {name: summary["rolling"] for name, summary in summaries.items()}
         scores.append(table(*tables.headline(f"last {first['rolling']['rows']:,} rows", rolling), "scores"))
-    explanation = "The baselines predict the commonest class so far, and the latest label."
+    for name, summary in summaries.items():
+        if summary["warning"]:
+            scores.append(
+                tag("p", tag("strong", f"Do not trust {visible(name)}:"), f" {summary['warning']}.")
+            )
+    explanation = "The baselines go by the class frequencies so far, and by the latest label."
     if first["positive"] is not None:
         explanation += f" The PR area is for the class {visible(first['positive'])}."
     if "bias_variance" in first:

@@ -13,7 +13,7 @@ Figures = Mapping[str, Mapping[str, Any]]
 
 COLUMNS = {"log_loss": "log loss", "kappa": "kappa", "roc_auc": "ROC area", "pr_auc": "PR area"}
 PARTS = ("error", "bias", "variance")
-BASELINES = {"majority_accuracy": "majority class", "last_label_accuracy": "last label"}
+BASELINES = {"majority": "majority class", "last_label": "last label"}
 
 
 def headline(corner: str, figures: Figures) -> Table:
@@ -32,7 +32,13 @@ def headline(corner: str, figures: Figures) -> Table:
         for name, model in figures.items()
     ]
     first = next(iter(figures.values()))
-    rows += [[name, percent(first[key]), *[""] * (len(header) - 2)] for key, name in BASELINES.items()]
+    for key, name in BASELINES.items():
+        row = [
+            name,
+            percent(first[f"{key}_accuracy"]),
+            *[decimal(first[f"{key}_log_loss"])] * ("log_loss" in keys),
+        ]
+        rows.append(row + [""] * (len(header) - len(row)))
     return header, rows
 
 

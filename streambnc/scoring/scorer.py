@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from streambnc._kernels.binding import BoundKernel
+from streambnc._kernels.binding import Binding, BoundKernel
 from streambnc._kernels.rows import Rows
 from streambnc.counts.store import TableKey
 from streambnc.encoding.schema import StateMaps
@@ -28,6 +28,8 @@ class Change(NamedTuple):
     unseen: Collection[int] = ()
     # Old code to new code, for each lane whose rare categories were forgotten.
     code_maps: Mapping[int, np.ndarray] = {}
+    # If features were removed: the old lanes that stay. The terms `before` then have the new variables.
+    lanes: np.ndarray | None = None
 
 
 class Translation(NamedTuple):
@@ -36,6 +38,13 @@ class Translation(NamedTuple):
     variables: np.ndarray
     states: StateMaps
     classes: np.ndarray
+
+
+class Caution(NamedTuple):
+    """A share of the answer that is the same for every row, and its chances by class code."""
+
+    share: float
+    chances: np.ndarray
 
 
 class Scorer(ABC):
@@ -51,12 +60,15 @@ class Scorer(ABC):
     kernel: ClassVar[BoundKernel]
     # Whether the posterior is the softmax of all terms' summed contributions, in place of the networks' own.
     is_additive: ClassVar[bool] = True
-    # Whether a prediction changes its state, so that a batch of them runs in order and alone.
-    remembers: ClassVar[bool] = False
     # What the budget reckons that it holds for each term, in table rows.
     rows_per_term: ClassVar[int] = 2
     # The running losses of the audited networks, for the structure function.
     losses: np.ndarray = np.zeros((0, 1))
+
+    @property
+    def remembers(self) -> bool:
+        """Whether a prediction changes its state. Its kernel is then given each row's key."""
+        return False
 
     @property
     def needs_each_row(self) -> bool:
@@ -71,6 +83,9 @@ class Scorer(ABC):
     @abstractmethod
     def arguments(self, model: Model, rows: Rows) -> tuple[Any, ...]:
         """The kernel's named tuple: `rows`, then its own arrays, and scratch that no other call shares."""
+
+    def bind(self, model: Model, rows: Rows) -> Binding:
+        return self.kernel.bind(self.arguments(model, rows))
 
     def batch_scorer(self, model: Model, n_rows: int) -> Callable[..., None] | None:
         """A quicker way than the kernel to fill (states, probabilities, votes), if so many rows repay it."""
@@ -106,6 +121,10 @@ class Scorer(ABC):
         self, model: Model, states: np.ndarray, variables: np.ndarray | None = None, term: int | None = None
     ) -> np.ndarray:
         """What each term adds to each class's log score, with the arguments and shape of `term_values`."""
+
+    def caution(self, model: Model) -> Caution | None:
+        """What is mixed into the softmax of the contributions."""
+        return None
 
     def term_shares(self, model: Model, states: np.ndarray) -> np.ndarray:
         """How much each term's contribution counts toward one row's answer."""

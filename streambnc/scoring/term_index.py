@@ -93,7 +93,10 @@ def index_terms(
     scored, network_rows = [], []
     items: list[int] = []
     for network in networks:
-        variable = {f.child: variable_of(f.child, network.n_bins) for f in network.families}
+        grids = dict(network.grids)
+        variable = {
+            f.child: variable_of(f.child, grids.get(f.child, network.n_bins)) for f in network.families
+        }
         superparents = tuple(variable[s] for s in network.superparents)
         first, families = len(items), []
         # The textbook smooths the class and the superparents as one table.

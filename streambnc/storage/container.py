@@ -21,7 +21,7 @@ _PREAMBLE = struct.Struct("<8sIQQ")
 _FRAME_LENGTH = struct.Struct("<I")
 _FRAME_BYTES = 4 * 2**20
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_ARRAY_TYPES = ("|u1", "<f4", "<f8", "<i8")
+_ARRAY_TYPES = ("|u1", "<i2", "<f4", "<f8", "<i8")
 # What inconsistent contents can raise on their way to becoming a model.
 INCONSISTENT = (
     ValueError,

@@ -32,6 +32,7 @@ def upgraded(state: Saved, classifier: str) -> Saved:
     engine = dict(state["engine"])
     weights, losses, notices = engine.pop("weights"), engine.pop("losses"), engine.pop("cuts")
     engine |= _constants(classifier, state["parameters"]) | {"notices": notices, "has_residue": False}
+    engine |= {"n_deep_rates": 1, "bin_period": 0, "n_announced": len(notices) * engine.pop("has_warned")}
     if classifier == "AdaptiveKDBClassifier":
         engine["scorer"] = {"kind": "weighted", "constants": _WEIGHTED_CONSTANTS, "weights": weights}
     else:

@@ -14,6 +14,8 @@ class Role(IntEnum):
     FALLBACK = records.FALLBACK
     # Never answers. Each learned row adds to the loss of each of its leading runs of families.
     AUDITED = records.AUDITED
+    # Never answers. It holds families that a scorer weighs and that fit no member.
+    SPARE = records.SPARE
 
 
 class Family(NamedTuple):
@@ -31,6 +33,8 @@ class Network(NamedTuple):
     # The bins through which it sees numbers; None for the main ones.
     n_bins: int | None = None
     role: Role = Role.MEMBER
+    # (feature, number of bins) for those that it sees otherwise.
+    grids: tuple[tuple[int, int], ...] = ()
 
     @property
     def order(self) -> list[int]:
@@ -41,16 +45,22 @@ class Network(NamedTuple):
         return {family.child: family.parents for family in self.families}
 
     def renamed(self, index_of: list[int]) -> Network:
-        """The same network over features that have other indices."""
+        """The same network over features that have other indices. Those that get -1 leave it."""
 
         def moved(features: tuple[int, ...]) -> tuple[int, ...]:
-            return tuple(index_of[feature] for feature in features)
+            return tuple(index_of[feature] for feature in features if index_of[feature] >= 0)
 
         families = tuple(
-            Family(index_of[child], moved(parents), classed) for child, parents, classed in self.families
+            Family(index_of[child], moved(parents), classed)
+            for child, parents, classed in self.families
+            if index_of[child] >= 0
         )
+        grids = tuple((index_of[feature], n_bins) for feature, n_bins in self.grids if index_of[feature] >= 0)
         return self._replace(
-            families=families, superparents=moved(self.superparents), class_parents=moved(self.class_parents)
+            grids=grids,
+            families=families,
+            superparents=moved(self.superparents),
+            class_parents=moved(self.class_parents),
         )
 
 

@@ -1,0 +1,26 @@
+"""The adaptive model's inputs for given states, for export and explanations."""
+
+from __future__ import annotations
+
+from streambnc._kernels.binding import copy_bytes
+from streambnc._kernels.compiler import scalar_kernel
+from streambnc._kernels.ratios import Reading, read_counts, to_ratios
+from streambnc._kernels.records import Codes2, Ints, Singles3, Tables, Variables
+from streambnc._kernels.rows import mask_unseen
+
+
+@scalar_kernel
+def tabulate_inputs(
+    tables: Tables,
+    reading: Reading,
+    variables: Variables,
+    known: Ints,
+    clock: int,
+    states: Codes2,
+    out: Singles3,
+) -> None:
+    for row in range(len(out)):
+        mask_unseen(variables, states, row, known)
+        read_counts(tables, reading, known, clock, len(reading.starts) - 1)
+        to_ratios(reading, len(reading.starts) - 1)
+        copy_bytes(out[row], reading.inputs, out.strides[0])

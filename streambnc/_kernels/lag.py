@@ -1,0 +1,58 @@
+"""For a stated delay: seeing a row's counts as they were that many rows ago, by taking the last rows out."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, NamedTuple
+
+from streambnc._kernels.binding import Address, BoundKernel
+from streambnc._kernels.compiler import unsigned
+from streambnc._kernels.ratios import LEAST, Reading, single
+from streambnc._kernels.records import Codes2, Floats, Ints, Singles
+from streambnc._kernels.rows import Rows
+
+# Single precision cannot take the last rows out of counts that they outweigh by more halvings than this.
+_MOST_HALVINGS = 12
+
+
+class Lag(NamedTuple):
+    """The delay, or -1 if none is stated, and a ring of the last rows."""
+
+    delay: int
+    states: Codes2
+    labels: Ints
+    weights: Floats
+
+
+class Arguments(NamedTuple):
+    rows: Rows
+    reading: Reading
+    lag: Lag
+    # For each term: the one with a parent fewer, the variable that it adds, and whether a row is in its cell.
+    shorter: Ints
+    last_variables: Ints
+    matches: Singles
+
+
+@BoundKernel
+def take_out_latest(bound: Annotated[Any, Address(Arguments)]) -> None:
+    """From the counts in the inputs. A rate that forgets too fast for that is left with none."""
+    rows, reading, (delay, states, labels, weights), shorter, last_variables, matches = bound[0]
+    clock, rates = rows.progress[0].clock, rows.tables.rates
+    for age in range(len(labels)):
+        at = (clock - 1 - age) % len(labels)
+        for t in range(1, len(matches)):
+            v = unsigned(last_variables[t])
+            matches[t] = matches[unsigned(shorter[t])] * single(states[at, v] == rows.known[v])
+        for rate in range(len(rates)):
+            amount = single(min(weights[at] * 2.0 ** -min(age * rates[rate], 40), 1e30))
+            inputs = reading.inputs[labels[at], reading.starts[rate] : reading.starts[rate + 1]]
+            for t in range(len(inputs)):
+                inputs[t] -= amount * matches[t]
+    for rate in range(len(rates)):
+        halvings = delay * rates[rate]
+        is_lost = rate and (halvings > _MOST_HALVINGS or delay > len(labels))
+        scale = single(0 if is_lost else 2.0 ** min(halvings, _MOST_HALVINGS))
+        for c in range(len(reading.inputs)):
+            inputs = reading.inputs[c, reading.starts[rate] : reading.starts[rate + 1]]
+            for t in range(len(inputs)):
+                inputs[t] = max(inputs[t] * scale, single(LEAST))

@@ -1,0 +1,125 @@
+"""What the adaptive model keeps: rows for the steady head, and predictions until their labels come."""
+
+from __future__ import annotations
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from streambnc._kernels.binding import copy_bytes
+from streambnc._kernels.compiler import array_of, helper, inlined
+from streambnc._kernels.heads import draw
+from streambnc._kernels.records import Floats2, Floats3, Ints, Singles2, floats_and_ints, record
+
+KEPT_ROW = record(
+    "label",
+    "clock",  # when it was learned
+    "scored_clock",  # when its chances were last written, or -1
+    "next",  # the next oldest of its class
+)
+KEPT_CLASS = floats_and_ints(
+    ("n_offered", "recent_share"),  # its rows so far, as forgetting has left them; its share of the latest
+    ("n_kept", "oldest", "newest"),
+)
+PREDICTION = floats_and_ints(
+    ("weight",),
+    (
+        "clock",  # rows learned when it was made
+        "serial",  # predictions made before it
+        "regime",
+        "n_classes",
+        "label",
+    ),
+)
+PredictionRecords = Annotated[np.ndarray, array_of(PREDICTION)]
+# A remembered input is a whole number of these steps.
+INPUT_STEP = 1 / 512
+_RIVALS = 16
+
+
+class Kept(NamedTuple):
+    """The latest rows of each class, in the proportions of the whole stream, whatever its order."""
+
+    rows: Annotated[np.ndarray, array_of(KEPT_ROW)]
+    classes: Annotated[np.ndarray, array_of(KEPT_CLASS)]
+    cells: Floats2
+    # What the model last said of each, from which a check sees what its tables miss.
+    chances: Singles2
+
+
+class Predictions(NamedTuple):
+    """First a slot for each of `fingerprints`, for those that wait; then a ring of those that came late."""
+
+    fingerprints: Ints
+    records: PredictionRecords
+    inputs: Annotated[np.ndarray, array_of(np.int16, 3)]
+    # What the pool weighs, by class code.
+    scores: Floats3
+
+
+@helper
+def keep(kept: Kept, n_kept: int, label: int) -> int:
+    """The slot for a new row: a free one, or that of the oldest row of a class that has its share."""
+    classes, slot = kept.classes, n_kept
+    if n_kept == len(kept.rows):
+        total, giver, most = 0.0, label, -np.inf
+        for c in range(len(classes)):
+            total += classes[c].n_offered
+        if classes[label].n_kept + 1 <= max(classes[label].n_offered * n_kept / total, 1):
+            for c in range(len(classes)):
+                excess = classes[c].n_kept - classes[c].n_offered * n_kept / total
+                if classes[c].n_kept and excess > most:
+                    giver, most = c, excess
+        slot = classes[giver].oldest
+        classes[giver].oldest = kept.rows[slot].next
+        classes[giver].n_kept -= 1
+    if classes[label].n_kept:
+        kept.rows[classes[label].newest].next = slot
+    else:
+        classes[label].oldest = slot
+    classes[label].newest = slot
+    classes[label].n_kept += 1
+    return slot
+
+
+@inlined
+def staleness_of(predictions: Predictions, slot: int, serial: int) -> float:
+    """Its age times a random share. The stalest goes, so a few of every age remain for very late labels."""
+    made = predictions.records[slot].serial
+    return (serial - made) * (draw(1, made) / 2.0**63)
+
+
+@helper
+def stalest(predictions: Predictions, serial: int) -> int:
+    """Of a few slots drawn at random."""
+    worst, most = 0, -1.0
+    for rival in range(_RIVALS):
+        slot = draw(serial, rival) % len(predictions.fingerprints)
+        staleness = staleness_of(predictions, slot, serial)
+        if staleness > most:
+            worst, most = slot, staleness
+    return worst
+
+
+@helper
+def find_prediction(
+    predictions: Predictions, n_waiting: int, fingerprint: int, clock: int
+) -> tuple[int, int]:
+    """Of those for these values, the oldest and one made since the last label; each -1 if there is none."""
+    oldest = fresh = -1
+    records = predictions.records
+    for slot in range(n_waiting):
+        if predictions.fingerprints[slot] == fingerprint:
+            if oldest < 0 or records[slot].serial < records[oldest].serial:
+                oldest = slot
+            if records[slot].clock == clock:
+                fresh = slot
+    return oldest, fresh
+
+
+@helper
+def move(predictions: Predictions, source: int, target: int) -> None:
+    if source != target:
+        predictions.records[target] = predictions.records[source]
+        copy_bytes(predictions.inputs[target], predictions.inputs[source], predictions.inputs.strides[0])
+        copy_bytes(predictions.scores[target], predictions.scores[source], predictions.scores.strides[0])

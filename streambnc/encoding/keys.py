@@ -1,0 +1,41 @@
+"""A number for a row's categories, by which a label finds its prediction.
+
+It comes from the values themselves: a category may have no code when it is predicted, and one when learned.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streambnc.encoding.batches import values_present
+from streambnc.encoding.frames import Frame
+from streambnc.encoding.schema import Schema
+from streambnc.encoding.values import NUMBER_TYPES, plain, stable_text
+
+
+@functools.lru_cache(maxsize=8192)
+def category_key(name: Hashable, value: Hashable) -> int:
+    """The same in every process, and small enough that a row's sum cannot overflow."""
+    parts = (hash(part) if isinstance(plain(part), NUMBER_TYPES) else part for part in (name, value))
+    text = stable_text(tuple(parts)).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=5).digest())
+
+
+def row_key(schema: Schema, row: Mapping[Hashable, Any]) -> int:
+    known = (item for item in row.items() if item[0] in schema.by_name and not schema.is_number(*item))
+    return sum(category_key(*item) for item in known)
+
+
+def frame_keys(schema: Schema, frame: Frame) -> np.ndarray:
+    """For a frame from `by_kind`."""
+    keys = np.zeros(len(frame), np.int64)
+    for name, column in frame.columns.items():
+        if column.indices is not None and name in schema.by_name and len(frame):
+            indices, values = values_present(column.indices, column.values)
+            keys += np.array([*(category_key(name, value) for value in values), 0])[indices]
+    return keys

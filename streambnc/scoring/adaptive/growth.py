@@ -1,0 +1,106 @@
+"""Choosing tables: adding those that would remove loss, and dropping those that do not."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streambnc._kernels.adaptive import Constants
+from streambnc._kernels.gains import sum_gains
+from streambnc.encoding.schema import Schema
+
+# A table's variables: its child, then its parents. Each prefix of a chain is a table too.
+Chain = tuple[int, ...]
+
+# This share of the draws is even, since features that say nothing alone may together say everything.
+_EVEN_SHARE = 0.3
+_TWO_AT_ONCE = 0.25
+# A candidate's gain is cut by this factor for each use of one of its features by those just added.
+_OVERLAP = 0.8
+# Where next to no loss is left, a gain may be certain and still not be worth a table.
+_LEAST_VARIANCE = 0.25
+
+
+class Residuals(NamedTuple):
+    """Rows as the model last scored them."""
+
+    states: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    chances: np.ndarray
+
+
+def drawn_candidates(
+    schema: Schema, worth: dict[Chain, float], k: int, n_candidates: int, random: np.random.Generator
+) -> list[Chain]:
+    """Each is a table in use with one or two more parents. Useful tables and variables come more often."""
+    roots = [chain for chain in worth if len(chain) <= k]
+    variables = [chain[0] for chain in worth if len(chain) == 1]
+    if not roots or len(schema.features) < 2:
+        return []
+    feature_of = np.array([variable.feature for variable in schema.variables])
+    of_variable = np.zeros(len(feature_of))
+    for chain, value in worth.items():
+        of_variable[list(chain)] += value
+    of_feature = np.bincount(feature_of, of_variable) / np.bincount(feature_of)
+
+    def drawn(values: np.ndarray, shape: tuple[int, ...]) -> list:
+        shares = np.sqrt(values + 1e-12)
+        shares = (1 - _EVEN_SHARE) * shares / shares.sum() + _EVEN_SHARE / len(shares)
+        return random.choice(len(shares), shape, p=shares).tolist()
+
+    n_draws, features = 3 * n_candidates, feature_of.tolist()
+    draws = zip(
+        drawn(np.array([worth[root] for root in roots]), (n_draws,)),
+        drawn((of_variable + of_feature[feature_of])[variables], (n_draws, 2)),
+        (1 + (random.random(n_draws) < _TWO_AT_ONCE)).tolist(),
+        strict=True,
+    )
+    taken, candidates = {frozenset(chain) for chain in worth}, []
+    for root, added, n_added in draws:
+        chain = (*roots[root], *(variables[i] for i in added[:n_added]))[: k + 1]
+        if len({features[v] for v in chain}) == len(chain) and frozenset(chain) not in taken:
+            taken.add(frozenset(chain))
+            candidates.append(chain)
+            if len(candidates) == n_candidates:
+                break
+    return candidates
+
+
+def best_candidates(
+    schema: Schema, candidates: list[Chain], rows: Residuals, margin: float, constants: Constants
+) -> list[Chain]:
+    errors = (np.arange(rows.chances.shape[1]) == rows.labels[:, None]) - rows.chances
+    weights = (rows.weights / rows.weights.mean())[:, None]
+    # The model may be sure and wrong, so its own curvature is not trusted alone.
+    curvatures = weights * (rows.chances * (1 - rows.chances) + errors**2) / 2
+    moments = np.hstack([weights * errors, (weights * errors) ** 2, curvatures]).astype(np.float32)
+    depth, n_slots = max(map(len, candidates)), 2 ** (2 * len(moments)).bit_length()
+    padded = np.array([chain + (-1,) * (depth - len(chain)) for chain in candidates])
+    scratch = np.full((2, n_slots), -1), np.zeros((n_slots, moments.shape[1]), np.float32)
+    gains = np.zeros((len(candidates), 2))
+    sum_gains(rows.states, padded, moments, constants.shrinkage, *scratch, gains)
+
+    scores = gains[:, 0] - margin * np.sqrt(gains[:, 1] + _LEAST_VARIANCE)
+    features = np.array([*(variable.feature for variable in schema.variables), -1])[padded]
+    best: list[Chain] = []
+    while len(best) < constants.n_added and scores.max() > 0:
+        chosen = int(scores.argmax())
+        best.append(candidates[chosen])
+        scores *= _OVERLAP ** np.isin(features, features[chosen, : len(best[-1])]).sum(axis=1)
+        scores[chosen] = 0
+    return best
+
+
+def pruned(worth: dict[Chain, float], untried: set[Chain], constants: Constants) -> dict[Chain, float]:
+    """Without the tables that have had their chance and are worth too little, or least among too many."""
+    prefixes = {chain[:-1] for chain in worth}
+    ends = [chain for chain in worth if len(chain) > 1 and chain not in prefixes and chain not in untried]
+    excess = sum(len(chain) > 1 for chain in worth) - constants.most_deep_tables
+    ranked, least = (
+        enumerate(sorted(ends, key=worth.__getitem__)),
+        constants.least_share * sum(worth.values()),
+    )
+    gone = {chain for place, chain in ranked if place < excess or worth[chain] < least}
+    return {chain: value for chain, value in worth.items() if chain not in gone}

@@ -1,0 +1,65 @@
+"""Where each term's inputs lie: those of all terms at the slowest rate, then those at each faster one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from streambnc._kernels.adaptive import Constants
+from streambnc._kernels.ratios import Reading
+from streambnc._kernels.tables import SHALLOW_ARITY
+from streambnc.scoring.term_index import Term
+from streambnc.scoring.terms import Model
+
+
+class Inputs(NamedTuple):
+    # Fewest parents first. The class's own is the very first.
+    terms: Mapping[Term, int]
+    depths: np.ndarray
+    # The bounds of each rate's inputs, and each input's term.
+    starts: np.ndarray
+    term_of: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model, terms: Mapping[Term, int]) -> Inputs:
+        depths = np.array([len(term.parents) for term in terms], np.int64)
+        n_rates, n_deep_rates = len(model.store.half_lives), model.store.tables.n_deep_rates
+        n_shallow = np.count_nonzero(depths < SHALLOW_ARITY)
+        counts = [len(depths) if rate < n_deep_rates else n_shallow for rate in range(n_rates)]
+        return cls(terms, depths, np.cumsum([0, *counts]), np.concatenate([np.arange(n) for n in counts]))
+
+    def sources(self, before: Inputs) -> np.ndarray:
+        """Where each input lay `before`, or -1."""
+        old = np.array([before.terms.get(term, -1) for term in self.terms], np.int64)[self.term_of]
+        return np.where(old < 0, -1, old + np.repeat(before.starts[:-1], np.diff(self.starts)))
+
+    def reading(
+        self, model: Model, constants: Constants, term: int | None = None
+    ) -> tuple[Reading, np.ndarray]:
+        """Of all terms, or of one and its bases; and the terms that it has."""
+        rows, n_classes = model.index.term_rows, len(model.schema.classes)
+        chosen, bases, starts = np.arange(len(rows)), rows["shorter"] % len(rows), self.starts
+        if term is not None:
+            chain = [term]
+            while chain[0]:
+                chain.insert(0, bases[chain[0]])
+            chosen, bases = np.array(chain), np.maximum(np.arange(len(chain)) - 1, 0)
+            starts = np.cumsum([0, *np.searchsorted(chosen, np.diff(starts))])
+        n_terms, depths = len(chosen), self.depths[chosen]
+        reading = Reading(
+            rows["table"][chosen],
+            bases,
+            np.append(1, np.searchsorted(depths, np.arange(depths[-1] + 1), side="right")),
+            starts,
+            constants.backoff,
+            constants.recent_backoff,
+            np.zeros((n_classes, starts[-1]), np.float32),
+            np.empty((n_classes, n_terms), np.float32),
+            np.empty((n_classes, n_terms), np.float32),
+            np.empty(n_terms, np.int64),
+            np.empty(n_terms, np.float32),
+            np.empty(n_terms, np.float32),
+        )
+        return reading, chosen

@@ -1,0 +1,390 @@
+"""The adaptive scorer's state, and how it follows the tables, takes part in a check, and is saved."""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streambnc._kernels import adaptive, lag, votes
+from streambnc._kernels.adaptive import STATUS, Constants
+from streambnc._kernels.binding import Binding, Callee
+from streambnc._kernels.combine import Products
+from streambnc._kernels.contributions import tabulate_inputs
+from streambnc._kernels.heads import LATE, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
+from streambnc._kernels.memory import Kept
+from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.rows import Rows
+from streambnc.scoring.adaptive import growth, memory, saving
+from streambnc.scoring.adaptive.growth import Chain
+from streambnc.scoring.adaptive.inputs import Inputs
+from streambnc.scoring.scorer import Caution, Change, Scorer, Translation
+from streambnc.scoring.term_index import TermIndex
+from streambnc.scoring.terms import Model, new_term_values, plan_of
+from streambnc.structure.networks import Network
+from streambnc.structure.packing import packed_kdbs
+from streambnc.structure.statistics import StructureStatistics
+
+_CALLEES = {"vote": votes.vote, "take_out_latest": lag.take_out_latest}
+_LONGEST_LAG = 4096
+# So early, columns are still getting their bins, and weights are set afresh for each new layout.
+_FIRST_ROWS = 64
+_JUDGED_CELLS = 100_000
+_LONGEST_TRIAL = 3000
+# Each regime's powers and caution before there is evidence.
+_FIRST_POOLS = {PROMPT: ((1, 0.1, 0.9), 0.01), LATE: ((1, 0.6, 0.2), 0.02), UNPREDICTED: ((1, 1, 0), 0)}
+
+
+class Options(NamedTuple):
+    # -1 if it is not stated.
+    label_delay: int = -1
+    seed: int = 0
+    k: int = 3
+    n_members: int = 4
+    # The numbers of bins beside the main one.
+    grids: tuple[int, ...] = ()
+    max_bytes: float = 2.0**28
+
+
+class AdaptiveScorer(Scorer):
+    kind, kernel, rows_per_term = "adaptive", adaptive.run, 4
+
+    def __init__(self, options: Options | None = None, constants: Constants | None = None) -> None:
+        self.options, self.constants = options or Options(), constants or Constants()
+        delay = self.options.label_delay
+        self.status = np.zeros(1, STATUS)
+        self.status["regime"] = (
+            UNPREDICTED if delay < 0 else PROMPT if delay <= self.constants.prompt_rows else LATE
+        )
+        self.status["fresh_share"] = 1
+        self.pools = np.zeros(3, POOL)
+        for regime, (powers, caution) in _FIRST_POOLS.items():
+            self.pools["powers"][regime], self.pools["caution"][regime] = powers, caution
+        # The rest follows the tables. `born` is the number of rows offered before each term came.
+        self.inputs: Inputs | None = None
+        self.weights, self.squares = np.zeros((4, 1, 0), np.float32), np.zeros((3, 1, 0), np.float32)
+        self.born = np.zeros(0, np.int64)
+        self.sizes = memory.Sizes(self.options.max_bytes, math.inf, 0, 0, 0)
+        self.hold(memory.nothing_used())
+
+    def __deepcopy__(self, _: object) -> Self:
+        twin = copy.copy(self)
+        twin.weights, twin.squares = self.weights.copy(), self.squares.copy()
+        twin.hold(self.used())
+        return twin
+
+    @property
+    def remembers(self) -> bool:
+        return self.options.label_delay < 0
+
+    @property
+    def n_bytes(self) -> int:
+        return self.memory.n_bytes if self.inputs else 0
+
+    def emptied(self) -> Self:
+        return type(self)(self.options, self.constants)
+
+    def used(self) -> memory.Used:
+        return self.memory.used(self.status[0], self.pools)
+
+    def hold(self, used: memory.Used, sources: np.ndarray | None = None, kept: Kept | None = None) -> None:
+        """Make the memories anew, at `self.sizes`, with `used` in them. `kept` is one that may stay."""
+        self.status, self.pools = self.status.copy(), self.pools.copy()
+        self.memory = memory.Memory(
+            kept or memory.new_kept(used, self.sizes, self.status[0]),
+            memory.new_predictions(used, self.sizes, self.status[0], sources),
+            memory.new_track(used, self.sizes, self.pools),
+        )
+
+    def bind(self, model: Model, rows: Rows) -> Binding:
+        arguments, callees = self.arguments(model, rows), {}
+        if rows.votes.shape[1]:
+            plan = plan_of(model)
+            terms, by_class = new_term_values(model, plan), np.zeros((4, len(plan.class_order)))
+            scratch = terms.values[0].reshape(-1), Products(*by_class[:3]), by_class[3]
+            callees["vote"] = votes.vote.bind(votes.Arguments(rows, plan, terms, *scratch))
+        if len(arguments.lag.labels):
+            last_variables = np.array([(term.child, *term.parents)[-1] for term in model.index.terms])
+            chains = arguments.reading.bases, last_variables, np.ones(len(last_variables), np.float32)
+            lagged = lag.Arguments(rows, arguments.reading, arguments.lag, *chains)
+            callees["take_out_latest"] = lag.take_out_latest.bind(lagged)
+        addresses: Any = {
+            name: Callee(_CALLEES[name].address, bound.address) for name, bound in callees.items()
+        }
+        return self.kernel.bind(arguments._replace(**addresses), keeping=callees)
+
+    def arguments(self, model: Model, rows: Rows) -> adaptive.Arguments:
+        assert self.inputs is not None
+        constants, schema, n_inputs = self.constants, model.schema, self.sizes.n_inputs
+        n_classes, n_variables = len(schema.classes), len(schema.variables)
+        floors = np.full(n_inputs, constants.recent_floor, np.float32)
+        floors[: self.inputs.starts[1]] = constants.lasting_floor
+        lanes = np.unique(schema.grids.variables["number_lane"])
+        first = Constants._fields.index("prompt_step")
+        return adaptive.Arguments(
+            rows,
+            self.status,
+            constants,
+            self.options.seed,
+            model.history.window or 2**62,
+            2 ** (-2 / self.sizes.horizon),
+            model.store.tables.n_deep_rates,
+            self.inputs.reading(model, constants)[0],
+            Heads(self.weights, self.squares, floors, np.empty(n_inputs, np.float32)),
+            np.reshape(constants[first : first + 9], (3, 3)),
+            self.pools,
+            self.memory.kept._replace(classes=self.memory.kept.classes[:n_classes]),
+            self.memory.predictions,
+            self.memory.track,
+            self._lag(model, rows),
+            lanes[lanes >= 0],
+            Callee(),
+            Callee(),
+            np.empty((3, n_classes)),
+            np.empty(n_classes),
+            np.empty(n_classes),
+            np.empty((self.sizes.n_lanes, 1)),
+            np.empty((n_variables, 1), np.int32),
+            np.empty(n_variables, np.int64),
+        )
+
+    def _lag(self, model: Model, rows: Rows) -> lag.Lag:
+        delay, clock = self.options.label_delay, rows.progress["clock"].item()
+        learns = len(rows.journal) or rows.block.weights.any()
+        n_rows = min(max(delay, 0), _LONGEST_LAG) if learns else 0
+        states = np.zeros((n_rows, len(model.schema.variables)), np.int32)
+        labels, weights = np.zeros(n_rows, np.int64), np.zeros(n_rows)
+        if (first := max(clock - n_rows, model.history.replay.first)) < clock:
+            block, slots = model.history.block(first, clock), np.arange(first, clock) % n_rows
+            states[slots], labels[slots], weights[slots] = block.states.T, block.labels, block.weights
+        return lag.Lag(delay, states, labels, weights)
+
+    def follow(self, model: Model, before: TermIndex, change: Change) -> None:
+        schema, old, n_lanes = model.schema, self.inputs, self.sizes.n_lanes
+        if not model.index.terms:
+            return
+        has_other_cells = bool(change.code_maps) or change.lanes is not None
+        if old is not None and change.lanes is not None:
+            old, n_lanes = old._replace(terms=before.terms), 0
+        is_same = bool(old and n_lanes and (old.terms is model.index.terms or old.terms == model.index.terms))
+        inputs = old if is_same and old is not None else Inputs.of(model, model.index.terms)
+        if schema.n_lanes > n_lanes:
+            n_lanes = max(schema.n_lanes, n_lanes * 5 // 4)
+        sizes = self._sized(model, n_lanes, len(inputs.term_of))
+        if is_same and sizes == self.sizes and not has_other_cells:
+            return
+        used = self.used()
+        used = used._replace(kept_cells=_recoded(used.kept_cells, change))
+        sources = np.full(sizes.n_inputs, -1) if old is None else inputs.sources(old)
+        is_kept = sizes[:-1] == self.sizes[:-1] and not has_other_cells
+        self.inputs, self.sizes = inputs, sizes
+        self._carry_weights(model, sources)
+        self.hold(used, None if is_same else sources, self.memory.kept if is_kept else None)
+
+    def _sized(self, model: Model, n_lanes: int, n_inputs: int) -> memory.Sizes:
+        horizon = model.history.window or 3 * model.store.half_lives[0]
+        return memory.Sizes(self.options.max_bytes, horizon, n_lanes, model.schema.class_capacity, n_inputs)
+
+    def _carry_weights(self, model: Model, sources: np.ndarray) -> None:
+        assert self.inputs is not None
+        inputs, schema, constants = self.inputs, model.schema, self.constants
+        n_offered, n_terms = self.status["n_offered"].item(), len(inputs.depths)
+        born = np.where(sources[:n_terms] < 0, n_offered, np.append(self.born, 0)[sources[:n_terms]])
+        if n_offered <= _FIRST_ROWS:
+            sources = np.full(len(sources), -1)
+        weights = np.zeros((4, schema.class_capacity + 1, len(sources)), np.float32)
+        squares = np.zeros((3, *weights.shape[1:]), np.float32)
+        # Related features count twice, and so do a number's grids, so each starts with a share of its say.
+        features = [schema.variables[term.child].feature for term in inputs.terms if term.child >= 0]
+        n_grids = np.bincount(features, inputs.depths[1:] == 0)[features]
+        of_feature = constants.first_weight / math.sqrt(max(len(schema.features), 1)) / np.maximum(n_grids, 1)
+        weights[:, -1, 0] = 1
+        weights[:, -1, 1:n_terms] = np.where(inputs.depths[1:] == 0, of_feature, constants.first_deep_weight)
+        new, old = np.flatnonzero(sources >= 0), sources[sources >= 0]
+        for fresh, carried in ((weights, self.weights), (squares, self.squares)):
+            fresh[:, : carried.shape[1] - 1, new], fresh[:, -1, new] = (
+                carried[:, :-1, old],
+                carried[:, -1, old],
+            )
+        self.weights, self.squares, self.born = weights, squares, born
+
+    def worth(self) -> np.ndarray:
+        """For each term, about how much log loss it saves: its weights squared, times their curvature."""
+        assert self.inputs is not None
+        status, total = self.status[0], np.zeros(self.sizes.n_inputs)
+        spans = {
+            STEADY: min(status["n_steady"], self.constants.steady_memory_steps),
+            PROMPT: min(status["n_prompt"], self.constants.memory_steps),
+        }
+        for head, n_steps in spans.items():
+            if head == STEADY or status["regime"] == PROMPT:
+                saved = np.einsum("ci,ci,ci->i", self.weights[head], self.weights[head], self.squares[head])
+                total += saved / (2 * max(n_steps, 1))
+        return np.bincount(self.inputs.term_of, total)
+
+    def propose(self, model: Model, statistics: StructureStatistics, change: Change) -> list[Network]:
+        schema, constants, n_offered = model.schema, self.constants, self.status["n_offered"].item()
+        worth: dict[Chain, float] = {
+            (v,): 0.0 for feature in schema.features for v in feature.variables_in_use()
+        }
+        untried: set[Chain] = set()
+        if self.inputs is not None:
+            for term, value, born in zip(
+                self.inputs.terms, self.worth().tolist(), self.born.tolist(), strict=True
+            ):
+                if term.child >= 0:
+                    # A grid that has gone out of use gives way to its feature's main bins.
+                    chain = tuple(
+                        v if (v,) in worth else schema.features[schema.variables[v].feature].main
+                        for v in (term.child, *term.parents)
+                    )
+                    worth[chain] = value
+                    if n_offered - born < min(n_offered // 3, _LONGEST_TRIAL):
+                        untried.add(chain)
+        before = set(worth)
+        rows = self._residuals(model, change)
+        if rows is not None:
+            random = np.random.default_rng([self.options.seed, model.n_rows])
+            candidates = growth.drawn_candidates(
+                schema, worth, self.options.k, int(constants.n_candidates), random
+            )
+            margin = constants.margin * min(n_offered / constants.margin_rows, 1)
+            for chain in (
+                growth.best_candidates(schema, candidates, rows, margin, constants) if candidates else ()
+            ):
+                for depth in range(2, len(chain) + 1):
+                    worth.setdefault(chain[:depth], 0.0)
+                    untried.add(chain[:depth])
+            worth = growth.pruned(worth, untried, constants)
+        if model.networks and set(worth) == before and model.networks == model.index.networks:
+            return model.networks
+        return self._networks(model, statistics, worth)
+
+    def _residuals(self, model: Model, change: Change) -> growth.Residuals | None:
+        used, n_classes = self.used(), len(model.schema.classes)
+        clocks = used.kept_rows["scored_clock"]
+        n_rows = min(
+            int(self.constants.n_judging_rows), _JUDGED_CELLS // max(n_classes, 1), int((clocks >= 0).sum())
+        )
+        if n_rows < 20 or n_classes < 2:
+            return None
+        slots = np.argsort(-clocks, kind="stable")[:n_rows]
+        cells = np.ascontiguousarray(_recoded(used.kept_cells[slots], change).T)
+        states = model.schema.states(cells)[0]
+        return growth.Residuals(
+            states, cells[LABEL_LANE], cells[WEIGHT_LANE], used.kept_chances[slots, :n_classes]
+        )
+
+    def _networks(
+        self, model: Model, statistics: StructureStatistics, worth: dict[Chain, float]
+    ) -> list[Network]:
+        schema, options, prefixes = model.schema, self.options, {chain[:-1] for chain in worth}
+        ends = [chain for chain in worth if len(chain) > 1 and chain not in prefixes]
+        ends.sort(key=lambda chain: -sum(worth.get(chain[:depth], 0.0) for depth in range(2, len(chain) + 1)))
+        seen = {
+            v: (f, n_bins)
+            for f, feature in enumerate(schema.features)
+            for n_bins, v in feature.variables.items()
+        }
+        families = ([seen[v] for v in chain] for chain in ends)
+        return packed_kdbs(statistics.features, families, options.n_members, options.grids)
+
+    def next_gap(self, gap: int) -> int:
+        return min(gap, max(16, int(self.status["n_offered"].item() * self.constants.gap_share)))
+
+    def may_restructure_freely(self, model: Model) -> bool:
+        return model.history.replay.first == 0
+
+    def _inputs(
+        self, model: Model, states: np.ndarray, variables: np.ndarray | None, term: int | None
+    ) -> Any:
+        """Rows by class codes by inputs, and which inputs those are."""
+        assert self.inputs is not None
+        reading, chosen = self.inputs.reading(model, self.constants, term)
+        variables = model.schema.grids.variables if variables is None else variables
+        out = np.empty((states.shape[1], *reading.inputs.shape), np.float32)
+        known = np.empty(len(variables), np.int64)
+        tabulate_inputs(model.store.tables, reading, variables, known, model.n_rows, states, out)
+        return out, np.flatnonzero(np.isin(self.inputs.term_of, chosen))
+
+    def contributions(
+        self, model: Model, states: np.ndarray, variables: np.ndarray | None = None, term: int | None = None
+    ) -> np.ndarray:
+        assert self.inputs is not None
+        inputs, which = self._inputs(model, states, variables, term)
+        regime, n_classes = self.status["regime"].item(), inputs.shape[1]
+        of_frequencies, of_steady, of_timely = self.pools["powers"][regime]
+        steady, timely = (
+            (head[:n_classes] + head[-1]).astype(float)
+            for head in self.weights[[STEADY_MEAN, min(regime, LATE)]]
+        )
+        weights = of_steady * steady + of_timely * timely
+        weights[:, 0] += of_frequencies - of_steady - of_timely
+        products, terms = (inputs * weights[:, which]).transpose(0, 2, 1), self.inputs.term_of[which]
+        if term is not None:
+            return products[:, terms == term].sum(axis=1, keepdims=True)
+        scores = np.zeros((len(inputs), len(self.born), n_classes))
+        for start, stop in zip(self.inputs.starts[:-1], self.inputs.starts[1:], strict=True):
+            scores[:, : stop - start] += products[:, start:stop]
+        return scores
+
+    def caution(self, model: Model) -> Caution | None:
+        if not (share := self.pools["caution"][self.status["regime"].item()].item()):
+            return None
+        no_row = np.full((len(model.schema.variables), 1), -1, np.int32)
+        odds = np.exp(self._inputs(model, no_row, None, 0)[0][0, :, 0].astype(float))
+        return Caution(share, odds / odds.sum())
+
+    def state(self, model: Model, with_rows: bool) -> dict[str, Any]:
+        twin = copy.copy(self)
+        twin.hold(self.used() if with_rows else memory.nothing_used(self.memory.kept.classes))
+        return {
+            "options": self.options._asdict(),
+            "constants": self.constants._asdict(),
+            "status": saving.by_field(twin.status),
+            "pools": saving.by_field(twin.pools),
+            "weights": self.weights.copy(),
+            "squares": self.squares.copy(),
+            "born": self.born,
+            "n_lanes": self.sizes.n_lanes,
+            "memory": saving.memory_state(twin.used()),
+        }
+
+    def restore(self, model: Model, state: dict[str, Any]) -> None:
+        self.options, self.constants = saving.checked_settings(
+            Options(**state["options"]), state["constants"]
+        )
+        self.status, self.pools = (
+            saving.from_fields(state["status"], STATUS),
+            saving.from_fields(state["pools"], POOL),
+        )
+        self.sizes = self.sizes._replace(max_bytes=self.options.max_bytes)
+        used = memory.nothing_used()
+        if model.index.terms:
+            self.inputs = Inputs.of(model, model.index.terms)
+            self.sizes = self._sized(model, int(state["n_lanes"]), len(self.inputs.term_of))
+            self.weights, self.squares = (
+                np.array(state[name], np.float32, order="C") for name in ("weights", "squares")
+            )
+            self.born, used = np.array(state["born"], np.int64), saving.memory_from(state["memory"])
+            shape = (self.sizes.n_classes + 1, self.sizes.n_inputs)
+            shapes = (self.weights.shape, self.squares.shape, self.born.shape)
+            saving.require(shapes == ((4, *shape), (3, *shape), self.inputs.depths.shape), "the weights")
+        saving.check_memory(used, self.status, self.pools, self.sizes, model)
+        self.hold(used)
+
+    def merge(self, model: Model, other: Self, translation: Translation, is_first: bool) -> None:
+        """An empty model takes the other's weights and its standing, but none of the rows that it holds."""
+        if is_first and self.inputs and other.inputs and self.weights.shape == other.weights.shape:
+            self.weights, self.squares, self.born = other.weights.copy(), other.squares.copy(), other.born
+            self.status, self.pools = other.status, other.pools
+            self.hold(memory.nothing_used(other.memory.kept.classes))
+
+
+def _recoded(cells: np.ndarray, change: Change) -> np.ndarray:
+    cells = cells.copy() if change.code_maps else cells
+    for lane, codes in change.code_maps.items():
+        cells[:, lane] = np.append(codes, np.nan)[np.nan_to_num(cells[:, lane], nan=-1).astype(np.int64)]
+    return cells if change.lanes is None else cells[:, change.lanes]
