@@ -8,11 +8,15 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+
+# Some learners give a class no probability at all, so every log loss is capped.
+FLOOR = 1e-6
 
 
 def data_folder() -> Path:
@@ -95,3 +99,23 @@ def least_seconds(jobs: dict[Any, Callable[[], Any]], rounds: int, enough: float
             if sum(times[name]) < enough:
                 times[name].append(cpu_seconds(job)[0])
     return {name: min(seconds) for name, seconds in times.items()}
+
+
+def quality(probabilities: pd.DataFrame, y: pd.Series) -> tuple[float, float]:
+    """Accuracy in per cent, and log loss. A row with no answer is wrong."""
+    values, column = probabilities.to_numpy(), probabilities.columns.get_indexer(y)
+    of_label = np.where(column < 0, 0, values[np.arange(len(y)), column])
+    return 100 * np.mean((values.argmax(axis=1) == column) & (of_label > 0)), -np.log(
+        np.maximum(of_label, FLOOR)
+    ).mean()
+
+
+def with_mean(results: Iterable[tuple[str, list[float]]], digits: str) -> Iterator[list[str]]:
+    def line(name: str, figures: Iterable[float]) -> list[str]:
+        return [name, *(f"{figure:.{d}f}" for figure, d in zip(figures, digits, strict=True))]
+
+    seen = []
+    for name, figures in results:
+        seen.append(figures)
+        yield line(name, figures)
+    yield line("**mean**", np.mean(seen, axis=0))

@@ -1,4 +1,4 @@
-"""The real and synthetic streams on which the adaptive model meets the adaptive forest."""
+"""The real and synthetic streams on which the adaptive model meets its peers."""
 
 from __future__ import annotations
 
@@ -11,6 +11,18 @@ from common import load
 from river.datasets import synth
 
 REAL = ("electricity", "noaa-weather", "bank-marketing", "connect-4", "poker-hand-test-part", "covertype")
+TEN = (
+    "airlines",
+    "rialto",
+    "nomao",
+    "hotel-bookings",
+    "talkingdata-clicks",
+    "airline-tweets",
+    "movielens",
+    "eeg-eye-state",
+    "gas-drift",
+    "kdd99",
+)
 SYNTHETIC_ROWS = 30_000
 _GRADUAL_ROWS = 4000
 
@@ -27,6 +39,11 @@ def real_stream(name: str) -> Stream:
     # Digits are read as numbers, as the command line reads them. That also keeps River in its native code.
     digits = [name for name in X.select_dtypes(exclude="number") if X[name].str.isdigit().all()]
     return Stream(X[:100_000].astype(dict.fromkeys(digits, int)), y[:100_000], [])
+
+
+def first_rows(name: str) -> Stream:
+    X, y = load("streams", name)
+    return Stream(X[:30_000], y[:30_000], [])
 
 
 def _drifting(concepts: list[Any], width: int, seed: int) -> list[Any]:
