@@ -51,9 +51,7 @@ def score_then_learn(
 
 def check_labels(model: Any, labels: Collection[Hashable]) -> None:
     """Raise DataError if the model cannot take these classes as well as its own."""
-    from streambnc.engine.admission import check_classes
-
-    check_classes(model._engine.current(), labels)
+    model._check_labels(labels)
 
 
 def check_features(model: Any, names: Iterable[Hashable]) -> None:

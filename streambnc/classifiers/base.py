@@ -19,6 +19,7 @@ from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import DETECTORS, LIMITS, Limit, check_parameters, named_detector
 from streambnc.classifiers.watch import Watch, check_columns
 from streambnc.encoding.frames import frame_like, read_frame, read_labels, read_weights, series_like
+from streambnc.engine.admission import check_classes
 from streambnc.engine.batches import learn_frame, predict_frame
 from streambnc.engine.core import Engine
 from streambnc.engine.merge import merge
@@ -287,6 +288,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
         frame = read_frame(X)
         check_columns(frame, self._engine.state.schema.names)
         return predict_frame(self._engine, frame, members, is_prediction)
+
+    def _check_labels(self, labels: Collection[Hashable]) -> None:
+        check_classes(self._engine.current(), labels)
 
     def _check_features(self, names: Iterable[Hashable], error: type[Exception] = DataError) -> None:
         """Refuse features that this kind of model cannot take."""
