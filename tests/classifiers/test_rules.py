@@ -129,7 +129,8 @@ for kind in CLASSIFIERS:
 @every_classifier
 def test_predicting_changes_nothing(kind):
     rows, labels = unruly_stream(120)
-    model = by_rows(build(kind), rows, labels)
+    stated = {"label_delay": 5} if kind is sb.AdaptiveKDBClassifier else {}  # or it remembers predictions
+    model = by_rows(build(kind, **stated), rows, labels)
     before, size = snapshot(model), model._raw_memory_usage
     ghost = collections.defaultdict(str, {"ghost": "x", "town": "nowhere", "grade": 77})
     model.predict_proba_one(ghost)

@@ -17,7 +17,8 @@ from tests.streams import as_frame, assert_same_model, by_rows, unruly_stream
 pytestmark = pytest.mark.filterwarnings("ignore::streambnc.BudgetWarning")
 
 ROWS, LABELS = unruly_stream(260)
-FRAME, SERIES, PROBES = as_frame(ROWS), pd.Series(LABELS), ROWS[::40]
+# The probes are never learned, or the adaptive model would learn from its answers to them.
+FRAME, SERIES, PROBES = as_frame(ROWS), pd.Series(LABELS), unruly_stream(260, seed=1)[0][::40]
 # Between these rows come checks, trims, new categories, a new feature and a new class.
 START, STOP = 70, 140
 MODELS = {

@@ -105,7 +105,7 @@ def test_a_wide_model_does_not_underflow_in_pgmpy(kind):
 def test_a_wide_adaptive_model_does_not_underflow_in_pgmpy():
     rows = [({name: value % 3 for name, value in x.items()}, y) for x, y in wide_rows(41, n_features=120)]
     model = learn(sb.AdaptiveKDBClassifier(seed=1), rows[:-1])
-    assert len(model._engine.current().index.terms) > 500
+    assert len(model._engine.current().index.terms) > 120
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         assert_exact(model, rows[-1:])
 

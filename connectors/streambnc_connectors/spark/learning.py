@@ -152,7 +152,8 @@ class Learner:
             record.query_id, record.batch_id = position
         if tracker is not None and batch.first.marks is not None:
             tracker.take_up(batch.first.marks)
-            record.scores, record.tracker = tracker.summary(), tracker.state()
+            # Each row is scored by the model as it stood before the batch.
+            record.scores, record.tracker = tracker.summary() | {"delay": tally.rows}, tracker.state()
         # Other threads may be predicting with the model, so it gets a finished engine in one step.
         metadata = dict(model.metadata)
         before = {key: protocol.swap_engine(each, engines[key]) for key, each in models.items()}
