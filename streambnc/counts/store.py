@@ -217,10 +217,10 @@ class TableStore:
                 maps.append(moved)
         classes = np.arange(source.tables.n_classes) if class_map is None else class_map
         flat_maps, state = np.concatenate(maps).astype(np.int64), np.zeros(len(self.sizes), np.int64)
-        pairs = np.ascontiguousarray(pairs, np.int64)
-        transfer(
-            source.tables, self.tables, pairs, spec, flat_maps, classes, source_clock - 1, clock - 1, state
-        )
+        pairs, theirs = np.ascontiguousarray(pairs, np.int64), source.tables
+        if source.half_lives != self.half_lives:  # as in a model from an older file; the slowest agree
+            theirs = theirs._replace(rates=theirs.rates[:1], n_deep_rates=1)
+        transfer(theirs, self.tables, pairs, spec, flat_maps, classes, source_clock - 1, clock - 1, state)
 
     def twins(self, keys: Sequence[TableKey]) -> np.ndarray:
         """For each key, a table here over the same variables, or -1."""

@@ -53,7 +53,8 @@ def _add_model(state: State, other: State) -> None:
         # Such a structure follows from the features alone, and the other has counts for its own.
         state.install(networks=derive_networks(state, gather_statistics(state), Change()))
     translation = translation_of(state.schema, other.schema)
-    state.scorer.merge(state, other.scorer, translation, is_first)
+    if type(other.scorer) is type(state.scorer):  # not so if just one of them is from an older file
+        state.scorer.merge(state, other.scorer, translation, is_first)
     lacking, lacking_pairs = [], []
     if state.history.window:
         state.has_stale_counts = True

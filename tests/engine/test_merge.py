@@ -1,4 +1,6 @@
 import copy
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -92,3 +94,20 @@ def test_windows_merge_to_the_last_rows(tmp_path):
 def test_unlike_models_are_refused(other, message):
     with pytest.raises(sb.MergeError, match=message):
         sb.KDBClassifier().merge(other)
+
+
+@pytest.mark.parametrize("is_old_first", [True, False])
+@pytest.mark.parametrize("n_new", [0, 3000])
+def test_an_adaptive_model_of_the_last_release_merges_with_a_new_one(is_old_first, n_new, tmp_path):
+    rows, labels = unruly_stream(3000, seed=1)
+    sb.load(Path(__file__).parents[1] / "storage/format1/AdaptiveKDBClassifier.sbnc").save(
+        tmp_path / "old", replay=False
+    )
+    old = sb.load(tmp_path / "old")
+    by_chunks(old.clone(), rows[:n_new], labels[:n_new], 3000).save(tmp_path / "new", replay=False)
+    new = sb.load(tmp_path / "new")
+    expected = Counter(old._summary().classes) + Counter(labels[:n_new])
+    merged = old.merge(new) if is_old_first else new.merge(old)
+    assert merged._summary().classes == pytest.approx(expected)
+    by_chunks(merged, rows[-300:], labels[-300:], 300)
+    assert sum(merged.predict_one(x) == y for x, y in zip(rows[-100:], labels[-100:], strict=True)) > 50
