@@ -37,7 +37,7 @@ class RowPath:
         self.classes, self.class_codes = schema.classes, schema.class_codes
         self.output_bytes = 8 * len(schema.classes)
         self.unpack = struct.Struct(f"{len(schema.classes)}d").unpack
-        self.n_features = len(schema.features)
+        self.n_features, self.n_arrivals = len(schema.features), 0
         self.pack = struct.Struct(f"{schema.n_lanes}d").pack
 
         # A feature with both numbers and categories has two lanes, and makes every row unfamiliar.
@@ -97,12 +97,14 @@ class RowPath:
 def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
     path = engine.path
     if path is not None:
+        n_arrivals = path.n_arrivals
         if packed := path.pack_familiar(x, 0, 0.0):
             key = path.familiar_key(x) if path.keyed else 0
         else:
             packed, key = path.pack_unknown(checked_row(x))
         out = bytearray(path.output_bytes)
-        if path.run(packed, key, out, path.address):
+        # A category that was packed as unknown may have been learned by another thread since.
+        if path.run(packed, key, out, path.address) and path.n_arrivals == n_arrivals:
             return dict(zip(path.classes, path.unpack(out)))  # noqa: B905  (strict costs a tenth of the call)
     row = checked_row(x)
     if not engine.n_rows:
@@ -155,6 +157,8 @@ def _learn_if_it_fits(engine: Engine, row: Mapping[Hashable, Any], label: Hashab
     for feature in features:
         cells[feature.code_lane] = code = len(feature.codes)
         additions.append(partial(feature.codes.__setitem__, as_category(row[feature.name]), code))
+    if features:
+        additions.append(partial(setattr, path, "n_arrivals", path.n_arrivals + 1))
     # No bytecode runs between these, so the categories join their vocabularies just if the row is counted.
     calls = partial(path.run, path.pack(*cells), path.key(row), _NO_ANSWER, path.address), *additions
     return sum(filter(None, takewhile(partial(operator.ne, REFUSED), map(operator.call, calls))))

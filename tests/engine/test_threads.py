@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
-from streambnc.engine import batches
+from streambnc.engine import batches, rows
 from tests.streams import as_frame, assert_same_model, by_rows, unruly_stream
 
 ROWS, LABELS = unruly_stream(900)
@@ -94,3 +94,18 @@ def test_a_batch_of_predictions_holds_up_no_other(monkeypatch):
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(model.predict_proba_many, [as_frame(ROWS[:9])] * 2)
     assert first.equals(second)
+
+
+def test_a_category_that_is_learned_while_it_is_being_predicted(monkeypatch):
+    model, x, pack = sb.NaiveBayesClassifier(), {"town": "new"}, rows.RowPath.pack_unknown
+    by_rows(model, [{"town": f"t{i}"} for i in range(18)], LABELS[:18])  # which leaves room for two more
+    model.predict_proba_one(x)
+
+    def pack_then_learn(path, row):
+        monkeypatch.undo()
+        packed = pack(path, row)
+        model.learn_one(x, "a")
+        return packed
+
+    monkeypatch.setattr(rows.RowPath, "pack_unknown", pack_then_learn)
+    assert model.predict_proba_one(x) == model.predict_proba_one(x)
