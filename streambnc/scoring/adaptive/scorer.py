@@ -32,7 +32,7 @@ _LONGEST_LAG = 4096
 # So early, columns are still getting their bins, and weights are set afresh for each new layout.
 _FIRST_ROWS = 64
 _JUDGED_CELLS = 100_000
-_LONGEST_TRIAL = 3000
+_LONGEST_TRIAL, _GAP_IN_A_RUN = 3000, 300
 # Each regime's powers and caution before there is evidence.
 _FIRST_POOLS = {PROMPT: ((1, 0.1, 0.9), 0.01), LATE: ((1, 0.6, 0.2), 0.02), UNPREDICTED: ((1, 1, 0), 0)}
 
@@ -292,7 +292,16 @@ class AdaptiveScorer(Scorer):
         return packed_kdbs(statistics.features, families, options.n_members, options.grids)
 
     def next_gap(self, gap: int) -> int:
-        return min(gap, max(16, int(self.status["n_offered"].item() * self.constants.gap_share)))
+        n_offered, classes = self.status["n_offered"].item(), self.memory.kept.classes
+        gap = min(gap, max(16, int(n_offered * self.constants.gap_share)))
+        # In a table sorted by class, each class calls for tables of its own, and the last has few rows left.
+        run = classes[classes["recent_share"] > 0.9]
+        if (
+            self.status["regime"] == UNPREDICTED
+            and (run["n_offered"] < 0.7 * classes["n_offered"].sum()).any()
+        ):
+            return min(gap, max(_GAP_IN_A_RUN, n_offered // 25))
+        return gap
 
     def may_restructure_freely(self, model: Model) -> bool:
         return model.history.replay.first == 0
