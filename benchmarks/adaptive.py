@@ -1,6 +1,6 @@
 """AdaptiveKDBClassifier with prompt labels, beside River's adaptive forest and scikit-learn's forest.
 
-python benchmarks/adaptive.py [ten] [real] [synthetic] [uci] [poker] [--no-forest]
+python benchmarks/adaptive.py [ten] [real] [synthetic] [uci] [poker] [--no-forest] [--quick]
 
 Every learner has its default settings. Streams are scored test-then-train.
 """
@@ -21,6 +21,7 @@ from streams import REAL, SYNTHETIC, TEN, Stream, first_rows, real_stream, synth
 
 import streambnc as sb
 
+QUICK = "--quick" in sys.argv
 # River's forest takes most of the time.
 WITH_FOREST = "--no-forest" not in sys.argv
 
@@ -43,6 +44,8 @@ def row_loop(model: Any, stream: Stream) -> pd.DataFrame:
 
 
 def prompt_labels(stream: Stream) -> list[float]:
+    if QUICK:
+        stream = Stream(stream.X[:300], stream.y[:300], stream.nominal)
     accuracy, loss = quality(ours(stream).predict_then_learn_many(stream.X, stream.y), stream.y)
     peer = quality(row_loop(rivers(stream), stream), stream.y) if WITH_FOREST else (np.nan, np.nan)
     return [100 * (stream.y == stream.y.shift()).mean(), accuracy, peer[0], loss, peer[1]]
@@ -69,7 +72,7 @@ def table_errors(name: str) -> list[float]:
 
 
 def poker() -> Iterator[list[str]]:
-    n_train = 1_000_000
+    n_train = 2000 if QUICK else 1_000_000
     X = sb.datasets.PokerHands(n_train * 11 // 10, seed=0).to_arrow().to_pandas()
     y = X.pop("class")
     models = {
@@ -92,10 +95,11 @@ def main() -> None:
     }
     for part, (names, stream) in groups.items():
         if part in parts:
+            names = names[:1] if QUICK else names
             header = ["stream", "repeat last", "adaptive", "forest", "log loss", "forest's"]
             print_table(header, with_mean(((name, prompt_labels(stream(name))) for name in names), "12233"))
     if "uci" in parts:
-        results = ((name, table_errors(name)) for name in manifest("uci"))
+        results = ((name, table_errors(name)) for name in (["iris"] if QUICK else manifest("uci")))
         print_table(["error", "adaptive", "after restructure()", "random forest"], with_mean(results, "444"))
     if "poker" in parts:
         print_table(["poker hands", "accuracy", "CPU seconds", "model, MiB"], poker())
