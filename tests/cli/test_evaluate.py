@@ -59,7 +59,8 @@ def test_the_tables_show_the_figures_the_baselines_and_the_classes(evaluate):
     assert rolling[-2:] == [
         f"{figures['rolling']['bias_variance'][part]:.2%}" for part in ("bias", "variance")
     ]
-    assert ["last", "label", f"{figures['last_label_accuracy']:.2%}"] in lines
+    of_last_label = [f"{figures['last_label_accuracy']:.2%}", f"{figures['last_label_log_loss']:.4f}"]
+    assert ["last", "label", *of_last_label] in lines
     yes = figures["classes"][1]
     assert ["yes", str(yes["rows"]), f"{yes['precision']:.2%}", f"{yes['recall']:.2%}"] in lines
 
