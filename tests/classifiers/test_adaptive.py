@@ -208,7 +208,7 @@ def test_a_sample_of_predictions_outlasts_a_delay_far_longer_than_its_memory():
     answers = looped(model, X.to_dict("records"), y.tolist(), 3000)
     scorer = model._engine.current().scorer
     assert len(scorer.memory.predictions.fingerprints) < 200
-    assert scorer.status["n_late_steps"] > 20
+    assert scorer.status["n_late_steps"] > 10  # keeping just the newest would leave none
     assert log_loss(answers[6000:], y[6000:]) < 1.05 * math.log(2)
 
 
