@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from streambnc import protocol
+from streambnc.engine.state import State
 from streambnc.export.errors import ExportError
 from streambnc.export.formats import FORMATS
 from streambnc.export.nodes import MAX_SIZE
@@ -34,11 +35,15 @@ def write(
         "bif", "xmlbif", "xdsl" or "net". By default, the path's suffix. The others are as for `to_pgmpy`.
 
     """
-    format = format_of(Path(path), format)
-    plan = ExportPlan(protocol.engine_of(model).snapshot(), target, plain, safe_names=True)
-    paths = paths_for(plan, Path(path))
-    write_files(plan, paths, format, max_size)
-    return paths
+    chosen = format_of(Path(path), format)
+
+    def write_state(state: State) -> list[Path]:
+        plan = ExportPlan(state, target, plain, safe_names=True)
+        paths = paths_for(plan, Path(path))
+        write_files(plan, paths, chosen, max_size)
+        return paths
+
+    return protocol.engine_of(model).read(write_state)
 
 
 def format_of(path: Path, format: str | None) -> str:
