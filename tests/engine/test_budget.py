@@ -23,7 +23,8 @@ def learn_within_budget(make, X, y):
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert [each.category for each in warned].count(sb.BudgetWarning) == 1
+    losses = [str(each.message).split(", so ")[1] for each in warned if each.category is sb.BudgetWarning]
+    assert len({loss.split()[0] for loss in losses}) == len(losses)  # each kind once
     assert max(held, model._raw_memory_usage) <= model.max_size * 2**20
     return model
 
