@@ -50,6 +50,11 @@ class Piece:
         unpack_lanes(self.kinds, self.places, bytes_, singles, doubles, wanted, first, cells, low, high)
 
 
+def recoded(lane: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each code replaced by `codes[code]`. What is missing stays so."""
+    return np.append(codes, np.nan)[np.nan_to_num(lane, nan=-1).astype(np.int64)]
+
+
 class Replay:
     """Rows `first` to `end` of the stream. Pieces follow the batches, but nothing that is read does."""
 
@@ -132,9 +137,8 @@ class Replay:
 
     def recode(self, lane: int, codes: np.ndarray) -> None:
         """Replace each code of a lane by `codes[code]`."""
-        lookup = np.append(codes, np.nan)
         for cells in self._emptied(len(self.kinds)):
-            cells[lane] = lookup[np.nan_to_num(cells[lane], nan=-1).astype(np.int64)]
+            cells[lane] = recoded(cells[lane], codes)
             self.append(cells)
 
     def keep_lanes(self, lanes: np.ndarray) -> None:

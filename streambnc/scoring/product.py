@@ -8,13 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from streambnc._kernels import product
-from streambnc._kernels.combine import Products
 from streambnc._kernels.lookup import score_by_lookup
 from streambnc._kernels.rows import Rows
 from streambnc.scoring.lookup import build_lookup, scratch_for
 from streambnc.scoring.scorer import Change, Scorer, Translation
 from streambnc.scoring.term_index import TermIndex
-from streambnc.scoring.terms import Model, new_term_values, plan_of, term_values
+from streambnc.scoring.terms import Model, product_arguments, term_values
 from streambnc.structure.networks import Role
 
 
@@ -30,9 +29,7 @@ class ProductScorer(Scorer):
         return len(self.losses) > 0
 
     def arguments(self, model: Model, rows: Rows) -> product.Arguments:
-        plan = plan_of(model)
-        terms, products = new_term_values(model, plan), Products(*np.zeros((3, len(plan.class_order))))
-        return product.Arguments(rows, plan, terms, terms.values[0].reshape(-1), products, self.losses)
+        return product.Arguments(rows, *product_arguments(model), self.losses)
 
     def batch_scorer(self, model: Model, n_rows: int) -> Callable[..., None] | None:
         lookup = build_lookup(model, n_rows)

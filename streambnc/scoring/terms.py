@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from streambnc._kernels.combine import Products
 from streambnc._kernels.records import Plan, Rules
 from streambnc._kernels.terms import TermValues, tabulate_terms
 from streambnc.counts.history import History
@@ -43,6 +44,13 @@ def new_term_values(model: Model, plan: Plan) -> TermValues:
     n_terms = len(plan.terms)
     values, bases = np.ones((2, len(model.store.half_lives), len(plan.class_order), n_terms + 1))
     return TermValues(values, bases, np.empty(n_terms), *np.empty((2, n_terms), np.int64))
+
+
+def product_arguments(model: Model) -> tuple[Plan, TermValues, np.ndarray, Products]:
+    """What a kernel needs to multiply the networks' terms: the plan, and scratch of its own."""
+    plan = plan_of(model)
+    terms = new_term_values(model, plan)
+    return plan, terms, terms.values[0].reshape(-1), Products(*np.zeros((3, len(plan.class_order))))
 
 
 def term_values(

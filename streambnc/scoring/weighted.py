@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streambnc._kernels import weighted
-from streambnc._kernels.combine import Products
 from streambnc._kernels.rows import Rows
 from streambnc.scoring.scorer import Change, Scorer, Translation
 from streambnc.scoring.term_index import TermIndex
-from streambnc.scoring.terms import Model, new_term_values, plan_of, term_values
+from streambnc.scoring.terms import Model, product_arguments, term_values
 
 WEIGHT, SQUARES = 0, 1
 
@@ -39,14 +38,13 @@ class WeightedScorer(Scorer):
         self.weights = np.zeros((2, 0, 1, 0))
 
     def arguments(self, model: Model, rows: Rows) -> weighted.Arguments:
-        plan, constants = plan_of(model), self.constants
-        terms, by_class = new_term_values(model, plan), np.zeros((4, len(plan.class_order)))
+        plan, terms, flat_values, products = product_arguments(model)
+        constants = self.constants
         steps = constants.shared_step, constants.class_step, int(constants.short_table_rows)
-        scratch = np.empty_like(terms.values), by_class[3], np.empty(len(plan.terms))
+        scratch = np.empty_like(terms.values), np.zeros(len(plan.class_order)), np.empty(len(plan.terms))
         fit = weighted.Fit(self.weights[WEIGHT], self.weights[SQUARES], *steps, *scratch)
         voter = weighted.vote.address if rows.votes.shape[1] else 0
-        voting = voter, terms.values[0].reshape(-1), Products(*by_class[:3])
-        return weighted.Arguments(rows, plan, terms, *voting, fit)
+        return weighted.Arguments(rows, plan, terms, voter, flat_values, products, fit)
 
     def follow(self, model: Model, before: TermIndex, change: Change) -> None:
         """Terms that stay keep their weights, and new ones must earn theirs."""

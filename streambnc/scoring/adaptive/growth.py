@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -93,10 +94,15 @@ def best_candidates(
     return best
 
 
+def chain_ends(chains: Collection[Chain]) -> list[Chain]:
+    """Those with parents that no other extends."""
+    prefixes = {chain[:-1] for chain in chains}
+    return [chain for chain in chains if len(chain) > 1 and chain not in prefixes]
+
+
 def pruned(worth: dict[Chain, float], untried: set[Chain], constants: Constants) -> dict[Chain, float]:
     """Without the tables that have had their chance and are worth too little, or least among too many."""
-    prefixes = {chain[:-1] for chain in worth}
-    ends = [chain for chain in worth if len(chain) > 1 and chain not in prefixes and chain not in untried]
+    ends = [chain for chain in chain_ends(worth) if chain not in untried]
     excess = sum(len(chain) > 1 for chain in worth) - constants.most_deep_tables
     ranked, least = (
         enumerate(sorted(ends, key=worth.__getitem__)),

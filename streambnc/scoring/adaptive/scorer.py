@@ -11,18 +11,18 @@ import numpy as np
 from streambnc._kernels import adaptive, lag, votes
 from streambnc._kernels.adaptive import STATUS, Constants
 from streambnc._kernels.binding import Binding, Callee
-from streambnc._kernels.combine import Products
 from streambnc._kernels.contributions import tabulate_inputs
 from streambnc._kernels.heads import LATE, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
 from streambnc._kernels.memory import Kept
 from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc._kernels.rows import Rows
+from streambnc.counts.replay import recoded
 from streambnc.scoring.adaptive import growth, memory, saving
 from streambnc.scoring.adaptive.growth import Chain
 from streambnc.scoring.adaptive.inputs import Inputs
 from streambnc.scoring.scorer import Caution, Change, Scorer, Translation
 from streambnc.scoring.term_index import TermIndex
-from streambnc.scoring.terms import Model, new_term_values, plan_of
+from streambnc.scoring.terms import Model, product_arguments
 from streambnc.structure.networks import Network
 from streambnc.structure.packing import packed_kdbs
 from streambnc.structure.statistics import StructureStatistics
@@ -101,10 +101,8 @@ class AdaptiveScorer(Scorer):
     def bind(self, model: Model, rows: Rows) -> Binding:
         arguments, callees = self.arguments(model, rows), {}
         if rows.votes.shape[1]:
-            plan = plan_of(model)
-            terms, by_class = new_term_values(model, plan), np.zeros((4, len(plan.class_order)))
-            scratch = terms.values[0].reshape(-1), Products(*by_class[:3]), by_class[3]
-            callees["vote"] = votes.vote.bind(votes.Arguments(rows, plan, terms, *scratch))
+            chances = np.zeros(len(model.schema.classes))
+            callees["vote"] = votes.vote.bind(votes.Arguments(rows, *product_arguments(model), chances))
         if len(arguments.lag.labels):
             last_variables = np.array([(term.child, *term.parents)[-1] for term in model.index.terms])
             chains = arguments.reading.bases, last_variables, np.ones(len(last_variables), np.float32)
@@ -280,8 +278,7 @@ class AdaptiveScorer(Scorer):
     def _networks(
         self, model: Model, statistics: StructureStatistics, worth: dict[Chain, float]
     ) -> list[Network]:
-        schema, options, prefixes = model.schema, self.options, {chain[:-1] for chain in worth}
-        ends = [chain for chain in worth if len(chain) > 1 and chain not in prefixes]
+        schema, options, ends = model.schema, self.options, growth.chain_ends(worth)
         ends.sort(key=lambda chain: -sum(worth.get(chain[:depth], 0.0) for depth in range(2, len(chain) + 1)))
         seen = {
             v: (f, n_bins)
@@ -395,5 +392,5 @@ class AdaptiveScorer(Scorer):
 def _recoded(cells: np.ndarray, change: Change) -> np.ndarray:
     cells = cells.copy() if change.code_maps else cells
     for lane, codes in change.code_maps.items():
-        cells[:, lane] = np.append(codes, np.nan)[np.nan_to_num(cells[:, lane], nan=-1).astype(np.int64)]
+        cells[:, lane] = recoded(cells[:, lane], codes)
     return cells if change.lanes is None else cells[:, change.lanes]
