@@ -22,7 +22,7 @@ from streambnc._kernels.compiler import Kernel, scalar_kernel, types_of
 
 
 class Address(types.CPointer):
-    """Points to a named tuple, and is passed from Python as an int or a Binding."""
+    """Points to a named tuple, and is passed from Python as an int."""
 
     def __init__(self, arguments: type) -> None:
         super().__init__(*types_of(arguments))
@@ -91,8 +91,10 @@ class BoundKernel(Kernel):
             if self.typeof_pyval(arguments) != self._kind:
                 raise TypeError(f"{self.__name__} takes {self._kind}, not {self.typeof_pyval(arguments)}")
             self._fitting = fingerprint
-        binding = Binding(self.entry, (arguments, keeping), self._n_bytes)
-        self._store(arguments, binding.address)
+        memory = np.empty(self._n_bytes, np.uint8)
+        binding = Binding(memory.ctypes.data)
+        binding.entry, binding.kept = self.entry, (memory, arguments, keeping)
+        self._store(arguments, binding)
         return binding
 
 
@@ -103,15 +105,14 @@ class Callee(NamedTuple):
     arguments: int = 0
 
 
-class Binding:
-    """`entry(binding)` runs the kernel. This keeps the arguments alive while `address` is in use."""
+class Binding(int):
+    """The arguments' address, which keeps them alive. `entry(binding)` runs the kernel.
 
-    def __init__(self, entry: Callable[[Any], None], arguments: tuple[Any, ...], n_bytes: int) -> None:
-        self.entry, self._arguments, self._memory = entry, arguments, np.empty(n_bytes, np.uint8)
-        self.address: int = self._memory.ctypes.data
+    It is an int because `__index__` would run Python, and so take an interrupt, in the middle of the call.
+    """
 
-    def __index__(self) -> int:
-        return self.address
+    entry: Callable[[Any], None]
+    kept: tuple[Any, ...]
 
 
 @intrinsic

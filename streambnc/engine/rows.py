@@ -66,8 +66,8 @@ class RowPath:
             leaving_rows(state, state.history, progress, n_rows),
             new_output(1, len(schema.classes)),
         )
-        self._bound = bind(state, state.scorer, progress, block, output, leaving, journal)
-        progress["scorer"], self.address = state.scorer.kernel.address, self._bound.address
+        self.address = bind(state, state.scorer, progress, block, output, leaving, journal)
+        progress["scorer"] = state.scorer.kernel.address
         self.run = run_row.entry  # type: ignore[attr-defined]
         state.journal = journal
         engine.path = self

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
-from streambnc.engine import core
+from streambnc.engine import core, journal
 from tests.streams import as_frame, assert_same_model, by_rows, unruly_stream
 
 pytestmark = pytest.mark.filterwarnings("ignore::streambnc.BudgetWarning")
@@ -102,6 +102,14 @@ def test_learning(name, action, tmp_path):
             assert_same_model(twin, learned(name, n_rows), PROBES)
             assert_same_model(finished(twin, STOP), learned(name, STOP), PROBES)
     assert len(stops) > 5
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_python_runs_inside_a_kernel_call(name):
+    """An interrupt there would leave the kernel with half of its arguments."""
+    state, rows = copy.deepcopy(learned(name, START))._engine.current(), journal.NO_ROWS
+    bound = journal.bind(state, state.scorer, journal.new_progress(START), rows, journal.new_output(0))
+    assert Interrupter().run(bound.entry, bound) == 0
 
 
 def merging(name, replay_size):

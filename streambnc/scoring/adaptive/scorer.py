@@ -109,7 +109,7 @@ class AdaptiveScorer(Scorer):
             lagged = lag.Arguments(rows, arguments.reading, arguments.lag, *chains)
             callees["take_out_latest"] = lag.take_out_latest.bind(lagged)
         addresses: Any = {
-            name: Callee(_CALLEES[name].address, bound.address) for name, bound in callees.items()
+            name: Callee(_CALLEES[name].address, int(bound)) for name, bound in callees.items()
         }
         return self.kernel.bind(arguments._replace(**addresses), keeping=callees)
 
