@@ -1,4 +1,4 @@
-"""pandas, polars and pyarrow data as numpy columns, and results as frames of the caller's kind."""
+"""pandas, polars, pyarrow and numpy data as columns, and results as frames of the caller's kind."""
 
 from __future__ import annotations
 
@@ -113,12 +113,16 @@ def read_frame(X: Any) -> Frame:
         names, series = list(X.columns), [column for _, column in X.items()]
     elif library == "pyarrow" and hasattr(X, "column_names"):
         names, series = X.column_names, X.columns
+    elif isinstance(X, np.ndarray):
+        names, series = _array_columns(X)
     else:
         import narwhals as nw
 
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
-            raise TypeError(f"X must be an eager pandas, polars or pyarrow frame, not {type(X).__name__}")
+            raise TypeError(
+                f"X must be a numpy array or an eager pandas, polars or pyarrow frame, not {type(X).__name__}"
+            )
         names, series = frame.columns, [frame.get_column(name).to_native() for name in frame.columns]
     for name, times in Counter(names).items():
         if times > 1:
@@ -157,6 +161,8 @@ def read_weights(w: Any, n_rows: int) -> np.ndarray:
 
 def frame_like(X: Any, probabilities: np.ndarray, classes: Sequence[Hashable]) -> Any:
     """A frame of X's library with a column for each class."""
+    if isinstance(X, np.ndarray):
+        return probabilities
     if _library(X) == "pandas":
         pd = sys.modules["pandas"]
         columns = pd.Index(list(classes), tupleize_cols=False)
@@ -172,6 +178,8 @@ def frame_like(X: Any, probabilities: np.ndarray, classes: Sequence[Hashable]) -
 
 def series_like(X: Any, indices: np.ndarray, classes: Sequence[Hashable]) -> Any:
     """A series of X's library holding `classes[i]` for each index, and null for -1."""
+    if isinstance(X, np.ndarray):
+        return _label_array([*classes, None] if (indices < 0).any() else classes)[indices]
     if _library(X) == "pandas":
         pd = sys.modules["pandas"]
         labels = pd.Series([*classes, None] if (indices < 0).any() else list(classes), dtype=object)
@@ -182,6 +190,24 @@ def series_like(X: Any, indices: np.ndarray, classes: Sequence[Hashable]) -> Any
         classes = [str(label) for label in classes]  # these libraries hold one type in a column
     labels = nw.new_series("prediction", [*classes, None], backend=nw.get_native_namespace(X))
     return labels[np.where(indices < 0, len(classes), indices)].to_native()
+
+
+def _array_columns(X: np.ndarray) -> tuple[list[Any], list[Any]]:
+    """The fields of a structured array by name; the columns of any other as 0, 1, ..., as pandas has them."""
+    if X.dtype.names and X.ndim == 1:
+        return list(X.dtype.names), [X[name] for name in X.dtype.names]
+    if X.ndim != 2:
+        raise DataError(f"an array of rows must have two dimensions, and this has the shape {X.shape}")
+    # One copy, since each column of a row-major array would be read with a stride, many times.
+    columns = X.T if np.ma.isMaskedArray(X) else np.ascontiguousarray(X.T)
+    return list(range(X.shape[1])), list(columns)
+
+
+def _label_array(labels: Sequence[Hashable]) -> np.ndarray:
+    """Labels of one plain type get its dtype. numpy would turn a mixture into text, and unpack tuples."""
+    if {type(label) for label in labels} in ({bool}, {int}, {float}, {str}):
+        return np.array(labels)
+    return np.fromiter(labels, object, len(labels))
 
 
 def _library(data: Any) -> str:
@@ -200,6 +226,8 @@ def _read_column(series: Any, name: Hashable) -> Column:
         or len(getattr(series, "shape", "1")) != 1
     ):
         raise TypeError(f"{name} must be a series, not {type(series).__name__}")
+    if np.ma.isMaskedArray(series):
+        return _from_objects(series.tolist(), name)
     if library in ("pandas", "numpy") and isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return _from_numbers(np.asarray(series))
     if library == "pandas":

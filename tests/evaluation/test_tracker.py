@@ -263,7 +263,7 @@ def test_bad_arguments_are_refused():
     with pytest.raises(TypeError, match="River classifier"):
         Tracker(linear_model.LinearRegression())
     with pytest.raises(TypeError, match="pandas, polars or pyarrow"):
-        Tracker(Spy()).update_many(np.zeros((1, 2)), [1])
+        Tracker(Spy()).update_many({"a": [0]}, [1])
 
 
 def test_rows_wait_for_their_labels_unchanged_while_the_columns_change():
