@@ -4,12 +4,15 @@ from streambnc.evaluation.comparison import Comparison, compare
 from streambnc.evaluation.cross_validation import bias_variance
 from streambnc.evaluation.decomposition import BiasVariance, decompose
 from streambnc.evaluation.rolling import RollingBiasVariance
+from streambnc.evaluation.thresholds import Threshold, Thresholds
 from streambnc.evaluation.tracker import Tracker
 
 __all__ = [
     "BiasVariance",
     "Comparison",
     "RollingBiasVariance",
+    "Threshold",
+    "Thresholds",
     "Tracker",
     "bias_variance",
     "compare",

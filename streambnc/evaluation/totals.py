@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streambnc._kernels import metrics as kernels
 from streambnc.evaluation.classes import ClassCodes
 from streambnc.evaluation.memory import widened
+from streambnc.evaluation.thresholds import Thresholds
 
 # The confusion matrix grows with the square of the classes, so it covers only the first ones seen.
 MAX_CONFUSION_CLASSES = 256
@@ -79,14 +80,26 @@ class Totals:
         """
         levels = self.calibration
         if positive is not None and levels.any():
-            n_negative, n_positive = self._odds_on(positive)
-            squashed = np.linspace(-1, 1, len(n_positive)) * (1 - 1e-12)
-            probability = (1 + np.tanh(kernels.ODDS_SCALE * squashed / (1 - np.abs(squashed)) / 2)) / 2
+            n_negative, n_positive = self._predicted_odds_on(positive)
+            probability = _bin_probabilities(0)
             level = np.minimum(probability * len(levels), len(levels) - 1).astype(int)
             n_rows = n_negative + n_positive
             levels = np.stack([np.bincount(level, w) for w in (n_rows, n_rows * probability, n_positive)], 1)
         levels = levels[levels[:, 0] > 0]
         return np.column_stack([levels[:, 0], levels[:, 1:] / levels[:, :1]])
+
+    def thresholds(self, positive: int, label: Any) -> Thresholds | None:
+        negatives, positives = self._predicted_odds_on(positive)
+        if not (positives.any() and self.calibration.any()):
+            return None
+        return Thresholds(label, _bin_probabilities(-0.5), negatives, positives)
+
+    def _predicted_odds_on(self, positive: int) -> NDArray[np.int64]:
+        """Without the rows that had no prediction, which lie at even odds."""
+        n_unpredicted = self.by_class[:2, 0] - self.confusion[:2].sum(axis=1)
+        odds = self._odds_on(positive).copy()
+        odds[:, kernels.ODDS_BINS_A_SIDE] -= n_unpredicted[[1 - positive, positive]]
+        return odds
 
     def _odds_on(self, positive: int) -> NDArray[np.int64]:
         """Rows of the negative and of the positive class, in bins of rising odds on the positive."""
@@ -100,6 +113,13 @@ class Totals:
             if state[name]:
                 setattr(self, name, np.array(state[name], empty.dtype))
         self.sums = widened([self.sums.tolist()], kernels.N_MARKS)[0]
+
+
+def _bin_probabilities(offset: float) -> NDArray[np.float64]:
+    """The probability at the middle of each bin of odds, or `offset` bins from there."""
+    side = kernels.ODDS_BINS_A_SIDE
+    squashed = np.clip((np.arange(-side, side + 1) + offset) / side, -1 + 1e-12, 1 - 1e-12)
+    return np.exp(-np.logaddexp(0, -kernels.ODDS_SCALE * squashed / (1 - np.abs(squashed))))
 
 
 def _warning(log_loss: float | None, majority_loss: float | None) -> str | None:

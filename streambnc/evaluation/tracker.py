@@ -21,6 +21,7 @@ from streambnc.evaluation.decomposition import Definition, check_at_least
 from streambnc.evaluation.delay import Arrivals, Times, read_row_times, read_times
 from streambnc.evaluation.memory import History, Window
 from streambnc.evaluation.rolling import RollingBiasVariance
+from streambnc.evaluation.thresholds import Thresholds
 from streambnc.evaluation.totals import Totals
 
 __all__ = ["Tracker"]
@@ -148,10 +149,8 @@ class Tracker:
         With `bias_variance`, both levels have that key too.
         """
         positive = self._positive_code()
-        recent = Totals()
-        recent.add(self._recent.rows(), len(self._classes))
         overall = self._totals.figures(self._classes, positive)
-        rolling = recent.figures(self._classes, positive)
+        rolling = self._recent_totals().figures(self._classes, positive)
         if self.bias_variance is not None:
             overall["bias_variance"] = self.bias_variance.overall().to_dict()
             rolling["bias_variance"] = self.bias_variance.get().to_dict()
@@ -185,6 +184,16 @@ class Tracker:
         With two classes the probability is that of the positive class, and else of the predicted class.
         """
         return self._totals.reliability(self._positive_code())
+
+    def thresholds(self, rolling: bool = False) -> Thresholds | None:
+        """The precision-recall curve of the positive class, over all rows or the last `window`.
+
+        It is None unless there are two classes, and some row of the positive one had a prediction.
+        """
+        if (positive := self._positive_code()) is None:
+            return None
+        totals = self._recent_totals() if rolling else self._totals
+        return totals.thresholds(positive, self._classes.labels[positive])
 
     def state(self) -> dict[str, Any]:
         """The running totals as JSON, for `restore`. The model, replicas and waiting rows are not in it."""
@@ -257,6 +266,11 @@ class Tracker:
             self._totals.add(marks, n_classes)
             self._recent.extend(marks)
             self._history.extend(marks[:, kernels.RIGHT :])
+
+    def _recent_totals(self) -> Totals:
+        recent = Totals()
+        recent.add(self._recent.rows(), len(self._classes))
+        return recent
 
     def _positive_code(self) -> int | None:
         if len(self._classes) != 2:
