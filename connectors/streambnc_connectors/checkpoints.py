@@ -40,6 +40,8 @@ class RunRecord:
     rejects_mark: dict[str, Any] | None = None
     scores: dict[str, Any] | None = None
     tombstones: int = 0
+    # The id of the label join's store, and the last step of its journal that the model holds.
+    join: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, model: Any) -> RunRecord | None:
@@ -85,7 +87,7 @@ class Checkpoints:
             raise RunError("--resume needs the replay buffer, which --no-replay leaves out")
         self.path = locate(path)
         self.in_use = False  # whether the file holds this run, resumed or saved
-        self._resume, self._overwrite, self._replay = resume, overwrite, replay
+        self.resume, self.overwrite, self._replay = resume, overwrite, replay
         self._every_rows, self._every_seconds = every_rows, every_seconds
         self._saved_at, self._save_seconds = time.monotonic(), 0.0
         # The system drops this lock when its holder dies, so a killed learner leaves nothing to clean up.
@@ -102,7 +104,7 @@ class Checkpoints:
             ) from None
         except OSError as error:
             raise RunError(f"cannot write {self.path}: {error.strerror}") from error
-        if self.path.exists() and not (self._resume or self._overwrite):
+        if self.path.exists() and not (self.resume or self.overwrite):
             self._lock.release()
             raise RunError(
                 f"{self.path} exists; pass --resume to go on with it, or --overwrite to replace it"
@@ -116,7 +118,7 @@ class Checkpoints:
         """The model to resume, or None to start afresh."""
         if not self._lock.is_locked:
             raise RuntimeError("use Checkpoints in a with block")
-        self.in_use = self._resume and self.path.exists()
+        self.in_use = self.resume and self.path.exists()
         return streambnc.load(self.path) if self.in_use else None
 
     def is_due(self, unsaved_rows: int) -> bool:
@@ -126,6 +128,10 @@ class Checkpoints:
         if period is None:
             period = max(_SECONDS, _WORK_PER_SAVE * self._save_seconds)
         return time.monotonic() - self._saved_at >= period
+
+    def postpone(self) -> None:
+        """There was nothing to save, so a new period begins."""
+        self._saved_at = time.monotonic()
 
     def save(self, model: Any) -> None:
         began = time.monotonic()

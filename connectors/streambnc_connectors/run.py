@@ -6,20 +6,18 @@ import difflib
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streambnc.errors import DataError, StreamBNCError
 from streambnc_connectors.advice import Advisor
 from streambnc_connectors.checkpoints import Checkpoints
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.labelled import LabelledRows
+from streambnc_connectors.learner import Learner
 from streambnc_connectors.rejects import MAX_REJECTED, RejectCounter, RejectFile, RejectSink
 from streambnc_connectors.resuming import new_record, resumed_record
 from streambnc_connectors.source import Chunk, LiveSource, Reject, Source
 from streambnc_connectors.stopping import Stop
-
-if TYPE_CHECKING:
-    from streambnc.evaluation.tracker import Observer
 
 __all__ = ["Checkpoints", "RejectFile", "Run", "RunError"]
 
@@ -29,10 +27,9 @@ _MOST_REFUSED = 100  # of one chunk's rows: more than this is a wrong column, no
 _UNLABELLED_TO_WARN = 100
 _MANY_LABELS = 1000
 _STEP_SECONDS, _SMALLEST_STEP = 1.0, 5000
-_FIGURES = ("accuracy", "log_loss", "majority_log_loss", "warning", "kappa")
 
 
-class Run:
+class Run(Learner):
     """Learns a model from a source, so that each row is counted exactly once however often it is stopped.
 
     The source's position goes into the model file, in the same atomic write as the counts.
@@ -77,28 +74,19 @@ class Run:
             raise RunError("name the label column with --target")
         if bias_variance and not score:
             raise RunError("--bias-variance needs the scores that --no-score turns off")
-        self._source, self._checkpoints, self._delay = source, checkpoints, delay
-        self._record = new_record(source)
+        self._source, record = source, new_record(source)
         if checkpoints is not None and (saved := checkpoints.load()) is not None:
-            self._record = resumed_record(checkpoints.path, saved, self._record, model)
-            model = saved
-        if model is None:
-            raise ValueError("there is no model to resume, and none was given")
-        self.model: Any = model
-        self.tracker = self._make_tracker(window, bias_variance) if score else None
+            model, record = saved, resumed_record(checkpoints.path, saved, record, model)
+        super().__init__(
+            model, record, checkpoints, score=score, window=window, bias_variance=bias_variance, delay=delay
+        )
         self._rejects = RejectCounter(rejects, max_rejected)
         self._rejects.resume(self._record.rejected, self._n_read)
         self._advisor = Advisor()
         self._stop = Stop()
         self._step = _SMALLEST_STEP
-        self._first_row, self._began = self._record.rows, time.monotonic()
         self._saved_position, self._saved_n_read = self._record.position, self._n_read
         self._columns_seen: set[str] = set()
-
-    @property
-    def rows(self) -> int:
-        """The rows learned, before and since resuming."""
-        return self._record.rows
 
     def learn(
         self, observers: Sequence[Callable[[Run], None]] = (), every_rows: int | None = None
@@ -133,35 +121,12 @@ class Run:
         """Have `learn` save and return after the chunk in hand. Any thread may call this."""
         self._stop.request()
 
-    def status(self) -> dict[str, Any]:
-        """The counters and scores, as JSON. All but `new_rows` and the times include earlier runs."""
-        record, seconds = self._record, time.monotonic() - self._began
-        scores = self.tracker.summary() if self.tracker is not None else {}
-        return {
-            "rows": record.rows,
-            "new_rows": record.rows - self._first_row,
-            "rejected": record.rejected,
-            "unlabelled": record.unlabelled,
-            "tombstones": record.tombstones,
-            "lag": self._source.lag if isinstance(self._source, LiveSource) else None,
-            "seconds": seconds,
-            "rows_per_second": (record.rows - self._first_row) / max(seconds, 1e-9),
-            "delay": self._delay if scores else None,
-            **_headline(scores),
-            "rolling": _headline(scores.get("rolling", {})),
-        }
+    def _lag(self) -> int | None:
+        return self._source.lag if isinstance(self._source, LiveSource) else None
 
     @property
     def _n_read(self) -> int:
         return self._record.rows + self._record.rejected + self._record.unlabelled
-
-    def _make_tracker(self, window: int, bias_variance: bool) -> Observer:
-        from streambnc.evaluation.tracker import Observer
-
-        tracker = Observer(self.model, window, bias_variance, self._delay, seed=0)
-        if self._record.scores is not None:
-            tracker.restore(self._record.scores)
-        return tracker
 
     def _chunks(self) -> Iterator[Chunk]:
         """The source's chunks. One that is mostly rejects stops the run before the position moves past it."""
@@ -185,7 +150,7 @@ class Run:
         rows = LabelledRows.of(chunk, str(record.target), self._source.options.weight)
         if len(rows):
             if not record.rows:
-                self._declare_nominal()
+                self._declare_nominal(self._source.options.nominal)
             times = set(getattr(self.model, "time_columns", ())).intersection(rows.table.column_names)
             for advice in self._advisor.check_training(rows.table.drop_columns(list(times)), rows.target):
                 log.warning("%s", advice)
@@ -219,19 +184,6 @@ class Run:
             rate = size / max(time.monotonic() - began, 1e-6)
             self._step = max(_SMALLEST_STEP, int(rate * _STEP_SECONDS))
             start += size
-
-    def _declare_nominal(self) -> None:
-        """Only now are the nominal columns known as the tables spell them, and not by position."""
-        self._record.nominal = list(self._source.options.nominal)
-        if not self._record.nominal or not hasattr(self.model, "nominal_attributes"):
-            return
-        declared = list(self.model.nominal_attributes or ())
-        if added := [name for name in self._record.nominal if name not in declared]:
-            if self.model.n_rows:
-                raise RunError(f"{added[0]!r} cannot become nominal in a model that has learned already")
-            self.model = self.model.clone({"nominal_attributes": declared + added})
-            if self.tracker is not None:
-                self.tracker = self._make_tracker(self.tracker.window, self.tracker.bias_variance is not None)
 
     def _learn_rows(self, rows: LabelledRows, start: int, stop: int, refused: list[Reject]) -> None:
         """A batch that the model refuses leaves it unchanged, so halving finds the rows at fault.
@@ -288,11 +240,7 @@ class Run:
         if not record.rows or not changed:
             return False
         self._rejects.sync()  # first, or a crash could leave a rejected row counted but kept nowhere
-        if self.tracker is not None:
-            record.scores = self.tracker.state()
-        record.store_in(self.model)
-        if self._checkpoints is not None:
-            self._checkpoints.save(self.model if self.tracker is None else self.tracker.with_every_label())
+        self._save()
         self._saved_position, self._saved_n_read = record.position, self._n_read
         self._commit()
         return True
@@ -300,10 +248,3 @@ class Run:
     def _commit(self) -> None:
         if self._checkpoints and self._saved_position and isinstance(self._source, LiveSource):
             self._source.commit(self._saved_position)
-
-
-def _headline(scores: dict[str, Any]) -> dict[str, Any]:
-    figures = {name: scores.get(name) for name in _FIGURES}
-    figures["error"] = None if figures["accuracy"] is None else 1 - figures["accuracy"]
-    split = scores.get("bias_variance") or {}
-    return {**figures, "bias": split.get("bias"), "variance": split.get("variance")}

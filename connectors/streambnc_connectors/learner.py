@@ -1,0 +1,98 @@
+"""What every kind of run holds: the model, its scores, its record and its file."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from streambnc_connectors.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.errors import RunError
+
+if TYPE_CHECKING:
+    from streambnc.evaluation.tracker import Observer
+
+_FIGURES = ("accuracy", "log_loss", "majority_log_loss", "warning", "kappa")
+
+
+class Learner:
+    """The part that `Run` and `LabelJoin` share."""
+
+    def __init__(
+        self,
+        model: Any | None,
+        record: RunRecord,
+        checkpoints: Checkpoints | None,
+        *,
+        score: bool,
+        window: int,
+        bias_variance: bool = False,
+        delay: int = 0,
+    ) -> None:
+        if model is None:
+            raise ValueError("there is no model to resume, and none was given")
+        self.model: Any = model
+        self._record, self._checkpoints, self._delay = record, checkpoints, delay
+        self.tracker = self._make_tracker(window, bias_variance) if score else None
+        self._first_row, self._began = record.rows, time.monotonic()
+
+    @property
+    def rows(self) -> int:
+        """The rows learned, before and since resuming."""
+        return self._record.rows
+
+    def status(self) -> dict[str, Any]:
+        """The counters and scores, as JSON. All but `new_rows` and the times include earlier runs."""
+        record, seconds = self._record, time.monotonic() - self._began
+        scores = self.tracker.summary() if self.tracker is not None else {}
+        return {
+            "rows": record.rows,
+            "new_rows": record.rows - self._first_row,
+            "rejected": record.rejected,
+            "unlabelled": record.unlabelled,
+            "tombstones": record.tombstones,
+            "lag": self._lag(),
+            "seconds": seconds,
+            "rows_per_second": (record.rows - self._first_row) / max(seconds, 1e-9),
+            "delay": self._delay if scores else None,
+            **_headline(scores),
+            "rolling": _headline(scores.get("rolling", {})),
+        }
+
+    def _lag(self) -> int | None:
+        return None
+
+    def _make_tracker(self, window: int, bias_variance: bool) -> Observer:
+        from streambnc.evaluation.tracker import Observer
+
+        tracker = Observer(self.model, window, bias_variance, self._delay, seed=0)
+        if self._record.scores is not None:
+            tracker.restore(self._record.scores)
+        return tracker
+
+    def _declare_nominal(self, names: Sequence[str]) -> None:
+        """Only after the first rows are these known as the tables spell them, and not by position."""
+        self._record.nominal = list(names)
+        if not names or not hasattr(self.model, "nominal_attributes"):
+            return
+        declared = list(self.model.nominal_attributes or ())
+        if added := [name for name in names if name not in declared]:
+            if self.model.n_rows:
+                raise RunError(f"{added[0]!r} cannot become nominal in a model that has learned already")
+            self.model = self.model.clone({"nominal_attributes": declared + added})
+            if self.tracker is not None:
+                self.tracker = self._make_tracker(self.tracker.window, self.tracker.bias_variance is not None)
+
+    def _save(self) -> None:
+        if self.tracker is not None:
+            self._record.scores = self.tracker.state()
+        self._record.store_in(self.model)
+        if self._checkpoints is not None:
+            self._checkpoints.save(self.model if self.tracker is None else self.tracker.with_every_label())
+
+
+def _headline(scores: dict[str, Any]) -> dict[str, Any]:
+    figures = {name: scores.get(name) for name in _FIGURES}
+    figures["error"] = None if figures["accuracy"] is None else 1 - figures["accuracy"]
+    split = scores.get("bias_variance") or {}
+    return {**figures, "bias": split.get("bias"), "variance": split.get("variance")}
