@@ -108,9 +108,7 @@ class AdaptiveScorer(Scorer):
             chains = arguments.reading.bases, last_variables, np.ones(len(last_variables), np.float32)
             lagged = lag.Arguments(rows, arguments.reading, arguments.lag, *chains)
             callees["take_out_latest"] = lag.take_out_latest.bind(lagged)
-        addresses: Any = {
-            name: Callee(_CALLEES[name].address, int(bound)) for name, bound in callees.items()
-        }
+        addresses: Any = {name: Callee(_CALLEES[name].address, int(bound)) for name, bound in callees.items()}
         return self.kernel.bind(arguments._replace(**addresses), keeping=callees)
 
     def arguments(self, model: Model, rows: Rows) -> adaptive.Arguments:
