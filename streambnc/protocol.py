@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streambnc.engine.core import Engine
+    from streambnc.inspection.marginals import Marginals
     from streambnc.inspection.summary import ModelSummary
     from streambnc.scoring.scores import Scores
 
@@ -31,6 +32,10 @@ def swap_engine(model: Any, engine: Engine) -> Engine:
 
 def summary_of(model: Any) -> ModelSummary:
     return model._summary()
+
+
+def marginals_of(model: Any, most_features: int) -> Marginals:
+    return model._marginals(most_features)
 
 
 def parameters_of(model: Any) -> dict[str, Any]:

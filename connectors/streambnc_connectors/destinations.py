@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.predicting import Destination, Predictions
+from streambnc_connectors.values.labels import class_names
 
 PREDICTION = "prediction"
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
@@ -216,18 +217,6 @@ def _label_array(classes: list[Any]) -> pa.Array:
     if kinds in ({bool}, {str}) or (kinds <= {int, float} and all(abs(label) < 2**53 for label in classes)):
         return pa.array(classes)
     return pa.array(class_names(classes))
-
-
-def class_names(classes: list[Any]) -> list[str]:
-    """Labels as text, spelt the way that a file has them."""
-
-    def spelt(label: Any) -> str:
-        if isinstance(label, float) and label.is_integer():
-            return str(int(label))
-        return str(label).lower() if isinstance(label, bool) else str(label)
-
-    names = [spelt(label) for label in classes]
-    return names if len(set(names)) == len(names) else [repr(label) for label in classes]
 
 
 def _check_names(names: list[str]) -> None:

@@ -11,6 +11,7 @@ from streambnc_connectors.errors import RunError
 
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer
+    from streambnc_connectors.monitoring import Monitor
 
 _FIGURES = ("accuracy", "log_loss", "majority_log_loss", "warning", "kappa")
 
@@ -34,6 +35,7 @@ class Learner:
         self.model: Any = model
         self._record, self._checkpoints, self._delay = record, checkpoints, delay
         self.tracker = self._make_tracker(window, bias_variance) if score else None
+        self.monitor: Monitor | None = None  # set one to have the features watched
         self._first_row, self._began = record.rows, time.monotonic()
 
     @property

@@ -6,14 +6,12 @@ import os
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import Any
 
 import orjson
 
 from streambnc_connectors.errors import RunError
-
-if TYPE_CHECKING:
-    from streambnc_connectors.run import Run
+from streambnc_connectors.monitoring import Watched, snapshot
 
 _WORK_PER_CALL = 10
 
@@ -21,11 +19,11 @@ _WORK_PER_CALL = 10
 class Every:
     """Calls `observe` at most once in `seconds`, and never for more than a tenth of the run's time."""
 
-    def __init__(self, seconds: float, observe: Callable[[Run], None], *, at_once: bool = True) -> None:
+    def __init__(self, seconds: float, observe: Callable[[Any], None], *, at_once: bool = True) -> None:
         self._seconds, self._observe = seconds, observe
         self._due = time.monotonic() + (0 if at_once else seconds)
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: Watched) -> None:
         began = time.monotonic()
         if began >= self._due:
             self._observe(run)
@@ -33,7 +31,7 @@ class Every:
 
 
 class MetricsFile:
-    """Appends `Run.status()` and the time: at each multiple of `every_rows`, or else about once a second."""
+    """Appends the figures and the time: at each multiple of `every_rows`, or else about once a second."""
 
     def __init__(self, path: str | os.PathLike[str], every_rows: int | None = None, *, append: bool) -> None:
         self._path, self._every_rows = path, every_rows
@@ -42,20 +40,20 @@ class MetricsFile:
         if not append:
             open(path, "wb").close()
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: Watched) -> None:
         if self._every_rows is None:
             self._write_in_time(run)
         elif run.rows % self._every_rows == 0 and (self._written is None or run.rows != self._written[0]):
             self.write(run)
 
-    def write(self, run: Run) -> None:
+    def write(self, run: Watched) -> None:
         """Add a line, unless nothing has been read since the last."""
         status = run.status()
-        counts = (status["rows"], status["rejected"], status["unlabelled"])
+        counts = (run.rows, *(status.get(name, 0) for name in ("rejected", "unlabelled", "predictions")))
         if counts == self._written or not any(counts):
             return
         self._written = counts
-        line = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **status}
+        line = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **snapshot(run)}
         try:
             with open(self._path, "ab") as file:
                 file.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY))

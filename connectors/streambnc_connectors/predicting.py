@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -15,7 +15,7 @@ import pyarrow as pa
 
 import streambnc
 from streambnc import protocol
-from streambnc.errors import ModelFileError
+from streambnc.errors import ModelFileError, StreamBNCError
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.advice import Advisor, Span
 from streambnc_connectors.checkpoints import RunRecord
@@ -29,6 +29,7 @@ from streambnc_connectors.values.tables import stored_readings
 
 if TYPE_CHECKING:
     from streambnc.inspection.summary import FeatureSummary
+    from streambnc_connectors.monitoring import Monitor
 
 log = logging.getLogger(__name__)
 
@@ -65,18 +66,21 @@ class ModelFile:
         self.path = locate(path)
         self._version, self._looked_at = self._file_version(), time.monotonic()
         self.model = self._load()
+        self.n_failures = 0
 
-    def refresh(self) -> None:
-        """Take up a newer file. One that cannot be read is reported once, and the old model stays."""
+    def refresh(self, take_up: Callable[[Any], None] = lambda model: None) -> None:
+        """Take up a newer file. One that cannot be used is reported once, and the old model stays."""
         if time.monotonic() - self._looked_at < _RELOAD_SECONDS:
             return
         version = self._file_version()
         if version is not None and version != self._version:
             self._version = version
             try:
-                self.model = self._load()
+                take_up(model := self._load())
+                self.model = model
                 log.info("now predicting with %s after %s rows", self.path, f"{self.model.n_rows:,}")
-            except (OSError, ModelFileError) as error:
+            except (OSError, StreamBNCError) as error:
+                self.n_failures += 1
                 log.warning("keeping the previous model: %s", error)
         self._looked_at = time.monotonic()
 
@@ -103,9 +107,18 @@ class Threshold:
     label: Any
     level: float
 
-    def choose(self, probabilities: np.ndarray, classes: list[Any]) -> np.ndarray:
+    def check(self, classes: list[Any]) -> None:
         if self.label not in classes:
             raise RunError(f"the model has no class {self.label!r} to apply the threshold to")
+
+    def choose_one(self, probabilities: dict[Any, float]) -> Any:
+        if probabilities[self.label] >= self.level:
+            return self.label
+        others = (label for label in probabilities if label != self.label)
+        return max(others, key=probabilities.__getitem__, default=self.label)
+
+    def choose(self, probabilities: np.ndarray, classes: list[Any]) -> np.ndarray:
+        self.check(classes)
         column = classes.index(self.label)
         others = probabilities.copy()
         others[:, column] = -1
@@ -115,6 +128,8 @@ class Threshold:
 class Predictor:
     """Predicts every row of a source. A live source is committed only up to what has been delivered."""
 
+    tracker = None
+
     def __init__(
         self,
         source: Source,
@@ -122,6 +137,7 @@ class Predictor:
         destination: Destination,
         rejects: RejectCounter,
         threshold: Threshold | None = None,
+        monitor: Monitor | None = None,
     ) -> None:
         self._source, self._model_file, self._destination = source, model_file, destination
         self._rejects, self._threshold = rejects, threshold
@@ -131,14 +147,31 @@ class Predictor:
         self._committed: dict[str, Any] | None = None
         self._committed_at = time.monotonic()
         self.rows = self.rejected = 0
+        self.monitor, self._began = monitor, time.monotonic()
 
-    def run(self) -> int | None:
+    @property
+    def model(self) -> Any:
+        return self._model_file.model
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "predictions": self.rows,
+            "rejected": self.rejected,
+            "lag": self._live.lag if self._live else None,
+            "seconds": time.monotonic() - self._began,
+            "model_rows": self.model.n_rows,
+            "reload_failures": self._model_file.n_failures,
+        }
+
+    def run(self, observers: Sequence[Callable[[Predictor], None]] = ()) -> int | None:
         """Predict until the source ends, or SIGINT or SIGTERM comes; return that signal."""
         stop = Stop()
         with stop.on_signals():
             try:
                 for chunk in self._source.chunks(self._live.committed() if self._live else None):
                     self._take(chunk)
+                    for observe in observers:
+                        observe(self)
                     if stop.requested:
                         break
                 else:
@@ -174,6 +207,9 @@ class Predictor:
             classes, probabilities = list(scores.classes), scores.probabilities
             threshold = self._threshold
             chosen = threshold.choose(probabilities, classes) if threshold else scores.predictions()
+            if self.monitor is not None:
+                self.monitor.add_table(model, table)
+                self.monitor.add_predictions(classes, chosen, probabilities)
             kept = {name: kept_column(table, name) for name in self._source.options.keep_text}
             yield Predictions(
                 kept, classes, chosen, probabilities, model.n_rows, keys and keys[start:][:step]

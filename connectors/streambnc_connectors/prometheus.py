@@ -1,9 +1,9 @@
-"""A run's figures as a Prometheus endpoint."""
+"""The figures of a learner, a predictor or a server, for Prometheus."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,23 +11,90 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from streambnc import protocol
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.metrics import Every
+from streambnc_connectors.monitoring import Watched, snapshot
 
-if TYPE_CHECKING:
-    from streambnc_connectors.run import Run
-
-_METRICS = {
-    "rows": (CounterMetricFamily, "Rows learned."),
-    "rejected": (CounterMetricFamily, "Bad rows, which were skipped."),
-    "unlabelled": (CounterMetricFamily, "Rows without a label, which were skipped."),
-    "tombstones": (CounterMetricFamily, "Messages that only delete a row, which were skipped."),
-    "restructurings": (CounterMetricFamily, "Changes of the network's structure."),
-    "lag": (GaugeMetricFamily, "Offsets still to read, over all partitions."),
-    "rolling_error": (GaugeMetricFamily, "Share of wrong predictions in the window."),
-    "rolling_log_loss": (GaugeMetricFamily, "Mean log loss in the window."),
-    "rolling_bias": (GaugeMetricFamily, "The replicas' bias in the window."),
-    "rolling_variance": (GaugeMetricFamily, "The replicas' variance in the window."),
-    "model_bytes": (GaugeMetricFamily, "Memory that the model holds."),
+_COUNTERS = {
+    "rows": "Rows learned.",
+    "predictions": "Rows predicted.",
+    "rejected": "Bad rows, which were skipped.",
+    "unlabelled": "Rows without a label, which were skipped.",
+    "tombstones": "Messages that only delete a row, which were skipped.",
+    "restructurings": "Changes of the network's structure.",
+    "reload_failures": "Newer model files that could not be read.",
 }
+_GAUGES = {
+    "lag": "Offsets still to read, over all partitions.",
+    "model_rows": "Rows that the model which answers had learned.",
+    "model_bytes": "Memory that the model holds.",
+}
+_ROLLING = {
+    "rows": "Labelled rows in the window.",
+    "error": "Share of wrong predictions in the window.",
+    "log_loss": "Mean log loss in the window.",
+    "majority_log_loss": "Mean log loss of the class frequencies in the window.",
+    "pr_auc": "Area under the rarer class's precision-recall curve in the window.",
+    "calibration_error": "Mean gap between a probability and the share that came true, in the window.",
+    "calibration_ratio": "Cases that the probabilities promised over cases that came, in the window.",
+    "bias": "The replicas' bias in the window.",
+    "variance": "The replicas' variance in the window.",
+}
+_JOIN_COUNTERS = {
+    "events": "Events read.",
+    "labels": "Labels read.",
+    "joined": "Events learned with their labels.",
+    "early_labels": "Labels that were joined with an event that came after them.",
+    "defaulted": "Events that timed out, and were learned with the default label.",
+    "dropped": "Events that timed out, and were dropped.",
+    "skipped_labels": "Labels that a rollback passed over.",
+    "repeated_events": "Events whose key had come before.",
+    "repeated_labels": "Labels whose key had one already.",
+    "conflicting_labels": "Repeated labels that differed from the first.",
+    "late_labels": "Labels that came after their event had timed out.",
+    "unmatched_labels": "Labels whose event never came.",
+}
+_JOIN_GAUGES = {
+    "waiting": "Events that wait for their labels.",
+    "waiting_labels": "Labels that wait for their events.",
+    "lateness_median_seconds": "Median time from an event to its label, over the latest labels.",
+    "lateness_p95_seconds": "Time within which 95% of the latest labels came.",
+    "lateness_max_seconds": "Longest time from an event to its label, over the latest labels.",
+}
+_BY_CLASS = {
+    "learned_share": "The class's share of the model's counts.",
+    "predicted_share": "Share of the latest predictions that chose the class.",
+    "mean_probability": "The class's mean probability in the latest predictions.",
+    "true_share": "The class's share of the latest labels.",
+    "precision": "Share of the class's predictions that were right, in the window.",
+    "recall": "Share of the class's rows that were found, in the window.",
+}
+_BY_FEATURE = {
+    "missing_share": "Share of the latest rows that lack the feature.",
+    "learned_missing_share": "Share of the learned rows that lacked the feature.",
+    "unseen_share": "Share of the latest rows with a value that the model had not seen.",
+    "shift": "Population stability index of the latest rows against the learned counts.",
+}
+
+
+def families(figures: dict[str, Any]) -> Iterator[Metric]:
+    """From a `snapshot`. A figure that is undefined is left out."""
+    for family, prefix, meanings, values in (
+        (CounterMetricFamily, "", _COUNTERS, figures),
+        (GaugeMetricFamily, "", _GAUGES, figures),
+        (GaugeMetricFamily, "rolling_", _ROLLING, figures.get("rolling", {})),
+        (CounterMetricFamily, "join_", _JOIN_COUNTERS, figures.get("join", {})),
+        (GaugeMetricFamily, "join_", _JOIN_GAUGES, figures.get("join", {})),
+    ):
+        for name, meaning in meanings.items():
+            if values.get(name) is not None:
+                yield family(f"streambnc_{prefix}{name}", meaning, value=values[name])
+    for label, key, meanings in (("class", "classes", _BY_CLASS), ("feature", "features", _BY_FEATURE)):
+        for name, meaning in meanings.items():
+            gauge = GaugeMetricFamily(f"streambnc_{label}_{name}", meaning, labels=[label])
+            for which, values in figures.get(key, {}).items():
+                if values[name] is not None:
+                    gauge.add_metric([which], values[name])
+            if gauge.samples:
+                yield gauge
 
 
 class PrometheusEndpoint:
@@ -48,24 +115,17 @@ class PrometheusEndpoint:
             raise RunError(f"cannot serve metrics at {address}: {error.strerror}") from error
         self.url = f"http://{host or '127.0.0.1'}:{self._server.server_port}/metrics"
 
-    def __call__(self, run: Run) -> None:
-        self._refresh(run)
+    def __call__(self, watched: Watched) -> None:
+        self._refresh(watched)
 
     def collect(self) -> Iterator[Metric]:
-        snapshot = self._snapshot
-        for name, (family, meaning) in _METRICS.items():
-            if snapshot.get(name) is not None:
-                yield family(f"streambnc_{name}", meaning, value=snapshot[name])
+        return families(self._snapshot)
 
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
 
-    def _take_snapshot(self, run: Run) -> None:
-        status, summary = run.status(), protocol.summary_of(run.model)
-        self._snapshot = {
-            **status,
-            **{f"rolling_{name}": figure for name, figure in status["rolling"].items()},
-            "restructurings": summary.n_restructurings,
-            "model_bytes": summary.n_bytes,
-        }
+    def _take_snapshot(self, watched: Watched) -> None:
+        summary = protocol.summary_of(watched.model)
+        sizes = {"restructurings": summary.n_restructurings, "model_bytes": summary.n_bytes}
+        self._snapshot = snapshot(watched) | sizes

@@ -158,6 +158,8 @@ class Run(Learner):
         for start, stop in self._steps(rows, every):
             for observe in observers if start else ():
                 observe(self)
+            if self.monitor is not None:
+                self.monitor.add_table(self.model, rows.table.slice(start, stop - start))
             self._learn_rows(rows, start, stop, refused)
         self._rejects.recount(refused)
         record.rejected += len(chunk.rejects) + len(refused)

@@ -29,6 +29,7 @@ from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
 from streambnc.errors import DataError, MergeError, ModelFileError
 from streambnc.inspection.explain import explain
+from streambnc.inspection.marginals import Marginals, marginals
 from streambnc.inspection.summary import ModelSummary, members_of, structure_of, summarize
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scores import Scores
@@ -307,6 +308,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def _summary(self) -> ModelSummary:
         return self._engine.inspect(summarize)
+
+    def _marginals(self, most_features: int) -> Marginals:
+        return self._engine.inspect(partial(marginals, most_features=most_features))
 
     def _parameters(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

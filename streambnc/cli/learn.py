@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streambnc.cli import console, models, reading, sources
+from streambnc.cli import console, models, reading, sources, watching
 from streambnc.cli.progress import show_progress
 from streambnc.errors import StreamBNCError
-from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
     from streambnc_connectors.run import Run
@@ -53,19 +52,12 @@ Delay = Annotated[
         min=0,
     ),
 ]
-Window = Annotated[int, _watching("--window", "What the rolling figures cover.", metavar="ROWS", min=1)]
-Metrics = Annotated[
-    Path | None, _watching("--metrics", "Write the figures as JSON Lines, each second.", metavar="FILE")
-]
 MetricsEvery = Annotated[
     int | None, _watching("--metrics-every", "Write them by rows instead.", metavar="ROWS", min=1)
 ]
 Report = Annotated[Path | None, _watching("--report", "Write an HTML report.", metavar="FILE.html")]
 ReportSeconds = Annotated[
     float, _watching("--report-seconds", "Refresh the report this often.", metavar="SECONDS", min=0)
-]
-Prometheus = Annotated[
-    str | None, _watching("--prometheus", "Serve /metrics, on loopback by default.", metavar="[HOST:]PORT")
 ]
 
 
@@ -89,13 +81,13 @@ def learn(
     no_replay: NoReplay = False,
     no_score: NoScore = False,
     bias_variance: BiasVariance = False,
-    window: Window = 1000,
+    window: watching.Window = 1000,
     delay: Delay = None,
-    metrics: Metrics = None,
+    metrics: watching.Metrics = None,
     metrics_every: MetricsEvery = None,
     report: Report = None,
     report_seconds: ReportSeconds = 30,
-    prometheus: Prometheus = None,
+    prometheus: watching.Prometheus = None,
     rejects: sources.Rejects = None,
     max_rejected: sources.MaxRejected = 0.5,
     until_end: sources.UntilEnd = False,
@@ -143,6 +135,7 @@ def learn(
     )
 
     from streambnc_connectors.metrics import Every, MetricsFile
+    from streambnc_connectors.monitoring import Monitor, snapshot
     from streambnc_connectors.run import Checkpoints, Run
 
     with ExitStack() as stack:
@@ -188,6 +181,8 @@ def learn(
             console.note(f"resuming {out} after {run.rows:,} rows")
         observers: list[Callable[[Run], None]] = []
         at_the_end: list[Callable[[Run], None]] = []
+        if metrics or prometheus:
+            run.monitor = Monitor(window)
         if metrics:
             observers.append(metrics_file := MetricsFile(metrics, metrics_every, append=checkpoints.in_use))
             at_the_end.append(metrics_file.write)
@@ -195,13 +190,13 @@ def learn(
             at_the_end.append(report_file := _ReportFile(report))
             observers.append(Every(report_seconds, report_file, at_once=False))
         if prometheus:
-            observers.append(stack.enter_context(closing(_prometheus_endpoint(prometheus))))
+            observers.append(stack.enter_context(closing(watching.prometheus_endpoint(prometheus))))
         with show_progress() as progress:
             signal = run.learn([*observers, progress], every_rows=metrics_every)
         for finish in at_the_end:
             finish(run)
 
-    status = run.status()
+    status = snapshot(run)
     result = {
         **status,
         "model": models.short_name(run.model),
@@ -237,16 +232,6 @@ class _ReportFile:
         if run.tracker is not None and run.rows != self._rows:
             self._rows = run.rows
             write_report(self._path, {models.short_name(run.model): run.tracker})
-
-
-def _prometheus_endpoint(address: str) -> Any:
-    try:
-        from streambnc_connectors.prometheus import PrometheusEndpoint
-    except ImportError:
-        raise StreamBNCError(missing_extra("--prometheus", "kafka")) from None
-    endpoint = PrometheusEndpoint(address)
-    console.note(f"serving {endpoint.url}")
-    return endpoint
 
 
 def _print_result(result: dict[str, Any], window: int) -> None:

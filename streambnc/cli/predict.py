@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streambnc import protocol
-from streambnc.cli import console, reading, sources
+from streambnc.cli import console, reading, sources, watching
 from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address
 
@@ -68,6 +68,9 @@ def predict(
     skip_lines: reading.SkipLines = None,
     dates: reading.Dates = None,
     sheet: reading.Sheet = None,
+    window: watching.Window = 1000,
+    metrics: watching.Metrics = None,
+    prometheus: watching.Prometheus = None,
 ) -> None:
     """Predict the class of each row, with the probability of every class."""
     kafka = sources.client_options(kafka_option, kafka_config, schema_registry)
@@ -75,7 +78,7 @@ def predict(
     if out and (isinstance(out, Address) or _is_new_or_plain_file(out)):
         rejects = rejects or out + ".rejects.jsonl"
     rejects = rejects and sources.safe_to_show(rejects)
-    sources.check_outputs([model, *source], out=out, rejects=rejects)
+    sources.check_outputs([model, *source], out=out, rejects=rejects, metrics=metrics)
     given = reading.read_options(
         keep=keep,
         ignore=ignore,
@@ -91,12 +94,14 @@ def predict(
         sheet=sheet,
     )
 
+    from streambnc_connectors.metrics import MetricsFile
+    from streambnc_connectors.monitoring import Monitor
     from streambnc_connectors.predicting import ModelFile, Predictor, as_learned
     from streambnc_connectors.rejects import RejectCounter
     from streambnc_connectors.source import LiveSource
 
     model_file = ModelFile(model)
-    rule = _threshold(model_file.model, threshold, positive)
+    rule = threshold_for(model_file.model, threshold, positive)
     options = as_learned(model_file.model, given)
     with ExitStack() as stack:
         rows = stack.enter_context(
@@ -114,8 +119,14 @@ def predict(
         sink = stack.enter_context(sources.open_rejects(rejects, kafka)) if rejects else None
         if sink is not None and not goes_on:
             sink.start(None)
-        predictor = Predictor(rows, model_file, destination, RejectCounter(sink, max_rejected), rule)
-        signal = predictor.run()
+        monitor = Monitor(window) if metrics or prometheus else None
+        predictor = Predictor(rows, model_file, destination, RejectCounter(sink, max_rejected), rule, monitor)
+        observers: list[Any] = [MetricsFile(metrics, append=goes_on)] if metrics else []
+        if prometheus:
+            observers.append(stack.enter_context(closing(watching.prometheus_endpoint(prometheus))))
+        signal = predictor.run(observers)
+        if metrics:
+            observers[0].write(predictor)
 
     if predictor.rejected:
         kept = f"they are in {rejects}" if rejects else "--rejects FILE keeps them"
@@ -137,9 +148,9 @@ def _is_new_or_plain_file(out: str) -> bool:
     )
 
 
-def _threshold(model: Any, level: float | None, positive: str | None) -> Threshold | None:
-    from streambnc_connectors.destinations import class_names
+def threshold_for(model: Any, level: float | None, positive: str | None) -> Threshold | None:
     from streambnc_connectors.predicting import Threshold
+    from streambnc_connectors.values.labels import class_names
 
     if level is None:
         if positive is not None:

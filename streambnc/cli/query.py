@@ -43,7 +43,7 @@ def query(
     """Ask how likely each value of one variable is, given the values of others."""
     import streambnc
     from streambnc.export.questions import answer
-    from streambnc_connectors.destinations import class_names
+    from streambnc_connectors.values.labels import class_names
 
     loaded = streambnc.load(model)
     schema, target = protocol.engine_of(loaded).current().schema, target or target_of(loaded)

@@ -130,6 +130,10 @@ def read_frame(X: Any) -> Frame:
     return Frame({name: _read_column(s, name) for name, s in zip(names, series, strict=True)}, len(X))
 
 
+def frame_of_rows(rows: Sequence[dict[Any, Any]], names: Sequence[Hashable]) -> Frame:
+    return Frame({name: _from_objects([row.get(name) for row in rows], name) for name in names}, len(rows))
+
+
 def read_labels(y: Any) -> Labels:
     if isinstance(y, Labels):
         return y

@@ -288,6 +288,10 @@ class Observer(Tracker):
     That is for a model file, which is always used later than it was learned.
     """
 
+    def window_totals(self) -> tuple[Totals, ClassCodes, int | None]:
+        """The counts behind the rolling figures, the classes that they index, and the positive one's code."""
+        return self._recent_totals(), self._classes, self._positive_code()
+
     def with_every_label(self) -> Any:
         """The model, or if labels are still on their way, a copy that has learned them too."""
         if (rows := self._arrivals.remaining()) is None:

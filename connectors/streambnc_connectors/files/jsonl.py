@@ -31,13 +31,13 @@ def _decode(block: Block) -> tuple[list[Any], Sequence[int], list[Fault]]:
     for number, line in enumerate(block.lines, block.first_line):
         try:
             if line.strip():
-                records[number] = _decode_line(line)
+                records[number] = decode_line(line)
         except ValueError as error:
             faults.append(Fault(number, str(error)))
     return [*records.values()], [*records], faults
 
 
-def _decode_line(line: str) -> Any:
+def decode_line(line: str) -> Any:
     if UNDECODABLE in line:
         raise ValueError(UNDECODABLE_REASON)
     with contextlib.suppress(orjson.JSONDecodeError):

@@ -23,12 +23,12 @@ from streambnc.encoding.frames import Labels, read_labels, read_weights
 from streambnc.errors import DataError
 from streambnc.scoring.scores import Scores
 from streambnc_connectors.checkpoints import Checkpoints, RunRecord
-from streambnc_connectors.destinations import class_names
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Books, Matcher, Message
 from streambnc_connectors.join.store import Store, remove_store, store_path
 from streambnc_connectors.learner import Learner
 from streambnc_connectors.rows import as_json_rows, as_table, parsed
+from streambnc_connectors.values.labels import class_names
 
 DEFAULT_TIMEOUT = 30 * 86_400.0
 STEP = 2000  # messages, and timeouts, that are worked on together
@@ -291,6 +291,9 @@ class LabelJoin(Learner):
         rows = b"[%b]" % b",".join(matcher.rows)
         scores = self._run_model(orjson.loads(rows), codes, books.classes)
         made = scores.probabilities[np.array(codes, np.int64) < 0]
+        if self.monitor is not None:
+            events = [row for row, code in zip(matcher.rows, codes, strict=True) if code < 0]
+            self.monitor.add_events(self.model, events, Scores(scores.classes, made))
         column_of = {label: column for column, label in enumerate(scores.classes)}
         by_code = np.column_stack([made, np.zeros(len(made))])[
             :, [column_of.get(c, -1) for c in books.classes]

@@ -17,7 +17,7 @@ MISSING_UNLESS_TEXT = ("None", "na", "NAN", "NaT", "-", "--", ".")
 # How a spreadsheet's accounting format writes zero when it has no currency sign.
 ACCOUNTING_ZERO = " -   "
 
-_SPACES = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
+SPACES = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 _CAPITAL_CODE = r"^[A-Z]{2,5}$"
 
 
@@ -30,7 +30,7 @@ class Cells:
         encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
         self._indices, self._plain = encoded.indices, plain
         self._is_zero = among(encoded.dictionary, () if plain else (ACCOUNTING_ZERO,))
-        text = pc.utf8_trim(encoded.dictionary, _SPACES)
+        text = pc.utf8_trim(encoded.dictionary, SPACES)
         self.text = pc.utf8_normalize(text, "NFC") if pc.string_is_ascii(text).false_count else text
 
     @cached_property

@@ -17,7 +17,7 @@ from streambnc_connectors.values.options import BOOLEAN, DATE_ORDERS, NUMBER, PL
 
 _VOTING_COLUMNS = 50
 # 1973, in seconds. Smaller numbers among dates are something else.
-_EARLIEST = 1e8
+EARLIEST = 1e8
 
 
 @dataclass
@@ -138,7 +138,7 @@ class Column:
         elif typed.is_moment(raw):
             reading.kind = reading.kind or TIME
             self._finish_numbers(dates.seconds(raw))
-        elif reading.kind == TIME and pc.min(pc.abs(raw)).as_py() < _EARLIEST:
+        elif reading.kind == TIME and pc.min(pc.abs(raw)).as_py() < EARLIEST:
             self._raw = typed.as_text(raw)
         else:
             self._finish_numbers(raw)
@@ -187,7 +187,7 @@ class Column:
         self._blame(off_unit, f"has another unit than the column's, which is {reading.unit or 'none'}")
         values = numbers.parse_numbers(cells.digits, valid, decimal)
         if reading.kind == TIME and not reading.plain:
-            is_small = np.abs(values.to_numpy(zero_copy_only=False)) < _EARLIEST
+            is_small = np.abs(values.to_numpy(zero_copy_only=False)) < EARLIEST
             remedy = "if it is a spreadsheet's serial number, format the cells as dates"
             self._blame(is_small, "is not a date, nor a time in seconds since 1970", remedy)
         if (reading.kind == TIME or reading.declared) and self._unread(values).any():

@@ -13,14 +13,14 @@ from streambnc_connectors.values.numbers import matches
 from streambnc_connectors.values.options import DATE_ORDERS
 
 CALENDAR_PARTS = ("hour", "weekday", "month")
-_WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
-_MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
-_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}"
+WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+_MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]{{0,6}}"
 
 ISO = r"^\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z| UTC|[+-]\d\d(?::?\d\d)?)?)?$"
 # Three fields in any order, and perhaps a time.
 DATE = (
-    rf"(?i)^(?:(?:{'|'.join(_WEEKDAYS)})[a-z]*,? )?(\d\d?|\d{{4}}|{_MONTH})(?:st|nd|rd|th)?[-/. 年] ?"
+    rf"(?i)^(?:(?:{'|'.join(WEEKDAYS)})[a-z]*,? )?(\d\d?|\d{{4}}|{_MONTH})(?:st|nd|rd|th)?[-/. 年] ?"
     rf"(\d\d?|{_MONTH})(?:st|nd|rd|th)?[-/., 月] ?(\d\d?|\d{{4}})[.日]?(?:[ T,]+(\d\d?:\d\d.{{0,30}}))?$"
 )
 # Versions such as 1.2.10, and numbers in groups.
@@ -75,7 +75,7 @@ def _day(first: str, second: str, third: str, order: str | None) -> int | None:
     with contextlib.suppress(KeyError, ValueError):
         fields = dict(zip(order or "", (first, second, third), strict=False))
         year, month, day = fields["y"], fields["m"], fields["d"]
-        month_number = int(month) if month.isdigit() else _MONTHS.index(month[:3].title()) + 1
+        month_number = int(month) if month.isdigit() else MONTHS.index(month[:3].title()) + 1
         if len(year) > 1:
             full_year = int(year) if len(year) == 4 else 1950 + (int(year) + 50) % 100
             return (date(full_year, month_number, int(day)) - date(1970, 1, 1)).days
@@ -140,6 +140,6 @@ def calendar(name: str, moments: pa.Array) -> dict[str, pa.Array]:
         time = np.where(np.abs(time) > 1e11, time / 1000, time)
     known = np.abs(time) <= 1e11
     stamps = pa.array(np.floor(np.where(known, time, 0)).astype(np.int64), pa.timestamp("s"), mask=~known)
-    weekday = pa.DictionaryArray.from_arrays(pc.day_of_week(stamps), _WEEKDAYS)
-    month = pa.DictionaryArray.from_arrays(pc.subtract(pc.month(stamps), 1), _MONTHS)
+    weekday = pa.DictionaryArray.from_arrays(pc.day_of_week(stamps), WEEKDAYS)
+    month = pa.DictionaryArray.from_arrays(pc.subtract(pc.month(stamps), 1), MONTHS)
     return {f"{name}.hour": pc.hour(stamps), f"{name}.weekday": weekday, f"{name}.month": month}
