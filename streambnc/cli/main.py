@@ -18,6 +18,7 @@ from streambnc.cli.inspect import inspect
 from streambnc.cli.learn import learn
 from streambnc.cli.predict import predict
 from streambnc.cli.query import query
+from streambnc.cli.serve import serve
 from streambnc.errors import StreamBNCError
 
 __all__ = ["main"]
@@ -26,6 +27,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 app.command()(demo)
 app.command()(learn)
 app.command()(predict)
+app.command()(serve)
 app.command()(inspect)
 app.command()(evaluate)
 app.command()(export)

@@ -1,0 +1,1 @@
+"""Predictions over HTTP. `streambnc serve` is the way in."""

@@ -1,0 +1,188 @@
+"""The routes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from types import SimpleNamespace
+from typing import Any
+
+import anyio.to_thread
+from prometheus_client.exposition import generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from streambnc_connectors import prometheus
+from streambnc_connectors.serving import describing
+from streambnc_connectors.serving.access import Access, Headers
+from streambnc_connectors.serving.errors import Refusal
+from streambnc_connectors.serving.messages import (
+    MAX_ANSWER_VALUES,
+    NO_QUERY,
+    Query,
+    as_list,
+    json_response,
+    read_json,
+    read_query,
+    to_json,
+)
+from streambnc_connectors.serving.openapi import openapi
+from streambnc_connectors.serving.service import Service
+from streambnc_connectors.serving.traffic import Traffic
+from streambnc_connectors.values import shown
+
+_JSON = (b"content-type", b"application/json")
+_NOT_LEARNING = "this server does not learn; start it with --learn"
+_FILES = {"/": ("index.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
+_FILES["/page.css"] = "page.css", "text/css"
+_POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
+_PAGE_HEADERS = {"content-security-policy": _POLICY, "x-content-type-options": "nosniff"}
+_PAGE_HEADERS["cache-control"] = "no-cache"
+_PICTURE_HEADERS = _PAGE_HEADERS | {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'"
+}
+
+
+def build_app(service: Service, access: Access, name: str) -> Starlette:
+    """`name` is the model's, for people to read."""
+    traffic, network = Traffic(), describing.NetworkPicture()
+    # More threads would only share the interpreter, each with a batch in memory.
+    batches = anyio.CapacityLimiter(2)
+
+    async def predict(scope: Scope, headers: Headers, receive: Receive) -> bytes:
+        query = read_query(scope["query_string"]) if scope["query_string"] else NO_QUERY
+        if query.keys:
+            raise Refusal(400, f"key is for learning, and {_NOT_LEARNING}")
+        document, served = await read_json(headers, receive), service.served
+        if (row := served.reader.plain(document)) is not None:
+            return to_json(service.answer(served, row, query.n_reasons, query.is_trial))
+        return await predict_many(as_list(document), type(document) is list, query)
+
+    async def predict_many(records: list[Any], is_array: bool, query: Query) -> bytes:
+        summary = service.served.summary
+        width = len(summary.classes) + min(query.n_reasons, len(summary.features))
+        if len(records) * width > MAX_ANSWER_VALUES:
+            most = MAX_ANSWER_VALUES // width
+            raise Refusal(413, f"with so many classes and reasons, the limit is {most:,} rows at a time")
+        try:
+            arguments = records, is_array, query.n_reasons, query.is_trial
+            rows, answers = await anyio.to_thread.run_sync(service.answer_many, *arguments, limiter=batches)
+        except Refusal:
+            service.rejected += not query.is_trial
+            raise
+        if not query.is_trial:
+            service.watch(rows, answers)
+        return to_json([message for message, _ in answers] if is_array else answers[0][0])
+
+    async def label(scope: Scope, headers: Headers, receive: Receive) -> bytes:
+        raise Refusal(404, _NOT_LEARNING)
+
+    async def health(_: Request) -> Response:
+        state = {"status": "ok", "model_rows": service.served.summary.n_rows}
+        if service.failure is None:
+            return json_response(state)
+        return json_response(state | {"status": "failing", "error": service.failure}, 503)
+
+    async def metrics(_: Request) -> Response:
+        figures = await anyio.to_thread.run_sync(service.figures)
+        families = [*prometheus.families(figures), *traffic.families()]
+        text = generate_latest(SimpleNamespace(collect=lambda: families))
+        return Response(text, media_type="text/plain; version=0.0.4")
+
+    def status(_: Request) -> Response:
+        return json_response(service.figures())
+
+    def model(_: Request) -> Response:
+        return json_response(describing.facts(service.served, name))
+
+    def description(_: Request) -> Response:
+        return json_response(openapi(service.served, name, learns=False, needs_token=access.needs_token))
+
+    def picture(_: Request) -> Response:
+        return Response(network.svg(service.served), headers=_PICTURE_HEADERS, media_type="image/svg+xml")
+
+    routes = [
+        Route("/predict", _Posted(predict, traffic), methods=["POST"]),
+        Route("/label", _Posted(label, traffic), methods=["POST"]),
+        Route("/health", health),
+        Route("/metrics", metrics),
+        Route("/status", status),
+        Route("/model", model),
+        Route("/openapi.json", description),
+        Route("/network.svg", picture),
+        *(Route(path, _file(*what)) for path, what in _FILES.items()),
+    ]
+    handlers: Any = {HTTPException: _no_route, Exception: _failed}
+    app = Starlette(routes=routes, middleware=[Middleware(_Gate, access)], exception_handlers=handlers)
+    app.router.redirect_slashes = False
+    return app
+
+
+class _Gate:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            scope["streambnc.headers"] = headers = dict(scope["headers"])
+            try:
+                self._access.check(headers, scope["method"])
+            except Refusal as refusal:
+                return await _refused(refusal)(scope, receive, send)
+        await self._app(scope, receive, send)
+
+
+class _Posted:
+    """A route from JSON to JSON. It speaks ASGI itself, since request and response objects are slow."""
+
+    def __init__(
+        self, answer: Callable[[Scope, Headers, Receive], Awaitable[bytes]], traffic: Traffic
+    ) -> None:
+        self._answer, self._traffic = answer, traffic
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = time.perf_counter(), 500
+        try:
+            body = await self._answer(scope, scope["streambnc.headers"], receive)
+            status = 200
+        except Refusal as refusal:
+            status = refusal.status
+            return await _refused(refusal)(scope, receive, send)
+        finally:
+            self._traffic.count(scope["path"], status, time.perf_counter() - began)
+        headers = [_JSON, (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+
+def _file(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
+    content = (files(__package__) / "page" / name).read_bytes()
+
+    async def send(_: Request) -> Response:
+        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
+
+    return send
+
+
+def _refused(refusal: Refusal) -> Response:
+    headers = {"www-authenticate": "Bearer"} if refusal.status == 401 else None
+    return json_response({"error": str(refusal)}, refusal.status, headers)
+
+
+async def _no_route(request: Request, error: HTTPException) -> Response:
+    path, headers = shown(request.scope["path"]), dict(error.headers or {})
+    if error.status_code == 405:
+        return json_response(
+            {"error": f"{path} takes {headers['Allow']}, not {request.method}"}, 405, headers
+        )
+    return json_response({"error": f"there is no {path}; /openapi.json lists the routes"}, error.status_code)
+
+
+async def _failed(_: Request, error: Exception) -> Response:
+    return json_response({"error": "the server failed; its log has the cause"}, 500)

@@ -1,0 +1,66 @@
+"""What a server says about its model."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any
+
+from streambnc.inspection.summary import FeatureSummary
+from streambnc_connectors.checkpoints import RunRecord
+from streambnc_connectors.serving.answers import Served
+from streambnc_connectors.values.labels import class_names
+from streambnc_connectors.values.options import DATE_ORDERS, NUMBER, PLAIN, TIME
+
+_MOST_EXAMPLES = 50
+_WORK_PER_DRAWING = 50
+_TYPES = {PLAIN: NUMBER, **dict.fromkeys(DATE_ORDERS, TIME)}
+
+
+def columns(served: Served) -> list[dict[str, Any]]:
+    """What a row may hold, the most informative first. A timestamp stands for its calendar's features."""
+    options = served.reader.options
+    found: dict[str, dict[str, Any]] = {}
+    for feature in served.summary.features:
+        stem = str(feature.name).rpartition(".")[0]
+        name = stem if stem in options.calendar else str(feature.name)
+        if kind := options.column_types.get(name):
+            examples = [] if name != feature.name else _examples(feature)
+            found.setdefault(name, {"name": name, "type": _TYPES.get(kind, kind), "examples": examples})
+    return list(found.values())
+
+
+def _examples(feature: FeatureSummary) -> list[Any]:
+    numbers = [state for state in feature.states if isinstance(state, int | float)]
+    return (feature.categories or numbers)[:_MOST_EXAMPLES]
+
+
+def facts(served: Served, name: str) -> dict[str, Any]:
+    summary, record = served.summary, RunRecord.of(served.model)
+    return {
+        "name": name,
+        "classifier": type(served.model).__name__,
+        "model_rows": summary.n_rows,
+        "target": record and record.target,
+        "classes": class_names(list(summary.classes)),
+        "columns": columns(served),
+        "features": [{"name": each.name, "information": each.information} for each in summary.features],
+    }
+
+
+class NetworkPicture:
+    """Drawing is slow and shares the interpreter with requests, so it gets a fiftieth of the time at most."""
+
+    def __init__(self) -> None:
+        self._svg, self._n_rows, self._due = "", -1, 0.0
+        self._lock = threading.Lock()
+
+    def svg(self, served: Served) -> str:
+        with self._lock:
+            if served.summary.n_rows != self._n_rows and time.monotonic() >= self._due:
+                from streambnc.report.network import draw
+
+                began = time.thread_time()
+                self._svg, self._n_rows = draw(served.summary)._repr_svg_(), served.summary.n_rows
+                self._due = time.monotonic() + _WORK_PER_DRAWING * (time.thread_time() - began)
+            return self._svg

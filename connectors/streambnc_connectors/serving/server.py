@@ -1,0 +1,60 @@
+"""The process that listens."""
+
+from __future__ import annotations
+
+import gc
+import socket
+import sys
+from collections.abc import Callable
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.stopping import Stop
+
+_SECONDS_TO_FINISH = 10
+# While another thread works, a request waits this long for the interpreter after each system call.
+_SWITCH_SECONDS = 0.0005
+
+
+def claim(host: str, port: int) -> socket.socket:
+    """Take the port before the slow work. It refuses connections until `run`."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.socket(family, kind, protocol)
+    except (OSError, UnicodeError) as error:
+        raise RunError(f"cannot listen on {host}: {getattr(error, 'strerror', None) or error}") from error
+    try:
+        if sys.platform != "win32":
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError as error:
+        listener.close()
+        raise RunError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
+    return listener
+
+
+def run(app: ASGIApp, listener: socket.socket, announce: Callable[[str], None]) -> None:
+    """Answer until SIGINT or SIGTERM, then finish the requests in hand."""
+    config = uvicorn.Config(
+        app,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+    config.load()
+    host, port, *_ = listener.getsockname()
+    listener.listen(config.backlog)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.collect()
+    gc.freeze()  # a full collection of the libraries' objects would stall every request
+    # uvicorn raises the signal again once it has stopped, and here that is the normal end.
+    with Stop().on_signals():
+        announce(f"http://{f'[{host}]' if ':' in host else host}:{port}")
+        uvicorn.Server(config).run([listener])

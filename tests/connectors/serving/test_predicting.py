@@ -1,0 +1,176 @@
+"""`streambnc serve` without learning."""
+
+import json
+import os
+import re
+import signal
+import socket
+import threading
+
+import pytest
+
+import streambnc as sb
+from streambnc_connectors.serving.messages import MAX_BODY_BYTES, MAX_ROWS
+from tests.cli.running import json_lines
+from tests.connectors.serving.servers import Server, features, payments, taught
+
+ROWS = [features(row) for row in payments(40, seed=1)]
+
+
+@pytest.fixture(scope="module")
+def model_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("served") / "pay.sbnc"
+    taught(sb.AdaptiveKDBClassifier(seed=0), payments(2000)).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def server(model_path):
+    server = Server.of(model_path)
+    yield server
+    assert server.command.end(signal.SIGTERM) == 0
+    assert server.command.output == f"serving pay.sbnc at {server.url}\n"
+
+
+def assert_same_answers(answers, expected):
+    assert [list(answer) for answer in answers] == [list(answer) for answer in expected]
+    for answer, other in zip(answers, expected, strict=True):
+        assert answer["prediction"] == other["prediction"]
+        assert answer["model_rows"] == other["model_rows"]
+        assert answer["probabilities"] == pytest.approx(other["probabilities"], abs=1e-6)
+
+
+def test_it_answers_as_predict_does_for_one_row_or_many(server, model_path, cli):
+    awkward = [
+        {},
+        {"AMOUNT": "1200.50", " Country": " BR ", "new_card": "true", "other": [1, {"a": 2}]},
+        {"amount": None, "country": "NA", "channel": "pigeon", "new_card": 1},
+    ]
+    for rows in (ROWS, *([row] for row in awkward)):
+        with open("rows.jsonl", "w") as file:
+            file.writelines(json.dumps({"id": 1} | row) + "\n" for row in rows)
+        assert cli("predict", model_path, "rows.jsonl", "--out", "said.jsonl").status == 0
+        expected = json_lines("said.jsonl")
+        assert_same_answers(server.post("/predict", rows).json, expected)
+        assert_same_answers([server.post("/predict", row).json for row in rows], expected)
+    assert server.post("/predict", []).json == []
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/predict", b"", 400, "the body is empty"),
+        ("/predict", b'{"amount": 1', 400, "cannot be read"),
+        ("/predict", b'{"country": "\xff"}', 400, "not UTF-8"),
+        ("/predict", b"[" * 100_000, 400, "cannot be read"),
+        ("/predict", b"7", 422, "object"),
+        ("/predict", b'{"amount": "lots"}', 422, "'lots' in column 'amount' is not a number"),
+        ("/predict", b'[{}, {"amount": "lots"}]', 422, "row 1: 'lots'"),
+        ("/predict", b"[" + b"{}," * MAX_ROWS + b"{}]", 413, "the limit is 10,000"),
+        ("/predict?explain=-1", b"{}", 400, "explain takes a number"),
+        ("/predict?explian=1", b"{}", 400, "no parameter 'explian'"),
+        ("/predict?key=1", b"{}", 400, "--learn"),
+        ("/label", b"{}", 404, "--learn"),
+        ("/predicts", b"{}", 404, "/openapi.json"),
+        ("/model", b"{}", 405, "GET"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_bad_request_is_told_its_cause(server, path, body, status, cause):
+    refusal = server.post(path, body).refusal
+    assert refusal[0] == status
+    assert cause in refusal[1]
+
+
+def test_a_long_body_is_refused_whether_or_not_it_says_so(server):
+    assert server.post("/predict", b"{}".ljust(MAX_BODY_BYTES)).status == 200
+    assert "4 MiB" in server.ask("POST", "/predict", content_length=str(MAX_BODY_BYTES + 1)).refusal[1]
+    assert server.ask("POST", "/predict", iter([b" " * MAX_BODY_BYTES, b"{}"])).status == 413
+
+
+def test_a_client_that_leaves_in_mid_body_harms_nobody(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as client:
+        client.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
+    assert server.get("/health").json == {"status": "ok", "model_rows": 2000}
+
+
+def test_other_sites_are_refused(server):
+    assert server.post("/predict", {}, origin=server.url).status == 200
+    for origin in ("https://example.com", "null", f"http://127.0.0.1:{server.port + 1}"):
+        assert server.post("/predict", {}, origin=origin).status == 403
+    assert server.get("/model", host=f"localhost:{server.port}").status == 200
+    assert "--allow-host" in server.get("/model", host=f"example.com:{server.port}").refusal[1]
+
+
+def test_it_describes_the_model_and_its_routes(server):
+    model = server.get("/model").json
+    assert (model["classes"], model["model_rows"]) == (["fraud", "honest"], 2000)
+    kinds = {"amount": "number", "country": "text", "channel": "text", "new_card": "boolean"}
+    assert {column["name"]: column["type"] for column in model["columns"]} == kinds
+    text = server.get("/openapi.json").body.decode()
+    description = json.loads(text)
+    schemas = description["components"]["schemas"]
+    assert set(re.findall(r"#/components/schemas/(\w+)", text)) <= set(schemas)
+    assert set(schemas["Row"]["properties"]) == set(kinds)
+    assert schemas["Prediction"]["required"] == list(server.post("/predict", {}).json)
+    assert {"/predict", "/model", "/health", "/metrics"} <= set(description["paths"])
+    for path, methods in description["paths"].items():
+        assert server.ask(next(iter(methods)).upper(), path, "{}").status == 200
+
+
+def test_newer_models_are_taken_up_with_no_failed_request(serve):
+    model, row, answers = sb.KDBClassifier(), ROWS[0], []
+    expected = {}
+
+    def save_after(rows):
+        taught(model, rows).save("m.sbnc")
+        expected[model.n_rows] = model.predict_proba_one(row)
+
+    def ask_until_done():
+        while not done.wait(0.01):
+            answers.append(server.post("/predict", row))
+
+    save_after(payments(300))
+    server, done = serve("m.sbnc"), threading.Event()
+    answers.append(server.post("/predict", row))
+    (client := threading.Thread(target=ask_until_done)).start()
+    try:
+        with open("damaged", "wb") as file:
+            file.write(b"no model")
+        os.replace("damaged", "m.sbnc")
+        assert server.status_when(lambda status: status["reload_failures"] == 1)["model_rows"] == 300
+        save_after([each | {"state": "refunded"} for each in payments(50)])
+        server.command.wait_for(lambda: answers[-1].json["model_rows"] == 350)
+    finally:
+        done.set()
+        client.join()
+    for answer in answers:
+        assert answer.json["probabilities"] == pytest.approx(expected[answer.json["model_rows"]])
+    assert "keeping the previous model" in server.command.output
+
+
+def test_a_threshold_and_the_figures_that_need_no_labels(serve, model_path):
+    server = serve(f"{model_path} --threshold 0.1 --window 200 --metrics m.jsonl")
+    rows = [features(row) | {"country": "XX", "channel": None} for row in payments(200, seed=2)]
+    answers = [*server.post("/predict", rows[1:]).json, server.post("/predict", rows[0]).json]
+    server.post("/predict?trial=true", ROWS)
+    server.post("/predict", {"amount": "lots"})
+    flagged = [answer["probabilities"]["fraud"] >= 0.1 for answer in answers]
+    assert [answer["prediction"] == "fraud" for answer in answers] == flagged
+    server.status_when(lambda status: status["classes"]["fraud"]["predicted_share"] == sum(flagged) / 200)
+    metrics = server.metrics()
+    assert metrics["streambnc_predictions_total",] == 200
+    assert metrics["streambnc_rejected_total",] == metrics["streambnc_requests_total", "/predict", "422"] == 1
+    assert metrics["streambnc_predict_seconds_count",] == 4
+    assert metrics["streambnc_feature_unseen_share", "country"] == 1
+    assert metrics["streambnc_feature_missing_share", "channel"] == 1
+    assert metrics["streambnc_feature_shift", "amount"] < 0.1
+    assert server.command.end(signal.SIGINT) == 0
+    assert json_lines("m.jsonl")[-1]["predictions"] == 200
+
+
+def test_what_stops_it_from_starting(cli, server, model_path):
+    assert "already in use" in cli("serve", model_path, "--port", server.port).error
+    assert "absent.sbnc" in cli("serve absent.sbnc --port 0").error
+    sb.KDBClassifier().save("empty.sbnc")
+    assert "has learned no rows" in cli("serve empty.sbnc --port 0").error
