@@ -30,6 +30,7 @@ from streambnc.engine.state import State
 from streambnc.errors import DataError, MergeError, ModelFileError
 from streambnc.inspection.explain import explain
 from streambnc.inspection.marginals import Marginals, marginals
+from streambnc.inspection.reasons import Explanation, explain_frame, explain_row
 from streambnc.inspection.summary import ModelSummary, members_of, structure_of, summarize
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scores import Scores
@@ -148,6 +149,19 @@ class NetworkClassifier(base.MiniBatchClassifier):
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """The probability of every class seen so far; empty before the first row."""
         return predict_row(self._engine, x)
+
+    def explain_one(self, x: dict[Any, Any]) -> Explanation:
+        """The prediction and each feature's reason for it. Print it for a short form in words."""
+        return explain_row(self._engine, x)
+
+    def explain_many(self, X: Any, label: Any = None) -> Any:
+        """A frame of X's library with each row's reasons in log odds, and a column for each feature.
+
+        They are for the row's prediction, or for `label` if that is given, against the likeliest other class.
+        """
+        frame = read_frame(X)
+        check_columns(frame, self._engine.state.schema.names)
+        return frame_like(X, *explain_frame(self._engine, frame, label))
 
     def debug_one(self, x: dict[Any, Any]) -> str:
         """A table of what each feature adds to the log odds of the two likeliest classes."""

@@ -69,6 +69,8 @@ class RowPath:
         self.address = bind(state, state.scorer, progress, block, output, leaving, journal)
         progress["scorer"] = state.scorer.kernel.address
         self.run = run_row.entry  # type: ignore[attr-defined]
+        # Made on first use, by whoever explains rows through this path.
+        self.explainer: Any = None
         state.journal = journal
         engine.path = self
 

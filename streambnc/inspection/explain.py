@@ -13,6 +13,7 @@ from streambnc._kernels.records import BY_VOTE
 from streambnc.encoding.values import checked_row
 from streambnc.engine.batches import score_row
 from streambnc.engine.state import State
+from streambnc.inspection.words import printable
 
 _TERMS_SHOWN = 4
 
@@ -49,7 +50,7 @@ def explain(state: State, x: Mapping[Any, Any]) -> str:
         given = _listed(parts[0].parents, names) if len(parts) == 1 else ""
         name, value = "(class prior)", ""
         if child >= 0:
-            name, value = _text(names[child]), _text(row.get(names[child], "(missing)"))
+            name, value = printable(names[child]), printable(row.get(names[child], "(missing)"))
             if names[child] in row and states[schema.features[child].main, 0] < 0:
                 value += " (unseen)"
         table.append((name, value, given, f"{shares[child]:+.3f}", f"{abs(shares[child]) / whole:.0%}"))
@@ -102,11 +103,4 @@ def _by_parents(parts: list[Part]) -> list[Part]:
 
 
 def _listed(features: tuple[int, ...], names: list[Hashable]) -> str:
-    return ", ".join(_text(names[feature]) for feature in features)
-
-
-def _text(value: Any) -> str:
-    text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    # Control characters would act on the terminal that this is printed to.
-    text = text if text.isprintable() else repr(text)
-    return text if len(text) <= 40 else text[:39] + "…"
+    return ", ".join(printable(names[feature]) for feature in features)
