@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.predicting import Destination, Predictions
-from streambnc_connectors.values.labels import class_names
+from streambnc_connectors.values.labels import class_names, spelt
 
 PREDICTION = "prediction"
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
@@ -57,7 +57,8 @@ def open_destination(path: str | None, *, raw_cells: bool = False) -> Destinatio
 
 def as_messages(predictions: Predictions) -> Iterator[bytes]:
     """One JSON object for each row."""
-    _check_names([*predictions.kept, PREDICTION, "probabilities", "model_rows"])
+    explaining = ["against", "reasons"] if predictions.n_reasons else []
+    _check_names([*predictions.kept, PREDICTION, "probabilities", "model_rows", *explaining])
     classes, names = predictions.classes, class_names(predictions.classes)
     kept = {name: column.to_pylist() for name, column in predictions.kept.items()}
     rows = zip(predictions.chosen.tolist(), predictions.probabilities.tolist(), strict=True)
@@ -66,6 +67,8 @@ def as_messages(predictions: Predictions) -> Iterator[bytes]:
         message[PREDICTION] = classes[chosen]
         message["probabilities"] = dict(zip(names, probabilities, strict=True))
         message["model_rows"] = predictions.model_rows
+        if explaining:
+            message |= predictions.why[row]
         yield orjson.dumps(message, default=str)
 
 
@@ -120,14 +123,35 @@ class _Columns:
         classes = predictions.classes
         self._classes = self._classes or classes
         names = [*predictions.kept, PREDICTION, *(f"p_{name}" for name in class_names(self._classes))]
-        _check_names(names)
+        reasons = _reason_columns(predictions, text or (lambda column: column))
+        _check_names([*names, *reasons])
         kept, labels = list(predictions.kept.values()), _label_array(classes)
         if text is not None:
             kept, labels = [text(column) for column in kept], text(labels)
         zeros = np.zeros(len(predictions.chosen))
         by_class = dict(zip(classes, predictions.probabilities.T, strict=True))
         probabilities = [pa.array(by_class.get(label, zeros)) for label in self._classes]
-        return pa.table([*kept, labels.take(predictions.chosen), *probabilities], names=names)
+        columns = [*kept, labels.take(predictions.chosen), *probabilities, *reasons.values()]
+        return pa.table(columns, names=[*names, *reasons])
+
+
+def _reason_columns(predictions: Predictions, text: Callable[[pa.Array], pa.Array]) -> dict[str, pa.Array]:
+    """A column holds the values of several features, so they are text."""
+    if not predictions.n_reasons:
+        return {}
+    codes = {label: code for code, label in enumerate(predictions.classes)}
+    against = pa.array([codes.get(why["against"]) for why in predictions.why], pa.int64())
+    columns = {"against": text(_label_array(predictions.classes).take(against))}
+    for rank in range(predictions.n_reasons):
+        reasons: list[Any] = [
+            why["reasons"][rank] if rank < len(why["reasons"]) else {} for why in predictions.why
+        ]
+        values = [None if each.get("value") is None else spelt(each["value"]) for each in reasons]
+        name = f"reason_{rank + 1}"
+        columns[name] = text(pa.array([each.get("feature") for each in reasons], pa.string()))
+        columns[f"{name}_value"] = text(pa.array(values, pa.string()))
+        columns[f"{name}_log_odds"] = pa.array([each.get("log_odds", 0.0) for each in reasons], pa.float64())
+    return columns
 
 
 class CsvDestination:

@@ -20,10 +20,12 @@ from streambnc.storage.stores import Address, locate
 from streambnc_connectors.advice import Advisor, Span
 from streambnc_connectors.checkpoints import RunRecord
 from streambnc_connectors.errors import RunError
+from streambnc_connectors.reasons import Why, explain_table
 from streambnc_connectors.rejects import RejectCounter
 from streambnc_connectors.source import Chunk, LiveSource, Source
 from streambnc_connectors.stopping import Stop
 from streambnc_connectors.values import ReadOptions, kept_column
+from streambnc_connectors.values.labels import class_names
 from streambnc_connectors.values.options import NUMBER, PLAIN, TIME
 from streambnc_connectors.values.tables import stored_readings
 
@@ -48,6 +50,9 @@ class Predictions:
     probabilities: np.ndarray
     model_rows: int
     keys: list[bytes | None] | None = None
+    # How many reasons were asked for, and those of each row.
+    n_reasons: int = 0
+    why: Sequence[Why] = ()
 
 
 class Destination(Protocol):
@@ -111,6 +116,12 @@ class Threshold:
         if self.label not in classes:
             raise RunError(f"the model has no class {self.label!r} to apply the threshold to")
 
+    def among(self, classes: list[Any]) -> Threshold | None:
+        """With the class that is spelt like `label`, if there is one yet."""
+        spelt = dict(zip(class_names(classes), classes, strict=True))
+        label = self.label if self.label in classes else spelt.get(self.label)
+        return None if label is None else Threshold(label, self.level)
+
     def choose_one(self, probabilities: dict[Any, float]) -> Any:
         if probabilities[self.label] >= self.level:
             return self.label
@@ -138,9 +149,11 @@ class Predictor:
         rejects: RejectCounter,
         threshold: Threshold | None = None,
         monitor: Monitor | None = None,
+        n_reasons: int = 0,
     ) -> None:
         self._source, self._model_file, self._destination = source, model_file, destination
         self._rejects, self._threshold = rejects, threshold
+        self._n_reasons = n_reasons
         self._live = source if isinstance(source, LiveSource) else None
         self._advisor, self._known = Advisor(), _known_values(model_file.model)
         self._position: dict[str, Any] | None = None
@@ -200,7 +213,10 @@ class Predictor:
 
     def _predict(self, chunk: Chunk) -> Iterator[Predictions]:
         model, keys = self._model_file.model, chunk.keys() if chunk.keys else None
-        step = max(1, _MOST_PROBABILITIES // len(model.classes))
+        n_reasons = self._n_reasons
+        # A reason is a dict, some forty times the size of a number.
+        width = len(model.classes) + (len(self._known) + 40 * n_reasons if n_reasons else 0)
+        step = max(1, _MOST_PROBABILITIES // width)
         for start in range(0, chunk.table.num_rows, step):
             table = chunk.table.slice(start, step)
             scores = protocol.score(model, table)
@@ -211,16 +227,18 @@ class Predictor:
                 self.monitor.add_table(model, table)
                 self.monitor.add_predictions(classes, chosen, probabilities)
             kept = {name: kept_column(table, name) for name in self._source.options.keep_text}
-            yield Predictions(
-                kept, classes, chosen, probabilities, model.n_rows, keys and keys[start:][:step]
-            )
+            why = explain_table(model, table, chosen, probabilities, n_reasons) if n_reasons else ()
+            some_keys = keys and keys[start:][:step]
+            yield Predictions(kept, classes, chosen, probabilities, model.n_rows, some_keys, n_reasons, why)
 
     def _write_nothing(self) -> None:
         model = self._model_file.model
         kept = {name: pa.chunked_array([], pa.string()) for name in self._source.options.keep_text}
         nothing = np.empty((0, len(model.classes)))
         self._destination.write(
-            Predictions(kept, list(model.classes), np.empty(0, int), nothing, model.n_rows)
+            Predictions(
+                kept, list(model.classes), np.empty(0, int), nothing, model.n_rows, None, self._n_reasons
+            )
         )
 
     def _deliver(self) -> None:

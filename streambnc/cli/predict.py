@@ -37,6 +37,9 @@ Positive = Annotated[
         "--positive", metavar="LABEL", help="The class for --threshold. Of two, the rarer by default."
     ),
 ]
+Explain = Annotated[
+    int, typer.Option("--explain", metavar="N", min=0, max=1000, help="Add each row's N largest reasons.")
+]
 RawCells = Annotated[
     bool, typer.Option("--raw-cells", help="In CSV, put no ' before cells that a spreadsheet would run.")
 ]
@@ -48,6 +51,7 @@ def predict(
     out: Out = None,
     threshold: Level = None,
     positive: Positive = None,
+    explain: Explain = 0,
     raw_cells: RawCells = False,
     keep: reading.Keep = None,
     ignore: reading.Ignore = None,
@@ -120,7 +124,8 @@ def predict(
         if sink is not None and not goes_on:
             sink.start(None)
         monitor = Monitor(window) if metrics or prometheus else None
-        predictor = Predictor(rows, model_file, destination, RejectCounter(sink, max_rejected), rule, monitor)
+        counter = RejectCounter(sink, max_rejected)
+        predictor = Predictor(rows, model_file, destination, counter, rule, monitor, explain)
         observers: list[Any] = [MetricsFile(metrics, append=goes_on)] if metrics else []
         if prometheus:
             observers.append(stack.enter_context(closing(watching.prometheus_endpoint(prometheus))))

@@ -167,3 +167,28 @@ def test_a_pipe_is_answered_row_by_row_and_may_be_closed(model):
         print(json.dumps(NEW[1]), file=process.stdin, flush=True)
         process.stdin.close()
         assert process.stderr.read() == ""
+
+
+def test_reasons_in_every_format(cli, model):
+    command = "predict m.sbnc new.csv --explain 2"
+    assert cli(command, "--out", "p.jsonl").status == cli(command, "--out", "p.parquet").status == 0
+    outputs = cli(command).rows, json_lines("p.jsonl"), pyarrow.parquet.read_table("p.parquet").to_pylist()
+    for x, cells, message, stored in zip(NEW, *outputs, strict=True):
+        why = model.explain_one(x)
+        assert cells["against"] == message["against"] == stored["against"] == why.against
+        assert message["reasons"] == [pytest.approx(reason._asdict()) for reason in why.reasons[:2]]
+        for name, (feature, value, log_odds) in zip(("reason_1", "reason_2"), why.reasons, strict=False):
+            for row in (cells, stored):
+                assert (row[name], type(value)(row[f"{name}_value"])) == (feature, value)
+                assert float(row[f"{name}_log_odds"]) == pytest.approx(log_odds)
+
+
+def test_reasons_are_guarded_cells_and_keep_their_columns(cli):
+    write_csv("odd.csv", [{"=x": "=1+1", "y": "a"}, {"=x": "b", "y": "@b"}] * 20)
+    assert cli("learn odd.csv --target y --model nb --out m.sbnc --overwrite").status == 0
+    result = cli("predict m.sbnc odd.csv --explain 2")
+    row = result.rows[0]
+    assert [row[name] for name in ("against", "reason_1", "reason_1_value")] == ["'@b", "'=x", "'=1+1"]
+    assert [row[name] for name in ("reason_2", "reason_2_value", "reason_2_log_odds")] == ["", "", "0"]
+    Path("none.csv").write_text("=x,y\n")
+    assert cli("predict m.sbnc none.csv --explain 2").out == result.out.splitlines(keepends=True)[0]

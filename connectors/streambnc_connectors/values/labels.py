@@ -3,13 +3,13 @@
 from typing import Any
 
 
+def spelt(value: Any) -> str:
+    """The way that a file has it."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def class_names(classes: list[Any]) -> list[str]:
-    """Labels as text, spelt the way that a file has them."""
-
-    def spelt(label: Any) -> str:
-        if isinstance(label, float) and label.is_integer():
-            return str(int(label))
-        return str(label).lower() if isinstance(label, bool) else str(label)
-
     names = [spelt(label) for label in classes]
     return names if len(set(names)) == len(names) else [repr(label) for label in classes]
