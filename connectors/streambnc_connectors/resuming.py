@@ -16,7 +16,7 @@ _WAY_OUT = "Give the same command as before, or start again with --overwrite"
 
 def new_record(source: Source) -> RunRecord:
     """Call this before the first chunk, while the options are still as the user wrote them."""
-    return RunRecord(_as_stored(source.identity()), _chosen(source.options))
+    return RunRecord(_as_stored(source.identity()), chosen_options(source.options))
 
 
 def resumed_record(path: object, saved: Any, asked: RunRecord, model: Any | None) -> RunRecord:
@@ -30,16 +30,20 @@ def resumed_record(path: object, saved: Any, asked: RunRecord, model: Any | None
             f"not {describe_source(asked.source)}. {_WAY_OUT}"
         )
     changes = _changes(record.reading, asked.reading)
-    if model is not None and type(model) is not type(saved):
-        changes.append(f"the model was {type(saved).__name__}, not {type(model).__name__}")
-    elif model is not None:
-        before, now = (_settings(each, record.nominal or []) for each in (saved, model))
-        if now.get("seed") is None:  # an open seed accepts the one that was drawn
-            before.pop("seed", None)
-        changes += _changes(before, now)
+    if model is not None:
+        changes += model_changes(saved, model, record.nominal or [])
     if changes:
         raise RunError(f"cannot resume {path} with other settings: {'; '.join(changes)}. {_WAY_OUT}")
     return record
+
+
+def model_changes(saved: Any, model: Any, nominal: list[str]) -> list[str]:
+    if type(model) is not type(saved):
+        return [f"the model was {type(saved).__name__}, not {type(model).__name__}"]
+    before, now = (_settings(each, nominal) for each in (saved, model))
+    if now.get("seed") is None:  # an open seed accepts the one that was drawn
+        before.pop("seed", None)
+    return _changes(before, now)
 
 
 def describe_source(identity: dict[str, Any]) -> str:
@@ -50,7 +54,7 @@ def describe_source(identity: dict[str, Any]) -> str:
     return json.dumps(identity)
 
 
-def _chosen(options: ReadOptions) -> dict[str, Any]:
+def chosen_options(options: ReadOptions) -> dict[str, Any]:
     """The options that are not at their defaults, so that a later release may add more."""
     defaults = _as_stored(asdict(ReadOptions()))
     chosen = {name: value for name, value in _as_stored(asdict(options)).items() if value != defaults[name]}

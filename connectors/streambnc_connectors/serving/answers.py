@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from streambnc import protocol
-from streambnc_connectors.predicting import Threshold, as_learned
+from streambnc_connectors.predicting import Threshold
+from streambnc_connectors.reasons import explain_row
 from streambnc_connectors.serving.rows import Row, RowReader
 from streambnc_connectors.values import ReadOptions
 from streambnc_connectors.values.labels import class_names
 
 
+class Answer(NamedTuple):
+    row: Row
+    probabilities: dict[Hashable, float]
+    # What the Kafka predictor would send.
+    message: dict[str, Any]
+
+
 class Served:
     """A model with the reader of its columns. A request keeps the one that it began with."""
 
-    def __init__(self, model: Any, given: ReadOptions, threshold: Threshold | None = None) -> None:
-        if threshold is not None:
-            threshold.check(model.classes)
-        self.model, self._threshold = model, threshold
-        self.reader = RowReader(as_learned(model, given))
-        self.summary = protocol.summary_of(model)
-        self._names, self._n_rows = class_names(model.classes), model.n_rows
-        self._is_text = self._names == model.classes
+    def __init__(self, model: Any, options: ReadOptions, threshold: Threshold | None = None) -> None:
+        self.model, self.reader, self.summary = model, RowReader(options), protocol.summary_of(model)
+        classes = list(self.summary.classes)
+        self._threshold = threshold and threshold.among(classes)
+        self._n_plain_classes = len(classes) if class_names(classes) == classes else -1
 
     def warm_up(self) -> None:
         """Go every way that a request can, so that none waits for an import or the compiler."""
@@ -30,20 +35,21 @@ class Served:
         (row,) = self.reader.read([unusual], is_array=False)
         self.answer(row, n_reasons=1)
 
-    def answer(self, row: Row, n_reasons: int = 0) -> tuple[dict[str, Any], dict[Hashable, float]]:
-        """The message that the Kafka predictor would send, and the probabilities by class."""
-        probabilities = self.model.predict_proba_one(row)
+    def answer(self, row: Row, n_reasons: int, probabilities: dict[Any, float] | None = None) -> Answer:
+        """`probabilities` are the model's, if it has been asked already."""
+        if probabilities is None:
+            probabilities = self.model.predict_proba_one(row)
         if self._threshold is None:
-            prediction = max(probabilities, key=probabilities.__getitem__)
+            prediction = max(probabilities, key=probabilities.__getitem__, default=None)
         else:
             prediction = self._threshold.choose_one(probabilities)
-        named = (
-            probabilities if self._is_text else dict(zip(self._names, probabilities.values(), strict=True))
-        )
-        message = {"prediction": prediction, "probabilities": named, "model_rows": self._n_rows}
+        named = probabilities
+        if len(probabilities) != self._n_plain_classes:  # not all text, or one has been learned since
+            named = dict(zip(class_names(list(probabilities)), probabilities.values(), strict=True))
+        message = {"prediction": prediction, "probabilities": named, "model_rows": self.model.n_rows}
         if n_reasons:
-            message |= self._reasons(row, prediction, n_reasons)
-        return message, probabilities
+            message |= explain_row(self.model, row, prediction, probabilities, n_reasons)
+        return Answer(row, probabilities, message)
 
-    def _reasons(self, row: Row, prediction: Hashable, n_reasons: int) -> dict[str, Any]:
-        return {}
+    def answer_many(self, records: list[Any], is_array: bool, n_reasons: int) -> list[Answer]:
+        return [self.answer(row, n_reasons) for row in self.reader.read(records, is_array=is_array)]

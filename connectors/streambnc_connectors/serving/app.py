@@ -22,6 +22,7 @@ from streambnc_connectors import prometheus
 from streambnc_connectors.serving import describing
 from streambnc_connectors.serving.access import Access, Headers
 from streambnc_connectors.serving.errors import Refusal
+from streambnc_connectors.serving.learning import Learning
 from streambnc_connectors.serving.messages import (
     MAX_ANSWER_VALUES,
     NO_QUERY,
@@ -39,6 +40,7 @@ from streambnc_connectors.values import shown
 
 _JSON = (b"content-type", b"application/json")
 _NOT_LEARNING = "this server does not learn; start it with --learn"
+_REFUSAL_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 _FILES = {"/": ("index.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
 _FILES["/page.css"] = "page.css", "text/css"
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
@@ -52,39 +54,59 @@ _PICTURE_HEADERS = _PAGE_HEADERS | {
 def build_app(service: Service, access: Access, name: str) -> Starlette:
     """`name` is the model's, for people to read."""
     traffic, network = Traffic(), describing.NetworkPicture()
+    learning = service if isinstance(service, Learning) else None
     # More threads would only share the interpreter, each with a batch in memory.
     batches = anyio.CapacityLimiter(2)
 
     async def predict(scope: Scope, headers: Headers, receive: Receive) -> bytes:
         query = read_query(scope["query_string"]) if scope["query_string"] else NO_QUERY
         if query.keys:
-            raise Refusal(400, f"key is for learning, and {_NOT_LEARNING}")
+            if learning is None:
+                raise Refusal(400, f"key is for learning, and {_NOT_LEARNING}")
+            access.check_learning(headers)
         document, served = await read_json(headers, receive), service.served
-        if (row := served.reader.plain(document)) is not None:
-            return to_json(service.answer(served, row, query.n_reasons, query.is_trial))
-        return await predict_many(as_list(document), type(document) is list, query)
+        if query.keys or (row := served.reader.plain(document)) is None:
+            return await predict_many(as_list(document), type(document) is list, query)
+        _, probabilities, message = served.answer(row, query.n_reasons)
+        if not query.is_trial:
+            service.monitor.add_row(row, message["prediction"], probabilities)
+        return to_json(message)
 
     async def predict_many(records: list[Any], is_array: bool, query: Query) -> bytes:
-        summary = service.served.summary
-        width = len(summary.classes) + min(query.n_reasons, len(summary.features))
+        served = service.served
+        width = len(served.summary.classes) + min(query.n_reasons, len(served.summary.features))
         if len(records) * width > MAX_ANSWER_VALUES:
             most = MAX_ANSWER_VALUES // width
             raise Refusal(413, f"with so many classes and reasons, the limit is {most:,} rows at a time")
+        arguments = records, is_array, query.n_reasons
         try:
-            arguments = records, is_array, query.n_reasons, query.is_trial
-            rows, answers = await anyio.to_thread.run_sync(service.answer_many, *arguments, limiter=batches)
-        except Refusal:
-            service.rejected += not query.is_trial
+            if learning is not None and query.keys:
+                answers = await learning.take_events(query.keys, *arguments)
+            else:
+                answers = await anyio.to_thread.run_sync(served.answer_many, *arguments, limiter=batches)
+        except Refusal as refusal:
+            service.rejected += refusal.status == 422 and not query.is_trial
             raise
         if not query.is_trial:
-            service.watch(rows, answers)
-        return to_json([message for message, _ in answers] if is_array else answers[0][0])
+            service.watch(answers)
+        return to_json([answer.message for answer in answers] if is_array else answers[0].message)
 
     async def label(scope: Scope, headers: Headers, receive: Receive) -> bytes:
-        raise Refusal(404, _NOT_LEARNING)
+        if learning is None:
+            raise Refusal(404, _NOT_LEARNING)
+        access.check_learning(headers)
+        if scope["query_string"]:
+            raise Refusal(400, "/label takes no parameters; the key goes in the body")
+        document = await read_json(headers, receive)
+        try:
+            outcomes = await learning.take_labels(as_list(document), type(document) is list)
+        except Refusal as refusal:
+            service.rejected += refusal.status == 422
+            raise
+        return to_json(outcomes if type(document) is list else outcomes[0])
 
     async def health(_: Request) -> Response:
-        state = {"status": "ok", "model_rows": service.served.summary.n_rows}
+        state = {"status": "ok", "model_rows": service.model.n_rows}
         if service.failure is None:
             return json_response(state)
         return json_response(state | {"status": "failing", "error": service.failure}, 503)
@@ -102,7 +124,8 @@ def build_app(service: Service, access: Access, name: str) -> Starlette:
         return json_response(describing.facts(service.served, name))
 
     def description(_: Request) -> Response:
-        return json_response(openapi(service.served, name, learns=False, needs_token=access.needs_token))
+        learns = learning is not None
+        return json_response(openapi(service.served, name, learns=learns, needs_token=access.needs_token))
 
     def picture(_: Request) -> Response:
         return Response(network.svg(service.served), headers=_PICTURE_HEADERS, media_type="image/svg+xml")
@@ -171,8 +194,7 @@ def _file(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]
 
 
 def _refused(refusal: Refusal) -> Response:
-    headers = {"www-authenticate": "Bearer"} if refusal.status == 401 else None
-    return json_response({"error": str(refusal)}, refusal.status, headers)
+    return json_response({"error": str(refusal)}, refusal.status, _REFUSAL_HEADERS.get(refusal.status))
 
 
 async def _no_route(request: Request, error: HTTPException) -> Response:

@@ -75,12 +75,17 @@ class RowReader:
             return None
         return row
 
-    def read(self, records: list[Any], *, is_array: bool) -> list[Row]:
-        """A row for each record, or a refusal that names the first bad one."""
+    def read(self, records: list[Any], *, is_array: bool, found: list[list[Any]] | None = None) -> list[Row]:
+        """A row for each record, or a refusal that names the first bad one.
+
+        `found` gains the columns that had no type, as `TableReader.state` lists them.
+        """
         rows = list(map(self.plain, records))
         others = [index for index, row in enumerate(rows) if row is None]
+        if not others:
+            return rows  # type: ignore[return-value]
+        reader = _QuietReader(self.options)
         while others:
-            reader = _QuietReader(self.options)
             try:
                 raw, origins, faults = tabulate([records[index] for index in others], reader, CHUNK_CELLS)
                 table, value_faults = reader.read(raw)
@@ -97,6 +102,9 @@ class RowReader:
             for index, row in zip(others, table.to_pylist() or [{}] * len(origins), strict=False):
                 rows[index] = {name: value for name, value in row.items() if value is not None}
             others = others[len(origins) :]
+        if found is not None:
+            new = reader.column_types.keys() - self.options.column_types.keys()
+            found += [column for column in reader.state()["columns"] if column[0] in new]
         return rows  # type: ignore[return-value]
 
     def _read_into(self, row: Row, record: dict[str, Any], prefix: str, depth: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -11,7 +12,6 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.stopping import Stop
 
 _SECONDS_TO_FINISH = 10
 # While another thread works, a request waits this long for the interpreter after each system call.
@@ -54,7 +54,12 @@ def run(app: ASGIApp, listener: socket.socket, announce: Callable[[str], None]) 
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.collect()
     gc.freeze()  # a full collection of the libraries' objects would stall every request
-    # uvicorn raises the signal again once it has stopped, and here that is the normal end.
-    with Stop().on_signals():
+    server = uvicorn.Server(config)
+    # uvicorn takes signals only once it runs, and raises them again when it has stopped.
+    before = {number: signal.signal(number, server.handle_exit) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
         announce(f"http://{f'[{host}]' if ':' in host else host}:{port}")
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,6 +1,7 @@
 """`streambnc serve` without learning."""
 
 import json
+import math
 import os
 import re
 import signal
@@ -174,3 +175,29 @@ def test_what_stops_it_from_starting(cli, server, model_path):
     assert "absent.sbnc" in cli("serve absent.sbnc --port 0").error
     sb.KDBClassifier().save("empty.sbnc")
     assert "has learned no rows" in cli("serve empty.sbnc --port 0").error
+
+
+@pytest.mark.parametrize("flags", ["", "--threshold 0.05 --positive fraud"])
+def test_reasons_are_for_the_class_that_was_chosen(serve, cli, flags):
+    rows = payments(600)
+    rows += [row | {"state": "refunded"} for row in rows if row["country"] == "BR"]
+    (model := taught(sb.KDBClassifier(), rows)).save("m.sbnc")
+    asked = [*ROWS, {"country": "BR"}]
+    with open("rows.jsonl", "w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in asked)
+    assert cli(f"predict m.sbnc rows.jsonl --explain 9 --out said.jsonl {flags}").status == 0
+    server, prior, n_third = serve(f"m.sbnc {flags}"), model.predict_proba_one({}), 0
+    for row, written in zip(asked, json_lines("said.jsonl"), strict=True):
+        answer = server.post("/predict?explain=9", row).json
+        said, chosen, against = answer["probabilities"], answer["prediction"], answer["against"]
+        assert against == written["against"] == max(said.keys() - {chosen}, key=said.get)
+        sizes = [reason["log_odds"] for reason in answer["reasons"]]
+        assert sizes == sorted(sizes, key=abs, reverse=True)
+        assert sum(sizes) == pytest.approx(
+            math.log(said[chosen] / said[against] * prior[against] / prior[chosen])
+        )
+        assert {each["feature"]: each["value"] for each in answer["reasons"]} == dict.fromkeys(ROWS[0]) | row
+        assert written["reasons"] == [pytest.approx(reason) for reason in answer["reasons"]]
+        n_third += said[chosen] == min(said.values())
+    assert bool(n_third) == bool(flags)
+    assert server.post("/predict?explain=1", [row]).json[0]["reasons"] == answer["reasons"][:1]

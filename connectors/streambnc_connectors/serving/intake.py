@@ -1,0 +1,131 @@
+"""The label join of a server, which also keeps the type that each column had when it first came."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from streambnc import protocol
+from streambnc.errors import DataError
+from streambnc_connectors.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.join import LabelJoin
+from streambnc_connectors.predicting import as_learned
+from streambnc_connectors.resuming import chosen_options, model_changes
+from streambnc_connectors.serving.errors import Refusal
+from streambnc_connectors.serving.rows import Row, RowReader
+from streambnc_connectors.values import ReadOptions, shown
+from streambnc_connectors.values.limits import check_width
+from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT, TIME
+from streambnc_connectors.values.tables import stored_readings
+
+_COLUMN_FLAGS = ("ignore", "text", "number", "calendar")
+_LABEL_SHAPE = 'a label is an object like {"key": "e1", "label": "fraud"}'
+LONGEST_KEY = 256
+
+
+class Intake(LabelJoin):
+    """`model` starts a new file. With `must_match`, a saved model must have its settings."""
+
+    def __init__(
+        self, model: Any, checkpoints: Checkpoints, given: ReadOptions, *, must_match: bool, **settings: Any
+    ) -> None:
+        self._given, self._must_match = given, must_match
+        # As in `TableReader.state`. An event may wait for a month, so the model cannot be asked for these.
+        self._columns: list[list[Any]] = []
+        super().__init__(model, checkpoints, **settings)
+        self._label_reader = 0, RowReader(ReadOptions(missing=self.options().missing), takes_new=True)
+        self._reader = RowReader(self.options(), takes_new=True)
+
+    def options(self) -> ReadOptions:
+        """What the model's earlier runs left out stays out: above all its label."""
+        record, values = self._record, self._values()
+        options = as_learned(self.model, self._given, values)
+        kinds = dict(options.column_types)
+        for name, reading in stored_readings({"columns": self._columns}).items():
+            if reading.kind == TIME or name not in kinds:
+                kinds[name] = reading.order or str(reading.kind)
+        flags = {flag: [*record.reading.get(flag, ()), *getattr(options, flag)] for flag in _COLUMN_FLAGS}
+        roles = record.target, record.reading.get("weight"), *record.reading.get("keep_text", ())
+        flags["ignore"] += [name for name in roles if name is not None and name not in kinds]
+        named: dict[str, Any] = {
+            flag: tuple(dict.fromkeys(values["positions"].get(name, name) for name in names))
+            for flag, names in flags.items()
+        }
+        return replace(options, column_types=kinds, **named)
+
+    def read_events(self, records: list[Any], is_array: bool) -> tuple[list[Row], bool]:
+        """The rows, and whether they have brought new columns."""
+        found: list[list[Any]] = []
+        rows = self._reader.read(records, is_array=is_array, found=found)
+        if found:
+            names = [*self._reader.options.column_types, *(name for name, *_ in found)]
+            try:
+                check_width(len(names))
+                protocol.check_features(self.model, names)
+            except DataError as error:
+                raise Refusal(422, str(error)) from None
+            self._columns += found
+            self._keep_columns()
+            with self._storing():
+                self._store.note("columns", self._columns)
+            self._reader = RowReader(self.options(), takes_new=True)
+        return rows, bool(found)
+
+    def read_labels(self, records: list[Any], is_array: bool) -> tuple[list[Any], list[Any]]:
+        """The keys and the labels, which are read as a column of the classes would be: "1" may be 1."""
+        classes = self.model.classes
+        if len(classes) != self._label_reader[0]:
+            kinds = set(map(type, classes))
+            kind = BOOLEAN if kinds == {bool} else NUMBER if kinds <= {int, float} else TEXT
+            options = replace(self._label_reader[1].options, column_types={"label": kind})
+            self._label_reader = len(classes), RowReader(options)
+        for index, record in enumerate(records):
+            if fault := _shape_fault(record):
+                raise Refusal(422, f"row {index}: {fault}" if is_array else fault)
+        rows = self._label_reader[1].read([{"label": each["label"]} for each in records], is_array=is_array)
+        for index, row in enumerate(rows):
+            if "label" not in row:
+                fault = f"{shown(str(records[index]['label']))} means missing, so it is no label"
+                raise Refusal(422, f"row {index}: {fault}" if is_array else fault)
+        return [record["key"] for record in records], [row["label"] for row in rows]
+
+    def _first_record(self, checkpoints: Checkpoints | None, saved: Any | None, model: Any) -> RunRecord:
+        if saved is not None and self._must_match and (changes := model_changes(saved, model, [])):
+            raise RunError(
+                f"the saved model has other settings: {'; '.join(changes)}. Leave out --model, --set and "
+                "--nominal, or name a new file"
+            )
+        record = RunRecord.of(saved) if saved is not None else None
+        return record or RunRecord({"kind": "serve"}, chosen_options(self._given))
+
+    def _read_notes(self) -> None:
+        self._columns = self._store.read("columns") or []
+        self._keep_columns()
+
+    def _values(self) -> dict[str, Any]:
+        return (self._record.position or {}).get("values") or {"columns": [], "positions": {}}
+
+    def _keep_columns(self) -> None:
+        """In the model's file too, where predictors look for them."""
+        values = self._values()
+        columns = {column[0]: column for column in (*values["columns"], *self._columns)}
+        values = values | {"columns": list(columns.values())}
+        self._record.position = (self._record.position or {}) | {"values": values}
+
+
+def key_fault(key: Any) -> str | None:
+    if type(key) not in (str, int) or key == "":
+        return f"a key must be text or a whole number, not {shown(str(key))}"
+    return f"a key may have {LONGEST_KEY} characters at most" if len(str(key)) > LONGEST_KEY else None
+
+
+def _shape_fault(record: Any) -> str | None:
+    if type(record) is not dict:
+        return _LABEL_SHAPE
+    for field in ("key", "label"):
+        if record.get(field) is None:
+            return f"there is no {field}; {_LABEL_SHAPE}"
+    if type(record["label"]) in (list, dict):
+        return "a label must be text, a number or a boolean"
+    return key_fault(record["key"])

@@ -1,0 +1,158 @@
+"""A server that learns: events wait in the label join until their labels come."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from streambnc.errors import DataError
+from streambnc_connectors.join import LabelJoin
+from streambnc_connectors.predicting import Threshold
+from streambnc_connectors.serving.answers import Answer, Served
+from streambnc_connectors.serving.desk import Desk
+from streambnc_connectors.serving.errors import Refusal
+from streambnc_connectors.serving.intake import Intake, key_fault
+from streambnc_connectors.serving.service import Service
+
+if TYPE_CHECKING:
+    from streambnc.evaluation.tracker import Observer
+
+_WORK_PER_SUMMARY = 50
+
+
+@dataclass
+class _Job:
+    """One request. Events come with their keys, and labels hold their own."""
+
+    records: list[Any]
+    is_array: bool
+    is_events: bool
+    keys: Sequence[Any] = ()
+    n_reasons: int = 0
+    # The rows or the labels, once read.
+    values: list[Any] = field(default_factory=list)
+    outcome: Any = None
+
+
+class Learning(Service):
+    """Answers with the model as it learns. Whatever it acknowledges is on disk."""
+
+    def __init__(self, join: Intake, threshold: Threshold | None, window: int) -> None:
+        super().__init__(window)
+        self._join, self._threshold = join, threshold
+        self._desk: Desk[_Job] = Desk(self._work)
+        self._summary_due = 0.0
+        _rehearse(join.model.clone())
+        self._serve()
+        self.served.warm_up()
+
+    @property
+    def rows(self) -> int:
+        return self._join.rows
+
+    @property
+    def tracker(self) -> Observer | None:
+        return self._join.tracker
+
+    def status(self) -> dict[str, Any]:
+        return self._join.status() | self._counters()
+
+    async def take_events(
+        self, keys: Sequence[str], records: list[Any], is_array: bool, n_reasons: int
+    ) -> list[Answer]:
+        if len(keys) != len(records):
+            raise Refusal(400, f"give one key for each row, not {len(keys):,} for {len(records):,}")
+        for fault in filter(None, map(key_fault, keys)):
+            raise Refusal(400, fault)
+        return await self._desk.submit(_Job(records, is_array, True, keys, n_reasons), len(records))
+
+    async def take_labels(self, records: list[Any], is_array: bool) -> list[dict[str, Any]]:
+        return await self._desk.submit(_Job(records, is_array, False), len(records))
+
+    def tick(self) -> None:
+        with self._turn:
+            self._join.advance()
+            self._join.commit()
+            if (
+                self.served.summary.n_rows != self._join.model.n_rows
+                and time.monotonic() >= self._summary_due
+            ):
+                self._serve()
+            self.monitor.follow(self.model)
+            self._join.checkpoint_if_due()
+
+    @contextmanager
+    def running(self, observers: Sequence[Callable[[Service], None]] = ()) -> Iterator[None]:
+        with super().running(observers):
+            yield
+        with self._turn:
+            self._join.checkpoint()
+
+    def _counters(self) -> dict[str, Any]:
+        return super()._counters() | {"rows": self._join.rows, "join": self._join.figures()}
+
+    def _serve(self) -> None:
+        began = time.thread_time()
+        self.served = Served(self._join.model, self._join.options(), self._threshold)
+        self.monitor.follow(self.model)
+        self._summary_due = time.monotonic() + _WORK_PER_SUMMARY * (time.thread_time() - began)
+
+    def _work(self, jobs: list[_Job]) -> list[Any]:
+        with self._turn:
+            readable = [job for job in jobs if self._read(job)]
+            _offer_together([job for job in readable if job.is_events], self._offer_events)
+            _offer_together([job for job in readable if not job.is_events], self._offer_labels)
+            self._join.commit()
+            if len(self._join.model.classes) != len(self.served.summary.classes):
+                self._serve()
+        return [job.outcome for job in jobs]
+
+    def _read(self, job: _Job) -> bool:
+        try:
+            if job.is_events:
+                job.values, has_new_columns = self._join.read_events(job.records, job.is_array)
+                if has_new_columns:
+                    self._serve()
+            else:
+                job.keys, job.values = self._join.read_labels(job.records, job.is_array)
+        except Refusal as refusal:
+            job.outcome = refusal
+        return job.outcome is None
+
+    def _offer_events(self, jobs: list[_Job], keys: list[Any], rows: list[Any]) -> None:
+        scores = self._join.offer_events(keys, rows)
+        said = (dict(zip(scores.classes, each, strict=True)) for each in scores.probabilities.tolist())
+        for job in jobs:
+            job.outcome = [self.served.answer(row, job.n_reasons, next(said)) for row in job.values]
+
+    def _offer_labels(self, jobs: list[_Job], keys: list[Any], labels: list[Any]) -> None:
+        outcomes = iter(self._join.offer_labels(keys, labels))
+        for job in jobs:
+            job.outcome = [{"key": key, "outcome": next(outcomes)} for key in job.keys]
+
+
+def _offer_together(jobs: list[_Job], offer: Callable[[list[_Job], list[Any], list[Any]], None]) -> None:
+    """A refused offer leaves the join as it was, so then each job goes alone, and only the bad ones fail."""
+    if not jobs:
+        return
+    try:
+        offer(jobs, [key for job in jobs for key in job.keys], [each for job in jobs for each in job.values])
+    except DataError as error:
+        if len(jobs) == 1:
+            jobs[0].outcome = Refusal(422, str(error))
+        else:
+            for job in jobs:
+                _offer_together([job], offer)
+
+
+def _rehearse(model: Any) -> None:
+    """Have a spare model learn, score and explain, so that no request waits for the compiler."""
+    with LabelJoin(model) as join:
+        for key, label in enumerate("aba"):
+            join.offer_events([key], [{}])
+            join.offer_labels([key], [label])
+        join.status()
+        model.explain_one({})

@@ -1,0 +1,248 @@
+"""`streambnc serve --learn`."""
+
+import asyncio
+import json
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPException
+from pathlib import Path
+
+import pytest
+
+import streambnc as sb
+from streambnc_connectors.serving import desk
+from streambnc_connectors.serving.errors import Refusal
+from tests.cli.running import json_lines, write_csv
+from tests.connectors.serving.servers import Server, features, payments, taught
+
+TOKEN = "0123456789abcdef-for-tests"
+
+
+def offer(server, rows, first=0, **headers):
+    keys = "&".join(f"key={first + i}" for i in range(len(rows)))
+    return server.post(f"/predict?{keys}", [features(row) for row in rows], **headers)
+
+
+def label(server, rows, first=0, **headers):
+    labels = [{"key": first + i, "label": row["state"]} for i, row in enumerate(rows)]
+    return server.post("/label", labels, **headers)
+
+
+def outcomes(reply):
+    return [each["outcome"] for each in reply.json]
+
+
+def test_from_nothing_to_the_model_of_its_labelled_events(serve):
+    server, rows = serve("m.sbnc --learn --model kdb --threshold 0.2 --positive fraud"), payments(400)
+    nothing = {"prediction": None, "probabilities": {}, "model_rows": 0}
+    assert server.post("/predict?explain=2", {}).json == nothing | {"against": None, "reasons": []}
+    assert [server.get(path).status for path in ("/health", "/model", "/metrics", "/network.svg")] == [
+        200
+    ] * 4
+    assert offer(server, rows[:300]).json == [nothing] * 300
+    assert outcomes(label(server, rows[:301])) == ["joined"] * 300 + ["early"]
+
+    expected = taught(sb.KDBClassifier(), rows[:301])
+    assert offer(server, rows[300:301], 300).json[0]["model_rows"] == 301
+    said = offer(server, rows[301:], 301).json
+    for answer, row in zip(said, rows[301:], strict=True):
+        assert answer["probabilities"] == pytest.approx(expected.predict_proba_one(features(row)))
+        assert (answer["prediction"] == "fraud") == (answer["probabilities"]["fraud"] >= 0.2)
+    assert server.post("/predict", features(rows[-1])).json == said[-1]
+    assert outcomes(label(server, rows[300:390], 300)) == ["repeated"] + ["joined"] * 89
+    assert server.post("/label", {"key": "0", "label": "other"}).json == {
+        "key": "0",
+        "outcome": "conflicting",
+    }
+
+    status = server.status_when(lambda status: status["rolling"]["rows"] == 390)
+    assert (
+        status["classes"]["fraud"]["true_share"] == sum(row["state"] == "fraud" for row in rows[:390]) / 390
+    )
+    metrics = server.metrics()
+    assert (metrics["streambnc_join_waiting",], metrics["streambnc_join_joined_total",]) == (10, 390)
+    assert metrics["streambnc_join_lateness_median_seconds",] > 0
+    assert "/label" in server.get("/openapi.json").json["paths"]
+    assert server.command.end(signal.SIGTERM) == 0
+    probe = features(rows[0])
+    assert sb.load("m.sbnc").predict_proba_one(probe) == taught(expected, rows[301:390]).predict_proba_one(
+        probe
+    )
+
+
+def test_what_was_acknowledged_survives_kills(serve):
+    rows, n_clients = payments(240), 4
+    events, labels = set(), set()
+
+    def work(server, first):
+        """Each client sends again whatever it got no answer to."""
+        try:
+            for key in range(first, len(rows), n_clients):
+                if key not in events and offer(server, rows[key : key + 1], key).json:
+                    events.add(key)
+                if key not in labels and label(server, rows[key : key + 1], key).json:
+                    labels.add(key)
+        except (OSError, HTTPException):
+            pass
+
+    for goal, period in ((40, 1000), (120, 0), (180, 1000), (len(rows), 1000)):
+        server = serve(f"m.sbnc --learn --model nb --checkpoint-seconds {period}")
+        counts = server.get("/status").json["join"]
+        assert counts["joined"] >= len(labels)
+        assert counts["joined"] + counts["waiting"] >= len(events)
+        with ThreadPoolExecutor(n_clients) as clients:
+            work_done = clients.map(work, [server] * n_clients, range(n_clients))
+            server.command.wait_for(lambda goal=goal: len(labels) >= goal)
+            server.command.end(signal.SIGKILL)
+            list(work_done)
+    assert serve("m.sbnc --learn").command.end(signal.SIGTERM) == 0
+    model, expected = sb.load("m.sbnc"), taught(sb.NaiveBayesClassifier(), rows)
+    assert model.n_rows == len(rows)
+    probe = {"country": "BR", "channel": "web", "new_card": True}  # bins depend on the order, these do not
+    assert model.predict_proba_one(probe) == pytest.approx(expected.predict_proba_one(probe), abs=1e-12)
+
+
+def test_a_full_disk_is_not_acknowledged_and_predictions_go_on(serve):
+    server, rows, n_kept = serve("m.sbnc --learn --model nb", file_size_limit=300_000), payments(100), 0
+    while (reply := offer(server, rows, n_kept)).status == 200:
+        n_kept += len(rows)
+    assert (reply.refusal[0], reply.headers["retry-after"]) == (503, "1")
+    server.command.wait_for(lambda: server.get("/health").status == 503)
+    assert "m.sbnc.join.sqlite" in server.get("/health").refusal[1]
+    assert server.post("/predict", {}).status == 200
+    assert server.command.end(signal.SIGTERM) == 1
+    assert serve("m.sbnc --learn").get("/status").json["join"]["waiting"] == n_kept > 0
+
+
+def test_events_take_the_default_label_with_no_further_request(serve):
+    server = serve("m.sbnc --learn --model nb --label-timeout 0.2s --default-label honest")
+    offer(server, payments(5))
+    assert server.status_when(lambda status: status["model_rows"] == 5)["join"]["defaulted"] == 5
+    assert server.post("/predict", {}).json["prediction"] == "honest"
+
+
+def test_columns_keep_their_first_type_over_a_kill_and_for_predictors(serve, cli):
+    flags = "m.sbnc --learn --model nb --ignore id --calendar at"
+    server = serve(flags)
+    first = {"id": 1, "zip": "SW1A", "at": "2024-03-04T10:00", "due": "2024-05-01", "card": {"age": "12"}}
+    assert server.post("/predict?key=a", first).status == 200
+    server.command.end(signal.SIGKILL)
+    server = serve(flags)
+    second = {"id": 2, "ZIP": 10115, "at": "2024-03-05 23:00", "due": "2024-06-01", "card": {"age": 13}}
+    assert server.post("/predict?key=b", second).status == 200
+    assert "'old' in column 'card.age'" in server.post("/predict?key=c", {"card": {"age": "old"}}).refusal[1]
+    assert outcomes(server.post("/label", [{"key": "a", "label": "0"}, {"key": "b", "label": 1}]))
+    assert server.post("/label", {"key": "b", "label": " 1.0"}).json["outcome"] == "repeated"
+    said = server.post("/predict", second).json
+    assert said["prediction"] == 1
+    assert server.command.end(signal.SIGTERM) == 0
+    known = {each["name"]: each["states"] for each in cli("inspect m.sbnc --json").json["features"]}
+    assert set(known) == {"zip", "at.hour", "at.weekday", "at.month", "due", "card.age"}
+    assert (known["zip"], known["card.age"], known["at.hour"]) == (["SW1A", "10115"], [12, 13], [10, 23])
+    Path("row.jsonl").write_text(json.dumps(second))
+    assert cli("predict m.sbnc row.jsonl --out said.jsonl").status == 0
+    assert json_lines("said.jsonl") == [said | {"probabilities": pytest.approx(said["probabilities"])}]
+
+
+def test_a_model_from_a_file_goes_on_without_learning_its_label_or_ignored_columns(serve, cli):
+    write_csv("old.csv", [{"id": f"p{i}"} | row for i, row in enumerate(payments(100))])
+    assert cli("learn old.csv --target state --ignore 1 --model nb --out m.sbnc").status == 0
+    assert "was NaiveBayesClassifier" in cli("serve m.sbnc --port 0 --learn --model tan").error
+    server = serve("m.sbnc --learn")
+    assert "another learner" in cli("serve m.sbnc --port 0 --learn").error
+    server.post("/predict?key=1", payments(1)[0] | {"id": "p", "device": "phone"})
+    server.post("/label", {"key": 1, "label": "fraud"})
+    assert server.command.end(signal.SIGTERM) == 0
+    model = sb.load("m.sbnc")
+    assert (model.n_rows, set(model.structure)) == (101, {*features(payments(1)[0]), "device"})
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guarded")
+    (folder / "token").write_text(TOKEN + "\n")
+    taught(sb.NaiveBayesClassifier(), payments(100)).save(folder / "m.sbnc")
+    server = Server.of(folder / "m.sbnc", f"--learn --allow-host fraud.test --token-file {folder / 'token'}")
+    yield server
+    counts = server.get("/status").json["join"]
+    assert server.command.end(signal.SIGTERM) == 0
+    assert (counts["events"], counts["labels"]) == (1, 1), "only one test sends what may be taken"
+
+
+def test_learning_needs_the_token_and_json_from_no_other_site(guarded):
+    rows, right = payments(1), {"authorization": f"Bearer {TOKEN}", "host": "fraud.test"}
+    for send in (offer, label):
+        assert send(guarded, rows).headers["www-authenticate"] == "Bearer"
+        for wrong, status in (
+            ({"authorization": f"Bearer {TOKEN[:-1]}"}, 401),
+            ({"authorization": TOKEN}, 401),
+            ({"content_type": "text/plain"}, 415),
+            ({"origin": "https://example.com"}, 403),
+            ({"host": "example.com", "origin": "http://example.com"}, 403),
+        ):
+            assert send(guarded, rows, **right | wrong).status == status
+        assert send(guarded, rows, **right).status == 200
+    assert "access-control-allow-origin" not in guarded.ask("OPTIONS", "/label", origin="null").headers
+    assert guarded.post("/predict", {}).status == 200
+    assert TOKEN not in guarded.command.output
+
+
+@pytest.mark.parametrize(
+    ("path", "document", "cause"),
+    [
+        ("/label", {"key": 1}, "there is no label"),
+        ("/label", {"id": 1, "label": "fraud"}, "there is no key"),
+        ("/label", {"key": 1.5, "label": "fraud"}, "text or a whole number"),
+        ("/label", {"key": "\ud800", "label": "fraud"}, "text or a whole number"),
+        ("/label", {"key": "k" * 257, "label": "fraud"}, "256 characters"),
+        ("/label", {"key": 1, "label": ["fraud"]}, "text, a number or a boolean"),
+        ("/label", [{"key": 1, "label": "fraud"}, {"key": 2, "label": ""}], "row 1: '' means missing"),
+        ("/label", ["fraud"], "row 0: a label is an object"),
+        ("/label", [{"key": i, "label": f"c{i}"} for i in range(9999)], "classes"),
+        ("/label?key=1", {"label": "fraud"}, "the key goes in the body"),
+        ("/predict?key=", {}, "text or a whole number"),
+        ("/predict?key=1", [{}, {}], "one key for each row, not 1 for 2"),
+        ("/predict?key=1&key=2", [{}, {"amount": "lots"}], "row 1: 'lots'"),
+        ("/predict?key=1&trial=true", {}, "takes no key"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_bad_request_is_told_its_cause_and_leaves_nothing(guarded, path, document, cause):
+    status, error = guarded.post(path, document, authorization=f"Bearer {TOKEN}").refusal
+    assert status in (400, 422)
+    assert cause in error
+
+
+def test_what_stops_it_from_learning(cli, monkeypatch):
+    monkeypatch.delenv("STREAMBNC_TOKEN", raising=False)
+    for flags in ("--host 0.0.0.0", "--allow-host fraud.test"):
+        assert "needs a token" in cli(f"serve m.sbnc --learn {flags}").error
+    assert "--default-label needs --learn" in cli("serve m.sbnc --default-label honest").error
+    assert "absent" in cli("serve m.sbnc --learn --token-file absent").error
+    monkeypatch.setenv("STREAMBNC_TOKEN", "")
+    assert "at least 16" in cli("serve m.sbnc --learn").error
+    assert list(Path().iterdir()) == []
+
+
+def test_requests_that_come_during_a_write_share_the_next_and_the_queue_is_bounded():
+    batches, may_finish = [], threading.Event()
+
+    def work(jobs):
+        batches.append(jobs)
+        may_finish.wait()
+        return [Refusal(422, job) if job == "bad" else job.upper() for job in jobs]
+
+    async def ask():
+        queue = desk.Desk(work)
+        tasks = [asyncio.create_task(queue.submit("first", 1))]
+        while not batches:
+            await asyncio.sleep(0.001)
+        for job in ("bad", "good", "too many"):
+            tasks.append(asyncio.create_task(queue.submit(job, desk.MOST_QUEUED // 2)))
+        await asyncio.sleep(0)
+        may_finish.set()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    assert [getattr(each, "status", each) for each in asyncio.run(ask())] == ["FIRST", 422, "GOOD", 503]
+    assert batches == [["first"], ["bad", "good"]]

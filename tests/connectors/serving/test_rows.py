@@ -1,0 +1,53 @@
+"""The short cut for plain values must read them exactly as the full rules do."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streambnc_connectors.serving.rows import RowReader
+from streambnc_connectors.values import ReadOptions
+
+TYPES = {
+    "n": "number",
+    "old": "plain",
+    "t": "text",
+    "b": "boolean",
+    "at": "time",
+    "day": "dmy",
+    "o.n": "number",
+}
+TYPES |= {"when.hour": "number", "when.weekday": "text", "when.month": "text"}
+NUMBERS = st.sampled_from([0, 1, -1, 2.5, -999, 1e300, 2**53 + 1, "7", "007", "-0.5", "1.234", "1,5", "-999"])
+TEXTS = st.sampled_from(
+    ["a", " a", "", "NA", "null", "None", "?", "e\u0301", "é", "a\u200b", "a\0b", 3, 3.0, True]
+)
+MOMENTS = st.sampled_from(
+    [1709546400, 1709546400.5, 1709546400000, 45000, "2024-03-04", "2024-02-30", "04/03/2024", "1969-12-31"]
+) | st.from_regex(
+    r"20[0-9]{2}-0[1-9]-1[0-9][T ]1[0-9]:[0-5]7(:[0-6]0(\.[0-9]{3})?)?(Z|[+-]05:30)?", fullmatch=True
+)
+ANYTHING = st.none() | st.booleans() | NUMBERS | TEXTS | MOMENTS | st.just([1]) | st.just({"n": 1})
+FIELDS = {"n": NUMBERS, "old": NUMBERS, "t": TEXTS, "b": st.booleans(), "at": MOMENTS, "day": MOMENTS}
+FIELDS |= {"when": MOMENTS, "o": st.fixed_dictionaries({"n": NUMBERS}), "o.n": NUMBERS}
+FIELDS |= dict.fromkeys(["N", " t", "id", "new", "when.hour"], ANYTHING)
+ITEMS = st.sampled_from(sorted(FIELDS)).flatmap(
+    lambda name: st.tuples(st.just(name), FIELDS[name] | ANYTHING)
+)
+
+
+@pytest.mark.parametrize("flags", [{}, {"missing": ["-999", "none"], "decimal": ","}], ids=str)
+def test_plain_values_are_read_as_the_full_rules_read_them(flags):
+    options = ReadOptions(column_types=TYPES, ignore=["id"], **flags)
+    quick, full, n_plain = RowReader(options), RowReader(options), 0
+    full.plain = lambda record: None
+
+    @settings(max_examples=300)
+    @given(st.lists(ITEMS, min_size=1, max_size=3).map(dict))
+    def check(record):
+        nonlocal n_plain
+        if (row := quick.plain(record)) is not None:
+            n_plain += 1
+            assert [row] == full.read([record], is_array=False)
+
+    check()
+    assert n_plain > 30
