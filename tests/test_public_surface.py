@@ -13,7 +13,7 @@ import typer
 LISTED = Path(__file__).with_name("public_surface.txt")
 MODULES = [
     "streambnc",
-    *(f"streambnc.{name}" for name in ("datasets", "evaluation", "export", "report")),
+    *(f"streambnc.{name}" for name in ("datasets", "evaluation", "export", "report", "sklearn")),
     *(f"streambnc_connectors.{name}" for name in ("files", "kafka", "spark", "spark.ml", "values")),
 ]
 
