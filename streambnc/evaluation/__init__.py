@@ -3,6 +3,7 @@
 from streambnc.evaluation.comparison import Comparison, compare
 from streambnc.evaluation.cross_validation import bias_variance
 from streambnc.evaluation.decomposition import BiasVariance, decompose
+from streambnc.evaluation.diagnosis import Finding
 from streambnc.evaluation.rolling import RollingBiasVariance
 from streambnc.evaluation.thresholds import Threshold, Thresholds
 from streambnc.evaluation.tracker import Tracker
@@ -10,6 +11,7 @@ from streambnc.evaluation.tracker import Tracker
 __all__ = [
     "BiasVariance",
     "Comparison",
+    "Finding",
     "RollingBiasVariance",
     "Threshold",
     "Thresholds",

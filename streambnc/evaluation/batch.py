@@ -48,12 +48,13 @@ class Batch:
         X = [self.X[row] for row in rows.tolist()] if isinstance(self.X, list) else self.X.take(rows)
         return Batch(X, self.y.take(rows), self.weights[rows], self.scored[rows], self.is_prediction)
 
+    def slice(self, start: int, stop: int) -> Batch:
+        X = self.X[start:stop] if isinstance(self.X, list) else self.X.slice(start, stop)
+        marks = self.weights[start:stop], self.scored[start:stop], self.is_prediction
+        return Batch(X, self.y.slice(start, stop), *marks)
+
     def pieces(self, n_rows: int) -> Iterator[Batch]:
-        for start in range(0, len(self), n_rows):
-            stop = start + n_rows
-            X = self.X[start:stop] if isinstance(self.X, list) else self.X.slice(start, stop)
-            marks = self.weights[start:stop], self.scored[start:stop], self.is_prediction
-            yield Batch(X, self.y.slice(start, stop), *marks)
+        return (self.slice(start, start + n_rows) for start in range(0, len(self), n_rows))
 
 
 def read_row(x: Mapping[Any, Any], y: Any, w: float) -> Batch:

@@ -15,12 +15,15 @@ from streambnc.evaluation.batch import read_present_labels
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
 
 Definition = Literal["paper", "by_row"]
+Loss = Literal["zero_one", "log", "brier"]
+LOSS_NAMES = {"zero_one": "error", "log": "log loss", "brier": "Brier score"}
 
 
 @dataclass(frozen=True)
 class BiasVariance:
-    """An error rate and its two parts, as shares of all predictions: `error` is `bias` plus `variance`.
+    """A mean loss and its two parts: `error` is `bias` plus `variance`.
 
+    With the `loss` "zero_one" they are shares of all predictions; else `error` is a log loss or Brier score.
     `members` holds the same figures for each member of an ensemble, and is empty for other models.
     """
 
@@ -28,12 +31,17 @@ class BiasVariance:
     bias: float
     variance: float
     members: tuple[BiasVariance, ...] = ()
+    loss: Loss = "zero_one"
 
     def __str__(self) -> str:
-        return f"error {self.error:.4f} = bias {self.bias:.4f} + variance {self.variance:.4f}"
+        return (
+            f"{LOSS_NAMES[self.loss]} {self.error:.4f} = bias {self.bias:.4f} + variance {self.variance:.4f}"
+        )
 
     def to_dict(self) -> dict[str, Any]:
         figures: dict[str, Any] = {"error": self.error, "bias": self.bias, "variance": self.variance}
+        if self.loss != "zero_one":
+            figures["loss"] = self.loss
         if self.members:
             figures["members"] = [member.to_dict() for member in self.members]
         return figures
@@ -88,7 +96,7 @@ def count_votes(
     return counts
 
 
-def from_counts(counts: NDArray[Any], n_predictions: int) -> BiasVariance:
+def from_counts(counts: NDArray[Any], n_predictions: float) -> BiasVariance:
     """The figures for summed rows of `count_votes`. With no predictions there is no error."""
     n_right, n_variance = np.reshape(counts, (-1, 2)).T
     n_wrong = n_predictions - n_right
@@ -102,6 +110,11 @@ def from_counts(counts: NDArray[Any], n_predictions: int) -> BiasVariance:
 def check_definition(definition: str) -> None:
     if definition not in get_args(Definition):
         raise ValueError(f"definition must be 'paper' or 'by_row', not {definition!r}")
+
+
+def check_loss(loss: str) -> None:
+    if loss not in get_args(Loss):
+        raise ValueError(f"loss must be 'zero_one', 'log' or 'brier', not {loss!r}")
 
 
 def check_at_least(minimum: int, **parameters: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,13 @@ class Forecast:
             probabilities,
             classes.translate(np.arange(len(labels)), labels),
         )
+
+
+class Answers(NamedTuple):
+    """What a model, and after it each of its members, said about each scored row."""
+
+    votes: NDArray[np.int32]  # rows x voters: class codes
+    probabilities: NDArray[np.float64]  # rows x voters x class codes
 
 
 def check_classifier(model: Any) -> None:
@@ -77,31 +84,70 @@ def forecast_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Foreca
     return Forecast(predicted, probabilities, np.arange(probabilities.shape[1], dtype=np.int32))
 
 
-def vote_then_learn(model: Any, batch: Batch, classes: ClassCodes, members: bool) -> NDArray[np.int32]:
-    """For each scored row, the class codes predicted by the model (first) and by each of its members."""
-    if _is_compiled(model, batch):
-        if not (is_used := batch.scored | (batch.weights > 0)).all():
-            batch = batch.take(np.flatnonzero(is_used))
-        if batch.weights.any():
-            scores = protocol.score_then_learn(
-                model, batch.X, batch.y, batch.weights, members, _predicted(batch)
-            )
-        else:
-            scores = protocol.score(model, batch.X, members, batch.is_prediction)
-        votes = first_maximum(scores.probabilities)[:, np.newaxis]
-        if scores.votes is not None:
-            votes = np.hstack([votes, scores.votes])
-        return classes.translate(votes if batch.scored.all() else votes[batch.scored], scores.classes)
-    ballots = []
+def answer_then_learn(
+    model: Any,
+    batch: Batch,
+    classes: ClassCodes,
+    members: bool,
+    *,
+    votes: bool = True,
+    probabilities: bool = False,
+) -> Answers:
+    """Only what is asked for is filled in. Of our own ensembles' members, that is never the probabilities."""
+    if not _is_compiled(model, batch):
+        return _answer_by_row(model, batch, classes, members, votes, probabilities)
+    if not (is_used := batch.scored | (batch.weights > 0)).all():
+        batch = batch.take(np.flatnonzero(is_used))
+    if batch.weights.any():
+        scores = protocol.score_then_learn(
+            model, batch.X, batch.y, batch.weights, members and votes, _predicted(batch)
+        )
+    else:
+        scores = protocol.score(model, batch.X, members and votes, batch.is_prediction)
+    scored = slice(None) if batch.scored.all() else batch.scored
+    given, codes = scores.probabilities[scored], list(map(classes.code, scores.classes))
+    ballots = first_maximum(given)[:, np.newaxis]
+    if scores.votes is not None:
+        ballots = np.hstack([ballots, scores.votes[scored]])
+    by_code = np.zeros((len(given), 1, len(classes) * probabilities))
+    if probabilities:
+        by_code[:, 0, codes] = given
+    return Answers(classes.translate(ballots, scores.classes), by_code)
+
+
+def _answer_by_row(
+    model: Any, batch: Batch, classes: ClassCodes, members: bool, votes: bool, probabilities: bool
+) -> Answers:
+    ballots: list[list[int]] = []
+    cells: list[tuple[int, int, int, float]] = []
+    n_forecasters = 1
     for x, y, w, scored in _rows(model, batch):
         if scored:
             voters = [model, *members_of(model)] if members else [model]
-            ballots.append([classes.code(voter.predict_one(x)) for voter in voters])
+            forecasters = voters[: 1 if protocol.has_engine(model) else None] * probabilities
+            for place, voter in enumerate(forecasters):
+                cells += [(len(ballots), place, classes.code(c), p) for c, p in _forecast(voter, x).items()]
+            n_forecasters = max(n_forecasters, len(forecasters))
+            ballots.append([classes.code(voter.predict_one(x)) for voter in voters * votes])
         _learn_one(model, x, y, w)
-    votes = np.full((len(ballots), max(map(len, ballots), default=1)), NO_CLASS, np.int32)
+    answers = Answers(
+        np.full((len(ballots), max([1, *map(len, ballots)])), NO_CLASS, np.int32),
+        np.zeros((len(ballots), n_forecasters, len(classes) * probabilities)),
+    )
     for row, ballot in enumerate(ballots):
-        votes[row, : len(ballot)] = ballot
-    return votes
+        answers.votes[row, : len(ballot)] = ballot
+    for row, place, code, p in cells:
+        answers.probabilities[row, place, code] = p
+    return answers
+
+
+def _forecast(model: Any, x: dict[Any, Any]) -> dict[Any, float]:
+    try:
+        return model.predict_proba_one(x)
+    except NotImplementedError:
+        raise ValueError(
+            f"{type(model).__name__} gives no probabilities, so only loss='zero_one' applies to it"
+        ) from None
 
 
 def learn(model: Any, batch: Batch) -> None:

@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from river import base
 
+from streambnc import protocol
+from streambnc.classifiers.adaptive import AdaptiveKDBClassifier
+from streambnc.engine.state import State
 from streambnc.evaluation import learners
 from streambnc.evaluation.batch import Batch, read_batch, read_row
 from streambnc.evaluation.classes import ClassCodes
 from streambnc.evaluation.decomposition import (
     BiasVariance,
     Definition,
+    Loss,
     check_at_least,
     check_definition,
+    check_loss,
     count_votes,
-    from_counts,
 )
 from streambnc.evaluation.delay import Arrivals, Times, read_row_times, read_times
-from streambnc.evaluation.memory import History, Window
+from streambnc.evaluation.ledger import Ledger
+from streambnc.evaluation.members import member_probabilities
+from streambnc.evaluation.spread import Spread
 
 SHARE_LEARNED = 2 / 3  # what each model sees in the 3-fold cross-validation that this imitates
-ROWS_AT_A_TIME = 65_536
+ROWS_AT_A_TIME = 16_384
+# A model that only counts learns a table far faster than it predicts one. So from each of these rows on,
+# its replicas predict only one stretch in so many, besides the window.
+STRETCH, SAMPLING = 1024, {0: 1, 2**16: 4, 2**18: 16}
 
 
 class RollingBiasVariance:
@@ -33,6 +44,9 @@ class RollingBiasVariance:
     Several replicas of a model each learn a random two thirds of the rows, and all of them predict a row
     before any learns it. A row's central tendency is the most frequent of those predictions. The figures
     describe the replicas, so the error is usually a little above that of a model that learns every row.
+
+    After 65,536 rows, `overall` and `history` rest on a sample of the rows for streambnc's models, other than
+    the adaptive one. The replicas still learn all of theirs, and `get` covers the whole window.
 
     Parameters
     ----------
@@ -48,6 +62,8 @@ class RollingBiasVariance:
         "paper" or "by_row", as in `bias_variance`.
     members
         Whether to work out the figures of an ensemble's members too.
+    loss
+        "zero_one", "log" or "brier", as in `bias_variance`.
 
     Examples
     --------
@@ -69,14 +85,17 @@ class RollingBiasVariance:
         *,
         definition: Definition = "paper",
         members: bool = True,
+        loss: Loss = "zero_one",
     ) -> None:
         learners.check_classifier(model)
         check_at_least(1, window=window)
         check_at_least(2, n_replicas=n_replicas)
         check_definition(definition)
+        check_loss(loss)
         self.window = window
         self.n_replicas = n_replicas
         self.definition = definition
+        self.loss = loss
         self._with_members = members
         self._row_seed, model_seed = np.random.SeedSequence(seed).spawn(2)
         rng = np.random.default_rng(model_seed)
@@ -84,14 +103,18 @@ class RollingBiasVariance:
         self._classes = ClassCodes()
         self._arrivals = Arrivals()
         self._n_draws = 0
-        self._totals = np.zeros(2, np.int64)  # like the window, in the layout of count_votes
-        self._recent = Window(window, 2)
-        self._history = History(2)
+        self._ledgers = {loss: Ledger(loss, window, n_replicas)}
+        self._is_ours = protocol.has_engine(model)
+        self._is_sampled = self._is_ours and not isinstance(model, AdaptiveKDBClassifier)
+        # Replicas x class codes: whether it has learned a row of the class.
+        self._is_shown = np.zeros((n_replicas, 0), bool)
+        # The replicas as they stood at the start of a stretch, while that is unfinished.
+        self._frozen: list[State] = []
 
     @property
     def n_rows(self) -> int:
-        """The number of rows predicted so far."""
-        return self._history.n_rows
+        """The number of rows so far."""
+        return self._ledgers[self.loss].n_rows
 
     def update(
         self, x: dict[Any, Any], y: Any, w: float = 1.0, *, time: Any = None, label_time: Any = None
@@ -106,27 +129,18 @@ class RollingBiasVariance:
 
     def get(self) -> BiasVariance:
         """The figures over the last `window` rows. All are 0 before the first row."""
-        recent = self._recent.rows()
-        return from_counts(recent.sum(axis=0), len(recent) * self.n_replicas)
+        return self._ledgers[self.loss].recent()
 
     def overall(self) -> BiasVariance:
         """The figures over all rows so far."""
-        return from_counts(self._totals, self.n_rows * self.n_replicas)
+        return self._ledgers[self.loss].overall()
 
     def history(self) -> dict[str, NDArray[Any]]:
         """Arrays "row", "error", "bias" and "variance" with at most 1,024 points over the whole stream.
 
         Each point covers about `window` rows, or all rows since the point before if those are more.
         """
-        rows, n_covered, sums = self._history.rolling_sums(self.window)
-        n_predictions = n_covered * self.n_replicas
-        n_wrong, n_variance = n_predictions - sums[:, 0], sums[:, 1]
-        return {
-            "row": rows,
-            "error": n_wrong / n_predictions,
-            "bias": (n_wrong - n_variance) / n_predictions,
-            "variance": n_variance / n_predictions,
-        }
+        return self._ledgers[self.loss].history(STRETCH // 2)
 
     def _arrive(self, batch: Batch, times: Times | None) -> None:
         if len(batch):
@@ -135,16 +149,80 @@ class RollingBiasVariance:
             self._arrivals = arrivals
 
     def _update(self, batch: Batch) -> None:
-        for piece in batch.pieces(ROWS_AT_A_TIME):
-            votes = [
-                learners.vote_then_learn(
-                    replica, replace(piece, weights=weights), self._classes, self._with_members
+        """Cut the batch wherever the replicas start or stop predicting, or their members must be read."""
+        first, scored = self.n_rows, np.flatnonzero(batch.scored)
+        places = first + np.arange(len(scored))
+        weights = _sample_weights(places) if self._is_sampled else np.ones(len(places))
+        is_wanted = (weights > 0) | (places // STRETCH >= (first + len(places) - self.window) // STRETCH)
+        is_cut = np.diff(is_wanted, prepend=is_wanted[:1])
+        if self._reads_members:
+            is_cut |= is_wanted & _starts_stretch(places)
+        cuts = sorted({*range(0, len(batch), ROWS_AT_A_TIME), *scored[is_cut].tolist(), len(batch)})
+        for start, stop in pairwise(cuts):
+            piece, rows = batch.slice(start, stop), slice(*np.searchsorted(scored, [start, stop]))
+            self._run(piece, weights[rows] if is_wanted[rows].any() else None)
+
+    @property
+    def _reads_members(self) -> bool:
+        return self._is_ours and self._with_members and self.loss != "zero_one"
+
+    def _run(self, piece: Batch, sample_weights: NDArray[np.float64] | None) -> None:
+        """With no `sample_weights`, the rows are only learned."""
+        truth, weights = self._classes.encode(piece.y), self._draw_weights(piece)
+        shown_from = self._note_classes(truth, weights)
+        if sample_weights is None:
+            for replica, own in zip(self._replicas, weights, strict=True):
+                learners.learn(replica, replace(piece, weights=own))
+            for ledger in self._ledgers.values():
+                ledger.skip(int(piece.scored.sum()))
+        else:
+            for loss, marks in self._marks(piece, truth, weights, shown_from).items():
+                self._ledgers[loss].add(marks, sample_weights)
+        self._n_draws += int(np.count_nonzero(piece.weights)) * self.n_replicas
+
+    def _marks(
+        self, piece: Batch, truth: NDArray[np.int32], weights: NDArray[np.float64], shown_from: NDArray[Any]
+    ) -> dict[Loss, NDArray[Any]]:
+        scored = np.flatnonzero(piece.scored)
+        truth, has_votes = truth[scored], self.loss == "zero_one"
+        spreads = {loss: Spread(loss, truth) for loss in self._ledgers if loss != "zero_one"}
+        answer = partial(learners.answer_then_learn, votes=has_votes, probabilities=bool(spreads))
+        to_read, votes = piece.take(scored) if self._reads_members else None, []
+        states = self._states(len(scored)) if to_read else []
+        for place, replica in enumerate(self._replicas):
+            of_members = [member_probabilities(states[place], to_read, self._classes)] if to_read else []
+            answers = answer(
+                replica, replace(piece, weights=weights[place]), self._classes, self._with_members
+            )
+            votes.append(answers.votes)
+            for spread in spreads.values():
+                spread.add(
+                    np.hstack([answers.probabilities, *of_members]), scored >= shown_from[place, truth]
                 )
-                for replica, weights in zip(self._replicas, self._draw_weights(piece), strict=True)
-            ]
-            self._n_draws += int(np.count_nonzero(piece.weights)) * self.n_replicas
-            truth = self._classes.encode(piece.y)[piece.scored]
-            self._add(count_votes(votes, truth, len(self._classes), self.definition))
+        marks: dict[Loss, NDArray[Any]] = {loss: s.marks(self.n_replicas) for loss, s in spreads.items()}
+        if has_votes:
+            marks["zero_one"] = count_votes(votes, truth, len(self._classes), self.definition)
+        return marks
+
+    def _states(self, n_rows: int) -> list[State]:
+        """The replicas as they stood when the stretch of the next rows began, however the stream was cut."""
+        is_first, is_last = _starts_stretch(self.n_rows + np.array([0, n_rows]))
+        engines, states = list(map(protocol.engine_of, self._replicas)), self._frozen
+        if is_first or not states:
+            states = [engine.read(lambda s: s) if is_last else engine.snapshot() for engine in engines]
+        self._frozen = [] if is_last else states
+        return states
+
+    def _note_classes(self, truth: NDArray[np.int32], weights: NDArray[np.float64]) -> NDArray[np.int64]:
+        """Replicas x class codes: the first of these rows for which the replica knows the class."""
+        if (n_new := len(self._classes) - self._is_shown.shape[1]) > 0:
+            self._is_shown = np.pad(self._is_shown, [(0, 0), (0, n_new)])
+        shown_from = np.where(self._is_shown, 0, len(truth) + 1)
+        if not self._is_shown.all():
+            replicas, rows = np.nonzero((weights > 0) & ~self._is_shown[:, truth])
+            np.minimum.at(shown_from, (replicas, truth[rows]), rows + 1)
+            self._is_shown = shown_from <= len(truth)
+        return shown_from
 
     def _draw_weights(self, batch: Batch) -> NDArray[np.float64]:
         """Replicas x rows. The draws follow from a row's place in the stream, however it was cut up."""
@@ -154,31 +232,43 @@ class RollingBiasVariance:
         learned[learnable] = rng.random((len(learnable), self.n_replicas)) < SHARE_LEARNED
         return np.ascontiguousarray(learned.T) * batch.weights
 
-    def _add(self, counts: NDArray[np.int32]) -> None:
-        self._make_room(counts.shape[1])
-        if counts.shape[1] < len(self._totals):
-            counts = np.pad(counts, [(0, 0), (0, len(self._totals) - counts.shape[1])])
-        self._totals += counts.sum(axis=0)
-        self._recent.extend(counts)
-        self._history.extend(counts[:, :2])
-
-    def _make_room(self, width: int) -> None:
-        """Members may come later than the first row: AnDE gains some with every new feature."""
-        if width > len(self._totals):
-            self._totals = np.pad(self._totals, (0, width - len(self._totals)))
-            self._recent.widen(width)
+    def _also_track(self, loss: Loss) -> None:
+        """Split the model's own probabilities too, which the replicas work out on their way to a vote."""
+        self._ledgers[loss] = Ledger(loss, self.window, self.n_replicas)
 
     def _state(self) -> dict[str, Any]:
         """The figures so far as JSON. The replicas are not in it."""
-        return {
-            "n_replicas": self.n_replicas,
-            "totals": self._totals.tolist(),
-            "recent": self._recent.state(),
-            "history": self._history.state(),
-        }
+        ledgers = {loss: ledger.state() for loss, ledger in self._ledgers.items()}
+        return {"n_replicas": self.n_replicas, "n_draws": self._n_draws, "ledgers": ledgers}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._make_room(len(state["totals"]))
-        self._totals[:] = state["totals"]
-        self._recent.restore(state["recent"])
-        self._history.restore(state["history"])
+        self._n_draws = state.get("n_draws", 0)
+        for loss, saved in state.get("ledgers", {"zero_one": state}).items():  # 0.1 had only that loss
+            if loss in self._ledgers:
+                self._ledgers[loss].restore(saved)
+
+    def _adopt(self, replicas: list[Any]) -> None:
+        """Go on with saved replicas of one of our models."""
+        self._replicas = replicas
+        codes = [list(map(self._classes.code, replica.classes)) for replica in replicas]
+        self._is_shown = np.array([np.isin(np.arange(len(self._classes)), own) for own in codes])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_ledgers" not in state:  # a pickle of 0.1
+            vars(self).update(vars(type(self)(state["_replicas"][0], state["window"], state["n_replicas"])))
+            totals, recent, history = (state.pop(name) for name in ("_totals", "_recent", "_history"))
+            self._restore({"totals": totals, "recent": recent.state(), "history": history.state()})
+        vars(self).update(state)
+
+
+def _sample_weights(places: NDArray[np.int64]) -> NDArray[np.float64]:
+    """How many rows each one stands for. The stretch that is taken varies, so that no cycle can match it."""
+    one_in = np.array(list(SAMPLING.values()))[np.searchsorted(list(SAMPLING), places, "right") - 1]
+    group, stretch = np.divmod(places // STRETCH, one_in)
+    golden_steps = group * 0.6180339887498949 % 1
+    return one_in * (stretch == (golden_steps * one_in).astype(int)).astype(np.float64)
+
+
+def _starts_stretch(places: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """A stretch is at most an eighth of the rows before it."""
+    return places % np.clip(2 ** np.frexp(places)[1].astype(np.int64) // 16, 1, STRETCH) == 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,12 +18,14 @@ from streambnc.errors import DataError
 from streambnc.evaluation import learners
 from streambnc.evaluation.batch import Batch, read_batch, read_present_labels, read_row
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
-from streambnc.evaluation.decomposition import Definition, check_at_least
+from streambnc.evaluation.decomposition import Definition, Loss, check_at_least, check_loss
 from streambnc.evaluation.delay import Arrivals, Times, read_row_times, read_times
+from streambnc.evaluation.diagnosis import Course, Diagnosis, Finding
 from streambnc.evaluation.memory import History, Window
 from streambnc.evaluation.rolling import RollingBiasVariance
 from streambnc.evaluation.thresholds import Thresholds
 from streambnc.evaluation.totals import Totals
+from streambnc.evaluation.trials import LastRows, Trials
 
 __all__ = ["Tracker"]
 
@@ -47,11 +50,13 @@ class Tracker:
     delay
         Each label arrives just before the row this many places later is scored, as in River's
         `progressive_val_score`, so 0 and 1 are both on time. The baselines and replicas wait too.
-    n_replicas, seed, definition
+    n_replicas, seed, definition, loss
         Passed to `RollingBiasVariance`.
     positive
         With two classes, the one that the area under the precision-recall curve is about. By default the
         rarer one.
+    diagnose
+        Whether to keep the last rows, 20,000 at most, for `diagnosis`.
 
     Examples
     --------
@@ -76,20 +81,25 @@ class Tracker:
         seed: int | None = None,
         definition: Definition = "paper",
         positive: Any = None,
+        loss: Loss = "zero_one",
+        diagnose: bool = False,
     ) -> None:
         learners.check_classifier(model)
         check_at_least(1, window=window)
         check_at_least(0, delay=delay)
+        check_loss(loss)
         self.model = model
         self.window = window
         self.delay = delay
         self.positive = positive
         self.has_label_times = False
         self.bias_variance = (
-            RollingBiasVariance(model, window, n_replicas, seed, definition=definition)
+            RollingBiasVariance(model, window, n_replicas, seed, definition=definition, loss=loss)
             if bias_variance
             else None
         )
+        if self.bias_variance is not None and loss == "zero_one" and protocol.has_engine(model):
+            self.bias_variance._also_track("log")
         self._classes = ClassCodes()
         self._totals = Totals()
         self._recent = Window(window, kernels.N_MARKS)
@@ -97,6 +107,8 @@ class Tracker:
         self._class_weights = np.zeros(0)
         self._baselines = np.full(2, NO_CLASS, np.int64)  # the majority class and the last label
         self._arrivals = Arrivals()
+        self._last_rows = LastRows() if diagnose else None
+        self._findings: tuple[int, list[Finding]] = 0, []  # and the row at which they were made
 
     @property
     def n_rows(self) -> int:
@@ -146,14 +158,16 @@ class Tracker:
         """The figures over all rows, and under "rolling" over the last `window`. Ready for JSON.
 
         A figure that is undefined is None, and so is "warning" unless the class frequencies would do better.
-        With `bias_variance`, both levels have that key too.
+        With `bias_variance`, both levels have that key too, and for our own models "log_bias_variance".
         """
         positive = self._positive_code()
         overall = self._totals.figures(self._classes, positive)
         rolling = self._recent_totals().figures(self._classes, positive)
-        if self.bias_variance is not None:
-            overall["bias_variance"] = self.bias_variance.overall().to_dict()
-            rolling["bias_variance"] = self.bias_variance.get().to_dict()
+        if (split := self.bias_variance) is not None:
+            keys: dict[str, Loss] = {"bias_variance": split.loss, "log_bias_variance": "log"}
+            for key, loss in keys.items():
+                if (ledger := split._ledgers.get(loss)) and (key == "bias_variance" or ledger.n_rows):
+                    overall[key], rolling[key] = ledger.overall().to_dict(), ledger.recent().to_dict()
         label = None if positive is None else self._classes.labels[positive]
         return {**overall, "positive": label, "rolling": rolling}
 
@@ -195,6 +209,22 @@ class Tracker:
         totals = self._recent_totals() if rolling else self._totals
         return totals.thresholds(positive, self._classes.labels[positive])
 
+    def diagnosis(self) -> list[Finding] | None:
+        """What holds the model back; None without `diagnose`. Where the evidence is weak, there is nothing.
+
+        It tries other models on the last rows, which can take some seconds. The model is left as it is.
+        """
+        if self._last_rows is None:
+            return None
+        if len(self._last_rows) and self._findings[0] != self.n_rows:
+            ends, _, sums = self._history.rolling_sums(1)
+            course = Course(ends, *sums[:, np.subtract([kernels.HAS_LOSS, kernels.LOSS], kernels.RIGHT)].T)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # the trials would repeat what the model has said of the rows
+                found = Diagnosis(self.model, Trials(self._last_rows), course, self.summary()).findings()
+            self._findings = self.n_rows, found
+        return list(self._findings[1])
+
     def state(self) -> dict[str, Any]:
         """The running totals as JSON, for `restore`. The model, replicas and waiting rows are not in it."""
         return {
@@ -226,6 +256,15 @@ class Tracker:
         if saved and self.bias_variance is not None and saved["n_replicas"] == self.bias_variance.n_replicas:
             self.bias_variance._restore(saved)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_waiting" in state:  # a pickle of 0.1, whose sums had fewer columns
+            Tracker.__init__(self, state["model"], state["window"])
+            for name in ("_totals", "_recent", "_history"):
+                getattr(self, name).restore(state.pop(name).state())
+            if (waiting := state.pop("_waiting")) is not None:
+                self._arrivals = Arrivals(waiting, np.arange(len(waiting)) + state["delay"], len(waiting) - 1)
+        vars(self).update(state)
+
     def _update(self, batch: Batch, times: Times | None) -> None:
         if times is not None and self.delay:
             raise DataError("labels come either by `delay` or at their own times, not both")
@@ -237,17 +276,18 @@ class Tracker:
             self._arrivals, self.has_label_times = arrivals, self.has_label_times or times is not None
 
     def _run(self, batch: Batch) -> None:
-        self._count(batch, learners.forecast_then_learn(self.model, batch, self._classes))
+        self._count(batch, learners.forecast_then_learn(self.model, batch, self._classes), self._last_rows)
         if self.bias_variance is not None:
             self.bias_variance._update(batch)
 
-    def _count(self, batch: Batch, forecast: learners.Forecast) -> None:
+    def _count(self, batch: Batch, forecast: learners.Forecast, keeper: LastRows | None = None) -> None:
         truth = self._classes.encode(batch.y)
         n_classes = len(self._classes)
         if n_classes > len(self._class_weights):
             self._class_weights = np.pad(self._class_weights, (0, n_classes - len(self._class_weights)))
         column_of = np.full(n_classes, -1, np.int32)
         column_of[forecast.columns] = np.arange(len(forecast.columns))
+        kept = []
         for start in range(0, len(batch), MARKED_AT_A_TIME):
             rows = slice(start, start + MARKED_AT_A_TIME)
             marks = np.empty((np.count_nonzero(batch.scored[rows]), kernels.N_MARKS))
@@ -266,6 +306,9 @@ class Tracker:
             self._totals.add(marks, n_classes)
             self._recent.extend(marks)
             self._history.extend(marks[:, kernels.RIGHT :])
+            kept += [marks] * (keeper is not None)
+        if keeper is not None:
+            keeper.add(batch, forecast.probabilities, np.concatenate(kept), n_classes)
 
     def _recent_totals(self) -> Totals:
         recent = Totals()
@@ -291,6 +334,15 @@ class Observer(Tracker):
     def window_totals(self) -> tuple[Totals, ClassCodes, int | None]:
         """The counts behind the rolling figures, the classes that they index, and the positive one's code."""
         return self._recent_totals(), self._classes, self._positive_code()
+
+    @property
+    def replicas(self) -> list[Any]:
+        return [] if self.bias_variance is None else self.bias_variance._replicas
+
+    def adopt_replicas(self, replicas: list[Any]) -> None:
+        """After `restore`, go on with the replicas that were saved."""
+        assert self.bias_variance is not None
+        self.bias_variance._adopt(replicas)
 
     def with_every_label(self) -> Any:
         """The model, or if labels are still on their way, a copy that has learned them too."""

@@ -100,10 +100,7 @@ class BatchTracker(Tracker):
         self._baselines[:] = self._class_weights.argmax(), recent[-1, TRUTH]
         split, votes = self.bias_variance, marks.recent_votes
         if split is not None and votes is not None and marks.vote_totals is not None:
-            split._make_room(votes.shape[1])
-            split._totals[: votes.shape[1]] += marks.vote_totals
-            split._recent.extend(np.pad(votes, [(0, 0), (0, len(split._totals) - votes.shape[1])]))
-            split._history.extend(_evenly(marks.vote_totals[:2], n_rows))
+            split._ledgers["zero_one"].add_sums(marks.vote_totals, n_rows, votes)
 
 
 def _evenly(sums: np.ndarray, n_rows: int) -> np.ndarray:
@@ -128,7 +125,8 @@ class Marker(Tracker):
         if self._replicas:
             unlearned = replace(batch, weights=np.zeros(len(batch)))
             votes = [
-                learners.vote_then_learn(each, unlearned, self._classes, True) for each in self._replicas
+                learners.answer_then_learn(each, unlearned, self._classes, True).votes
+                for each in self._replicas
             ]
             counts = count_votes(votes, self._classes.encode(batch.y), len(self._classes), "paper")
             self._vote_totals = counts.sum(axis=0) + (0 if self._vote_totals is None else self._vote_totals)
