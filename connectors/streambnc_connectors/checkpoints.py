@@ -87,7 +87,7 @@ class Checkpoints:
             raise RunError("--resume needs the replay buffer, which --no-replay leaves out")
         self.path = locate(path)
         self.in_use = False  # whether the file holds this run, resumed or saved
-        self.resume, self.overwrite, self._replay = resume, overwrite, replay
+        self.resume, self.overwrite, self.replay = resume, overwrite, replay
         self._every_rows, self._every_seconds = every_rows, every_seconds
         self._saved_at, self._save_seconds = time.monotonic(), 0.0
         # The system drops this lock when its holder dies, so a killed learner leaves nothing to clean up.
@@ -136,7 +136,7 @@ class Checkpoints:
     def save(self, model: Any) -> None:
         began = time.monotonic()
         try:
-            model.save(self.path, replay=self._replay)
+            model.save(self.path, replay=self.replay)
         except (OSError, ModelFileError) as error:
             reason = getattr(error.__cause__ or error, "strerror", None) or error
             whole = "; the last checkpoint is whole, and --resume goes on from it" if self.in_use else ""

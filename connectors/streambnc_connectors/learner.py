@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from streambnc_connectors.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.errors import RunError
+from streambnc_connectors.replicas import resume_replicas, save_replicas
 
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer
@@ -70,6 +71,7 @@ class Learner:
         tracker = Observer(self.model, window, bias_variance, self._delay, seed=0)
         if self._record.scores is not None:
             tracker.restore(self._record.scores)
+            resume_replicas(self._checkpoints, tracker, self._record)
         return tracker
 
     def _declare_nominal(self, names: Sequence[str]) -> None:
@@ -91,6 +93,7 @@ class Learner:
         self._record.store_in(self.model)
         if self._checkpoints is not None:
             self._checkpoints.save(self.model if self.tracker is None else self.tracker.with_every_label())
+            save_replicas(self._checkpoints, self.tracker, self._record)
 
 
 def _headline(scores: dict[str, Any]) -> dict[str, Any]:

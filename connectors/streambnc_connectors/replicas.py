@@ -1,0 +1,64 @@
+"""The file that lets the replicas of `--bias-variance` outlive a run.
+
+It lies beside the model file and not in it, since it is ten times the size and no predictor needs it. It is
+written second, so after a crash the replicas may lack the last rows, but have never seen a row to come.
+"""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from streambnc import protocol
+from streambnc.errors import ModelFileError
+from streambnc.storage.container import pack
+from streambnc.storage.files import read_state, replace_atomically
+from streambnc.storage.stores import Address
+from streambnc_connectors.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.errors import RunError
+
+if TYPE_CHECKING:
+    from streambnc.evaluation.tracker import Observer
+
+log = logging.getLogger(__name__)
+
+
+def save_replicas(checkpoints: Checkpoints, tracker: Observer | None, record: RunRecord) -> None:
+    if tracker is None or not (tracker.replicas and checkpoints.replay):
+        return
+    path = _path(checkpoints)
+    states = [protocol.file_state(replica) for replica in tracker.replicas]
+    try:
+        replace_atomically(path, pack({"run": _identity(record), "rows": record.rows, "replicas": states}))
+    except (OSError, ModelFileError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise RunError(f"cannot write {path}: {reason}; the model itself is saved") from error
+
+
+def resume_replicas(checkpoints: Checkpoints | None, tracker: Observer, record: RunRecord) -> None:
+    if checkpoints is None or not tracker.replicas:
+        return
+    from streambnc.classifiers.loading import from_file_state
+
+    path = _path(checkpoints)
+    try:
+        saved = read_state(path)
+        if saved.get("run") != _identity(record) or saved["rows"] > record.rows:
+            raise ModelFileError(f"{path} is of another run, or of a later checkpoint")
+        replicas = [from_file_state(state, path) for state in saved["replicas"]]
+        if repr(replicas) != repr(tracker.replicas):
+            raise ModelFileError(f"{path} is of another model")
+    except (OSError, ModelFileError) as error:
+        reason = f"there is no {path}" if isinstance(error, FileNotFoundError) else error
+        log.warning("the replicas start afresh, so bias and variance will be high for a while: %s", reason)
+    else:
+        tracker.adopt_replicas(replicas)
+
+
+def _path(checkpoints: Checkpoints) -> str:
+    place = checkpoints.path  # an address keeps its credentials only when it is added to
+    return (place if isinstance(place, Address) else str(place)) + ".replicas"
+
+
+def _identity(record: RunRecord) -> dict[str, Any]:
+    return {"source": record.source, "reading": record.reading}
