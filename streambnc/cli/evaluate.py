@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from streambnc.cli import console, model_set, models, reading, sources
+from streambnc.cli import console, model_set, models, reading, scoreboard, sources
 from streambnc.cli.progress import show_progress
-from streambnc.cli.scoreboard import print_bias_variance, print_figures
 from streambnc.errors import StreamBNCError
 
 if TYPE_CHECKING:
-    from streambnc.evaluation import Tracker
+    from streambnc.evaluation import Finding, Threshold, Thresholds, Tracker
 
 
 class Definition(StrEnum):
     paper = "paper"
     by_row = "by_row"
+
+
+class Loss(StrEnum):
+    zero_one = "zero_one"
+    log = "log"
+    brier = "brier"
 
 
 def _scoring(name: str, text: str, **settings: Any) -> Any:
@@ -30,6 +36,10 @@ def _scoring(name: str, text: str, **settings: Any) -> Any:
 
 def _splitting(name: str, text: str, **settings: Any) -> Any:
     return typer.Option(name, help=text, rich_help_panel="Bias and variance", **settings)
+
+
+def _deciding(name: str, text: str, **settings: Any) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="Thresholds, for two classes", **settings)
 
 
 ModelNames = Annotated[
@@ -49,10 +59,17 @@ Time = Annotated[str | None, _scoring("--time", "When each row is predicted.", m
 LabelTime = Annotated[str | None, _scoring("--label-time", "When its label arrives.", metavar="COLUMN")]
 Positive = Annotated[
     str | None,
-    _scoring(
-        "--positive", "Of two classes, the one the PR area is for. Default: the rarer.", metavar="LABEL"
-    ),
+    _scoring("--positive", "Of two classes, the one to look for. Default: the rarer.", metavar="LABEL"),
 ]
+NoDiagnosis = Annotated[bool, _scoring("--no-diagnosis", "Skip the trials of what holds a model back.")]
+ShowThresholds = Annotated[bool, _deciding("--thresholds", "Print a table of thresholds.")]
+MissCost = Annotated[
+    float | None, _deciding("--miss-cost", "Find the cheapest, if a miss costs N false alarms.", metavar="N")
+]
+Precision = Annotated[
+    float | None, _deciding("--precision", "Find the best with this precision.", metavar="SHARE")
+]
+Recall = Annotated[float | None, _deciding("--recall", "Find the best with this recall.", metavar="SHARE")]
 Replicas = Annotated[
     int, _splitting("--replicas", "Copies of each model, or 0 for none.", metavar="N", min=0)
 ]
@@ -60,6 +77,7 @@ CrossValidate = Annotated[bool, _splitting("--cv", "Cross-validate instead, with
 Repeats = Annotated[int, _splitting("--repeats", "Repeats of the cross-validation.", metavar="N", min=1)]
 Folds = Annotated[int, _splitting("--folds", "Folds of the cross-validation.", metavar="N", min=2)]
 Split = Annotated[Definition, _splitting("--definition", "How error is split into bias and variance.")]
+SplitLoss = Annotated[Loss, _splitting("--loss", "Split the error, the log loss or the Brier score.")]
 Seed = Annotated[
     int, _splitting("--seed", "Fixes the folds, and the rows replicas learn.", metavar="N", min=0)
 ]
@@ -77,11 +95,17 @@ def evaluate(
     time: Time = None,
     label_time: LabelTime = None,
     positive: Positive = None,
+    no_diagnosis: NoDiagnosis = False,
+    thresholds: ShowThresholds = False,
+    miss_cost: MissCost = None,
+    precision: Precision = None,
+    recall: Recall = None,
     replicas: Replicas = 10,
     cv: CrossValidate = False,
     repeats: Repeats = 10,
     folds: Folds = 3,
     definition: Split = Definition.paper,
+    loss: SplitLoss = Loss.zero_one,
     seed: Seed = models.DEFAULT_SEED,
     nominal: reading.Nominal = None,
     ignore: reading.Ignore = None,
@@ -109,6 +133,9 @@ def evaluate(
     """Run models side by side in one pass, and show how well they do and why they err."""
     source, names = model_set.sources_and_models(source, model or [])
     _check_flags(target=target, replicas=replicas, cv=cv, delay=delay, weight=weight)
+    aims = _Aims(miss_cost, precision, recall)
+    thresholds = thresholds or aims != _Aims()
+    aims.check(is_asked=thresholds, cv=cv)
     source = list(map(sources.safe_to_show, source))
     times = _checked_times(time, label_time, target=target, cv=cv, delay=delay)
     sources.check_outputs(source, rejects=rejects, report=report)
@@ -138,9 +165,15 @@ def evaluate(
     from streambnc.report import write_report
     from streambnc_connectors.run import Run
 
-    splitting: dict[str, Any] = {"seed": seed, "definition": definition.value}
+    splitting: dict[str, Any] = {"seed": seed, "definition": definition.value, "loss": loss.value}
     track = partial(
-        Tracker, window=window, bias_variance=replicas > 0, delay=delay, n_replicas=replicas, **splitting
+        Tracker,
+        window=window,
+        bias_variance=replicas > 0,
+        delay=delay,
+        n_replicas=replicas,
+        diagnose=not no_diagnosis,
+        **splitting,
     )
     entered = model_set.ModelSet(entrants, track if report or not cv else None, keep_rows=cv, times=times)
     with ExitStack() as stack:
@@ -164,7 +197,10 @@ def evaluate(
             tracker.positive = label
 
     if cv:
-        figures = {name: {"accuracy": 1 - r.error, **r.to_dict()} for name, r in cross_validated.items()}
+        figures = {
+            name: ({"accuracy": 1 - result.error} if loss is Loss.zero_one else {}) | result.to_dict()
+            for name, result in cross_validated.items()
+        }
     else:
         figures = {name: tracker.summary() for name, tracker in trackers.items()}
     counts = {key: status[key] for key in ("rows", "rejected", "unlabelled")}
@@ -172,19 +208,76 @@ def evaluate(
         {"repeats": repeats, "folds": folds} if cv else {"window": window, "delay": delay}
     )
     method |= {"time": time, "label_time": label_time} if times else {}
+    curves = _curves(trackers) if thresholds else {}
+    chosen = {name: aims.choose(curve) for name, curve in curves.items()}
+    labelled = {name: {aims.label(aim): point for aim, point in own.items()} for name, own in chosen.items()}
     try:
         if as_json:
-            console.print_json({**counts, **method, "interrupted": signal is not None, "models": figures})
+            result = {**counts, **method, "interrupted": signal is not None, "models": figures}
+            if not (cv or no_diagnosis):
+                result["diagnosis"] = {
+                    n: list(map(_finding_as_json, t.diagnosis() or ())) for n, t in trackers.items()
+                }
+            if thresholds:
+                result["thresholds"] = {name: _curve_as_json(curves[name], chosen[name]) for name in curves}
+            console.print_json(result)
         else:
             console.say(_heading(counts, **method))
-            (print_bias_variance if cv else print_figures)(figures)
+            (scoreboard.print_bias_variance if cv else scoreboard.print_figures)(figures)
+            for name, curve in curves.items():
+                scoreboard.print_thresholds(name, curve, labelled[name])
+            scoreboard.print_findings({name: tracker.diagnosis() or [] for name, tracker in trackers.items()})
     finally:  # also when the reader of the figures, such as head, has gone
         if report:
-            write_report(report, trackers, _title(source), cross_validated=cross_validated)
+            write_report(
+                report, trackers, _title(source), cross_validated=cross_validated, thresholds=labelled
+            )
             console.note(f"wrote {report}")
     if unfinished and signal is not None:
         console.note("stopped before the end")
         raise typer.Exit(128 + signal)
+
+
+class _Aims(NamedTuple):
+    """What a threshold is wanted for."""
+
+    miss_cost: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+
+    def check(self, *, is_asked: bool, cv: bool) -> None:
+        if is_asked and cv:
+            raise StreamBNCError("thresholds come from scoring the stream, so they cannot be had with --cv")
+        if self.miss_cost is not None and not 0 < self.miss_cost < math.inf:
+            raise StreamBNCError(f"--miss-cost takes a number above 0, not {self.miss_cost:g}")
+        for name, share in [("--precision", self.precision), ("--recall", self.recall)]:
+            if share is not None and not 0 <= share <= 1:
+                raise StreamBNCError(f"{name} takes a share between 0 and 1, such as 0.9, not {share:g}")
+
+    def choose(self, curve: Thresholds) -> dict[str, Threshold | None]:
+        ways: tuple[Any, ...] = curve.cheapest, curve.for_precision, curve.for_recall
+        return {aim: way(x) for aim, way, x in zip(self._fields, ways, self, strict=True) if x is not None}
+
+    def label(self, aim: str) -> str:
+        return f"{aim.replace('_', ' ')} {getattr(self, aim):g}"
+
+
+def _curves(trackers: dict[str, Tracker]) -> dict[str, Thresholds]:
+    """The pass is over by now, so a stream that has none only earns a warning."""
+    curves = {name: curve for name, tracker in trackers.items() if (curve := tracker.thresholds())}
+    if not curves:
+        console.warn("thresholds need two classes, and some predicted rows of the positive one")
+    return curves
+
+
+def _curve_as_json(curve: Thresholds, chosen: dict[str, Threshold | None]) -> dict[str, Any]:
+    picks = {aim: point and point.to_dict() for aim, point in chosen.items()}
+    return {"positive": curve.positive, "table": [point.to_dict() for point in curve.table()], **picks}
+
+
+def _finding_as_json(finding: Finding) -> dict[str, Any]:
+    words = {name: getattr(finding, name) for name in ("kind", "title", "evidence", "advice")}
+    return {**words, "flags": scoreboard.flags_for(finding) or None}
 
 
 def _check_flags(*, target: object, replicas: int, cv: bool, delay: int, weight: object) -> None:

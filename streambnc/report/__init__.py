@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from streambnc.evaluation import BiasVariance, Tracker
+    from streambnc.evaluation import BiasVariance, Threshold, Tracker
 
 __all__ = ["write_report"]
 
@@ -19,17 +19,19 @@ def write_report(
     title: str = "streambnc report",
     *,
     cross_validated: Mapping[str, BiasVariance] | None = None,
+    thresholds: Mapping[str, Mapping[str, Threshold | None]] | None = None,
 ) -> None:
     """Write one self-contained HTML page about each named tracker and its model.
 
     The file is replaced in one step, so it can be rewritten during a run while a browser has it open.
-    `cross_validated` adds results of `bias_variance`, under the same names.
+    `cross_validated` adds results of `bias_variance`, under the same names. `thresholds` marks
+    chosen ones for a model, each by what it is for. A tracker made with `diagnose` gets its diagnosis.
     """
     from streambnc.report.page import render  # matplotlib takes a while to import
 
     if not trackers:
         raise ValueError("a report needs at least one tracker")
-    page = render(trackers, title, cross_validated or {})
+    page = render(trackers, title, cross_validated or {}, thresholds or {})
     destination = Path(path).resolve()
     draft = destination.with_name(f".{destination.name}.{os.getpid()}.tmp")
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from streambnc.report.network import draw
 from streambnc.report.text import decimal, percent, visible
 
 if TYPE_CHECKING:
-    from streambnc.evaluation import BiasVariance, Tracker
+    from streambnc.evaluation import BiasVariance, Threshold, Tracker
     from streambnc.inspection.summary import ModelSummary
 
 MAX_TABLE_ROWS = 300
@@ -40,10 +41,42 @@ def event_rows(tracker: Tracker, summary: ModelSummary | None) -> dict[str, list
     return events
 
 
+def diagnosis(trackers: Mapping[str, Tracker]) -> Html | None:
+    names_of: dict[tuple[str, str, str], list[str]] = {}
+    for name, tracker in trackers.items():
+        for finding in tracker.diagnosis() or ():
+            names_of.setdefault((finding.title, finding.evidence, finding.advice), []).append(visible(name))
+    items = [
+        tag(
+            "li",
+            tag("strong", f"{', '.join(names)}: {title}."),
+            f" {visible(evidence, 1000)} ",
+            tag("em", advice),
+        )
+        for (title, evidence, advice), names in names_of.items()
+    ]
+    explanation = "What holds each model back, by this run's own figures, and what to try next."
+    return card("Diagnosis", explanation, tag("ul", *items), wide=True) if items else None
+
+
+def thresholds(tracker: Tracker, chosen: Mapping[str, Threshold | None]) -> Html | None:
+    if (curve := tracker.thresholds()) is None:
+        return None
+    explanation = (
+        f"What comes of flagging each row whose probability of {visible(curve.positive)} is at least the"
+        " threshold. Precision is the share of the flagged rows that are of that class; recall, the share"
+        " of that class that is flagged. The dots are the table's rows."
+    )
+    picture = image(plots.precision_recall(curve, chosen), "The precision-recall curve")
+    both = tag("div", picture, table(*tables.thresholds(curve.table(), chosen)), class_="beside")
+    return card("Choosing a threshold", explanation, both, wide=True)
+
+
 def over_time(tracker: Tracker, summary: ModelSummary | None) -> Html:
     title, explanation = "Error over time", span_of_points(tracker)
     if tracker.bias_variance is not None:
-        title = "Error, bias and variance over time"
+        loss = tables.LOSSES.get(tracker.bias_variance.loss, "error")
+        title = f"{loss[0].upper()}{loss[1:]}, bias and variance over time"
         explanation += (
             f" Variance is stacked on bias; both come from {tracker.bias_variance.n_replicas} replicas."
         )

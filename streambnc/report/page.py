@@ -12,7 +12,9 @@ from streambnc.report.markup import Html, card, image, table, tag
 from streambnc.report.text import counted, visible
 
 if TYPE_CHECKING:
-    from streambnc.evaluation import BiasVariance, Tracker
+    from streambnc.evaluation import BiasVariance, Threshold, Tracker
+
+    Chosen = Mapping[str, Threshold | None]
 
 # Names come from the data. They are escaped, and besides the page may neither run nor fetch anything.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -21,7 +23,12 @@ HEAD = f"""<meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{POLICY}">"""
 
 
-def render(trackers: Mapping[str, Tracker], title: str, cross_validated: Mapping[str, BiasVariance]) -> str:
+def render(
+    trackers: Mapping[str, Tracker],
+    title: str,
+    cross_validated: Mapping[str, BiasVariance],
+    chosen: Mapping[str, Chosen],
+) -> str:
     summaries = {name: tracker.summary() for name, tracker in trackers.items()}
     first = next(iter(trackers.values()))
     late = f", with labels {first.delay:,} rows late" if first.delay > 1 else ""
@@ -32,7 +39,9 @@ def render(trackers: Mapping[str, Tracker], title: str, cross_validated: Mapping
         tag("div", *_overview(trackers, summaries, cross_validated), class_="cards"),
     ]
     for name, tracker in trackers.items():
-        body += _model_section(name, tracker, summaries[name], cross_validated.get(name))
+        body += _model_section(
+            name, tracker, summaries[name], cross_validated.get(name), chosen.get(name, {})
+        )
     style = Html(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))
     head = tag("head", Html(HEAD), tag("title", visible(title)), tag("style", style))
     return f"<!DOCTYPE html>\n{tag('html', head, tag('body', tag('main', *body)), lang='en')}\n"
@@ -46,20 +55,27 @@ def _overview(
     if first["rolling"]["rows"] < first["rows"]:
         rolling = {name: summary["rolling"] for name, summary in summaries.items()}
         scores.append(table(*tables.headline(f"last {first['rolling']['rows']:,} rows", rolling), "scores"))
+    if split := tables.probability_split(summaries):
+        scores.append(table(*split, "split"))
     for name, summary in summaries.items():
         if summary["warning"]:
             scores.append(
                 tag("p", tag("strong", f"Do not trust {visible(name)}:"), f" {summary['warning']}.")
             )
-    explanation = "The baselines go by the class frequencies so far, and by the latest label."
+    explanation = (
+        "Log loss judges the probabilities, and lower is better; for kappa and the areas, 1 is perfect."
+        " The baselines go by the class frequencies so far, and by the latest label."
+    )
     if first["positive"] is not None:
         explanation += f" The PR area is for the class {visible(first['positive'])}."
     if "bias_variance" in first:
         explanation += (
-            " Replicas each learn a random two thirds of the rows. Bias is the error they agree on, which a"
-            " richer or more forgetful model can lower. Variance is the rest, which more rows can lower."
+            " Replicas each learn a random two thirds of the rows. Bias is the loss that they share,"
+            " which includes noise in the labels. Variance is what their disagreeing adds."
         )
     yield card("Scores", explanation, *scores, wide=True)
+    if findings := cards.diagnosis(trackers):
+        yield findings
     if cross_validated:
         results = tables.bias_variance({name: result.to_dict() for name, result in cross_validated.items()})
         yield card(
@@ -73,7 +89,7 @@ def _overview(
 
 
 def _model_section(
-    name: str, tracker: Tracker, summary: dict[str, Any], cross_validated: BiasVariance | None
+    name: str, tracker: Tracker, summary: dict[str, Any], cross_validated: BiasVariance | None, chosen: Chosen
 ) -> list[Html]:
     learned = protocol.summary_of(tracker.model) if protocol.has_engine(tracker.model) else None
     facts = [type(tracker.model).__name__]
@@ -95,7 +111,7 @@ def _model_section(
         charts = [cards.calibration(tracker, summary), cards.members(tracker, cross_validated)]
         # The two tables share a column when that leaves no hole beside a lone chart.
         shown += [tag("div", *by_class, class_="column")] if charts.count(None) == 1 else by_class
-        shown += charts
+        shown += [*charts, cards.thresholds(tracker, chosen)]
     return [
         tag("h2", visible(name)),
         tag("p", " · ".join(facts)),

@@ -1,4 +1,4 @@
-"""Charts of a run: error over time, calibration, and an ensemble's members."""
+"""Charts of a run: error over time, calibration, thresholds, and an ensemble's members."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from streambnc.report.picture import BLUE, INK, MUTED, ORANGE, RED, SERIES, Picture, house_style
+from streambnc.report.tables import LOSSES
 from streambnc.report.text import visible
 
 if TYPE_CHECKING:
-    from streambnc.evaluation import BiasVariance, Tracker
+    from streambnc.evaluation import BiasVariance, Threshold, Thresholds, Tracker
 
 WIDE = (10.4, 3.3)
 SQUARE = (4.9, 3.9)
 MAX_FULL_HEIGHT_MARKS = 20
 BASELINES = {"majority_error": ("majority class", "--"), "last_label_error": ("last label", ":")}
 MOST_TIMES_WORSE = 4
+MOST_CURVE_POINTS = 500
 
 
 @house_style()
@@ -29,7 +31,11 @@ def error_over_time(tracker: Tracker, events: Mapping[str, Sequence[int]]) -> Pi
     """One model's rolling error over the replicas' bias and variance, with the rows of `events` marked."""
     picture, axes = _chart(WIDE)
     history = tracker.history()
-    curves = [(history["row"], history["error"])]
+    loss = "zero_one" if tracker.bias_variance is None else tracker.bias_variance.loss
+    name, curves = LOSSES.get(loss, "error"), []
+    if loss != "brier":  # which only the replicas have
+        curves.append((history["row"], history["error" if loss == "zero_one" else "log_loss"]))
+        axes.plot(*curves[0], color=INK, lw=1.2, label=f"{name} of the model", zorder=3)
     if tracker.bias_variance is not None and tracker.bias_variance.n_rows:
         parts = tracker.bias_variance.history()
         rows = parts["row"] + tracker.n_rows - tracker.bias_variance.n_rows  # they may have joined late
@@ -43,10 +49,9 @@ def error_over_time(tracker: Tracker, events: Mapping[str, Sequence[int]]) -> Pi
             lw=0,
         )
         curves.append((rows, parts["error"]))
-    axes.plot(*curves[0], color=INK, lw=1.2, label="error of the model")
     for kind, event_rows in events.items():
         _mark_rows(axes, event_rows, kind)
-    _finish_time_axes(axes, curves, tracker.window)
+    _finish_time_axes(axes, curves, tracker.window, name)
     return picture
 
 
@@ -85,6 +90,25 @@ def calibration(levels: NDArray[np.float64]) -> Picture:
 
 
 @house_style()
+def precision_recall(curve: Thresholds, chosen: Mapping[str, Threshold | None]) -> Picture:
+    """The curve, with the points of its table and those that were chosen."""
+    picture, axes = _chart(SQUARE)
+    places = np.unique(np.linspace(0, len(curve.recall) - 1, MOST_CURVE_POINTS).astype(int))
+    axes.plot(curve.recall[places], curve.precision[places], color=BLUE, lw=1.5, clip_on=False)
+    axes.axhline(curve.n_positive / curve.n_rows, ls="--", color=MUTED, lw=0.9, label="by chance")
+    for points, colour, label in [(curve.table(), BLUE, None), (chosen.values(), RED, "chosen")]:
+        if flagging := [(p.recall, p.precision) for p in points if p and p.precision is not None]:
+            recalls, precisions = zip(*flagging, strict=True)
+            axes.scatter(
+                recalls, precisions, 44, colour, edgecolors="white", zorder=3, clip_on=False, label=label
+            )
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="recall", ylabel="precision")
+    _in_percent(axes.xaxis, axes.yaxis)
+    _legend_above(axes)
+    return picture
+
+
+@house_style()
 def member_cloud(result: BiasVariance) -> Picture:
     """The members' bias and variance, and the ensemble's."""
     picture, axes = _chart(SQUARE)
@@ -97,7 +121,10 @@ def member_cloud(result: BiasVariance) -> Picture:
     axes.set(xlabel="bias", ylabel="variance")
     axes.set(xlim=(max(axes.get_xlim()[0], 0), None), ylim=(max(axes.get_ylim()[0], 0), None))
     axes.xaxis.set_major_locator(MaxNLocator(5))
-    _in_percent(axes.xaxis, axes.yaxis)
+    if result.loss == "zero_one":
+        _in_percent(axes.xaxis, axes.yaxis)
+    else:
+        axes.set(xlabel=f"bias of the {LOSSES[result.loss]}")
     _legend_above(axes, frameon=True, borderpad=0.4)  # framed, or its markers would pass for points
     return picture
 
@@ -124,16 +151,20 @@ def _mark_rows(axes: Axes, rows: Sequence[int], kind: str) -> None:
     )
 
 
-def _finish_time_axes(axes: Axes, curves: Sequence[tuple[NDArray[Any], NDArray[Any]]], window: int) -> None:
-    last_row = max(int(rows.max(initial=1)) for rows, _ in curves)
+def _finish_time_axes(
+    axes: Axes, curves: Sequence[tuple[NDArray[Any], NDArray[Any]]], window: int, name: str = "error"
+) -> None:
+    last_row = max((int(rows.max(initial=1)) for rows, _ in curves), default=1)
     # The first few rows are mostly wrong, and would flatten the rest if they set the scale.
     settled = min(window, last_row // 10)
-    highest = max(errors[rows >= settled].max(initial=0) for rows, errors in curves)
-    axes.set(xlim=(0, last_row), ylim=(0, min(1.15 * highest, 1.02) or 0.01), xlabel="rows", ylabel="error")
+    top = 1.15 * max((np.nanmax(errors[rows >= settled], initial=0) for rows, errors in curves), default=0)
+    if name == "error":
+        top = min(top, 1.02)
+        _in_percent(axes.yaxis)
+    axes.set(xlim=(0, last_row), ylim=(0, top or 0.01), xlabel="rows", ylabel=name)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(axis="x", visible=False)
-    _in_percent(axes.yaxis)
     _legend_above(axes)
 
 

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streambnc.report.text import decimal, percent
+
+if TYPE_CHECKING:
+    from streambnc.evaluation import Threshold
 
 Table = tuple[list[str], list[list[Any]]]
 Figures = Mapping[str, Mapping[str, Any]]
 
 COLUMNS = {"log_loss": "log loss", "kappa": "kappa", "roc_auc": "ROC area", "pr_auc": "PR area"}
 PARTS = ("error", "bias", "variance")
+LOSSES = {"log": "log loss", "brier": "Brier score"}
 BASELINES = {"majority": "majority class", "last_label": "last label"}
 
 
 def headline(corner: str, figures: Figures) -> Table:
     """A row for each model's figures and for each baseline. A column that no model has is left out."""
     keys = [key for key in COLUMNS if any(model[key] is not None for model in figures.values())]
-    parts = PARTS if any("bias_variance" in model for model in figures.values()) else ()
+    splits = [model["bias_variance"] for model in figures.values() if "bias_variance" in model]
+    parts = PARTS if any("loss" not in split for split in splits) else ()
     header = [corner, "accuracy", *(COLUMNS[key] for key in keys)]
     header += ["replica error" if part == "error" else part for part in parts]
     rows = [
@@ -57,12 +63,64 @@ def by_class(figures: Figures) -> Table:
     return header, rows
 
 
+def probability_split(figures: Figures) -> Table | None:
+    """The replicas' log loss or Brier score and its parts, with a column for each model that has them."""
+    splits = {}
+    for name, model in figures.items():
+        for key in ("bias_variance", "log_bias_variance"):
+            if "loss" in model.get(key, ()):
+                splits[name] = model[key]
+                if members := model[key].get("members"):
+                    splits[f"{name}, mean of {len(members)} members"] = _mean(members)
+    if not splits:
+        return None
+    names = [LOSSES[next(iter(splits.values()))["loss"]], "its bias", "its variance"]
+    rows = [
+        [name, *(decimal(split[part]) for split in splits.values())]
+        for name, part in zip(names, PARTS, strict=True)
+    ]
+    return ["replicas, all rows", *splits], rows
+
+
 def bias_variance(results: Figures) -> Table:
-    """Error, bias and variance of each model, and under an ensemble the mean of its members."""
-    rows = []
+    """Loss, bias and variance of each model, and under an ensemble the mean of its members."""
+    loss = next((LOSSES[result["loss"]] for result in results.values() if "loss" in result), None)
+    rows, shown = [], decimal if loss else percent
     for name, result in results.items():
-        rows.append([name, *(percent(result[part]) for part in PARTS)])
+        rows.append([name, *(shown(result[part]) for part in PARTS)])
         if members := result.get("members"):
-            means = (fmean(member[part] for member in members) for part in PARTS)
-            rows.append([f"{name}, mean of {len(members)} members", *map(percent, means)])
-    return ["model", *PARTS], rows
+            rows.append([f"{name}, mean of {len(members)} members", *map(shown, _mean(members).values())])
+    return ["model", loss or "error", *PARTS[1:]], rows
+
+
+def thresholds(points: Sequence[Threshold], chosen: Mapping[str, Threshold | None]) -> Table:
+    """Points along the curve, and among them those that were chosen, each with what it is for."""
+    aims: dict[Threshold, list[str]] = {point: [] for point in points}
+    for aim, point in chosen.items():
+        if point is not None:
+            aims.setdefault(point, []).append(aim)
+    rows = [
+        [
+            _level(point.threshold),
+            *map(percent, (point.flagged, point.precision, point.recall)),
+            f"{point.false_alarms:,}",
+            f"{point.misses:,}",
+            *["; ".join(aims[point])] * bool(chosen),
+        ]
+        for point in sorted(aims, key=lambda point: -point.threshold)
+    ]
+    rows += [["none", *["-"] * 5, aim] for aim, point in chosen.items() if point is None]
+    header = ["threshold", "flagged", "precision", "recall", "false alarms", "misses"]
+    return header + ["best for"] * bool(chosen), rows
+
+
+def _level(threshold: float) -> str:
+    """Three digits that count, also near 1, where an overconfident model's thresholds lie."""
+    if threshold > 1:
+        return "never"
+    n_nines = -math.floor(math.log10(max(1 - threshold, 1e-15))) - 1 if threshold > 0.9 else 0
+    return f"{threshold:.{3 + n_nines}g}"
+
+
+def _mean(members: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    return {part: fmean(member[part] for member in members) for part in PARTS}

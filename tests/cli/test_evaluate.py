@@ -86,6 +86,60 @@ def test_a_report_is_written_without_disturbing_the_json(evaluate):
     assert f"{result['models']['tan']['accuracy']:.2%}" in page.texts("td")
 
 
+def test_thresholds_are_those_of_the_tracker_in_each_form(evaluate):
+    flags = "--model kdb --replicas 0 --no-diagnosis --miss-cost 5 --precision 0.99 --recall 0.8"
+    tracker = Tracker(sb.KDBClassifier())
+    tracker.update_many(X, Y)
+    curve, result = tracker.thresholds(), evaluate(f"{flags} --json").json
+    assert result["thresholds"]["kdb"] == {
+        "positive": "yes",
+        "table": [point.to_dict() for point in curve.table()],
+        "miss_cost": curve.cheapest(miss=5).to_dict(),
+        "precision": None,
+        "recall": curve.for_recall(0.8).to_dict(),
+    }
+    assert "diagnosis" not in result
+    (line,) = (
+        line for line in evaluate(f"{flags} --report r.html").out.splitlines() if "miss cost 5" in line
+    )
+    assert float(line.split()[0]) == pytest.approx(curve.cheapest(miss=5).threshold, rel=0.01)
+    assert {"miss cost 5", "precision 0.99"} <= set(
+        Page(Path("r.html").read_text(encoding="utf-8")).texts("td")
+    )
+    assert (
+        "need two classes" in evaluate("--model nb --replicas 0 --target sky --thresholds --no-diagnosis").err
+    )
+
+
+def test_the_loss_of_the_probabilities_is_split(evaluate):
+    expected = bias_variance(sb.AnDEClassifier(), X, Y, repeats=2, seed=0, loss="brier")
+    result = evaluate("--model ande --cv --repeats 2 --loss brier --json").json
+    assert result["models"]["ande"] == expected.to_dict()
+    flags = "--model ande --replicas 2 --no-diagnosis"
+    usual = evaluate(f"{flags} --json").json["models"]["ande"]["log_bias_variance"]
+    lines = [line.split() for line in evaluate(f"{flags} --loss log --report r.html").out.splitlines()]
+    (variances,) = (line[2:] for line in lines if line[:2] == ["its", "variance"])
+    assert variances[0] == f"{usual['variance']:.4f}" != variances[1]
+    page = Page(Path("r.html").read_text(encoding="utf-8"))
+    assert {"Log loss, bias and variance over time", "Members and ensemble"} <= set(page.texts("h3"))
+
+
+def test_the_flags_of_a_diagnosis_can_be_pasted(cli):
+    name = "<b>paid 'out'"
+    write_csv("a.csv", [row | {name: row["play"] == "yes"} for row in weather(600)])
+    command = "evaluate a.csv --target play --replicas 0"
+    out = cli(f"{command} --model nb tan --report r.html").out
+    assert out.count("A column may leak the label (nb, tan)") == 1
+    page = Page(Path("r.html").read_text(encoding="utf-8"))
+    assert (page.texts("strong"), page.texts("b")) == (["nb, tan: A column may leak the label."], [])
+    command += out.splitlines()[-1]
+    before = cli(f"{command} --model nb --json").json
+    (finding,) = before["diagnosis"]["nb"]
+    assert finding["kind"] == "too_simple"
+    (after,) = cli(f"{command} {finding['flags']} --no-diagnosis --json").json["models"].values()
+    assert after["log_loss"] < 0.9 * before["models"]["nb"]["log_loss"]
+
+
 def test_bad_rows_are_counted_and_no_model_learns_them(cli):
     rows = [row | {"w": 1} for row in ROWS]
     rows[5]["w"], rows[9]["play"] = -1, ""
@@ -109,6 +163,9 @@ def test_an_unknown_positive_class_falls_back_with_a_warning(evaluate):
         ("--model kdb:kk=3", "no setting 'kk'"),
         ("--model nb tan --set k=3", "none of the models has the setting 'k'"),
         ("--model ht:k=3", "bad setting for the model ht"),
+        ("--precision 90", "between 0 and 1, such as 0.9"),
+        ("--miss-cost nan", "a number above 0"),
+        ("--cv --thresholds", "cannot be had with --cv"),
         ("--replicas 1", "2 or more"),
         ("--cv --delay 5", "--cv cannot be used with --delay"),
         ("--model nb --cv --folds 500", "500 folds need at least 500 rows"),

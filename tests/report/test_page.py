@@ -75,7 +75,8 @@ def test_the_page_has_every_part_and_the_trackers_figures(awkward_report):
     page = Page(path.read_text(encoding="utf-8"))
     scores = ["Confusion matrix", "Classes", "Calibration"]
     ours = ["Error, bias and variance over time", "Network", "Features", *scores, "Members and ensemble"]
-    assert page.texts("h3") == ["Scores", "Error side by side", *ours, "Error over time", *scores]
+    of_each = [*ours, "Choosing a threshold", "Error over time", *scores, "Choosing a threshold"]
+    assert page.texts("h3") == ["Scores", "Error side by side", *of_each]
     assert {"restructuring", "bias", "variance", "3 members"} <= set(page.texts("text"))
     for tracker in trackers.values():
         counts = tracker.confusion()[1].ravel()
