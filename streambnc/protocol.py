@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from streambnc.engine.core import Engine
     from streambnc.inspection.marginals import Marginals
+    from streambnc.inspection.overview import Overview
     from streambnc.inspection.summary import ModelSummary
     from streambnc.scoring.scores import Scores
 
@@ -36,6 +37,11 @@ def summary_of(model: Any) -> ModelSummary:
 
 def marginals_of(model: Any, most_features: int) -> Marginals:
     return model._marginals(most_features)
+
+
+def overview_of(model: Any) -> Overview:
+    """What each feature adds on rows that are left out of the counts. It takes up to a few seconds."""
+    return model._overview()
 
 
 def parameters_of(model: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, optional, whole
@@ -60,6 +60,14 @@ class AdaptiveKDBClassifier(NetworkClassifier):
     n_models: int = 4
 
     _limits: ClassVar[dict[str, Limit]] = LIMITS | {"label_delay": optional(whole(0, 2**53))}
+
+    def draw(self, member: int | None = None) -> Any:
+        """A picture of the whole model: what carries its decisions, and how. Or of one member's network."""
+        from streambnc.report.overview import draw
+
+        if member is None and self._engine.current().schema.features:
+            return draw(self._overview())
+        return super().draw(0 if member is None else member)
 
     def _grids(self, scales: tuple[float, ...]) -> list[int]:
         return [max(2, round(self.n_bins * scale)) for scale in scales]

@@ -30,6 +30,7 @@ from streambnc.engine.state import State
 from streambnc.errors import DataError, MergeError, ModelFileError
 from streambnc.inspection.explain import explain
 from streambnc.inspection.marginals import Marginals, marginals
+from streambnc.inspection.overview import Overview, overview_of
 from streambnc.inspection.reasons import Explanation, explain_frame, explain_row
 from streambnc.inspection.summary import ModelSummary, members_of, structure_of, summarize
 from streambnc.scoring.product import ProductScorer
@@ -322,6 +323,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def _summary(self) -> ModelSummary:
         return self._engine.inspect(summarize)
+
+    def _overview(self) -> Overview:
+        return overview_of(self._engine.snapshot())
 
     def _marginals(self, most_features: int) -> Marginals:
         return self._engine.inspect(partial(marginals, most_features=most_features))

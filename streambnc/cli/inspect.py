@@ -9,40 +9,55 @@ import typer
 
 import streambnc
 from streambnc import protocol
-from streambnc.cli import console, models
+from streambnc.cli import console, models, sources
 from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address, locate
 
 if TYPE_CHECKING:
-    from streambnc.inspection.summary import NetworkSummary
+    from streambnc.inspection.overview import Worth
+    from streambnc.inspection.summary import FeatureSummary, NetworkSummary
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
 Member = Annotated[
-    int,
+    int | None,
     typer.Option("--member", metavar="N", min=0, help="Of an ensemble, the network whose parents to show."),
 ]
 Top = Annotated[int, typer.Option("--top", metavar="N", min=1, help="How many features and classes to list.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print everything, as one JSON object.")]
+Draw = Annotated[
+    Path | None,
+    typer.Option("--draw", metavar="FILE", help="Also draw the model, as a .png, .svg or .pdf file."),
+]
+
+_MOST_PAIRS = 5
+_PICTURES = (".png", ".svg", ".pdf")
 
 
-def inspect(model: Model, member: Member = 0, top: Top = 30, as_json: AsJson = False) -> None:
+def inspect(
+    model: Model, member: Member = None, top: Top = 30, draw: Draw = None, as_json: AsJson = False
+) -> None:
     """Show what a model has learned, and from what."""
-    facts = _facts(streambnc.load(model), locate(model))
-    if member >= max(1, len(facts["networks"])):
+    if draw and draw.suffix.lower() not in _PICTURES:
+        raise StreamBNCError(f"--draw takes a file that ends in one of {', '.join(_PICTURES)}")
+    sources.check_outputs([model], draw=draw)
+    loaded = streambnc.load(model)
+    facts = _facts(loaded, locate(model))
+    if member and member >= len(facts["networks"]):
         raise StreamBNCError(f"--member must be below {len(facts['networks'])}, the number of networks")
+    if draw:
+        (loaded.draw() if member is None else loaded.draw(member)).savefig(draw)
     if as_json:
         console.print_json(facts)
         return
     _print_overview(facts, top)
     if facts["features"]:
         console.say()
-        _print_features(facts, member, top)
+        _print_features(facts, member or 0, top)
 
 
 def _facts(model: Any, path: Path | Address) -> dict[str, Any]:
-    from streambnc_connectors.predicting import column_type
-
-    summary = protocol.summary_of(model)
+    summary, overview = protocol.summary_of(model), protocol.overview_of(model)
+    by_name = {feature.name: feature for feature in summary.features}
     defaults = type(model)()._get_params()
     return {
         "model": models.short_name(model),
@@ -56,12 +71,30 @@ def _facts(model: Any, path: Path | Address) -> dict[str, Any]:
         "events": [event._asdict() for event in summary.events],
         "given_up": summary.notices,
         "classes": [{"label": label, "weight": weight} for label, weight in summary.classes.items()],
-        "features": [
-            {"name": f.name, "type": column_type(f), "information": f.information, "states": f.states}
-            for f in summary.features
+        "rows_tried": overview.n_tried,
+        "features": [_feature(by_name[worth.names[0]], worth) for worth in overview.features],
+        "interactions": [
+            {"names": list(pair.names), "gain": pair.gain, "error": pair.error}
+            for pair in overview.interactions
         ],
         "networks": [_network(network) for network in summary.networks],
         "run": _run(model),
+    }
+
+
+def _feature(feature: FeatureSummary, worth: Worth) -> dict[str, Any]:
+    from streambnc_connectors.predicting import column_type
+
+    return {
+        "name": feature.name,
+        "type": column_type(feature),
+        "gain": worth.gain,
+        "error": worth.error,
+        "is_clear": worth.is_clear,
+        "is_id": worth.is_id,
+        "gain_alone": feature.gain,
+        "information": feature.information,
+        "states": feature.states,
     }
 
 
@@ -141,19 +174,43 @@ def _print_features(facts: dict[str, Any], member: int, top: int) -> None:
             "feature",
             "type",
             "states",
-            "information",
+            "adds",
+            "alone",
             f"parents in network {member}" if networks[1:] else "parents",
         ],
         [
-            [f["name"], f["type"], f"{len(f['states']):,}", f"{f['information']:.4f}", parents(f["name"])]
+            [
+                f["name"],
+                f["type"],
+                f"{len(f['states']):,}",
+                _adds(f),
+                f"{max(f['gain_alone'], 0):.4f}",
+                parents(f["name"]),
+            ]
             for f in features[:top]
         ],
-        align="llrr",
+        align="llrrr",
     )
     if len(features) > top:
         console.say(f"and {len(features) - top:,} less informative features; --top lists more")
     if network["class_parents"]:
         console.say(f"the parents of the class are {', '.join(map(str, network['class_parents']))}")
+    if pairs := [f"{' with '.join(map(str, p['names']))} ({p['gain']:.4f})" for p in facts["interactions"]]:
+        console.say(f"pairs that act together: {_listed(pairs, min(top, _MOST_PAIRS))}")
+    console.say()
+    if facts["rows_tried"]:
+        console.say(
+            f"adds: log loss added by shuffling it, on {facts['rows_tried']:,} rows left out of the counts"
+        )
+    else:
+        console.say("adds: as alone, since the model holds too few rows to be tried on")
+    console.say("alone: the log loss that it removes by itself")
+    if ids := [str(f["name"]) for f in features if f["is_id"]]:
+        console.warn(f"like an id, with many values that say nothing of new rows: {_listed(ids, top)}")
+
+
+def _adds(feature: dict[str, Any]) -> str:
+    return f"{feature['gain']:.4f}" if feature["is_clear"] else "an id" if feature["is_id"] else "unclear"
 
 
 def _listed(items: list[str], most: int) -> str:

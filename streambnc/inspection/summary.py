@@ -16,6 +16,11 @@ from streambnc.engine.state import Event, State
 from streambnc.structure.networks import Network, Role
 
 RARE_STATE = "(rare values)"
+# The class frequencies count for so many rows in each state.
+_BACKOFF = 8.0
+# An id has this many values, or fewer if most rows have their own; and at most this share of its information
+# holds for other rows.
+_MANY_VALUES, _FEWEST_VALUES, _LASTING_SHARE = 100, 20, 0.05
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,9 @@ class FeatureSummary:
     categories: list[Hashable]
     # With the class, in nats.
     information: float
+    # The log loss that it removes by itself from a row that is left out of the counts. Noise is below 0.
+    gain: float
+    is_id: bool
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ class ModelSummary:
     n_bytes: int
     # The weight of each class, as forgetting has left it.
     classes: dict[Hashable, float]
-    # The most informative first.
+    # By their gain, and ids last.
     features: list[FeatureSummary]
     networks: list[NetworkSummary]
     # The latest events, and the number of restructurings in all.
@@ -101,16 +109,40 @@ def _short_texts(numbers: list[float]) -> list[str]:
     return texts
 
 
+def class_weights(state: State) -> np.ndarray:
+    """In the classes' sorted order."""
+    weights = state_weights(state.store, state.store.index[TableKey(())], state.n_rows)[0, 0]
+    return weights[state.schema.class_order]
+
+
+def counts_of(state: State, feature: int) -> np.ndarray:
+    """Rows, by the feature's main states and the sorted classes. The pair counts must have caught up."""
+    weights = state_weights(state.pairs.store, feature, state.pairs.clock)[0]
+    return weights[:, state.schema.class_order] / state.unit_weight
+
+
+def _gain_alone(counts: np.ndarray) -> float:
+    total, own = counts.sum(), np.minimum(counts, 1)
+    prior = (counts.sum(axis=0) - own + 1) / (total - own + counts.shape[1])
+    chances = (counts - own + _BACKOFF * prior) / (counts.sum(axis=1, keepdims=True) - own + _BACKOFF)
+    return float((counts * np.log(chances / prior)).sum() / total) if total else 0.0
+
+
 def summarize(state: State) -> ModelSummary:
     """The pair counts must have caught up."""
     schema, pairs, names = state.schema, state.pairs, state.schema.names
     relevance = information(pairs.store, np.arange(len(names)), pairs.clock).nats.tolist()
+    classes = dict(zip(schema.classes, class_weights(state).tolist(), strict=True)) if state.n_rows else {}
     features = []
-    for feature, nats in zip(schema.features, relevance, strict=True):
+    for index, (feature, nats) in enumerate(zip(schema.features, relevance, strict=True)):
         kind = "text" if feature.code_lane >= 0 else "boolean" if feature.is_boolean else "number"
-        features.append(
-            FeatureSummary(feature.name, kind, state_names(schema, feature.main), list(feature.codes), nats)
-        )
+        counts = counts_of(state, index)
+        gain, n_values = _gain_alone(counts), len(feature.codes)
+        is_id = n_values >= min(max(counts.sum() / 2, _FEWEST_VALUES), _MANY_VALUES)
+        is_id = bool(is_id and gain <= _LASTING_SHARE * nats)
+        states, categories = state_names(schema, feature.main), list(feature.codes)
+        gain *= float(counts.sum()) * state.unit_weight / (sum(classes.values()) or 1)
+        features.append(FeatureSummary(feature.name, kind, states, categories, nats, gain, is_id))
 
     members = members_of(state)
     strengths = _edge_strengths(state, members)
@@ -129,15 +161,11 @@ def summarize(state: State) -> ModelSummary:
         )
         for network in members
     ]
-    classes = {}
-    if state.n_rows:
-        weights = state_weights(state.store, state.store.index[TableKey(())], state.n_rows)[0, 0]
-        classes = dict(zip(schema.classes, weights[schema.class_order].tolist(), strict=True))
     return ModelSummary(
         n_rows=state.n_rows,
         n_bytes=state.n_bytes,
         classes=classes,
-        features=sorted(features, key=lambda feature: -round(feature.information, 11)),
+        features=sorted(features, key=lambda feature: (feature.is_id, -round(feature.gain, 11))),
         networks=networks,
         events=list(state.events),
         n_restructurings=state.n_restructurings,

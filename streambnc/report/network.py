@@ -90,7 +90,7 @@ def _draw_network(axes: Axes, features: list[FeatureSummary], network: NetworkSu
     ]
     radius, angles = _radius(len(features)), ring.ring_angles(ring.ring_order(len(features), edges))
     points = [ring.on_ring(angle, radius) for angle in angles]
-    shares = _shares([feature.information for feature in features])
+    shares = _shares([feature.gain for feature in features])
     is_crowded = len(features) > MAX_LEVEL_NAMES
     dots = 3.5 + 5 * shares if is_crowded else 5.5 + 8 * shares
     heaviest = 2.6 if is_crowded else 3.6
@@ -179,8 +179,8 @@ def _draw_key(
     """Say what sizes mean, below `top`, and return the height that this takes."""
     handles = []
     if features:
-        most = max(feature.information for feature in features)
-        text = f"information about the class, up to {most:.3g} nats"
+        most = max(0.0, *(feature.gain for feature in features))
+        text = f"log loss that the feature removes alone, up to {most:.3g}"
         handles.append(Line2D([], [], ls="", marker="o", ms=9, mfc=ORANGE, mec="#a8650f", label=text))
     if strongest:
         text = f"information between features given the class, up to {strongest:.3g} nats"

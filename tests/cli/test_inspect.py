@@ -50,3 +50,14 @@ def test_a_damaged_file(cli):
     learned(sb.NaiveBayesClassifier(), weather(50)).save("m.sbnc")
     Path("m.sbnc").write_bytes(Path("m.sbnc").read_bytes()[:-9])
     assert "m.sbnc" in cli("inspect m.sbnc").error
+
+
+def test_an_id_is_last_and_named_and_the_model_is_drawn(cli):
+    write_csv("train.csv", [{"ticket": f"t{i * 7 % 311}", **row} for i, row in enumerate(weather(600))])
+    cli("learn train.csv --target play --out m.sbnc")
+    result = cli("inspect m.sbnc --draw m.svg")
+    last = cli("inspect m.sbnc --json").json["features"][-1]
+    assert (last["name"], last["is_id"]) == ("ticket", True)
+    assert "say nothing of new rows: ticket" in result.err
+    assert "What carries the decisions" in Path("m.svg").read_text()
+    assert ".png, .svg, .pdf" in cli("inspect m.sbnc --draw m.sbnc").error

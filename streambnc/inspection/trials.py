@@ -1,0 +1,78 @@
+"""Trying a model on rows from its replay buffer, as they were or with some values changed."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streambnc._kernels.counting import STRETCH, add_block
+from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc.counts.history import as_block, block_rows
+from streambnc.encoding.schema import Feature
+from streambnc.engine.journal import bind, count_sparse, new_output, new_progress
+from streambnc.engine.state import State
+from streambnc.threads import run_calls
+
+N_FOLDS, _N_STRETCHES = 5, 25
+_MOST_ROWS, _MOST_CELLS = 100_000, 4_000_000
+# Older rows weigh too little to be worth trying.
+_HALF_LIVES = 4
+
+
+def lanes_of(feature: Feature) -> list[int]:
+    return [lane for lane in (feature.number_lane, feature.code_lane) if lane >= 0]
+
+
+def chances_of(state: State, cells: np.ndarray) -> np.ndarray:
+    """Rows by sorted classes. This is no prediction, so the model does not remember it."""
+    schema, step = state.schema, block_rows(state.schema)
+    chances = np.empty((cells.shape[1], len(schema.classes)))
+    for start in range(0, len(chances), step):
+        part = cells[:, start : start + step].astype(float, order="C")
+        part[WEIGHT_LANE] = 0
+        block, output = as_block(part, schema.states(part)[0]), new_output(part.shape[1], len(schema.classes))
+        bound = bind(state, state.scorer, new_progress(state.n_rows, is_scored=True), block, output)
+        bound.entry(bound)
+        chances[start : start + step] = output.probabilities
+    return chances
+
+
+def folded_rows(state: State) -> tuple[np.ndarray, np.ndarray]:
+    """Cells from all over the buffer, weighed as they are now counted, and each row's fold.
+
+    Neighbours in a stream are alike, and would give each other away. So a fold is made of long stretches.
+    """
+    history, n_lanes = state.history, state.schema.n_lanes
+    end = history.replay.end
+    start = int(max(history.start(end), end - max(_HALF_LIVES * history.half_life, _N_STRETCHES)))
+    longest = max(min(_MOST_ROWS, _MOST_CELLS // n_lanes) // _N_STRETCHES, 1)
+    stretches = [part[-longest:] for part in np.array_split(np.arange(start, end), _N_STRETCHES)]
+    rows = np.concatenate(stretches)
+    cells = history.replay.take(rows, n_lanes)
+    cells[WEIGHT_LANE] *= np.exp2((rows + 1 - end) / history.half_life)
+    labels = cells[LABEL_LANE]
+    # In a table that is sorted by class, a stretch could take all of one.
+    if np.count_nonzero(labels[1:] != labels[:-1]) < len(state.schema.classes):
+        return cells, np.arange(len(rows)) % N_FOLDS
+    return cells, np.repeat(np.arange(_N_STRETCHES) % N_FOLDS, list(map(len, stretches)))
+
+
+def without(state: State, cells: np.ndarray) -> State:
+    """A copy whose counts lack these of its rows.
+
+    It has lasting counts only: those that forget quickly are about the latest rows, and not about these.
+    """
+    twin = state.draft()
+    twin.store.detach()
+    tables, clock = twin.store.tables, state.n_rows - 1
+    cells = cells.astype(float, order="C")
+    cells[WEIGHT_LANE] *= -1
+    block = as_block(cells, state.schema.states(cells)[0])
+    calls, dense = count_sparse(twin.store, np.arange(len(tables.layout)), block, new_progress(clock))
+    run_calls(calls)
+    add_block(tables, dense, block, 0, clock, np.empty((3, STRETCH), np.int32))
+    np.maximum(tables.counts, 0, out=tables.counts)  # rounding may leave a little less than nothing
+    if len(tables.rates) > 1:
+        for start, n_slots, width, is_sparse in tables.layout[["start", "n_slots", "row_width", "is_sparse"]]:
+            rows = tables.counts[start : start + n_slots * width].reshape(n_slots, width)
+            rows[:, tables.n_classes + 1 : width - is_sparse] = 0
+    return twin
