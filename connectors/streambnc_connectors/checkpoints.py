@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -16,8 +19,12 @@ import streambnc
 from streambnc.errors import ModelFileError
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
+from streambnc_connectors.guard import HOLD_SECONDS, Guard
+from streambnc_connectors.versions import KEEP_VERSIONS, History, folder_of
 
 __all__ = ["Checkpoints"]
+
+log = logging.getLogger(__name__)
 
 RUN_KEY = "run"
 _RECORD_FORMAT = 1
@@ -40,8 +47,11 @@ class RunRecord:
     rejects_mark: dict[str, Any] | None = None
     scores: dict[str, Any] | None = None
     tombstones: int = 0
-    # The id of the label join's store, and the last step of its journal that the model holds.
+    # The id of the label join's store, and the last step of its journal that the model holds. After a
+    # rollback the step is None: the store is then taken as it stands.
     join: dict[str, Any] | None = None
+    rolling: dict[str, Any] | None = None  # the figures that `versions` shows
+    skip_before: float | None = None  # a rollback's time, until the learner has passed over what came before
 
     @classmethod
     def of(cls, model: Any) -> RunRecord | None:
@@ -69,6 +79,11 @@ class Checkpoints:
         or longer for a model that is slow to save.
     replay
         Whether the file holds the replay buffer. Resuming is exact only with it.
+    keep_versions
+        How many checkpoints are kept, the model file included. The others are in the folder `MODEL.versions`.
+    hold
+        The most seconds for which the guard keeps worse checkpoints out of the model file. 0 turns it off.
+        An object store has neither versions nor a guard.
     """
 
     def __init__(
@@ -80,6 +95,8 @@ class Checkpoints:
         every_rows: int | None = None,
         every_seconds: float | None = None,
         replay: bool = True,
+        keep_versions: int = KEEP_VERSIONS,
+        hold: float = HOLD_SECONDS,
     ) -> None:
         if resume and overwrite:
             raise RunError("--resume and --overwrite contradict each other")
@@ -90,6 +107,13 @@ class Checkpoints:
         self.resume, self.overwrite, self.replay = resume, overwrite, replay
         self._every_rows, self._every_seconds = every_rows, every_seconds
         self._saved_at, self._save_seconds = time.monotonic(), 0.0
+        self._history: History | None = None
+        self.guard: Guard | None = None
+        self._served: Any = None
+        if isinstance(self.path, Path):
+            self._history = History(self.path, keep_versions)
+            if hold > 0 and replay:  # it keeps rows too
+                self.guard = Guard(folder_of(self.path) / "guard.json", hold)
         # The system drops this lock when its holder dies, so a killed learner leaves nothing to clean up.
         self._lock = FileLock(f"{_stand_in(self.path)}.lock", blocking=False)
 
@@ -119,7 +143,45 @@ class Checkpoints:
         if not self._lock.is_locked:
             raise RuntimeError("use Checkpoints in a with block")
         self.in_use = self.resume and self.path.exists()
-        return streambnc.load(self.path) if self.in_use else None
+        if not self.in_use or (history := self._history) is None:
+            return streambnc.load(self.path) if self.in_use else None
+        model, served, latest = history.open(), history.served, history.latest()
+        assert served is not None and latest is not None
+        if self.guard is not None:
+            self.guard.open(model, served.id)
+        if latest is served:
+            return model
+        self._tell_of_hold()
+        return history.load(latest)
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether the learner's latest checkpoint has been kept out of the model file."""
+        return self._history is not None and self._history.latest() is not self._history.served
+
+    def served_instead(self) -> Any | None:
+        """While it is holding, the model that predictors use."""
+        if self.is_holding and self._served is None:
+            self._served = streambnc.load(self.path)
+        return self._served
+
+    def status(self) -> dict[str, Any]:
+        """The latest version and the served one, and why and for how long they have differed."""
+        served, latest = (self._history.served, self._history.latest()) if self._history else (None, None)
+        since = self.guard.held_since if self.guard and self.is_holding else None
+        return {
+            "latest": latest and latest.number,
+            "served": served and served.number,
+            "holding": self.is_holding,
+            "reason": latest.held if latest and self.is_holding else None,
+            "held_seconds": since and time.time() - since,
+        }
+
+    def start_guard(self, model: Any) -> None:
+        """The learner has caught up with its source."""
+        if self.guard is not None and self.guard.start(model) and self._history and self._history.served:
+            with self._writing():
+                self.guard.save(self._history.served.id)
 
     def is_due(self, unsaved_rows: int) -> bool:
         if self._every_rows is not None and unsaved_rows >= self._every_rows:
@@ -135,14 +197,42 @@ class Checkpoints:
 
     def save(self, model: Any) -> None:
         began = time.monotonic()
+        with self._writing():
+            if self._history is None:
+                model.save(self.path, replay=self.replay)
+            else:
+                self._add_version(self._history, model)
+        self.in_use, self._saved_at = True, time.monotonic()
+        self._save_seconds = self._saved_at - began
+
+    def _add_version(self, history: History, model: Any) -> None:
+        scores = (record.rolling if (record := RunRecord.of(model)) else None) or {}
+        was_holding, reason = self.is_holding, self.guard.judge(model) if self.guard else None
+        version = history.add(model, scores, replay=self.replay, held=reason)
+        if self.guard is not None and history.served is not None:
+            self.guard.save(history.served.id)
+        if not version.held:
+            self._served = None
+        if version.held and not was_holding:
+            self._tell_of_hold()
+        elif was_holding and not version.held:
+            log.info("the guard lets version %d through, and %s has it now", version.number, self.path)
+
+    def _tell_of_hold(self) -> None:
+        log.warning(
+            "the guard holds back version %(latest)d: %(reason)s. %(path)s stays at version %(served)d; "
+            "see `streambnc versions %(path)s`",
+            {**self.status(), "path": self.path},
+        )
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            model.save(self.path, replay=self.replay)
+            yield
         except (OSError, ModelFileError) as error:
             reason = getattr(error.__cause__ or error, "strerror", None) or error
             whole = "; the last checkpoint is whole, and --resume goes on from it" if self.in_use else ""
             raise RunError(f"cannot write {self.path}: {reason}{whole}") from error
-        self.in_use, self._saved_at = True, time.monotonic()
-        self._save_seconds = self._saved_at - began
 
 
 def _stand_in(place: Path | Address) -> Path:

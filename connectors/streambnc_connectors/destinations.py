@@ -62,11 +62,12 @@ def as_messages(predictions: Predictions) -> Iterator[bytes]:
     classes, names = predictions.classes, class_names(predictions.classes)
     kept = {name: column.to_pylist() for name, column in predictions.kept.items()}
     rows = zip(predictions.chosen.tolist(), predictions.probabilities.tolist(), strict=True)
+    model_rows = np.broadcast_to(predictions.model_rows, len(predictions.chosen)).tolist()
     for row, (chosen, probabilities) in enumerate(rows):
         message = {name: values[row] for name, values in kept.items()}
-        message[PREDICTION] = classes[chosen]
-        message["probabilities"] = dict(zip(names, probabilities, strict=True))
-        message["model_rows"] = predictions.model_rows
+        message[PREDICTION] = classes[chosen] if chosen >= 0 else None
+        message["probabilities"] = dict(zip(names, probabilities, strict=True)) if chosen >= 0 else {}
+        message["model_rows"] = model_rows[row]
         if explaining:
             message |= predictions.why[row]
         yield orjson.dumps(message, default=str)
@@ -130,8 +131,10 @@ class _Columns:
             kept, labels = [text(column) for column in kept], text(labels)
         zeros = np.zeros(len(predictions.chosen))
         by_class = dict(zip(classes, predictions.probabilities.T, strict=True))
-        probabilities = [pa.array(by_class.get(label, zeros)) for label in self._classes]
-        columns = [*kept, labels.take(predictions.chosen), *probabilities, *reasons.values()]
+        gaps = predictions.chosen < 0 if predictions.chosen.min(initial=0) < 0 else None
+        probabilities = [pa.array(by_class.get(label, zeros), mask=gaps) for label in self._classes]
+        chosen = labels.take(pa.array(predictions.chosen, mask=gaps))
+        columns = [*kept, chosen, *probabilities, *reasons.values()]
         return pa.table(columns, names=[*names, *reasons])
 
 
@@ -171,7 +174,7 @@ class CsvDestination:
             self._output.write(f"{header}\n".encode())
             self._has_header = True
         if table.num_rows:
-            cells = [column.cast(pa.string()) for column in table.columns]
+            cells = [column.cast(pa.string()).fill_null("") for column in table.columns]
             lines = pc.binary_join_element_wise(*cells, self._delimiter).combine_chunks()
             self._output.write(
                 pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from streambnc_connectors.monitoring import Monitor
 
 _FIGURES = ("accuracy", "log_loss", "majority_log_loss", "warning", "kappa")
+_VERSION_FIGURES = ("accuracy", "log_loss", "majority_log_loss", "pr_auc")
 
 
 class Learner:
@@ -36,6 +37,7 @@ class Learner:
         self.model: Any = model
         self._record, self._checkpoints, self._delay = record, checkpoints, delay
         self.tracker = self._make_tracker(window, bias_variance) if score else None
+        self._guard = checkpoints.guard if checkpoints is not None else None
         self.monitor: Monitor | None = None  # set one to have the features watched
         self._first_row, self._began = record.rows, time.monotonic()
 
@@ -60,10 +62,15 @@ class Learner:
             "delay": self._delay if scores else None,
             **_headline(scores),
             "rolling": _headline(scores.get("rolling", {})),
+            "versions": self._checkpoints.status() if self._checkpoints else None,
         }
 
     def _lag(self) -> int | None:
         return None
+
+    def _caught_up(self) -> None:
+        if self._checkpoints is not None:
+            self._checkpoints.start_guard(self.model)
 
     def _make_tracker(self, window: int, bias_variance: bool) -> Observer:
         from streambnc.evaluation.tracker import Observer
@@ -90,6 +97,8 @@ class Learner:
     def _save(self) -> None:
         if self.tracker is not None:
             self._record.scores = self.tracker.state()
+        rolling = self.tracker.summary()["rolling"] if self.tracker is not None else {}
+        self._record.rolling = {name: rolling.get(name) for name in _VERSION_FIGURES}
         self._record.store_in(self.model)
         if self._checkpoints is not None:
             self._checkpoints.save(self.model if self.tracker is None else self.tracker.with_every_label())

@@ -50,6 +50,7 @@ class MetricsFile:
         """Add a line, unless nothing has been read since the last."""
         status = run.status()
         counts = (run.rows, *(status.get(name, 0) for name in ("rejected", "unlabelled", "predictions")))
+        counts += tuple(status.get("join", {}).get(name, 0) for name in ("events", "labels"))
         if counts == self._written or not any(counts):
             return
         self._written = counts

@@ -42,13 +42,13 @@ _MOST_PROBABILITIES = 2**22  # scored at a time, so that many classes do not nee
 
 @dataclass
 class Predictions:
-    """For each row: the kept columns, an index into `classes`, and a probability for each class."""
+    """For each row: the kept columns, an index into `classes` or -1, and a probability for each class."""
 
     kept: dict[str, pa.ChunkedArray]
     classes: list[Any]
     chosen: np.ndarray
     probabilities: np.ndarray
-    model_rows: int
+    model_rows: int | list[int]
     keys: list[bytes | None] | None = None
     # How many reasons were asked for, and those of each row.
     n_reasons: int = 0

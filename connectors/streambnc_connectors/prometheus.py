@@ -59,6 +59,12 @@ _JOIN_GAUGES = {
     "lateness_p95_seconds": "Time within which 95% of the latest labels came.",
     "lateness_max_seconds": "Longest time from an event to its label, over the latest labels.",
 }
+_VERSIONS = {
+    "latest": "The number of the learner's latest checkpoint.",
+    "served": "The number of the version in the model file.",
+    "holding": "1 while the guard keeps the learner's checkpoints from being served.",
+    "held_seconds": "How long it has done so.",
+}
 _BY_CLASS = {
     "learned_share": "The class's share of the model's counts.",
     "predicted_share": "Share of the latest predictions that chose the class.",
@@ -83,6 +89,7 @@ def families(figures: dict[str, Any]) -> Iterator[Metric]:
         (GaugeMetricFamily, "rolling_", _ROLLING, figures.get("rolling", {})),
         (CounterMetricFamily, "join_", _JOIN_COUNTERS, figures.get("join", {})),
         (GaugeMetricFamily, "join_", _JOIN_GAUGES, figures.get("join", {})),
+        (GaugeMetricFamily, "versions_", _VERSIONS, figures.get("versions") or {}),
     ):
         for name, meaning in meanings.items():
             if values.get(name) is not None:

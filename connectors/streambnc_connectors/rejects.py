@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import logging
 import os
@@ -10,11 +9,11 @@ import tempfile
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, Protocol
 
 from streambnc.storage.stores import Address
 from streambnc_connectors.errors import RunError
+from streambnc_connectors.marked import MarkedFile
 from streambnc_connectors.source import Reject
 
 log = logging.getLogger(__name__)
@@ -46,47 +45,14 @@ def as_json(reject: Reject) -> bytes:
     return json.dumps(asdict(reject)).encode()
 
 
-class RejectFile:
+class RejectFile(MarkedFile):
     """A JSON Lines file, made at the first reject. Across crashes and resumes it holds each reject once."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path)
-        self._file: BinaryIO | None = None
-
-    def __str__(self) -> str:
-        return str(self._path)
-
-    def start(self, mark: dict[str, Any] | None) -> None:
-        if not self._path.parent.is_dir():
-            raise RunError(f"cannot keep rejected rows in {self._path}: its folder does not exist")
-        if mark is None or mark.get("name") == self._path.name:
-            length = mark["bytes"] if mark else 0
-            if self._size() > length:
-                os.truncate(self._path, length)
+        super().__init__(path, "rejected rows")
 
     def write(self, rejects: Sequence[Reject]) -> None:
-        try:
-            self._file = self._file or self._path.open("ab")
-            self._file.write(b"".join(as_json(reject) + b"\n" for reject in rejects))
-            self._file.flush()
-        except OSError as error:
-            raise RunError(f"cannot keep rejected rows in {self._path}: {error.strerror}") from error
-
-    def mark(self) -> dict[str, Any]:
-        return {"name": self._path.name, "bytes": self._size()}
-
-    def sync(self) -> None:
-        if self._file is not None and self._path.is_file():
-            os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        if self._file is not None:
-            file, self._file = self._file, None
-            with contextlib.suppress(OSError):  # every write was flushed, so this failure has been reported
-                file.close()
-
-    def _size(self) -> int:
-        return self._path.stat().st_size if self._path.is_file() else 0
+        self.append(b"".join(as_json(reject) + b"\n" for reject in rejects))
 
 
 class RejectObject:

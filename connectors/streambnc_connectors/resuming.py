@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -24,17 +25,20 @@ def resumed_record(path: object, saved: Any, asked: RunRecord, model: Any | None
     record = RunRecord.of(saved)
     if record is None:
         raise RunError(f"cannot resume {path}: it was not saved by a run, so it holds no position")
+    changes = [] if model is None else model_changes(saved, model, record.nominal or [])
+    check_same_run(path, record, asked, changes)
+    return record
+
+
+def check_same_run(path: object, record: RunRecord, asked: RunRecord, changes: Sequence[str] = ()) -> None:
+    """Refuse another source or reading, and any `changes` to the model."""
     if record.source != asked.source:
         raise RunError(
             f"cannot resume {path} from another source: it learned from {describe_source(record.source)}, "
             f"not {describe_source(asked.source)}. {_WAY_OUT}"
         )
-    changes = _changes(record.reading, asked.reading)
-    if model is not None:
-        changes += model_changes(saved, model, record.nominal or [])
-    if changes:
+    if changes := [*_changes(record.reading, asked.reading), *changes]:
         raise RunError(f"cannot resume {path} with other settings: {'; '.join(changes)}. {_WAY_OUT}")
-    return record
 
 
 def model_changes(saved: Any, model: Any, nominal: list[str]) -> list[str]:
@@ -47,6 +51,9 @@ def model_changes(saved: Any, model: Any, nominal: list[str]) -> list[str]:
 
 
 def describe_source(identity: dict[str, Any]) -> str:
+    if "labels" in identity:
+        events, labels = (describe_source(identity[side]) for side in ("events", "labels"))
+        return f"{events}, with labels from {labels}"
     if "topic" in identity:
         return f"the Kafka topic {identity['topic']}"
     if paths := identity.get("paths"):

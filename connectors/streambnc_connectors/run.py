@@ -16,7 +16,7 @@ from streambnc_connectors.labelled import LabelledRows
 from streambnc_connectors.learner import Learner
 from streambnc_connectors.rejects import MAX_REJECTED, RejectCounter, RejectFile, RejectSink
 from streambnc_connectors.resuming import new_record, resumed_record
-from streambnc_connectors.source import Chunk, LiveSource, Reject, Source
+from streambnc_connectors.source import Chunk, LiveSource, Reject, Source, Topic
 from streambnc_connectors.stopping import Stop
 
 __all__ = ["Checkpoints", "RejectFile", "Run", "RunError"]
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _MOST_REFUSED = 100  # of one chunk's rows: more than this is a wrong column, not a few bad rows
 _UNLABELLED_TO_WARN = 100
 _MANY_LABELS = 1000
+_FIRST_STEP = 100
 _STEP_SECONDS, _SMALLEST_STEP = 1.0, 5000
 
 
@@ -98,10 +99,13 @@ class Run(Learner):
         if (sink := self._rejects.sink) is not None:
             sink.start(self._record.rejects_mark)
             self._record.rejects_mark = sink.mark()
+        self._skip_if_asked()
         self._began = time.monotonic()
         with self._stop.on_signals():
             for chunk in self._chunks():
                 self._learn_chunk(chunk, observers, every_rows)
+                if isinstance(self._source, Topic) and self._source.behind() == set():
+                    self._caught_up()
                 if self._checkpoints and self._checkpoints.is_due(self._n_read - self._saved_n_read):
                     self._checkpoint()
                 for observe in observers:
@@ -110,6 +114,7 @@ class Run(Learner):
                     break
             else:
                 self._check_finished()
+                self._caught_up()
             self._rejects.sync()
             if self.tracker is not None:
                 self.tracker.flush()
@@ -127,6 +132,12 @@ class Run(Learner):
     @property
     def _n_read(self) -> int:
         return self._record.rows + self._record.rejected + self._record.unlabelled
+
+    def _skip_if_asked(self) -> None:
+        record = self._record
+        if record.skip_before is not None and isinstance(self._source, Topic):
+            record.position = self._source.position_at(record.skip_before, record.position)
+        record.skip_before = None
 
     def _chunks(self) -> Iterator[Chunk]:
         """The source's chunks. One that is mostly rejects stops the run before the position moves past it."""
@@ -160,6 +171,8 @@ class Run(Learner):
                 observe(self)
             if self.monitor is not None:
                 self.monitor.add_table(self.model, rows.table.slice(start, stop - start))
+            if self._guard is not None:
+                self._guard.sample(self.model, *rows.part(start, stop)[:2])
             self._learn_rows(rows, start, stop, refused)
         self._rejects.recount(refused)
         record.rejected += len(chunk.rejects) + len(refused)
@@ -172,13 +185,17 @@ class Run(Learner):
     def _steps(self, rows: LabelledRows, every: int | None) -> Iterator[tuple[int, int]]:
         """Cut a chunk into steps of about a second, so that a slow model still shows its progress."""
         n_rows, start, was_stopping = len(rows), 0, False
-        if n_rows > self._step and rows.n_labels() > _MANY_LABELS:
-            self._step = n_rows  # seeing them all at once, the model can refuse before it does any work
+        is_young = self._guard is not None and self._record.rows < min(n_rows, _SMALLEST_STEP)
+        if (n_rows > self._step or is_young) and rows.n_labels() > _MANY_LABELS:
+            # Seeing them all at once, the model can refuse before it does any work.
+            self._step, is_young = n_rows, False
         while start < n_rows:
             if start and self._stop.signal and not was_stopping:
                 log.info("stopping after %s more rows; signal again to quit unsaved", f"{n_rows - start:,}")
                 was_stopping = True
             size = min(self._step, n_rows - start)
+            if is_young and self._record.rows < _SMALLEST_STEP:  # the guard needs rows scored while unseen
+                size = min(size, max(_FIRST_STEP, self._record.rows))
             if every is not None:
                 size = min(size, every - self._record.rows % every)
             began = time.monotonic()

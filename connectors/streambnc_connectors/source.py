@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -27,6 +27,7 @@ class Chunk:
 
     `where(i)` names the place that row i came from, and `keys` holds each row's message key, for the
     sources that have them. `tombstones` counts the messages that only say that a row was deleted.
+    `origins` gives each message's partition, offset and timestamp in seconds.
     """
 
     table: pa.Table
@@ -35,6 +36,7 @@ class Chunk:
     where: Callable[[int], str] | None = None
     keys: Callable[[], list[bytes | None]] | None = None
     tombstones: int = 0
+    origins: Callable[[], list[tuple[int, int, float]]] | None = None
 
 
 class Source(Protocol):
@@ -66,3 +68,17 @@ class LiveSource(Protocol):
 
     def committed(self) -> dict[str, Any] | None:
         """The position last committed, if the source keeps it."""
+
+
+@runtime_checkable
+class Topic(Protocol):
+    """A live source whose partitions can each be read at their own pace."""
+
+    def behind(self) -> set[int] | None:
+        """The partitions that may have more to read now, or None if that is not known."""
+
+    def pace(self, resting: Collection[int], seconds: float) -> None:
+        """Leave these partitions out of the next chunks, and wait at most this long for each chunk."""
+
+    def position_at(self, seconds: float, position: dict[str, Any] | None = None) -> dict[str, Any]:
+        """`position`, moved past the messages whose timestamps are before that time."""

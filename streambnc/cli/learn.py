@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streambnc.cli import console, models, reading, sources, watching
+from streambnc.cli import console, joining, models, reading, sources, timeouts, versions, watching
 from streambnc.cli.progress import show_progress
 from streambnc.errors import StreamBNCError
+from streambnc.storage.stores import Address
 
 if TYPE_CHECKING:
-    from streambnc_connectors.run import Run
+    from streambnc_connectors.join.run import JoinRun
+    from streambnc_connectors.learner import Learner
 
 
 def _saving(name: str, text: str, **settings: Any) -> Any:
@@ -74,10 +77,19 @@ def learn(
     text: reading.Text = None,
     number: reading.Number = None,
     calendar: reading.Calendar = None,
+    labels: joining.Labels = None,
+    key: joining.Key = None,
+    time: joining.Time = None,
+    label_time: joining.LabelTime = None,
+    label_timeout: timeouts.LabelTimeout = None,
+    default_label: timeouts.DefaultLabel = None,
+    predictions: joining.Predictions = None,
     resume: Resume = False,
     overwrite: Overwrite = False,
     checkpoint_every: EveryRows = None,
     checkpoint_seconds: EverySeconds = None,
+    keep_versions: versions.KeepVersions = None,
+    hold: versions.Hold = None,
     no_replay: NoReplay = False,
     no_score: NoScore = False,
     bias_variance: BiasVariance = False,
@@ -113,7 +125,20 @@ def learn(
     _check_flags(
         target=target, no_score=no_score, report=report, metrics=metrics, metrics_every=metrics_every
     )
-    sources.check_outputs(source, out=out, rejects=rejects, metrics=metrics, report=report)
+    predictions = predictions and sources.safe_to_show(predictions)
+    join = joining.JoinFlags(labels, key, time, label_time, label_timeout, default_label, predictions)
+    join.check(source, target, delay=delay, bias_variance=bias_variance or None, metrics_every=metrics_every)
+    history = versions.history_settings(keep_versions, hold)
+    if history and isinstance(out, Address):
+        raise StreamBNCError(f"{out} is in an object store, which has neither versions nor a guard")
+    outputs = {
+        "out": out,
+        "rejects": rejects,
+        "metrics": metrics,
+        "report": report,
+        "predictions": predictions,
+    }
+    sources.check_outputs([*source, *(labels or ())], **outputs)
     options = reading.read_options(
         target=target,
         nominal=nominal,
@@ -147,40 +172,36 @@ def learn(
                 every_rows=checkpoint_every,
                 every_seconds=checkpoint_seconds,
                 replay=not no_replay,
+                **history,
             )
         )
-        rows = stack.enter_context(
-            sources.open_source(
-                source,
-                options,
-                kafka=kafka,
-                until_end=until_end,
-                accept_data_loss=accept_data_loss,
-                batch_size=checkpoint_every,
-            )
+        open_source = partial(
+            sources.open_source,
+            kafka=kafka,
+            until_end=until_end,
+            accept_data_loss=accept_data_loss,
+            batch_size=checkpoint_every,
         )
         as_saved = resume and checkpoints.path.exists() and not model and not settings
         name, settings = model or models.DEFAULT_MODEL, settings or []
         if delay is not None and "label_delay" in models.parameter_names(name):
             settings = [f"label_delay={delay}", *settings]
-        run = Run(
-            rows,
-            None if as_saved else models.build_model(name, settings),
-            checkpoints,
-            score=not no_score,
-            bias_variance=bias_variance,
-            window=window,
-            delay=delay or 0,
-            rejects=stack.enter_context(sources.open_rejects(rejects, kafka)),
-            max_rejected=max_rejected,
-        )
+        classifier = None if as_saved else models.build_model(name, settings)
+        shared: dict[str, Any] = {"score": not no_score, "window": window, "max_rejected": max_rejected}
+        shared["rejects"] = stack.enter_context(sources.open_rejects(rejects, kafka))
+        run: Run | JoinRun
+        if labels:
+            run = join.open_run(stack, open_source, source, options, classifier, checkpoints, kafka, **shared)
+        else:
+            rows = stack.enter_context(open_source(source, options))
+            run = Run(rows, classifier, checkpoints, bias_variance=bias_variance, delay=delay or 0, **shared)
         if as_saved and delay is not None and (stated := getattr(run.model, "label_delay", delay)) != delay:
             was = "without --delay" if stated is None else f"with --delay {stated}"
             raise StreamBNCError(f"{out} was learned {was}; resume it so, or start again with --overwrite")
         if checkpoints.in_use:
             console.note(f"resuming {out} after {run.rows:,} rows")
-        observers: list[Callable[[Run], None]] = []
-        at_the_end: list[Callable[[Run], None]] = []
+        observers: list[Callable[[Any], None]] = []
+        at_the_end: list[Callable[[Any], None]] = []
         if metrics or prometheus:
             run.monitor = Monitor(window)
         if metrics:
@@ -192,7 +213,8 @@ def learn(
         if prometheus:
             observers.append(stack.enter_context(closing(watching.prometheus_endpoint(prometheus))))
         with show_progress() as progress:
-            signal = run.learn([*observers, progress], every_rows=metrics_every)
+            observers.append(progress)
+            signal = run.learn(observers, metrics_every) if isinstance(run, Run) else run.learn(observers)
         for finish in at_the_end:
             finish(run)
 
@@ -226,7 +248,7 @@ class _ReportFile:
     def __init__(self, path: Path) -> None:
         self._path, self._rows = path, 0
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: Learner) -> None:
         from streambnc.report import write_report
 
         if run.tracker is not None and run.rows != self._rows:
@@ -240,6 +262,8 @@ def _print_result(result: dict[str, Any], window: int) -> None:
         f"learned     {result['new_rows']:,} rows in {result['seconds']:.1f} s "
         f"({result['rows_per_second']:,.0f} rows/s){earlier}"
     )
+    if "join" in result:
+        joining.print_figures(result["join"])
     if result["unlabelled"]:
         console.say(f"unlabelled  {result['unlabelled']:,}, skipped")
     if result["tombstones"]:
@@ -251,10 +275,17 @@ def _print_result(result: dict[str, Any], window: int) -> None:
         if overall is not None:
             rolling = f" (last {window:,} rows: {recent:{style}})" if recent is not None else ""
             console.say(f"{name.replace('_', ' '):<12}{overall:{style}}{rolling}")
-    if result["accuracy"] is not None:
+    if result["accuracy"] is not None and "join" in result:
+        lateness = timeouts.as_text(result["join"]["lateness_median_seconds"] or 0)
+        console.say(
+            f"scores are of the predictions as they were made; the median label came {lateness} later"
+        )
+    elif result["accuracy"] is not None:
         late = f"{result['delay']:,} rows late" if result["delay"] > 1 else "before the next row (delay 0)"
         console.say(f"scores hold if each label comes {late}")
     if result["warning"]:
         console.warn(f"do not trust this model: {result['warning']}")
     saved = f"saved in {result['out']}" if result["out"] else "not saved, as it has learned nothing"
+    if (kept := result["versions"])["holding"]:
+        saved = f"held back as version {kept['latest']}; {result['out']} is still version {kept['served']}"
     console.say(f"model       {result['model']}, {saved}")

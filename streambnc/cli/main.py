@@ -19,6 +19,7 @@ from streambnc.cli.learn import learn
 from streambnc.cli.predict import predict
 from streambnc.cli.query import query
 from streambnc.cli.serve import serve
+from streambnc.cli.versions import rollback, versions
 from streambnc.errors import StreamBNCError
 
 __all__ = ["main"]
@@ -29,6 +30,8 @@ app.command()(learn)
 app.command()(predict)
 app.command()(serve)
 app.command()(inspect)
+app.command()(versions)
+app.command()(rollback)
 app.command()(evaluate)
 app.command()(export)
 app.command()(query)

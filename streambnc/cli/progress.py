@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from streambnc.cli import console
 
 if TYPE_CHECKING:
-    from streambnc_connectors.run import Run
+    from streambnc_connectors.learner import Learner
 
 _TERMINAL_SECONDS = 0.2
 _LOG_SECONDS = 5.0
 
 
 @contextmanager
-def show_progress() -> Iterator[Callable[[Run], None]]:
+def show_progress() -> Iterator[Callable[[Learner], None]]:
     """An observer that redraws one line on a terminal, and elsewhere adds a line now and then."""
     from streambnc_connectors.metrics import Every
 
@@ -38,9 +38,10 @@ class _Log:
     def __init__(self) -> None:
         self._shown = 0
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: Learner) -> None:
         status = run.status()
-        if (n_read := status["rows"] + status["rejected"] + status["unlabelled"]) != self._shown:
+        n_events = status["join"]["events"] if "join" in status else 0
+        if (n_read := status["rows"] + status["rejected"] + status["unlabelled"] + n_events) != self._shown:
             self._shown = n_read
             console.note(progress_line(status))
 
@@ -52,6 +53,10 @@ def progress_line(status: dict[str, Any]) -> str:
         parts.append(f"rolling accuracy {rolling['accuracy']:.1%}")
     parts += [f"{name} {rolling[name]:.3f}" for name in ("bias", "variance") if rolling[name] is not None]
     parts += [f"{status[name]:,} {name}" for name in ("rejected", "unlabelled", "tombstones") if status[name]]
+    if "join" in status:
+        parts.append(f"{status['join']['waiting']:,} waiting")
+    if status["versions"] and status["versions"]["holding"]:
+        parts.append("held back by the guard")
     if status["lag"] is not None:
         parts.append(f"lag {status['lag']:,}")
     return " | ".join(parts)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streambnc.cli import console, learn, models, predict, reading, sources, timeouts, watching
+from streambnc.cli import console, learn, models, predict, reading, sources, timeouts, versions, watching
 from streambnc.errors import StreamBNCError
 from streambnc_connectors.errors import missing_extra
 
@@ -53,6 +53,8 @@ def serve(
     label_timeout: timeouts.LabelTimeout = None,
     default_label: timeouts.DefaultLabel = None,
     checkpoint_seconds: learn.EverySeconds = None,
+    keep_versions: versions.KeepVersions = None,
+    hold: versions.Hold = None,
     window: watching.Window = 1000,
     metrics: watching.Metrics = None,
     nominal: reading.Nominal = None,
@@ -75,6 +77,7 @@ def serve(
     }
     for_learning |= {"text": text, "number": number, "calendar": calendar, "default-label": default_label}
     for_learning |= {"label-timeout": label_timeout, "checkpoint-seconds": checkpoint_seconds}
+    for_learning |= {"keep-versions": keep_versions, "hold": hold}
     for flag, value in for_learning.items():
         if value is not None and not learns:
             raise StreamBNCError(f"--{flag} needs --learn")
@@ -104,7 +107,8 @@ def serve(
         listener = stack.enter_context(server.claim(host, port))
         service: Service
         if learns:
-            checkpoints = Checkpoints(model, resume=True, every_seconds=checkpoint_seconds)
+            history = versions.history_settings(keep_versions, hold)
+            checkpoints = Checkpoints(model, resume=True, every_seconds=checkpoint_seconds, **history)
             join = Intake(
                 models.build_model(model_name or models.DEFAULT_MODEL, settings or [], nominal or ()),
                 stack.enter_context(checkpoints),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Annotated, Any
 
@@ -29,10 +30,19 @@ def timeout_of(flag: str | None) -> float | None:
     """In seconds, or None for never."""
     from streambnc_connectors.join.core import DEFAULT_TIMEOUT
 
-    if flag is None or flag == "never":
-        return None if flag else DEFAULT_TIMEOUT
-    if not (match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([smhdw])", flag)):
-        raise StreamBNCError(
-            f"--label-timeout takes a time such as 90s, 15m, 12h or 30d, or never; not {flag!r}"
-        )
+    seconds = DEFAULT_TIMEOUT if flag is None else seconds_of("--label-timeout", flag)
+    return seconds if math.isfinite(seconds) else None
+
+
+def seconds_of(flag: str, text: str) -> float:
+    """A number needs its unit: 30 might mean days as well as seconds."""
+    if text in ("0", "never"):
+        return 0.0 if text == "0" else math.inf
+    if not (match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([smhdw])", text)):
+        raise StreamBNCError(f"{flag} takes a time such as 90s, 15m, 12h or 30d, or never; not {text!r}")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def as_text(seconds: float) -> str:
+    unit = next((unit for unit in "dhm" if seconds >= 2 * _SECONDS[unit]), "s")
+    return f"{round(seconds / _SECONDS[unit], 1):,g}{unit}"

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +25,7 @@ from streambnc.errors import DataError
 from streambnc.scoring.scores import Scores
 from streambnc_connectors.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.errors import RunError
+from streambnc_connectors.guard import spread
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Books, Matcher, Message
 from streambnc_connectors.join.store import Store, remove_store, store_path
 from streambnc_connectors.learner import Learner
@@ -42,7 +44,7 @@ class LabelJoin(Learner):
     The waiting events are in `MODEL.join.sqlite`, with a journal of what the model has done since its last
     checkpoint. So after a kill, opening the two files gives the state of the last `commit`, model included.
     docs/joining.md has the rule for each case. One thread at a time may call the methods; any may predict
-    with `model`.
+    with `served_model`.
 
     Parameters
     ----------
@@ -96,7 +98,7 @@ class LabelJoin(Learner):
                 "waiting events are kept in SQLite beside the model, so it must be on a local disk"
             )
         self._timeout, self._weight = math.inf if timeout is None else float(timeout), weight
-        self._default = None if default_label is None else _checked_labels([default_label])[0]
+        self._default = None if default_label is None else checked_labels([default_label])[0]
         saved = checkpoints.load() if checkpoints is not None else None
         record = self._first_record(checkpoints, saved, model)
         super().__init__(model if saved is None else saved, record, checkpoints, score=score, window=window)
@@ -112,6 +114,12 @@ class LabelJoin(Learner):
             except BaseException:
                 self.close()
                 raise
+
+    @property
+    def served_model(self) -> Any:
+        """The one that answers: `model`, unless the guard is holding its checkpoints back."""
+        served = self._checkpoints.served_instead() if self._checkpoints is not None else None
+        return self.model if served is None else served
 
     def offer_events(self, keys: Sequence[Any], X: Any, times: Sequence[float] | None = None) -> Scores:
         """Predict these events, and have them wait. Before the first label there are no classes.
@@ -130,9 +138,11 @@ class LabelJoin(Learner):
         Returns what became of each: "joined", "early" (it waits for its event), "repeated", "conflicting"
         (repeated with another value) or "late" (its event has timed out).
         """
-        labels = _checked_labels(y)
+        labels = checked_labels(y)
         protocol.check_labels(self.model, set(labels))
-        return self._offer(_messages(LABEL, keys, labels, times))[1]
+        outcomes = self._offer(_messages(LABEL, keys, labels, times))[1]
+        self._caught_up()
+        return outcomes
 
     def advance(self, now: float | None = None) -> None:
         """Time out what has waited too long by `now`. Events and labels do so too, by their own times."""
@@ -200,7 +210,7 @@ class LabelJoin(Learner):
             if mark is not None:
                 raise RunError(f"{self._path} is missing, with the model's waiting events. {_WAY_OUT}")
             self._id, self._step, self._first_rows = secrets.token_hex(8), 0, self.model.n_rows
-            self._books = Books(classes=_checked_labels(self.model.classes))
+            self._books = Books(classes=checked_labels(self.model.classes))
             return
         if self._checkpoints is not None and not self._checkpoints.resume:
             raise RunError(
@@ -211,6 +221,8 @@ class LabelJoin(Learner):
         self._lateness.extend(notes["lateness"])
         if mark is None and self.model.n_rows == self._first_rows:
             mark = {"id": self._id, "step": 0}
+        if is_rolled_back := mark is not None and mark["step"] is None:
+            mark = {**mark, "step": self._step}
         first_step = self._store.first_step() or self._step + 1
         if mark is None or mark["id"] != self._id or not first_step - 1 <= mark["step"] <= self._step:
             raise RunError(
@@ -225,6 +237,15 @@ class LabelJoin(Learner):
             self._score(work["codes"], work["said"], classes)
             self._n_unsaved += len(work["codes"])
         self._first_row = self.rows
+        if is_rolled_back:  # or the next start would pass over this run's journal too
+            self._checkpoint_now()
+
+    def _checkpoint_now(self) -> None:
+        self._n_unsaved, self._is_committed = self._n_unsaved + 1, False
+        self.checkpoint()
+
+    def _predicted(self, keys: list[str], scores: Scores, model_rows: list[int]) -> None:
+        """For a subclass: the answers to new events, and how many rows the model had learned by each."""
 
     def _read_notes(self) -> None:
         """For a subclass, whose own notes may be needed before the journal is gone through."""
@@ -265,7 +286,7 @@ class LabelJoin(Learner):
                 outcomes += matcher.outcomes
                 start += n_taken
                 self._n_unsaved += max(n_taken, len(matcher.rows))
-        return Scores.joined(parts, self.model.classes, with_votes=False), outcomes
+        return Scores.joined(parts, self.served_model.classes, with_votes=False), outcomes
 
     def _match(self, messages: list[Message]) -> tuple[Matcher, int]:
         due = self._store.due(self._books.swept_id, self._timeout, messages[-1][0], STEP)
@@ -289,11 +310,17 @@ class LabelJoin(Learner):
     def _carry_out(self, matcher: Matcher) -> Scores:
         books, codes = matcher.books, matcher.codes
         rows = b"[%b]" % b",".join(matcher.rows)
+        is_event = np.array(codes, np.int64) < 0
+        model_rows = (self.model.n_rows + np.cumsum(~is_event))[is_event].tolist()
         scores = self._run_model(orjson.loads(rows), codes, books.classes)
-        made = scores.probabilities[np.array(codes, np.int64) < 0]
+        made, events = scores.probabilities[is_event], list(compress(matcher.rows, is_event.tolist()))
         if self.monitor is not None:
-            events = [row for row, code in zip(matcher.rows, codes, strict=True) if code < 0]
             self.monitor.add_events(self.model, events, Scores(scores.classes, made))
+        if self._guard is not None and matcher.learned:
+            picked = np.flatnonzero(~is_event)[spread(len(matcher.learned))].tolist()
+            labels = [books.classes[codes[row]] for row in picked]
+            unseen = Scores(scores.classes, scores.probabilities[picked])
+            self._guard.add([matcher.rows[row] for row in picked], labels, unseen)
         column_of = {label: column for column, label in enumerate(scores.classes)}
         by_code = np.column_stack([made, np.zeros(len(made))])[
             :, [column_of.get(c, -1) for c in books.classes]
@@ -314,17 +341,17 @@ class LabelJoin(Learner):
         self._books = books
         self._lateness.extend(matcher.lateness)
 
-        if matcher.repeats:
+        if (served := self.served_model) is not self.model:
+            made, model_rows = _answers(served, events), [served.n_rows] * len(events)
+        self._predicted(
+            [entry.key for entry, _ in matcher.predicted], Scores(served.classes, made), model_rows
+        )
+        if matcher.repeats:  # they are answered, but the model does not take that for another prediction
             places, repeated = zip(*matcher.repeats, strict=True)
-            again = self._predict_again(repeated)
-            made = np.insert(made, np.array(places) - np.arange(len(places)), again, axis=0)
-        return Scores(scores.classes, made)
-
-    def _predict_again(self, rows: Sequence[bytes]) -> np.ndarray:
-        """A repeated event is answered, but the model does not take that for another prediction."""
-        if not self.model.classes:
-            return np.zeros((len(rows), 0))
-        return protocol.score(self.model, as_table(parsed(rows))).probabilities
+            made = np.insert(
+                made, np.array(places) - np.arange(len(places)), _answers(served, repeated), axis=0
+            )
+        return Scores(served.classes, made)
 
     def _run_model(self, rows: list[dict[str, Any]], codes: list[int], classes: list[Any]) -> Scores:
         """Predict the rows whose code is -1 and learn the others, in their order."""
@@ -353,6 +380,12 @@ class LabelJoin(Learner):
         self.tracker.record(Labels(np.array(learned), classes), probabilities, classes)
 
 
+def _answers(model: Any, rows: Sequence[bytes]) -> np.ndarray:
+    if not model.classes or not rows:
+        return np.zeros((len(rows), len(model.classes)))
+    return protocol.score(model, as_table(parsed(rows))).probabilities
+
+
 def _messages(kind: int, keys: Any, values: list[Any], times: Any) -> list[Message]:
     keys = keys.to_pylist() if hasattr(keys, "to_pylist") else list(keys)
     try:
@@ -377,7 +410,7 @@ def _key_text(key: Any) -> str:
     return key
 
 
-def _checked_labels(y: Any) -> list[Any]:
+def checked_labels(y: Any) -> list[Any]:
     labels = read_labels(y)
     for label in labels.values:
         try:

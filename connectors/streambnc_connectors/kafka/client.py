@@ -158,3 +158,18 @@ def repair_fetching(consumer: KafkaConsumer) -> None:
             return marker is not None and marker.abort
 
     consumer._fetcher.PartitionRecords = Records
+
+
+def watch_readable_ends(consumer: KafkaConsumer, isolation: int) -> dict[int, int]:
+    """Each partition's readable end, as fetches report it. kafka-python keeps only the high-water mark."""
+    ends: dict[int, int] = {}
+    parse = consumer._fetcher._parse_fetched_data
+
+    def parse_and_note(fetch: Any) -> Any:
+        data = fetch.partition_data
+        if (end := data.last_stable_offset if isolation else data.high_watermark) >= 0:
+            ends[fetch.topic_partition.partition] = end
+        return parse(fetch)
+
+    consumer._fetcher._parse_fetched_data = parse_and_note
+    return ends

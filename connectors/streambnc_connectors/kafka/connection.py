@@ -25,6 +25,7 @@ from streambnc_connectors.kafka.client import (
     explained,
     repair_fetching,
     timeout_ms,
+    watch_readable_ends,
 )
 from streambnc_connectors.kafka.options import ClientOptions
 
@@ -55,6 +56,7 @@ class Connection:
         with self._explained(), connecting(KafkaConsumer, config, address, options) as (consumer, metadata):
             self._consumer, self._metadata = consumer, metadata
             repair_fetching(consumer)
+            self.fetched_ends = watch_readable_ends(consumer, self._isolation)
             self._find_topic()
 
     def _find_topic(self) -> None:
@@ -97,6 +99,12 @@ class Connection:
         """Where each partition ends, or where its first open transaction begins."""
         return self._list_offsets(partitions, OffsetSpec.LATEST, self._isolation)
 
+    def offsets_at(self, partitions: Collection[int], seconds: float) -> dict[int, int]:
+        """Where each partition's first message from that time on is, or else its readable end."""
+        ends = self.readable_ends(partitions)
+        found = self._list_offsets(partitions, int(seconds * 1000), self._isolation)
+        return {p: end if found[p] < 0 else found[p] for p, end in ends.items()}
+
     def epoch_ends(self, epochs: Mapping[int, int]) -> dict[int, tuple[int, int]]:
         """For each partition, the offset and epoch at which the given leader epoch ends in today's log."""
 
@@ -127,6 +135,9 @@ class Connection:
 
     def pause(self, partition: int) -> None:
         self._consumer.pause(*self._named([partition]))
+
+    def resume(self, partition: int) -> None:
+        self._consumer.resume(*self._named([partition]))
 
     def poll(self, seconds: float, max_records: int) -> dict[int, list[Any]]:
         with self._explained():

@@ -61,6 +61,7 @@ class MessageReader:
         chunk = Chunk(
             table, {}, rejects, where=lambda row: _place(kept[row]), keys=lambda: [m.key for m in kept]
         )
+        chunk.origins = lambda: [(m.partition, m.offset, (m.timestamp or 0) / 1000) for m in kept]
         chunk.tombstones = n_taken - len(kept) - len(rejects)
         return chunk, messages[n_taken:]
 

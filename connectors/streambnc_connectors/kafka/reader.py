@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from streambnc_connectors.errors import KafkaError
@@ -42,11 +42,43 @@ class TopicReader:
         self._commits_fail = False
         self._last_heard = self._last_probed = 0.0
         self._wait = Wait("Kafka")
+        self._is_aligned = False
+        self._resting: set[int] = set()
+        self._gather_seconds = _GATHER_SECONDS
 
     @property
     def lag(self) -> int:
         """The offsets still to read, as last heard."""
         return sum(max(0, self._ends.get(p, 0) - offset) for p, offset in self._cursor.offsets.items())
+
+    def behind(self) -> set[int] | None:
+        """The partitions that may have more to read now, or None while the topic cannot be reached."""
+        if not self._is_aligned or self._connection is None:
+            return None
+        ends = self._stops if self._stops is not None else self._ends | self._connection.fetched_ends
+        unread = {p for p, offset in self._cursor.offsets.items() if offset < ends.get(p, 0)}
+        return unread if self._stops is not None else unread | self._connection.leaderless()
+
+    def pace(self, resting: Collection[int], seconds: float) -> None:
+        """Leave these partitions out of the next batches, and wait this long for each to fill."""
+        if self._is_aligned and self._connection is not None:
+            resting = self._checked.intersection(resting)
+            for partition in resting - self._resting:
+                self._connection.pause(partition)
+            for partition in self._resting - resting:
+                if not self._is_done(partition):
+                    self._connection.resume(partition)
+            self._resting = resting
+        self._gather_seconds = seconds
+
+    def skip(self, cursor: Cursor, seconds: float) -> int:
+        """Move `cursor` past the messages from before that time, and return by how many offsets."""
+        connection, n_skipped = self._connected(), 0
+        for partition, offset in connection.offsets_at(connection.partitions(), seconds).items():
+            if (gap := offset - cursor.offsets.get(partition, 0)) > 0:
+                cursor.place(partition, offset)
+                n_skipped += gap
+        return n_skipped
 
     def batches(self, cursor: Cursor, size: int) -> Iterator[list[Any]]:
         """Lists of at most `size` messages, with `cursor` moved past each. They are empty while idle."""
@@ -61,6 +93,7 @@ class TopicReader:
             try:
                 self._gather(messages, size)
             except UnavailableError as trouble:
+                self._is_aligned = False
                 yield messages
                 yield from self._recover(trouble)
             else:
@@ -106,6 +139,9 @@ class TopicReader:
     def _finished(self) -> bool:
         return self._stops is not None and all(self._is_done(partition) for partition in self._stops)
 
+    def _is_reading(self) -> bool:
+        return self._stops is None or not all(map(self._is_done, self._stops.keys() - self._resting))
+
     def _is_done(self, partition: int) -> bool:
         return self._stops is not None and self._cursor.offsets[partition] >= self._stops.get(partition, 0)
 
@@ -113,8 +149,8 @@ class TopicReader:
         """Fill `messages` in place, so that those already behind the cursor survive an error."""
         connection = self._connected()
         self._watch(connection)
-        deadline = time.monotonic() + _GATHER_SECONDS
-        while len(messages) < size and not self._finished() and (left := deadline - time.monotonic()) > 0:
+        deadline = time.monotonic() + self._gather_seconds
+        while len(messages) < size and self._is_reading() and (left := deadline - time.monotonic()) > 0:
             by_partition = connection.poll(left, size - len(messages))
             if connection.ids() != self._cursor.ids:  # a fetch names its topic, and may have met a new one
                 raise MovedError(f"topic {self._address.topic} has changed")
@@ -176,6 +212,7 @@ class TopicReader:
     def _align(self, connection: Connection) -> None:
         """Check the cursor against the topic, take in new partitions, and read on from the cursor."""
         cursor, topic = self._cursor, self._address.topic
+        self._is_aligned = False
         ids, partitions, leaderless = connection.ids(), connection.partitions(), connection.leaderless()
         if not partitions:
             raise NoTopicError(self._address)
@@ -213,3 +250,4 @@ class TopicReader:
         )
         for partition in filter(self._is_done, partitions):
             connection.pause(partition)
+        self._is_aligned, self._resting = True, set()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Self
 
 import pyarrow as pa
@@ -18,6 +19,8 @@ from streambnc_connectors.kafka.waiting import RETRY_SECONDS, Wait
 from streambnc_connectors.rejects import RejectCounter
 from streambnc_connectors.source import Chunk
 from streambnc_connectors.values import ReadOptions
+
+log = logging.getLogger(__name__)
 
 
 class KafkaSource:
@@ -124,6 +127,21 @@ class KafkaSource:
         """The consumer group's position, if it has one."""
         cursor = self._reader.committed()
         return cursor.to_json() if cursor.offsets else None
+
+    def behind(self) -> set[int] | None:
+        """The partitions that may have more to read now, or None if that is not known."""
+        return None if self._n_undecoded else self._reader.behind()
+
+    def pace(self, resting: Collection[int], seconds: float) -> None:
+        """Leave these partitions out of the next chunks, and wait at most this long for each chunk."""
+        self._reader.pace(resting, seconds)
+
+    def position_at(self, seconds: float, position: dict[str, Any] | None = None) -> dict[str, Any]:
+        """`position`, moved past the messages whose timestamps are before that time."""
+        cursor = Cursor.from_json(position or {})
+        if n_skipped := self._reader.skip(cursor, seconds):
+            log.info("passing over %s unread offsets of topic %s", f"{n_skipped:,}", self._address.topic)
+        return {**(position or {}), **cursor.to_json()}
 
     def close(self) -> None:
         self._reader.close()

@@ -77,12 +77,14 @@ class Learning(Service):
             self._join.advance()
             self._join.commit()
             if (
-                self.served.summary.n_rows != self._join.model.n_rows
+                self.served.summary.n_rows != self._join.served_model.n_rows
                 and time.monotonic() >= self._summary_due
             ):
                 self._serve()
             self.monitor.follow(self.model)
             self._join.checkpoint_if_due()
+            if self.model is not self._join.served_model:  # the guard has stepped in, or let go
+                self._serve()
 
     @contextmanager
     def running(self, observers: Sequence[Callable[[Service], None]] = ()) -> Iterator[None]:
@@ -96,7 +98,7 @@ class Learning(Service):
 
     def _serve(self) -> None:
         began = time.thread_time()
-        self.served = Served(self._join.model, self._join.options(), self._threshold)
+        self.served = Served(self._join.served_model, self._join.options(), self._threshold)
         self.monitor.follow(self.model)
         self._summary_due = time.monotonic() + _WORK_PER_SUMMARY * (time.thread_time() - began)
 
@@ -106,7 +108,7 @@ class Learning(Service):
             _offer_together([job for job in readable if job.is_events], self._offer_events)
             _offer_together([job for job in readable if not job.is_events], self._offer_labels)
             self._join.commit()
-            if len(self._join.model.classes) != len(self.served.summary.classes):
+            if len(self._join.served_model.classes) != len(self.served.summary.classes):
                 self._serve()
         return [job.outcome for job in jobs]
 

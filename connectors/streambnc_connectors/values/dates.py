@@ -133,11 +133,17 @@ def seconds(column: pa.Array) -> pa.Array:
     return pc.divide(ticks.cast(pa.float64(), safe=False), {"s": 1.0, "ms": 1e3, "us": 1e6}[unit])
 
 
-def calendar(name: str, moments: pa.Array) -> dict[str, pa.Array]:
-    """The hour, weekday and month. Numbers too large to be seconds count their thousandths, and so on."""
+def epoch_seconds(moments: pa.Array) -> np.ndarray:
+    """Numbers too large to be seconds count their thousandths, and so on."""
     time = moments.to_numpy(zero_copy_only=False).astype(float)
     for _ in ("ms", "us", "ns"):
         time = np.where(np.abs(time) > 1e11, time / 1000, time)
+    return time
+
+
+def calendar(name: str, moments: pa.Array) -> dict[str, pa.Array]:
+    """The hour, weekday and month."""
+    time = epoch_seconds(moments)
     known = np.abs(time) <= 1e11
     stamps = pa.array(np.floor(np.where(known, time, 0)).astype(np.int64), pa.timestamp("s"), mask=~known)
     weekday = pa.DictionaryArray.from_arrays(pc.day_of_week(stamps), WEEKDAYS)

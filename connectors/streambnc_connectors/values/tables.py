@@ -134,7 +134,8 @@ class TableReader:
         return names
 
     def _reads(self, name: str) -> bool:
-        is_needed = name in self.options.column_types or name in (self.roles.target, self.roles.weight)
+        roles = (self.roles.target, self.roles.weight, *self.options.calendar)
+        is_needed = name in self.options.column_types or name in roles
         return not self.roles.ignores(name) and (is_needed or name not in self.roles.kept)
 
     def _needs(self, name: str) -> bool:

@@ -123,7 +123,7 @@ class Topic:
                 keys[index] if keys else None,
                 partition=index % self.partitions if partition is None else partition,
                 headers=headers[index] if headers else None,
-                timestamp=timestamp,
+                timestamp=timestamp[index] if isinstance(timestamp, list) else timestamp,
                 on_delivery=lambda error, _: error and errors.append(error),
             )
         assert producer.flush(PATIENCE) == 0

@@ -1,0 +1,304 @@
+"""The run loop of a join: two sources, in step by time -> join -> predictions, checkpoint and metrics."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+import pyarrow as pa
+
+from streambnc import protocol
+from streambnc.errors import DataError, StreamBNCError
+from streambnc.scoring.scores import Scores
+from streambnc_connectors.advice import Advisor
+from streambnc_connectors.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.errors import RunError
+from streambnc_connectors.join.core import DEFAULT_TIMEOUT, LabelJoin, checked_labels
+from streambnc_connectors.join.feeds import Feed, as_rejects
+from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Message
+from streambnc_connectors.join.predictions import PredictionSink
+from streambnc_connectors.predicting import Predictions
+from streambnc_connectors.rejects import MAX_REJECTED, RejectCounter, RejectSink
+from streambnc_connectors.resuming import check_same_run, new_record, resumed_record
+from streambnc_connectors.rows import as_json_rows
+from streambnc_connectors.source import Chunk, Source
+from streambnc_connectors.stopping import Stop
+from streambnc_connectors.values import shown
+from streambnc_connectors.values.names import fold
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.1  # the wait for a topic's chunk
+# While one side catches up, the other is looked at this often, and this briefly.
+_GLANCE_EVERY, _GLANCE_SECONDS = 1.0, 0.01
+_UNLABELLED_TO_WARN = 100
+_SKIPPED = ("rejected", "unlabelled", "tombstones")
+
+
+class JoinRun(LabelJoin):
+    """The loop behind `learn --labels`. Each source's `keep_text` is its key, and then any column of times.
+
+    Both positions, and the messages that were read ahead, are committed with the waiting events.
+    """
+
+    def __init__(
+        self,
+        events: Source,
+        labels: Source,
+        model: Any | None,
+        checkpoints: Checkpoints | None = None,
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        default_label: Any = None,
+        predictions: PredictionSink | None = None,
+        score: bool = True,
+        window: int = 1000,
+        rejects: RejectSink | None = None,
+        max_rejected: float = MAX_REJECTED,
+    ) -> None:
+        is_same_column = events.options.keep_text == labels.options.keep_text
+        self._events, self._labels = Feed(events, EVENT), Feed(labels, LABEL, is_time_optional=is_same_column)
+        self._feeds = {"events": self._events, "labels": self._labels}
+        if self._events.is_timed != self._labels.is_timed:
+            side, flag = ("labels", "--label-time") if self._events.is_timed else ("events", "--time")
+            raise RunError(f"the {side} need times too, to be joined in step: name their column with {flag}")
+        self._predictions, self._reject_sink = predictions, rejects
+        self._marks: dict[str, Any] = {"rejects": None, "predictions": None}
+        self._is_started = False
+        super().__init__(
+            model,
+            checkpoints,
+            timeout=timeout,
+            default_label=default_label,
+            weight=events.options.weight,
+            score=score,
+            window=window,
+        )
+        if not self._events.is_timed and not self.model.n_rows and self.tracker is not None:
+            log.info("without --time all events come before their labels, so a new model gets no scores")
+            self.tracker = None
+        # Apart, so that many good events cannot hide that every label is bad.
+        self._rejects = {feed: RejectCounter(rejects, max_rejected) for feed in self._feeds.values()}
+        for name, feed in self._feeds.items():
+            self._rejects[feed].resume(0, self._books.counts[name])
+        self._advisors = {feed: Advisor() for feed in self._feeds.values()}
+        self._known_labels = set(self._books.classes)
+        self._stop, self._has_warned_of_order = Stop(), False
+
+    def learn(self, observers: Sequence[Callable[[Any], None]] = ()) -> int | None:
+        """Join until both sources end, `stop` is called, or SIGINT or SIGTERM comes; return that signal."""
+        self._start()
+        with self._stop.on_signals():
+            while not self._stop.requested and not self._has_ended:
+                try:
+                    self._read()
+                except StreamBNCError:
+                    if self._events.topic or self._labels.topic:  # which may not keep what has been read
+                        self.checkpoint()
+                    raise
+                self._release()
+                self.checkpoint_if_due()
+                for observe in observers:
+                    observe(self)
+            if self._has_ended:
+                self._finish()
+            self.checkpoint()
+        if self._predictions is not None:
+            self._predictions.finish(self._events.key, list(self.model.classes))
+        return self._stop.signal
+
+    def stop(self) -> None:
+        """Have `learn` save and return after the chunk in hand. Any thread may call this."""
+        self._stop.request()
+
+    def commit(self) -> None:
+        # These first, or a crash could leave an event counted, and its prediction or its reject nowhere.
+        for name, sink in (("rejects", self._reject_sink), ("predictions", self._predictions)):
+            if sink is not None and self._is_started:
+                sink.sync()
+                self._marks[name] = sink.mark()
+        super().commit()
+        for feed in self._feeds.values() if self._checkpoints and self._is_started else ():
+            feed.commit()
+
+    @property
+    def _has_ended(self) -> bool:
+        return self._events.has_ended and self._labels.has_ended
+
+    def _lag(self) -> int | None:
+        lags = [feed.lag for feed in self._feeds.values() if feed.lag is not None]
+        return sum(lags) if lags else None
+
+    def _first_record(self, checkpoints: Checkpoints | None, saved: Any | None, model: Any) -> RunRecord:
+        events, labels = (new_record(feed.source) for feed in self._feeds.values())
+        kept = self._events.source.options.keep_text, self._labels.source.options.keep_text
+        roles = {"key": kept[0][0], "time": [*kept[0], None][1], "label_time": [*kept[1], None][1]}
+        reading = {**events.reading, **roles, "target": labels.reading["target"]}
+        self._asked = RunRecord({"kind": "join", "events": events.source, "labels": labels.source}, reading)
+        if checkpoints is None or saved is None:
+            return self._asked
+        return resumed_record(checkpoints.path, saved, self._asked, model)
+
+    def _read_notes(self) -> None:
+        if (notes := self._store.read("run")) is None:
+            return
+        # The first labels may be weeks away, and until then there is no model file to hold the record.
+        check_same_run(self._path, RunRecord(notes["source"], notes["reading"]), self._asked)
+        self._marks = notes["marks"]
+        vars(self._record).update(notes["record"])
+        for name, feed in self._feeds.items():
+            feed.restore(notes[name])
+        if not self.model.n_rows:
+            self._declare_nominal(self._record.nominal or [])
+
+    def _write_notes(self) -> None:
+        super()._write_notes()
+        record = self._record
+        notes = {
+            "source": record.source,
+            "reading": record.reading,
+            "marks": self._marks,
+            "record": {name: getattr(record, name) for name in (*_SKIPPED, "nominal", "target")},
+        }
+        self._store.note("run", notes | {name: feed.state() for name, feed in self._feeds.items()})
+
+    def _start(self) -> None:
+        for name, sink in (("rejects", self._reject_sink), ("predictions", self._predictions)):
+            if sink is not None:
+                sink.start(self._marks[name])
+        self._is_started, self._began = True, time.monotonic()
+        self._events.moment = max(time.time(), self._books.clock or 0.0) + 1
+        self._labels.moment = self._events.moment + 0.001
+        if self._record.skip_before is not None:
+            self._labels.disbelieve(self._record.skip_before)
+            self._record.skip_before = None
+            self._checkpoint_now()
+
+    def _read(self) -> None:
+        """Read from the side that is further back, and from any that has nothing but may get more."""
+        feeds = [feed for feed in self._feeds.values() if not feed.has_ended]
+        frontiers = [feed.frontier() for feed in feeds]
+        for feed, frontier in zip(feeds, frontiers, strict=True):
+            if frontier == min(frontiers):
+                seconds = _IDLE_SECONDS
+            elif frontier == math.inf and time.monotonic() - feed.read_at > _GLANCE_EVERY:
+                seconds = _GLANCE_SECONDS
+            else:
+                continue
+            if (chunk := feed.read(seconds)) is not None:
+                self._take(feed, chunk)
+
+    def _take(self, feed: Feed, chunk: Chunk) -> None:
+        n_rows, record = chunk.table.num_rows, self._record
+        rows, rejects = [], chunk.rejects
+        messages: list[Message] = []
+        n_unlabelled = 0
+        if n_rows:
+            keys, times, faults = feed.keys_and_times(chunk)
+            values = self._rows_of(chunk) if feed is self._events else self._labels_of(chunk, faults)
+            rows = [row for row, value in enumerate(values) if value is not None and row not in faults]
+            faults = {row: reason for row, reason in faults.items() if values[row] is not None}
+            messages = [(times[row], feed.kind, keys[row], values[row]) for row in rows]
+            rejects, n_unlabelled = rejects + as_rejects(chunk, faults), n_rows - len(rows) - len(faults)
+        self._rejects[feed].check(rejects, len(rows) + n_unlabelled)
+        if chunk.position and chunk.position != feed.position:
+            self._is_committed = False
+        feed.add(chunk, messages, rows)
+        record.rejected, record.tombstones = (
+            record.rejected + len(rejects),
+            record.tombstones + chunk.tombstones,
+        )
+        self._count_unlabelled(chunk, n_unlabelled)
+        self._n_unsaved += len(rejects) + n_unlabelled + chunk.tombstones
+        if feed is self._events and chunk.position:
+            record.position = {"values": chunk.position["values"]}  # by which predictors read rows
+
+    def _rows_of(self, chunk: Chunk) -> list[Any]:
+        options, others = self._events.source.options, self._labels.source.options
+        if not self._books.counts["events"] and not self.model.n_rows:
+            self._declare_nominal(options.nominal)
+        self._weight = options.weight
+        # An event that carries its label, or when that came, would give the answer away.
+        unwanted = {fold(str(name)) for name in (*options.keep_text, *others.keep_text, others.target)}
+        table = chunk.table.select([name for name in chunk.table.column_names if fold(name) not in unwanted])
+        features = table.drop_columns([options.weight] if options.weight else [])
+        self._advise(self._events, features, "")
+        protocol.check_features(self.model, features.column_names)
+        return as_json_rows(table)
+
+    def _labels_of(self, chunk: Chunk, faults: dict[int, str]) -> list[Any]:
+        self._record.target = target = str(self._labels.source.target)
+        if target not in chunk.table.column_names:
+            return [None] * chunk.table.num_rows
+        self._advise(self._labels, chunk.table.select([target]).drop_null(), target)
+        labels, refused = chunk.table[target].to_pylist(), {}
+        for label in dict.fromkeys(labels):
+            if label is not None and label not in self._known_labels:
+                try:
+                    protocol.check_labels(self.model, [*self._known_labels, *checked_labels([label])])
+                    self._known_labels.add(label)
+                except DataError as error:
+                    if self._labels.topic is None:
+                        raise
+                    refused[label] = str(error)  # on a topic, it would block every restart
+        if refused:
+            faults |= {row: refused[label] for row, label in enumerate(labels) if label in refused}
+        return labels
+
+    def _advise(self, feed: Feed, table: pa.Table, target: str) -> None:
+        for advice in self._advisors[feed].check_training(table, target):
+            log.warning("%s", advice)
+
+    def _count_unlabelled(self, chunk: Chunk, n_unlabelled: int) -> None:
+        record = self._record
+        before, record.unlabelled = record.unlabelled, record.unlabelled + n_unlabelled
+        if before < _UNLABELLED_TO_WARN <= record.unlabelled and not self._known_labels:
+            near = difflib.get_close_matches(str(record.target), chunk.table.column_names, n=1)
+            hint = f"; did you mean --target {near[0]}?" if near else ""
+            log.warning("none of the labels read has a value in %s%s", shown(str(record.target)), hint)
+
+    def _release(self) -> None:
+        frontier = min(feed.frontier() for feed in self._feeds.values())
+        # Labels first, as a stable sort then keeps them before the events of the same time.
+        messages = sorted(self._labels.release(frontier) + self._events.release(frontier), key=itemgetter(0))
+        if messages:
+            self._warn_of_order(messages[0])
+            self._offer(messages)
+        if frontier == math.inf and self._events.is_timed:
+            self._caught_up()
+
+    def _warn_of_order(self, first: Message) -> None:
+        """Live partitions always cross a little, so only a gap that matters to the timeout is told."""
+        gap = (self._books.clock or first[0]) - first[0]
+        if gap > min(self._timeout, DEFAULT_TIMEOUT) / 10 and not self._has_warned_of_order:
+            self._has_warned_of_order = True
+            log.warning(
+                "the %s of key %s is %s seconds older than what came before it, and counts as coming now; "
+                "each file and partition should be in the order of its times",
+                "event" if first[1] == EVENT else "label",
+                shown(first[2]),
+                f"{gap:,.0f}",
+            )
+
+    def _finish(self) -> None:
+        for counter in self._rejects.values():
+            counter.judge()
+        if not self._events.is_timed and self._default is not None:  # no more labels are coming
+            self._offer([(self._labels.moment + self._timeout + 1, TICK, "", None)])
+        counts = self._books.counts
+        if not counts["events"] and not counts["labels"]:
+            raise RunError("there were no rows to learn from")
+        if counts["events"] and counts["labels"] and not counts["joined"] + counts["skipped_labels"]:
+            log.warning("no label has met its event; are the keys spelt alike, and the times in one unit?")
+        self._caught_up()
+
+    def _predicted(self, keys: list[str], scores: Scores, model_rows: list[int]) -> None:
+        if self._predictions is not None and keys:
+            kept = {self._events.key: pa.chunked_array([keys], pa.string())}
+            answers = scores.classes, scores.predictions(), scores.probabilities
+            self._predictions.write(Predictions(kept, *answers, model_rows, list(map(str.encode, keys))))

@@ -1,0 +1,185 @@
+"""The flags of the label join, and from them to its run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streambnc.cli import console, sources
+from streambnc.cli.timeouts import timeout_of
+from streambnc.errors import StreamBNCError
+from streambnc.storage.stores import Address
+
+if TYPE_CHECKING:
+    from streambnc_connectors.checkpoints import Checkpoints
+    from streambnc_connectors.join.predictions import PredictionSink
+    from streambnc_connectors.join.run import JoinRun
+    from streambnc_connectors.source import Source
+    from streambnc_connectors.values import ReadOptions
+
+
+def _flag(name: str, text: str, metavar: str) -> Any:
+    return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Late labels")
+
+
+Labels = Annotated[
+    list[str] | None, _flag("--labels", "The files or topic of the labels. SOURCE has the events.", "SOURCE")
+]
+Key = Annotated[str | None, _flag("--key", "What ties a label to its event. It is no feature.", "COLUMN")]
+Time = Annotated[
+    str | None, _flag("--time", "When each event came. A topic's default is its timestamps.", "COLUMN")
+]
+LabelTime = Annotated[
+    str | None, _flag("--label-time", "When each label came. The default is as for --time.", "COLUMN")
+]
+Predictions = Annotated[
+    str | None,
+    _flag("--predictions", "A file or kafka:// topic for each event's prediction.", "DESTINATION"),
+]
+
+
+@dataclass
+class JoinFlags:
+    labels: list[str] | None
+    key: str | None
+    time: str | None
+    label_time: str | None
+    label_timeout: str | None
+    default_label: str | None
+    predictions: str | None
+
+    def check(self, events: list[str], target: str | None, **unfit: object) -> None:
+        """`unfit` are the flags that mean nothing in a join."""
+        if not self.labels:
+            for name in (name for name, value in vars(self).items() if value is not None):
+                raise StreamBNCError(f"{_spelt(name)} needs --labels")
+            return
+        for name in (name for name, value in unfit.items() if value is not None):
+            raise StreamBNCError(f"{_spelt(name)} cannot be used with --labels")
+        if self.key is None:
+            raise StreamBNCError("--labels needs --key, the column that events and labels share")
+        if target in (self.key, self.time, self.label_time) or self.key in (self.time, self.label_time):
+            raise StreamBNCError("the key, the label and the times must be different columns")
+        if "-" in events and "-" in self.labels:
+            raise StreamBNCError("events and labels cannot both come from standard input")
+        if self.predictions == "-":
+            raise StreamBNCError("--predictions takes a file or a topic; standard output has the result")
+        if timeout_of(self.label_timeout) and self.label_timeout and not self._is_timed(events):
+            raise StreamBNCError("--label-timeout goes by the events' times; name their column with --time")
+
+    def open_run(
+        self,
+        stack: ExitStack,
+        open_source: Callable[[list[str], ReadOptions], AbstractContextManager[Source]],
+        events: list[str],
+        options: ReadOptions,
+        model: Any,
+        checkpoints: Checkpoints,
+        kafka: dict[str, str],
+        **settings: Any,
+    ) -> JoinRun:
+        from streambnc_connectors.join.run import JoinRun
+
+        assert self.labels and self.key
+        of_events, of_labels = self._options(self.key, options)
+        run = JoinRun(
+            stack.enter_context(open_source(events, of_events)),
+            stack.enter_context(open_source(self.labels, of_labels)),
+            model,
+            checkpoints,
+            timeout=timeout_of(self.label_timeout),
+            default_label=self._default(of_labels),
+            predictions=self._sink(stack, checkpoints, kafka),
+            **settings,
+        )
+        return stack.enter_context(run)
+
+    def _is_timed(self, events: list[str]) -> bool:
+        return self.time is not None or any(map(sources.is_kafka, events))
+
+    def _options(self, key: str, options: ReadOptions) -> tuple[ReadOptions, ReadOptions]:
+        """The flags about columns are for the events, unless they name the label."""
+        target, label_time = options.target, self.label_time or self.time
+
+        def of_events(names: Any) -> tuple[str, ...]:
+            return tuple(name for name in names if name != target)
+
+        def of_labels(names: Any) -> tuple[str, ...]:
+            return tuple(name for name in names if name == target)
+
+        flags = ("nominal", "ignore", "text", "number", "calendar")
+        kept = [(key, time) if time else (key,) for time in (self.time, label_time)]
+        events: dict[str, Any] = {flag: of_events(getattr(options, flag)) for flag in flags}
+        labels: dict[str, Any] = {flag: of_labels(getattr(options, flag)) for flag in flags}
+        return (
+            replace(options, target=None, keep_text=kept[0], **events),
+            replace(options, weight=None, keep_text=kept[1], **labels),
+        )
+
+    def _default(self, options: ReadOptions) -> Any:
+        """Read as a cell of the label column is: 0 is a number, even before any label has shown that."""
+        import pyarrow as pa
+
+        from streambnc_connectors.values import TableReader
+
+        if self.default_label is None:
+            return None
+        name = "the default label"
+        text = (name,) if options.text else ()
+        reader = TableReader(replace(options, target=name, text=text, number=(), nominal=(), keep_text=()))
+        table, faults = reader.read(pa.table({name: [self.default_label]}))
+        if faults:
+            raise StreamBNCError(f"--default-label {self.default_label!r} means missing, so it is no label")
+        return table[name][0].as_py()
+
+    def _sink(
+        self, stack: ExitStack, checkpoints: Checkpoints, kafka: dict[str, str]
+    ) -> PredictionSink | None:
+        from streambnc_connectors.join import predictions
+
+        if (place := self.predictions) is None:
+            return None
+        sink: PredictionSink
+        if sources.is_kafka(place):
+            sink = predictions.PredictionMessages(place, kafka)
+        elif not isinstance(place, Address) and Path(place).suffix.lower() in (".jsonl", ".ndjson", ".json"):
+            sink = predictions.PredictionLines(place)
+        else:
+            sink = predictions.PredictionTable(place, f"{checkpoints.path}.predictions.jsonl")
+            if any(map(sources.is_kafka, self.labels or ())):
+                console.note(f"{place} is written when the run ends; until then, see {sink}")
+        return stack.enter_context(closing(sink))
+
+
+def print_figures(figures: dict[str, Any]) -> None:
+    """Only the cases that have occurred."""
+    cases = {
+        "events": {
+            "joined": "joined",
+            "defaulted": "given the default label",
+            "dropped": "timed out and dropped",
+            "waiting": "waiting",
+            "repeated_events": "repeated",
+        },
+        "labels": {
+            "early_labels": "early",
+            "repeated_labels": "repeated",
+            "conflicting_labels": "of those with another value",
+            "late_labels": "too late",
+            "unmatched_labels": "with no event",
+            "skipped_labels": "passed over",
+            "waiting_labels": "waiting",
+        },
+    }
+    for side, words in cases.items():
+        parts = [f"{figures[name]:,} {word}" for name, word in words.items() if figures[name]]
+        console.say(f"{side:<12}{figures[side]:,}{': ' if parts else ''}{', '.join(parts)}")
+
+
+def _spelt(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,117 @@
+"""streambnc versions, and streambnc rollback"""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streambnc.cli import console, timeouts
+
+if TYPE_CHECKING:
+    from streambnc_connectors.checkpoints import RunRecord
+    from streambnc_connectors.versions import History, Version
+
+
+def _flag(name: str, text: str, **settings: Any) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="Checkpoints", **settings)
+
+
+KeepVersions = Annotated[
+    int | None,
+    _flag("--keep-versions", "How many checkpoints to keep. The default is 10.", metavar="N", min=0),
+]
+Hold = Annotated[
+    str | None,
+    _flag(
+        "--hold",
+        "The longest that the guard keeps a worse model from being served. The default is 1d; 0 is no guard.",
+        metavar="TIME",
+    ),
+]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
+Number = Annotated[int, typer.Argument(metavar="VERSION", help="A number that `versions` lists.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+SkipToEnd = Annotated[
+    bool, typer.Option("--skip-to-end", help="Have the learner pass over all that has come until now.")
+]
+
+_SCORES = {"accuracy": ".2%", "log_loss": ".4f", "majority_log_loss": ".4f", "pr_auc": ".3f"}
+
+
+def history_settings(keep_versions: int | None, hold: str | None) -> dict[str, Any]:
+    """The keywords of `Checkpoints` that these flags set."""
+    settings = {"keep_versions": keep_versions, "hold": hold and timeouts.seconds_of("--hold", hold)}
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def versions(model: Model, as_json: AsJson = False) -> None:
+    """List a model's checkpoints, each with its time, its rows and its rolling scores."""
+    from streambnc_connectors.rollback import read_history
+
+    history = read_history(model)
+    served, latest = history.served, history.latest()
+    if served is None:
+        console.warn(f"{model} cannot be read; `streambnc rollback` restores one of these")
+    if as_json:
+        listed = [_facts(history, version) for version in history.versions()]
+        console.print_json(
+            {"served": served and served.number, "latest": latest and latest.number, "versions": listed}
+        )
+        return
+    rows = [
+        [
+            version.number,
+            f"{datetime.fromtimestamp(version.time, UTC):%Y-%m-%d %H:%M:%S}",
+            f"{version.rows:,}",
+            *(_figure(version.scores.get(name), style) for name, style in _SCORES.items()),
+            _state(history, version),
+        ]
+        for version in history.versions()
+    ]
+    header = ["version", "saved (UTC)", "rows", "accuracy", "log loss", "of frequencies", "PR area", ""]
+    console.print_table(header, rows, align="rlrrrrrl")
+    if served is not None and latest is not None and latest is not served:
+        console.say(f"\nThe guard holds back version {latest.number}: {latest.held}.")
+        console.say(f"If the labels were wrong:  streambnc rollback {model} {served.number} --skip-to-end")
+        console.say(f"If the change is real:     streambnc rollback {model} {latest.number}")
+
+
+def rollback(model: Model, version: Number, skip_to_end: SkipToEnd = False) -> None:
+    """Restore one of a model's versions. Stop its learner first; predictors follow by themselves."""
+    from streambnc_connectors.rollback import roll_back
+
+    restored, record = roll_back(model, version, skip_to_end)
+    console.say(f"{model} is version {version} again, as version {restored.number}: {restored.rows:,} rows")
+    if record is not None:
+        console.say(f"on --resume, the learner {_goes_on(record)}")
+
+
+def _goes_on(record: RunRecord) -> str:
+    if record.skip_before is not None:
+        return "passes over all that has come until now"
+    if record.join is not None:
+        return "goes on from where it stopped: a join cannot learn its earlier labels again"
+    return "learns all that has come since that version; --skip-to-end would pass over it"
+
+
+def _facts(history: History, version: Version) -> dict[str, Any]:
+    return {
+        "version": version.number,
+        "time": datetime.fromtimestamp(version.time, UTC).isoformat(timespec="milliseconds"),
+        "rows": version.rows,
+        **{name: version.scores.get(name) for name in _SCORES},
+        "served": version is history.served,
+        "held": version.held,
+        "restores": version.restores,
+    }
+
+
+def _figure(value: float | None, style: str) -> str:
+    return "-" if value is None else f"{value:{style}}"
+
+
+def _state(history: History, version: Version) -> str:
+    state = "served" if version is history.served else "held back" if version.held else ""
+    return ", ".join(filter(None, [state, f"restores {version.restores}" if version.restores else ""]))

@@ -1,0 +1,165 @@
+"""`learn --labels` on files."""
+
+import csv
+import json
+import random
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import streambnc as sb
+from streambnc_connectors.join import lanes
+from streambnc_connectors.join.run import JoinRun
+from tests.cli.running import assert_same_model, json_lines, learned, weather, write_csv
+from tests.connectors.join.offline import TIMEOUT, counted, offline_join, traffic
+
+JOIN = "learn events --labels labels --key id --target play --out m.sbnc --model nb"
+TIMED = f"{JOIN} --time at --label-timeout {TIMEOUT}s"
+
+
+def write(events, labels, rows_a_file=10**6):
+    for name, rows in (("events", events), ("labels", labels)):
+        Path(name).mkdir(exist_ok=True)
+        for start in range(0, len(rows), rows_a_file):
+            write_csv(f"{name}/{start:06}.csv", rows[start : start + rows_a_file])
+
+
+def assert_as_offline(result, events, labels, default=None):
+    counts, rows = offline_join(events, labels, default)
+    assert counted(result["join"]) == counts
+    expected = learned(sb.NaiveBayesClassifier(), rows)
+    assert_same_model(sb.load("m.sbnc"), expected, numbers=False, tolerance=1e-12)
+
+
+def test_files_are_read_in_step_though_a_little_out_of_order(cli, monkeypatch):
+    monkeypatch.setattr(lanes, "REORDERED", 40)
+    events, labels = traffic(600)
+    draw = random.Random(0)
+    shaken = sorted(labels, key=lambda row: row["at"] + draw.uniform(0, 15))
+    assert shaken != labels
+    write(events, shaken, 50)
+    result = cli(TIMED, "--default-label=no", "--json")
+    assert_as_offline(result.json, events, labels, "no")
+    assert "older than" not in result.err
+    assert "events      " + f"{len(events)}: " in cli(TIMED, "--resume").out
+
+
+@pytest.mark.parametrize("name", ["p.jsonl", "p.csv"])
+def test_crashes_change_neither_the_counts_nor_the_predictions(cli, monkeypatch, name):
+    monkeypatch.setattr(lanes, "REORDERED", 10)
+    events, labels = traffic(400)
+    write([*events[:90], events[90] | {"at": "soon"}, *events[90:]], labels, 80)
+    assert cli(TIMED.replace("m.sbnc", "calm.sbnc"), f"--predictions=calm-{name}").status == 0
+    release, n_crashes = JoinRun._release, 0
+
+    def release_and_crash(run):
+        release(run)
+        run.n_releases = getattr(run, "n_releases", 0) + 1
+        if run.n_releases == 4:
+            raise MemoryError
+
+    monkeypatch.setattr(JoinRun, "_release", release_and_crash)
+    again = f"{TIMED} --resume --checkpoint-every 1 --json --predictions {name}"
+    while (result := cli(again)).status:
+        assert "out of memory" in result.error
+        n_crashes += 1
+    assert n_crashes >= 2
+    assert_as_offline(result.json, events, labels)
+    assert result.json["rejected"] == len(json_lines("m.sbnc.rejects.jsonl")) == 1
+    if name == "p.csv":
+        assert Path(name).read_text() == Path(f"calm-{name}").read_text()
+        rows = list(csv.DictReader(Path(name).read_text().splitlines()))
+        assert rows[0] == {"id": "e0", "prediction": "", "p_no": "", "p_yes": ""}
+        assert float(rows[-1]["p_no"]) + float(rows[-1]["p_yes"]) == pytest.approx(1)
+    else:
+        rows = json_lines(name)
+        assert rows == json_lines(f"calm-{name}")
+        assert rows[0] == {"id": "e0", "prediction": None, "probabilities": {}, "model_rows": 0}
+    assert [row["id"] for row in rows] == [f"e{number}" for number in range(400)]
+
+
+def test_the_scores_are_those_of_evaluate_with_the_same_times(cli, data_dir):
+    flights = pq.read_table(data_dir / "streams" / "flights-timed.parquet").slice(0, 3000)
+    pq.write_table(flights, "flights.parquet")
+    flights = flights.append_column("id", [range(len(flights))])
+    pq.write_table(flights, "events.parquet")  # with its labels still in it, which must not be features
+    pq.write_table(flights.select(["id", "labelled_at", "class"]), "labels.parquet")
+    flags = "--target class --time predicted_at --label-time labelled_at --json"
+    joined = cli(f"learn events.parquet --labels labels.parquet --key id --out m.sbnc {flags}").json
+    evaluated = cli(f"evaluate flights.parquet --replicas 0 {flags}").json["models"]["adaptive"]
+    assert joined["log_loss"] == pytest.approx(evaluated["log_loss"], abs=1e-6)
+    assert not {"id", "class", "predicted_at", "labelled_at"} & set(sb.load("m.sbnc").structure)
+
+
+def test_without_times_every_event_comes_first_and_the_rest_take_the_default(cli):
+    rows = [row | {"play": int(row["play"] == "yes")} for row in weather(300, numbers=False)]
+    events = [
+        {"id": f"{n:04}", **{k: v for k, v in row.items() if k != "play"}} for n, row in enumerate(rows)
+    ]
+    write(events, [{"id": f"{n:04}", "play": 1} for n, row in enumerate(rows) if row["play"]], 100)
+    result = cli(JOIN, "--default-label=0", "--json").json
+    assert (result["accuracy"], result["join"]["early_labels"], result["join"]["waiting"]) == (None, 0, 0)
+    assert_same_model(
+        sb.load("m.sbnc"), learned(sb.NaiveBayesClassifier(), rows), numbers=False, tolerance=1e-12
+    )
+
+
+def test_events_wait_across_runs_and_predictors_read_them_alike(cli):
+    days = [{"id": n, "at": f"2024-03-{n + 1:02} 09:00", "code": f"0{n % 2}"} for n in range(20)]
+    write(days, [{"id": "none", "at": 1709283600000, "play": "no"}])
+    flags = ["--time", "at", "--calendar", "at", "--text", "code", "--resume", "--json"]
+    first = cli(JOIN, *flags)
+    assert (first.json["out"], first.json["join"]["waiting"]) == (None, 20)
+    assert "no label has met its event" in first.err
+    assert "key was 'id', not 'code'" in cli(JOIN.replace("key id", "key code"), *flags).error
+    write_csv("labels/later.csv", [{"id": n, "at": "2024-04-05", "play": "ab"[n % 2]} for n in range(20)])
+    assert counted(cli(JOIN, *flags).json["join"]).items() >= {"dropped": 5, "joined": 15}.items()
+    assert set(sb.load("m.sbnc").structure) == {"code", "at.hour", "at.weekday", "at.month"}
+    assert [row["prediction"] for row in cli("predict m.sbnc events").rows[5:9]] == list("baba")
+    assert "with labels from" in cli("inspect m.sbnc").out
+
+
+def test_rows_without_a_key_or_a_time_are_kept_with_the_reason(cli):
+    events, labels = traffic(100)
+    spoilt = [{"id": " "}, {"at": ""}, {"at": "01/02/2024"}, {"at": "9999-12-31"}]
+    write([events[0] | change for change in spoilt] + events, labels)
+    assert_as_offline(cli(TIMED, "--json").json, events, labels)
+    causes = ["no key in column 'id'", "no time in column 'at'", "pass --dates", "in the future"]
+    for line, (reject, cause) in enumerate(zip(json_lines("m.sbnc.rejects.jsonl"), causes, strict=True), 2):
+        assert cause in reject["reason"] and reject["where"].endswith(f"line {line}")
+        assert json.loads(reject["text"])["sky"] == events[0]["sky"]
+
+
+def test_a_file_in_no_order_is_not_held_whole(cli, monkeypatch):
+    monkeypatch.setattr(lanes, "MOST_HELD", 60)
+    events, labels = traffic(300)
+    write(events[::-1], labels, 50)
+    result = cli(TIMED, "--json")
+    assert result.json["join"]["events"] == len(events)
+    assert "should be in the order of its times" in result.err
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("learn events --target play --out m.sbnc --key id", "--key needs --labels"),
+        (JOIN.replace("--key id", ""), "--labels needs --key"),
+        (JOIN.replace("key id", "key ref"), "--key 'ref' is not a column"),
+        (f"{JOIN} --time when", "--time 'when' is not a column"),
+        (f"{JOIN} --time at --label-time when", "--label-time 'when' is not a column"),
+        (f"{JOIN} --label-time at", "the events need times too"),
+        (f"{JOIN} --time id", "must be different columns"),
+        (f"{JOIN} --label-timeout 3d", "name their column with --time"),
+        (f"{JOIN} --time at --label-timeout month", "takes a time such as"),
+        (f"{JOIN} --time at --label-timeout never --default-label no", "needs a label timeout"),
+        (f"{JOIN} --default-label=", "means missing"),
+        (f"{JOIN} --delay 5", "--delay cannot be used with --labels"),
+        (f"{JOIN} --predictions p.xlsx", "cannot write predictions as .xlsx"),
+        (f"{JOIN} --predictions m.sbnc", "is also --out"),
+    ],
+)
+def test_a_mistake_is_named_and_does_not_stand_in_the_way(cli, command, cause):
+    write(*traffic(20))
+    assert cause in cli(command).error
+    assert cli(JOIN).status == 0
