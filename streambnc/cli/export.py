@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from streambnc.export.plan import ExportPlan
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
-Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="A .bif, .xmlbif, .xdsl or .net file.")]
+Out = Annotated[
+    Path, typer.Option("--out", metavar="FILE", help="A .bif, .xmlbif, .bifxml, .xdsl or .net file.")
+]
 Format = Annotated[
     str | None,
     typer.Option("--format", metavar="NAME", help="bif, xmlbif, xdsl or net, whatever the suffix."),
@@ -46,7 +48,7 @@ def export(
     max_size: MaxSize = 1024,
     as_json: AsJson = False,
 ) -> None:
-    """Write the model as a Bayesian network, for pgmpy and other programs."""
+    """Write the model as a Bayesian network, for pgmpy, pyAgrum and other programs."""
     if str(out) == "-":
         raise StreamBNCError("--out must name a file")
     sources.check_outputs([model], out=out)

@@ -7,7 +7,10 @@ quadratic time, and all hold the whole text in memory.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
 
 from streambnc.export.plan import Table
 
@@ -28,7 +31,25 @@ def _family(table: Table, separator: str) -> str:
     return f"{table.name} | {parents}" if parents else str(table.name)
 
 
+def _with_two_states(tables: Sequence[Table]) -> list[Table]:
+    """pyAgrum reads no node of one state from BIF or NET, so such a node gets a second that never occurs."""
+    padded: dict[Hashable, Table] = {}
+    for table in tables:
+        states = table.states if len(table.states) > 1 else [*table.states, f"not_{table.states[0]}"]
+        parents = [padded[parent.name] for parent in table.parents]
+        padded[table.name] = Table(table.name, table.kind, states, parents, partial(_padded, table, parents))
+    return list(padded.values())
+
+
+def _padded(table: Table, parents: Sequence[Table]) -> np.ndarray:
+    values = table.values()
+    if len(table.states) == 1:
+        values = np.concatenate([values, np.zeros_like(values)], axis=-1)
+    return np.broadcast_to(values, (*(len(parent.states) for parent in parents), values.shape[-1]))
+
+
 def bif(tables: Sequence[Table]) -> Iterator[str]:
+    tables = _with_two_states(tables)
     yield f"network {_NETWORK} {{\n}}\n"
     for table in tables:
         yield f"variable {table.name} {{\n"
@@ -57,6 +78,7 @@ def xmlbif(tables: Sequence[Table]) -> Iterator[str]:
 
 
 def xdsl(tables: Sequence[Table]) -> Iterator[str]:
+    """Without <extensions>, pyAgrum refuses the file. With it, it would mix up the parents in silence."""
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
     yield f'<smile version="1.0" id="{_NETWORK}" numsamples="10000">\n<nodes>\n'
     for table in tables:
@@ -72,6 +94,7 @@ def xdsl(tables: Sequence[Table]) -> Iterator[str]:
 
 
 def net(tables: Sequence[Table]) -> Iterator[str]:
+    tables = _with_two_states(tables)
     yield "net {\n}\n"
     for table in tables:
         states = " ".join(f'"{state}"' for state in table.states)

@@ -15,6 +15,9 @@ _SIGNS = {"<=": "le", ">=": "ge", "<": "lt", ">": "gt", "+": "plus", "%": "pct"}
 _SIGN = re.compile("|".join(map(re.escape, _SIGNS)))
 # pgmpy's BIF reader finds a table in "defaulted" or "table2", and its NET reader a node in "anode x".
 _KEYWORD = re.compile(r"(?:table|default)(?=[\deE])|node$")
+# pyAgrum's readers take these for words of the formats wherever they stand. NET quotes its states.
+_BIF_WORDS = {"network", "variable", "probability", "property", "type", "discrete", "default", "table"}
+_NET_WORDS = {"net", "potential", "data"}
 
 
 class Namer:
@@ -49,6 +52,8 @@ def _safe(name: Any, is_node: bool) -> str:
         text = _spelt(text)
         if not text[:1].isalpha():
             text = f"{'x' if is_node else 'is'}_{text or 'blank'}"
+    if text in _BIF_WORDS or (is_node and text in _NET_WORDS):
+        return f"{text}_"
     return _KEYWORD.sub(r"\g<0>_", text) if is_node else text
 
 
