@@ -21,13 +21,18 @@ if TYPE_CHECKING:
 Variable = Annotated[str, typer.Argument(metavar="VARIABLE", help="The class, or any feature.")]
 Given = Annotated[
     list[str] | None,
-    typer.Option("--given", metavar="NAME=VALUE", help="A known value, as the data has it. Repeatable."),
+    typer.Option(
+        "--given",
+        metavar="NAME=VALUE",
+        help="A known value, or NAME= for one known to be missing. Repeatable.",
+    ),
 ]
 Plain = Annotated[
-    bool, typer.Option("--plain", help="Ask the adaptive model's plain network, even about the class.")
+    bool, typer.Option("--plain", help="Give just what the plain network says, as pgmpy would.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
 
+_THIN = 30
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -42,7 +47,7 @@ def query(
 ) -> None:
     """Ask how likely each value of one variable is, given the values of others."""
     import streambnc
-    from streambnc.export.questions import answer
+    from streambnc import export
     from streambnc_connectors.values.labels import class_names
 
     loaded = streambnc.load(model)
@@ -50,23 +55,44 @@ def query(
     names = {str(name): name for name in (*schema.by_name, target)}
     asked = _named(variable, names)
     row = _row(given or [], names, schema, target)
-    result = answer(protocol.engine_of(loaded).current(), asked, row, target, plain, max_size)
+    answer = export.query(loaded, asked, row, target=target, plain=plain, max_size=max_size)
 
-    for name in result.unused:
-        console.warn(f"the model has left {name!r} out of its network, so its value makes no difference")
-    if result.is_unweighted and not plain:
-        console.note("The adaptive model predicts only the class, so its plain network gave this answer.")
-    probabilities = dict(
-        zip(class_names(list(result.probabilities)), result.probabilities.values(), strict=True)
-    )
-    states = {str(name): class_names([state])[0] for name, state in result.states.items()}
+    for name in answer.unused:
+        if row[name] is None:
+            console.warn(f"the network has no state for a missing {name!r}, so it is summed over")
+        else:
+            console.warn(f"the model has left {name!r} out of its network, so its value makes no difference")
+    labels = class_names([_or_missing(state) for state in answer])
+    states = {str(name): class_names([_or_missing(state)])[0] for name, state in answer.given.items()}
     if as_json:
-        console.print_json({"variable": str(asked), "given": states, "probabilities": probabilities})
+        parts: dict[str, Any] = {
+            "probabilities": answer,
+            "intervals": answer.intervals,
+            "counts": answer.counts,
+        }
+        by_label = {name: dict(zip(labels, part.values(), strict=True)) for name, part in parts.items()}
+        console.print_json({"variable": str(asked), "given": states, "rows": answer.rows, **by_label})
         return
     if states:
         console.say(f"given {', '.join(f'{name} = {state}' for name, state in states.items())}")
-    rows = [(state, f"{p:.4f}" if p >= 1e-4 or not p else f"{p:.1e}") for state, p in probabilities.items()]
-    console.print_table([asked, "probability"], rows, align="lr")
+    rows = [
+        (
+            label,
+            f"{p:.4f}" if p >= 1e-4 or not p else f"{p:.1e}",
+            "{:.3f} to {:.3f}".format(*answer.intervals[state]),
+            f"{answer.counts[state]:,.0f}",
+        )
+        for label, (state, p) in zip(labels, answer.items(), strict=True)
+    ]
+    console.print_table([asked, "probability", "95% interval", "rows"], rows, align="lrrr")
+    if answer.rows < _THIN:
+        console.note(
+            f"Few learned rows agree with this ({answer.rows:.0f}), so the answer rests on other rows."
+        )
+
+
+def _or_missing(state: Any) -> Any:
+    return "(missing)" if state is None else state
 
 
 def _tidy(text: str) -> str:

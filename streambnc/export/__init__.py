@@ -3,6 +3,6 @@
 from streambnc.export.ensemble import Ensemble
 from streambnc.export.errors import ExportError
 from streambnc.export.files import write
-from streambnc.export.questions import query
+from streambnc.export.questions import Answer, query
 
-__all__ = ["Ensemble", "ExportError", "query", "write"]
+__all__ = ["Answer", "Ensemble", "ExportError", "query", "write"]

@@ -4,29 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streambnc import protocol
 from streambnc.encoding.values import checked_row
 from streambnc.engine.batches import score_row
-from streambnc.engine.state import State
 from streambnc.export.elimination import Factor, combined, log_joint, with_ancestors
 from streambnc.export.errors import ExportError, unknown
+from streambnc.export.matching import Condition, matching_counts, mean_prediction, narrowed
 from streambnc.export.names import Namer
 from streambnc.export.nodes import MAX_SIZE
 from streambnc.export.view import CLASS, MISSING, View
+from streambnc.inspection.trials import finest
+
+# The adaptive model's own opinion counts for this many rows.
+_OPINION_ROWS = 40.0
+# The normal quantile of a 95% interval.
+_Z = 1.959964
 
 
-class Answer(NamedTuple):
-    probabilities: dict[Any, float]
-    # The state that each given value fell in.
-    states: dict[Hashable, Any]
-    # Given features that the model has left out of its network.
+class Answer(dict[Any, float]):
+    """The probability of each state, and how firmly the data hold it.
+
+    Attributes
+    ----------
+    rows
+        How many learned rows agree with the evidence, as forgetting has left them.
+    counts
+        Those rows, by state.
+    intervals
+        For each state, the 95% interval that those rows give, widened if need be to hold the answer.
+    given
+        The state that each given value fell in.
+    unused
+        Given features that make no difference to the network that answered.
+
+    """
+
+    rows: float
+    counts: dict[Any, float]
+    intervals: dict[Any, tuple[float, float]]
+    given: dict[Hashable, Any]
     unused: list[Hashable]
-    # Whether a weighted model answered from its plain network.
-    is_unweighted: bool
 
 
 def query(
@@ -37,8 +58,8 @@ def query(
     target: Hashable = "class",
     plain: bool = False,
     max_size: float = MAX_SIZE,
-) -> dict[Any, float]:
-    """The probability of each state of one variable. Variables that are not given are summed out.
+) -> Answer:
+    """The probability of each state of one variable, as a dict with `rows` and `intervals` beside it.
 
     Parameters
     ----------
@@ -48,10 +69,11 @@ def query(
         A feature, or `target`.
     given
         Raw values of features, and perhaps a label under `target`. An unknown name or category is an error.
+        None is a value that is known to be missing; a variable that is left out is summed over.
     target
         The name by which `variable` and `given` refer to the class.
     plain
-        Ask the adaptive model's plain network about the class too, as about every other variable.
+        Give just what pgmpy would on `to_pgmpy(plain=True)`.
     max_size
         The most MiB that the computation may take.
 
@@ -61,24 +83,20 @@ def query(
     >>> model = sb.NaiveBayesClassifier()
     >>> for sky, play in [("sun", "yes"), ("sun", "yes"), ("rain", "no")]:
     ...     model.learn_one({"sky": sky}, play)
-    >>> round(query(model, "sky", {"class": "yes"})["sun"], 2)
-    0.75
+    >>> answer = query(model, "sky", {"class": "yes"})
+    >>> round(answer["sun"], 2), answer.rows, [round(bound, 2) for bound in answer.intervals["sun"]]
+    (0.75, 2.0, [0.34, 1.0])
 
     """
-    ask = partial(answer, variable=variable, given=given or {}, target=target, plain=plain, max_size=max_size)
-    return protocol.engine_of(model).read(ask).probabilities
+    engine = protocol.engine_of(model)
+    engine.inspect(lambda _: None)  # the pair counts catch up
+    return engine.read(lambda state: _answer(View(state), variable, given or {}, target, plain, max_size))
 
 
-def answer(
-    state: State,
-    variable: Hashable,
-    given: Mapping[Any, Any],
-    target: Hashable,
-    plain: bool,
-    max_size: float = MAX_SIZE,
+def _answer(
+    view: View, variable: Hashable, given: Mapping[Any, Any], target: Hashable, plain: bool, max_size: float
 ) -> Answer:
-    view = View(state)
-    features = view.schema.by_name
+    state, schema, features = view.state, view.schema, view.schema.by_name
     if target in features:
         raise ExportError(f"the model has a feature named {target!r}; choose another target")
     row = checked_row(given)
@@ -87,32 +105,73 @@ def answer(
             raise unknown("the model has no variable", name, [target, *features])
     if variable in row:
         raise ExportError(f"{variable!r} is both asked about and given")
-    is_own = view.is_additive and variable == target and not plain
-    variables = [feature.main for feature in features.values()] if is_own else view.plain_variables()
-    variable_of = {target: CLASS} | {view.feature_name(v): v for v in variables}
+    given = {name: row.get(name) for name in given if name in row or name not in (target, variable)}
+    variable_of = {target: CLASS} | {view.feature_name(v): v for v in view.plain_variables()}
     if variable not in variable_of:
         raise ExportError(f"the model has left {variable!r} out of its network, so it cannot say")
 
-    codes = view.row_codes(row)
+    asked, codes = variable_of[variable], view.row_codes(row)
+    # The network has no state for a missing value, unless absence is informative.
     fixed = {
-        variable_of[name]: _state(view, variable_of[name], name, value, codes)
-        for name, value in row.items()
-        if name in variable_of
+        v: _state(view, v, name, value, codes)
+        for name, value in given.items()
+        if (v := variable_of.get(name)) is not None and (value is not None or codes[v] != MISSING)
     }
-    asked = variable_of[variable]
-    if is_own:
-        probabilities = score_row(state, row).row(0)
-    else:
-        name_of: dict[Hashable, Hashable] = {v: name for name, v in variable_of.items()}
-        values = _posterior(view, asked, fixed, name_of, max_size)
-        states = Namer(is_safe=False, of_nodes=False).claim(view.states(asked))
-        probabilities = dict(zip(states, values.tolist(), strict=True))
-    return Answer(
-        probabilities,
-        {name: view.states(v)[fixed[v]] for name in row if (v := variable_of.get(name)) is not None},
-        [name for name in row if name not in variable_of],
-        view.is_additive and not is_own,
+    is_whole = asked == CLASS and features.keys() <= given.keys()
+    name_of: dict[Hashable, Hashable] = {v: name for name, v in variable_of.items()}
+    by_network = partial(
+        _posterior, view, asked, fixed, name_of, max_size, view.votes and (plain or is_whole)
     )
+    if view.is_additive and not plain:
+        conditions = {name: _closest(view, name, value, target, codes) for name, value in given.items()}
+    else:
+        conditions = {name_of[v]: Condition(v, int(view.codes(v)[place])) for v, place in fixed.items()}
+    counts = matching_counts(state, list(conditions.values()), asked)[view.codes(asked)]
+
+    if plain or not view.is_additive:
+        chances = by_network()
+    elif is_whole:
+        chances = score_row(state, row).probabilities[0]
+    else:
+        opinion = None
+        if asked == CLASS:
+            opinion = mean_prediction(state, list(conditions.values()), np.array(schema.row_cells(row)))
+        opinion = by_network() if opinion is None else opinion
+        chances = (counts + _OPINION_ROWS * opinion) / (counts.sum() + _OPINION_ROWS)
+
+    states = Namer(is_safe=False, of_nodes=False).claim(view.states(asked))
+    result = Answer(zip(states, chances.tolist(), strict=True))
+    result.rows, result.counts = float(counts.sum()), dict(zip(states, counts.tolist(), strict=True))
+    result.intervals = dict(zip(states, _intervals(counts, chances), strict=True))
+    result.given = {name: _shown(view, each, given[name]) for name, each in conditions.items()}
+    result.unused = [name for name in given if name not in conditions]
+    return result
+
+
+def _closest(view: View, name: Hashable, value: Any, target: Hashable, codes: np.ndarray) -> Condition:
+    """As closely as the model can tell values apart: by a number's finest bins, or by the number itself."""
+    if name == target:
+        return Condition(CLASS, view.schema.class_codes[value])
+    variable = finest(view.schema, view.schema.by_name[name])
+    if value is None:
+        return Condition(variable, int(codes[variable]))
+    condition = Condition(variable, int(view.codes(variable)[_state(view, variable, name, value, codes)]))
+    return narrowed(view.state, condition, value) if view.schema.is_number(name, value) else condition
+
+
+def _shown(view: View, condition: Condition, value: Any) -> Any:
+    if value is None or condition.number is not None:
+        return value
+    return view.states(condition.variable)[view.codes(condition.variable).tolist().index(condition.code)]
+
+
+def _intervals(counts: np.ndarray, chances: np.ndarray) -> list[tuple[float, float]]:
+    """Wilson's, which with no rows is 0 to 1."""
+    n_rows = counts.sum()
+    middle = (counts + _Z**2 / 2) / (n_rows + _Z**2)
+    reach = _Z * np.sqrt(counts * (n_rows - counts) / (n_rows or 1) + _Z**2 / 4) / (n_rows + _Z**2)
+    low, high = np.clip(middle - reach, 0, chances), np.clip(middle + reach, chances, 1)
+    return list(zip(low.tolist(), high.tolist(), strict=True))
 
 
 def _state(view: View, variable: int, name: Hashable, value: Any, codes: np.ndarray) -> int:
@@ -133,7 +192,12 @@ def _state(view: View, variable: int, name: Hashable, value: Any, codes: np.ndar
 
 
 def _posterior(
-    view: View, asked: int, fixed: Mapping[int, int], name_of: Mapping[Hashable, Hashable], max_size: float
+    view: View,
+    asked: int,
+    fixed: Mapping[int, int],
+    name_of: Mapping[Hashable, Hashable],
+    max_size: float,
+    votes: bool,
 ) -> np.ndarray:
     codes = np.full(len(view.schema.variables), MISSING)
     for variable in fixed.keys() - {CLASS}:
@@ -165,5 +229,5 @@ def _posterior(
         relevant = with_ancestors([asked, *fixed], parents)
         factors = [factor(term) for term in leaves if view.terms[term].child in relevant]
         joints.append(log_joint(factors, [asked], sizes, name_of.__getitem__, max_size))
-    how = "joint" if view.sums_joints else "vote" if view.votes and asked == CLASS else "mean"
+    how = "joint" if view.sums_joints else "vote" if votes and asked == CLASS else "mean"
     return combined(joints, [1.0] * len(joints), how)

@@ -85,6 +85,8 @@ class View:
 
     def codes(self, variable: int) -> np.ndarray:
         """The engine's code for each of `states`."""
+        if variable == CLASS:
+            return self.schema.class_order
         codes = np.arange(self.size(variable))
         codes[self.n_seen[variable] :] = self.schema.grids.variables["n_own"][variable]
         return codes

@@ -11,7 +11,7 @@ import numpy as np
 from streambnc._kernels.records import WEIGHT_LANE
 from streambnc.engine.state import State
 from streambnc.inspection.summary import counts_of, state_names
-from streambnc.inspection.trials import chances_of, lanes_of
+from streambnc.inspection.trials import chances_of, finest, lanes_of
 
 _MOST_CATEGORIES, _N_CONTEXTS = 10, 100
 _LEAST_CHANCE = 1e-9
@@ -32,7 +32,7 @@ class Effect:
 def effect_in_model(state: State, index: int, cells: np.ndarray) -> Effect:
     """Each value is put into the same rows, whose other features stay as they are."""
     schema, feature = state.schema, state.schema.features[index]
-    variable = max(feature.variables_in_use(), key=lambda v: len(schema.variables[v].bins))
+    variable = finest(schema, feature)
     names, bins = state_names(schema, variable), schema.variables[variable].bins
     states = schema.states(cells, np.array([variable]))[0][variable]
     # The last place is for missing, and for the state that rare values share.

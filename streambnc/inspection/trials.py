@@ -7,7 +7,7 @@ import numpy as np
 from streambnc._kernels.counting import STRETCH, add_block
 from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc.counts.history import as_block, block_rows
-from streambnc.encoding.schema import Feature
+from streambnc.encoding.schema import Feature, Schema
 from streambnc.engine.journal import bind, count_sparse, new_output, new_progress
 from streambnc.engine.state import State
 from streambnc.threads import run_calls
@@ -20,6 +20,11 @@ _HALF_LIVES = 4
 
 def lanes_of(feature: Feature) -> list[int]:
     return [lane for lane in (feature.number_lane, feature.code_lane) if lane >= 0]
+
+
+def finest(schema: Schema, feature: Feature) -> int:
+    """The variable that tells most of the feature's numbers apart."""
+    return max(feature.variables_in_use(), key=lambda v: len(schema.variables[v].bins))
 
 
 def chances_of(state: State, cells: np.ndarray) -> np.ndarray:

@@ -24,12 +24,13 @@ def test_raw_values_give_pgmpys_answer(cli):
 def test_the_table(cli):
     rows = [({"sky": "sun"}, "go"), ({"sky": "sun"}, "go"), ({"sky": "rain\x1b[2J"}, "stay")]
     learn(sb.NaiveBayesClassifier(), rows).save("m.sbnc")
-    lines = cli("query m.sbnc sky --given plan=go --target plan").out.splitlines()
-    assert [line.split() for line in lines] == [
+    result = cli("query m.sbnc sky --given plan=go --target plan")
+    assert "Few learned rows agree with this (2)" in result.err
+    assert [line.split() for line in result.out.splitlines()] == [
         ["given", "plan", "=", "go"],
-        ["sky", "probability"],
-        ["sun", "0.7500"],
-        [r"rain\x1b[2J", "0.2500"],
+        ["sky", "probability", "95%", "interval", "rows"],
+        ["sun", "0.7500", "0.342", "to", "1.000", "2"],
+        [r"rain\x1b[2J", "0.2500", "0.000", "to", "0.658", "0"],
     ]
 
 
@@ -48,15 +49,17 @@ def test_values_are_read_as_the_learned_file_had_them(cli):
     assert cli("query m.sbnc zone --given paid=1 --json").json["given"] == {"paid": "1"}
 
 
-def test_the_adaptive_model_says_when_its_plain_network_answers(cli):
+def test_the_adaptive_model_answers_itself_unless_its_plain_network_is_asked(cli):
     model, x = trained("adaptive"), stream(1)[0][0]
     model.save("m.sbnc")
     given = [f"--given={name}={value}" for name, value in x.items()]
     own = cli("query m.sbnc class --json", *given)
-    assert (own.json["probabilities"], own.err) == (near(model.predict_proba_one(x)), "")
+    assert own.json["probabilities"] == near(model.predict_proba_one(x))
     plain = ask(model.to_pgmpy(plain=True), "class", model.to_evidence(x, plain=True))
     assert cli("query m.sbnc class --json --plain", *given).json["probabilities"] == near(plain)
-    assert "plain network" in cli("query m.sbnc job").err
+    cooks = cli("query m.sbnc class --given job=cook --json").json
+    assert cooks["rows"] == sum(cooks["counts"].values()) == sum(x["job"] == "cook" for x, _ in stream(400))
+    assert all(low < cooks["probabilities"][y] < high for y, (low, high) in cooks["intervals"].items())
 
 
 def test_a_wide_model_does_not_underflow(cli):

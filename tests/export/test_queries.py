@@ -58,12 +58,8 @@ def test_a_case_worked_out_on_paper():
     )
 
 
-def test_the_adaptive_model_answers_for_the_class_itself():
-    model, x = trained("adaptive"), {"age": 50}
-    assert (
-        query(model, "class", x) == model.predict_proba_one(x) != near(query(model, "class", x, plain=True))
-    )
-    assert query(model, "job", x) == query(model, "job", x, plain=True)
+def test_a_voting_ensemble_votes_only_on_a_whole_row():
+    assert query(trained("aode-vote"), "class") == near(query(trained("aode-mean"), "class"))
 
 
 @pytest.mark.parametrize("kind", ["nb", "kdb"])

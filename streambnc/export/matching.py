@@ -1,0 +1,132 @@
+"""The learned rows that agree with some evidence, and those that come nearest to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc.counts.information import information, state_weights
+from streambnc.counts.store import TableKey
+from streambnc.engine.state import State
+from streambnc.export.view import CLASS, MISSING
+from streambnc.inspection.trials import chances_of, lanes_of
+
+# A number that so many rows have is matched exactly, and any other by its bin.
+_COMMON_NUMBER = 100
+_N_SEARCHED, _MOST_CELLS = 20_000, 4_000_000
+_N_NEAREST, _MOST_TRIED = 50, 500
+# Numbers this far apart, as a share of their bins, differ as much as two categories do.
+_FAR = 0.4
+
+
+class Condition(NamedTuple):
+    variable: int
+    # The engine's code of the state, or MISSING. For the class, its code.
+    code: int
+    # If not None, the number that a row must have within that state.
+    number: float | None = None
+
+
+def narrowed(state: State, condition: Condition, number: float) -> Condition:
+    """To the number itself, if it shares its bin and is common enough to be asked about alone."""
+    variable = state.schema.variables[condition.variable]
+    if variable.bins.values is not None:
+        return condition
+    numbers, weights = state.history.numbers(state.schema.features[variable.feature].number_lane)
+    is_common = weights[numbers == number].sum() >= _COMMON_NUMBER * state.unit_weight
+    return condition._replace(number=number) if is_common else condition
+
+
+def matching_counts(state: State, conditions: Sequence[Condition], asked: int) -> np.ndarray:
+    """For each code of `asked`, the rows that meet the conditions, as forgetting has left them.
+
+    A table over just these variables may reach further back than the replay buffer does.
+    """
+    counts, tabled = _from_buffer(state, conditions, asked), _from_table(state, conditions, asked)
+    return (tabled if tabled is not None and tabled.sum() > counts.sum() else counts) / state.unit_weight
+
+
+def _n_codes(state: State, variable: int) -> int:
+    return state.schema.class_capacity if variable == CLASS else int(state.schema.sizes[variable])
+
+
+def _meets(state: State, condition: Condition, cells: np.ndarray, states: np.ndarray) -> np.ndarray:
+    variable, code, number = condition
+    if number is not None:
+        return cells[state.schema.grids.variables["number_lane"][variable]] == number
+    return (cells[LABEL_LANE] if variable == CLASS else states[variable]) == code
+
+
+def _from_buffer(state: State, conditions: Sequence[Condition], asked: int) -> np.ndarray:
+    history, counts = state.history, np.zeros(_n_codes(state, asked))
+    variables = np.array(sorted({asked, *(each.variable for each in conditions)} - {CLASS}), np.int64)
+    for first, block in history.blocks(history.start(state.n_rows), state.n_rows, variables):
+        codes = block.labels if asked == CLASS else block.states[asked]
+        is_met = codes >= 0
+        for condition in conditions:
+            is_met &= _meets(state, condition, block.cells, block.states)
+        rows = np.flatnonzero(is_met)
+        weights = block.weights[rows] * np.exp2((first + rows + 1 - state.n_rows) / history.half_life)
+        counts += np.bincount(codes[rows], weights, len(counts))
+    return counts
+
+
+def _from_table(state: State, conditions: Sequence[Condition], asked: int) -> np.ndarray | None:
+    if any(each.code == MISSING or each.number is not None for each in conditions):
+        return None
+    fixed = {each.variable: each.code for each in conditions}
+    wanted = TableKey(tuple({asked, *fixed} - {CLASS}))
+    for store, clock in ((state.pairs.store, state.pairs.clock), (state.store, state.n_rows)):
+        table = int(store.twins([wanted])[0])
+        if table >= 0 and not store.tables.layout["is_sparse"][table]:
+            children, parents = store.keys[table]
+            axes = [*reversed(children + parents), CLASS]
+            counts = state_weights(store, table, clock).reshape([_n_codes(state, v) for v in axes])
+            counts = counts[tuple(fixed.get(v, slice(None)) for v in axes)]
+            return counts.sum(axis=1) if counts.ndim == 2 else counts
+    return None
+
+
+def mean_prediction(state: State, conditions: Sequence[Condition], cells: np.ndarray) -> np.ndarray | None:
+    """The model's mean answer on the nearest rows, once they are given the values in `cells`.
+
+    This sums over the other features as they go with the evidence in the data. None if too few rows are held.
+    """
+    schema = state.schema
+    rows = state.history.sample(min(_N_SEARCHED, _MOST_CELLS // schema.n_lanes))
+    if rows.shape[1] < min(_N_NEAREST, state.n_rows, state.history.span):
+        return None
+    distances = _distances(state, conditions, rows)
+    # Rows at the last distance that is needed all stand in for the few that are.
+    reach = np.sort(distances)[:_N_NEAREST][-1]
+    nearer, level = np.flatnonzero(distances < reach), np.flatnonzero(distances == reach)
+    level = np.random.default_rng(0).permutation(level)[:_MOST_TRIED]
+    shares = np.append(np.ones(len(nearer)), np.full(len(level), (_N_NEAREST - len(nearer)) / len(level)))
+    rows = rows[:, np.append(nearer, level)]
+    for condition in conditions:
+        lanes = lanes_of(schema.features[schema.variables[condition.variable].feature])
+        rows[lanes] = cells[lanes, None]
+    return np.average(chances_of(state, rows), axis=0, weights=shares * rows[WEIGHT_LANE])
+
+
+def _distances(state: State, conditions: Sequence[Condition], cells: np.ndarray) -> np.ndarray:
+    """A row is the farther, the more that the features in which it differs tell about the class."""
+    schema, distances = state.schema, np.zeros(cells.shape[1])
+    states = schema.states(cells, np.array([each.variable for each in conditions], np.int64))[0]
+    features = np.array([schema.variables[each.variable].feature for each in conditions], np.int64)
+    told = information(state.pairs.store, features, state.pairs.clock)
+    # Less what chance gives, or an id would outweigh everything.
+    nats = np.maximum(
+        told.nats - told.freedom * state.unit_weight / (2 * np.maximum(told.weight, 1e-300)), 1e-4
+    )
+    for (variable, code, _), weight in zip(conditions, nats, strict=True):
+        theirs, n_bins = states[variable], len(schema.variables[variable].bins)
+        gaps = (theirs != code).astype(float)
+        if 0 <= code < n_bins:
+            is_number = (theirs >= 0) & (theirs < n_bins)
+            gaps[is_number] = np.minimum(np.abs(theirs[is_number] - code) / (_FAR * n_bins), 1)
+        distances += weight * gaps
+    return distances
