@@ -90,6 +90,14 @@ def test_a_change_in_any_kernel_file_drops_the_cache(package, run_read_only, tmp
     assert len(stamps) == len(sources) + 1
 
 
+def test_a_cache_whose_types_are_gone_is_not_opened(package, run_read_only, tmp_path):
+    assert run_read_only(tmp_path / "home") == 0
+    for index in (tmp_path / "home").rglob("*.nbi"):
+        index.write_bytes(index.read_bytes().replace(b"npytypes", b"nowheres"))
+    (package / "_kernels" / "added.py").write_text("# an upgrade")
+    assert run_read_only(tmp_path / "home") == 0
+
+
 def test_no_compiled_function_lives_elsewhere():
     root = Path(streambnc.__file__).parent
     pattern = re.compile(r"^@(\w*[kK]ernel|\w*helper|inlined|compiled_with|numba)", re.M)

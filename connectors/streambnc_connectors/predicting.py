@@ -26,7 +26,7 @@ from streambnc_connectors.source import Chunk, LiveSource, Source
 from streambnc_connectors.stopping import Stop
 from streambnc_connectors.values import ReadOptions, kept_column
 from streambnc_connectors.values.labels import class_names
-from streambnc_connectors.values.options import NUMBER, PLAIN, TIME
+from streambnc_connectors.values.options import NUMBER, PLAIN, TEXT, TIME
 from streambnc_connectors.values.tables import stored_readings
 
 if TYPE_CHECKING:
@@ -266,6 +266,7 @@ def as_learned(model: Any, given: ReadOptions, stored: dict[str, Any] | None = N
     flags, position = (record.reading, record.position or {}) if record else ({}, {})
     features = protocol.summary_of(model).features
     kinds = {feature.name: column_type(feature) for feature in features if isinstance(feature.name, str)}
+    kinds |= {name: TEXT for name in protocol.engine_of(model).settings.text if isinstance(name, str)}
     for name, reading in stored_readings(position.get("values") or stored or {"columns": []}).items():
         if reading.plain and kinds.get(name) == NUMBER:
             kinds[name] = PLAIN

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from streambnc import protocol
 from streambnc_connectors.checkpoints import RunRecord
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.source import Source
@@ -47,7 +48,7 @@ def model_changes(saved: Any, model: Any, nominal: list[str]) -> list[str]:
     before, now = (_settings(each, nominal) for each in (saved, model))
     if now.get("seed") is None:  # an open seed accepts the one that was drawn
         before.pop("seed", None)
-    return _changes(before, now)
+    return _changes(before | {name: now[name] for name in protocol.later_parameters(saved)}, now)
 
 
 def describe_source(identity: dict[str, Any]) -> str:

@@ -116,9 +116,10 @@ class Kernel(CPUDispatcher):
         if library is not _HelperLibrary:
             with contextlib.suppress(RuntimeError):  # no folder for the cache can be written
                 self.enable_caching()
-                # Numba stamps a function with its own file alone, though it inlines those of others.
+                # Numba stamps a function with its own file alone, though it inlines those of others. It
+                # compares versions before it unpickles an index, whose types may no longer exist.
                 index = self._cache._cache_file
-                index._source_stamp = index._source_stamp, _SOURCES
+                index._version = index._version, _SOURCES
 
     def declared(self) -> list[tuple[types.Type, ...]]:
         return _signatures(self.py_func)

@@ -46,7 +46,7 @@ def take_out_latest(bound: Annotated[Any, Address(Arguments)]) -> None:
         for rate in range(len(rates)):
             amount = single(min(weights[at] * 2.0 ** -min(age * rates[rate], 40), 1e30))
             inputs = reading.inputs[labels[at], reading.starts[rate] : reading.starts[rate + 1]]
-            for t in range(len(inputs)):
+            for t in range(min(len(inputs), len(matches))):
                 inputs[t] -= amount * matches[t]
     for rate in range(len(rates)):
         halvings = delay * rates[rate]

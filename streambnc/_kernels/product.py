@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
+
 from streambnc._kernels.binding import Address, BoundKernel
-from streambnc._kernels.combine import Products, align, combine, multiply
+from streambnc._kernels.combine import TINY, Products, align, combine, multiply
 from streambnc._kernels.compiler import helper
 from streambnc._kernels.records import AUDITED, Floats, Floats2, Plan
 from streambnc._kernels.rows import Rows, finish_row, next_row
 from streambnc._kernels.terms import TermValues, evaluate_terms
+from streambnc._kernels.words import WordReading, sum_words
 
 
 class Arguments(NamedTuple):
@@ -20,22 +23,37 @@ class Arguments(NamedTuple):
     flat_values: Floats
     products: Products
     losses: Floats2
+    words: WordReading
 
 
 @BoundKernel
 def run(bound: Annotated[Any, Address(Arguments)]) -> None:
-    rows, plan, terms, flat_values, products, losses = bound[0]
+    rows, plan, terms, flat_values, products, losses, words = bound[0]
     progress, stride = rows.progress[0], terms.values.shape[2]
     while next_row(rows):
         row = progress.row
         is_audited = len(losses) > 0 and rows.block.weights[row] > 0
         if progress.is_scored or is_audited:
             evaluate_terms(rows.tables, plan, rows.grids.variables, rows.known, terms, progress.clock)
+            if len(rows.words.lanes):
+                sum_words(rows.words, words, rows.block.cells, row, progress.clock, -1)
+                _give_to_class(plan, terms.values[0], words.sums[0])
         if progress.is_scored:
             combine(plan, flat_values, stride, rows.known, products, rows.probabilities[row], rows.votes[row])
         if is_audited:
             _audit(plan, terms.values[0], products, losses, rows.block.labels[row], rows.block.weights[row])
         finish_row(rows)
+
+
+@helper
+def _give_to_class(plan: Plan, values: Floats2, log_ratios: Floats) -> None:
+    """Each network ends in one term of the class, which so brings the words into all of them."""
+    top = -np.inf
+    for log_ratio in log_ratios:
+        top = max(top, log_ratio)
+    for t in range(len(plan.terms)):
+        for c in range(len(log_ratios) * (plan.terms[t].child < 0)):
+            values[c, t] *= max(np.exp(log_ratios[c] - top), TINY)
 
 
 @helper

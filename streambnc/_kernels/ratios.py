@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     bases: Ints
     # The bounds of runs of terms whose bases all lie in earlier runs.
     levels: Ints
-    # The bounds of each rate's inputs. A faster rate has the leading terms only.
+    # The bounds of each rate's inputs. The slowest ends with those of words; a faster has leading terms only.
     starts: Ints
     backoff: float
     recent_backoff: float
@@ -66,7 +66,7 @@ def read_counts(tables: Tables, reading: Reading, known: Ints, clock: int, n_rat
         reading.cells[t] = ZERO_ROW if key < 0 else find(tables, table, key)
     for rate in range(n_rates):
         first, scale = reading.starts[rate], 1 / inflation(tables, rate, clock - 1)
-        for t in range(reading.starts[rate + 1] - first):
+        for t in range(min(reading.starts[rate + 1] - first, len(reading.tables))):
             factor = scale * staleness(tables, reading.cells[t], rate, epoch)
             cell = reading.cells[t] + rate_start(tables, rate)
             for c in range(len(inputs)):

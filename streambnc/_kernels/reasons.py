@@ -10,7 +10,8 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels import adaptive, product, weighted
+from streambnc._kernels import product, weighted
+from streambnc._kernels.adaptive_state import Bound
 from streambnc._kernels.binding import Address, Bytes, call, copy_bytes
 from streambnc._kernels.combine import TINY
 from streambnc._kernels.compiler import Kernel, RolledLibrary, helper
@@ -56,7 +57,7 @@ def _explainer(function: Any) -> Kernel:
 
 
 @_explainer
-def of_adaptive(packed: Bytes, label: int, bound: adaptive.Bound, sharing: Sharing, answer: Floats) -> bool:
+def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answer: Floats) -> bool:
     if not _take(packed, bound.rows):
         return False
     call(bound.rows.progress[0].scorer, bound)

@@ -27,6 +27,7 @@ from streambnc._kernels.records import (
     record,
 )
 from streambnc._kernels.tables import add_row, epoch_of, inflation, remove_row
+from streambnc._kernels.words import Words, add_words
 
 PROGRESS = record(
     "row",  # the next of the block
@@ -42,6 +43,7 @@ PROGRESS = record(
     # For `run_row`:
     "is_open",  # whether it may touch the model at all
     "stop_clock",  # it learns no row from here on
+    "refuses_gaps",  # a missing value is one that must first be given a state
     "scorer",  # the address of the scorer's kernel
 )
 Progress = Annotated[np.ndarray, array_of(PROGRESS)]
@@ -57,6 +59,7 @@ class Rows(NamedTuple):
 
     progress: Progress
     tables: Tables
+    words: Words
     grids: Grids
     class_order: Ints
     # Weight 0 only scores a row.
@@ -117,6 +120,8 @@ def finish_row(rows: Rows) -> None:
     for table in range(len(tables.layout)):
         is_crowded |= add_row(tables, table, state, label, rows.amounts, epoch)
     progress.is_crowded = is_crowded
+    if len(rows.words.lanes):
+        add_words(rows.words, rows.block.cells, row, 1.0, clock)
     if clock >= progress.leaving_clock:
         _take_out(rows, clock - progress.leaving_clock, weight)
     progress.clock += 1
@@ -129,6 +134,8 @@ def _take_out(rows: Rows, old: int, newest_weight: float) -> None:
         rows.state[v] = rows.leaving.states[v, old]
     residue = max(1e-9 * min(weight, newest_weight), 1e-15 * weight)
     remove_row(tables, rows.state, rows.leaving.labels[old], weight, residue)
+    if len(rows.words.lanes):
+        add_words(rows.words, rows.leaving.cells, old, -1.0, rows.progress[0].clock)
     if weight > _HEAVY * newest_weight:
         progress, total = rows.progress[0], 0.0
         for label in range(tables.n_classes):
@@ -150,6 +157,8 @@ def run_row(packed: Bytes, key: int, answer: ByteArray, bound: RowsAddress) -> i
     copy_bytes(block.cells, packed, len(packed))
     has_states, weight = row_to_states(rows.grids, block.cells, block.states), block.cells[WEIGHT_LANE, 0]
     if weight > 0:
+        for v in range(len(block.states) * progress.refuses_gaps):
+            has_states &= block.states[v, 0] >= 0
         if not has_states or progress.clock >= progress.stop_clock:
             return REFUSED
         copy_bytes(rows.journal[progress.clock - progress.first_clock], packed, len(packed))

@@ -58,6 +58,7 @@ class AdaptiveKDBClassifier(NetworkClassifier):
     _: KW_ONLY
     k: int = 3
     n_models: int = 4
+    missing: str = "informative"
 
     _limits: ClassVar[dict[str, Limit]] = LIMITS | {"label_delay": optional(whole(0, 2**53))}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import secrets
@@ -16,13 +17,21 @@ from river import base
 from streambnc._kernels.records import Rules
 from streambnc._kernels.rows import EVERY_ROW, NO_ROW
 from streambnc.classifiers.members import Member
-from streambnc.classifiers.parameters import DETECTORS, LIMITS, Limit, check_parameters, named_detector
+from streambnc.classifiers.parameters import (
+    DETECTORS,
+    LIMITS,
+    NAME_LISTS,
+    Limit,
+    check_parameters,
+    named_detector,
+)
 from streambnc.classifiers.watch import Watch, check_columns
 from streambnc.encoding.frames import frame_like, read_frame, read_labels, read_weights, series_like
 from streambnc.engine.admission import check_classes
-from streambnc.engine.batches import learn_frame, predict_frame
+from streambnc.engine.batches import learn_frame
 from streambnc.engine.core import Engine
 from streambnc.engine.merge import merge
+from streambnc.engine.predicting import predict_frame
 from streambnc.engine.rows import learn_row, predict_row
 from streambnc.engine.saving import from_saved, to_saved
 from streambnc.engine.settings import Settings
@@ -60,6 +69,11 @@ class NetworkClassifier(base.MiniBatchClassifier):
         "backoff" lets a thin table fall back on fewer parents; "laplace" gives the textbook model.
     nominal_attributes
         Features whose numbers are categories. Text is always a category.
+    text_attributes
+        Columns of text that are read as their words.
+    missing
+        "skip" leaves a missing value out. With "informative", absence is evidence wherever it has been seen
+        in learning, and sparse rows cost only what their keys cost.
     n_bins
         Quantile bins for a numeric feature with more than 16 distinct values.
     grace_period
@@ -80,6 +94,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     smoothing: str = "backoff"
     nominal_attributes: Collection[Hashable] | None = None
+    text_attributes: Collection[Hashable] | None = None
+    missing: str = "skip"
     n_bins: int = 8
     grace_period: int | None = None
     half_life: float | None = None
@@ -92,15 +108,16 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def __post_init__(self) -> None:
         check_parameters(self._parameters(), self._limits)
-        if isinstance(self.nominal_attributes, tuple | set | frozenset):
-            # River can neither clone an empty tuple nor print a set of mixed types.
-            self.nominal_attributes = sorted(self.nominal_attributes, key=repr)
+        for name in NAME_LISTS:
+            if isinstance(names := getattr(self, name), tuple | set | frozenset):
+                # River can neither clone an empty tuple nor print a set of mixed types.
+                setattr(self, name, sorted(names, key=repr))
         seed = getattr(self, "seed", 0)
         self._seed = secrets.randbits(63) if seed is None else int(seed)
         # Yours to fill with JSON-like data. It is saved and loaded with the counts.
         self.metadata: dict[str, Any] = {}
-        self._watch = Watch(self.nominal_attributes)
-        self._engine = Engine(State(self._settings()))
+        self._watch = Watch(settings := self._settings())
+        self._engine = Engine(State(settings))
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Parameters say what the counts mean, so they change only while there are none."""
@@ -129,6 +146,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
             derive=self._structure_function(),
             rules=Rules(backoff=_BACKOFF_STRENGTH if self.smoothing == "backoff" else 0.0),
             nominal=() if self.nominal_attributes is None else tuple(self.nominal_attributes),
+            text=() if self.text_attributes is None else tuple(self.text_attributes),
+            is_informative=self.missing == "informative",
             n_bins=int(self.n_bins),
             grace_period=int(
                 self.grace_period or min(max(horizon, _SHORTEST_GRACE_PERIOD), _LONGEST_GRACE_PERIOD)
@@ -161,7 +180,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         They are for the row's prediction, or for `label` if that is given, against the likeliest other class.
         """
         frame = read_frame(X)
-        check_columns(frame, self._engine.state.schema.names)
+        check_columns(frame, self._engine.state.schema)
         return frame_like(X, *explain_frame(self._engine, frame, label))
 
     def debug_one(self, x: dict[Any, Any]) -> str:
@@ -201,10 +220,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
         if type(other) is not type(self):
             raise MergeError(f"a {type(self).__name__} cannot be merged with a {type(other).__name__}")
         ours, theirs = self._parameters(), other._parameters()
-        for parameters in (ours, theirs):
-            parameters["nominal_attributes"] = set(
-                () if (names := parameters["nominal_attributes"]) is None else names
-            )
+        for parameters, name in itertools.product((ours, theirs), NAME_LISTS):
+            parameters[name] = set(() if parameters[name] is None else parameters[name])
         for name in ours:
             if name not in _FREE_IN_A_MERGE and ours[name] != theirs[name]:
                 raise MergeError(
@@ -302,7 +319,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def _score(self, X: Any, members: bool = False, is_prediction: bool = False) -> Scores:
         frame = read_frame(X)
-        check_columns(frame, self._engine.state.schema.names)
+        check_columns(frame, self._engine.state.schema)
         return predict_frame(self._engine, frame, members, is_prediction)
 
     def _check_labels(self, labels: Collection[Hashable]) -> None:
@@ -344,8 +361,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def _file_state(self, replay: bool = True) -> dict[str, Any]:
         state = self._state(replay)
-        if self.nominal_attributes is not None:
-            state["parameters"]["nominal_attributes"] = list(self.nominal_attributes)
+        for name in NAME_LISTS:
+            if (names := getattr(self, name)) is not None:
+                state["parameters"][name] = list(names)
         detector = self.drift_detector
         if detector is not None and not isinstance(detector, str):
             name = type(detector).__name__
@@ -372,7 +390,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         check_parameters(self._parameters(), self._limits)
         self._seed, self.metadata = int(state["seed"]), dict(state["metadata"])
         self._engine = Engine(from_saved(self._settings(), state["engine"]))
-        self._watch = Watch(self.nominal_attributes, is_on=not self.n_rows)
+        self._watch = Watch(self._engine.settings, is_on=not self.n_rows)
 
     def __getstate__(self) -> dict[str, Any]:
         state = self._state(replay=True)

@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from streambnc.engine.batches import score_row
 from streambnc.engine.core import Engine
+from streambnc.engine.predicting import score_row
 
 
 @dataclass(frozen=True)

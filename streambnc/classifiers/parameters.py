@@ -46,11 +46,15 @@ def _is_detector(value: Any) -> bool:
     )
 
 
+_NAMES = optional(
+    (lambda v: isinstance(v, Collection) and not isinstance(v, str | bytes), "a list of feature names")
+)
+NAME_LISTS = ("nominal_attributes", "text_attributes")
 LIMITS: dict[str, Limit] = {
     "smoothing": one_of("backoff", "laplace"),
-    "nominal_attributes": optional(
-        (lambda v: isinstance(v, Collection) and not isinstance(v, str | bytes), "a list of feature names")
-    ),
+    "missing": one_of("skip", "informative"),
+    "nominal_attributes": _NAMES,
+    "text_attributes": _NAMES,
     "n_bins": whole(2, 1000),
     "grace_period": optional(whole(1)),
     "half_life": optional(number(1)),

@@ -9,6 +9,9 @@ from itertools import pairwise
 from typing import Any
 
 from streambnc.encoding.frames import Frame
+from streambnc.encoding.schema import Schema
+from streambnc.encoding.words import Packed
+from streambnc.engine.settings import Settings
 from streambnc.errors import DataWarning, warn
 
 ID_NAME = re.compile(
@@ -27,11 +30,14 @@ _SURELY_AN_ID = 80
 class Watch:
     """Looks at a model's first rows, each time that they have doubled, and then turns itself off."""
 
-    def __init__(self, nominal: Collection[Hashable] | None, is_on: bool = True) -> None:
+    def __init__(self, settings: Settings, is_on: bool = True) -> None:
         self.is_on = is_on
-        self._nominal = () if nominal is None else nominal
+        self._nominal, self._may_learn_nothing = (
+            settings.nominal,
+            not (settings.is_informative or settings.text),
+        )
         self._values: defaultdict[Hashable, list[Any]] = defaultdict(list)
-        self._warned: set[Hashable] = set()
+        self._warned: set[Hashable] = set(settings.text)
         self._n_rows, self._n_cells, self._next_look = 0, 0, _FIRST_LOOK
 
     def see_row(self, x: Mapping[Hashable, Any]) -> None:
@@ -42,8 +48,8 @@ class Watch:
     def see_frame(self, frame: Frame) -> None:
         is_first = not self._n_rows
         n_rows = min(len(frame), _MOST_ROWS, _FIRST_LOOK + _MOST_CELLS // max(len(frame.columns), 1))
-        for row in range(n_rows):
-            self._keep(frame.row(row))
+        for row in frame.slice(0, n_rows).rows():
+            self._keep(row)
         if is_first or self._n_rows >= self._next_look:
             self._look()
 
@@ -60,9 +66,17 @@ class Watch:
         numerals = [name for name in numerals if name not in ids]
         self._warned.update(numerals, ids)
         self._next_look = 2 * self._n_rows
+        says_nothing = self._may_learn_nothing and _vary_only_by_absence(self._values.values(), self._n_rows)
+        self._may_learn_nothing &= not says_nothing
         if self._n_rows >= _MOST_ROWS or self._n_cells >= _MOST_CELLS:
             self.is_on = False
             self._values.clear()
+        if says_nothing:
+            warn(
+                "these rows differ in which keys they have, and hardly in their values, so with missing="
+                '"skip" there is next to nothing to learn; pass missing="informative"',
+                DataWarning,
+            )
         if numerals:
             example = columns[numerals[0]][0]
             warn(
@@ -72,6 +86,15 @@ class Watch:
             )
         for name in ids:
             warn(f"{name!r} looks like an id, which says nothing about new rows; leave it out", DataWarning)
+
+
+def _vary_only_by_absence(columns: Collection[Sequence[Any]], n_rows: int) -> bool:
+    """As flags and counts of words do."""
+    if n_rows < _FIRST_LOOK or all(len(values) == n_rows for values in columns):
+        return False
+    n_values, n_ones = sum(map(len, columns)), sum(values.count(1) for values in columns)
+    are_counts = n_ones >= 0.75 * n_values and 4 * n_values < n_rows * len(columns)
+    return are_counts or all(len(set(values)) == 1 for values in columns)
 
 
 def _are_numerals(values: Sequence[Any]) -> bool:
@@ -96,9 +119,11 @@ def _is_an_id(name: str, values: Sequence[Any]) -> bool:
     return is_counter or ID_NAME.search(name) is not None
 
 
-def check_columns(frame: Frame, features: Sequence[Hashable]) -> None:
+def check_columns(frame: Frame, schema: Schema) -> None:
     """A frame to predict must have something that the model knows."""
-    if features and len(frame) and not any(name in frame.columns for name in features):
+    features = [*schema.names, *schema.text]
+    is_sparse = schema.is_sparse or Packed.ENTRIES in frame.columns
+    if features and len(frame) and not is_sparse and not any(name in frame.columns for name in features):
         warn(
             "the frame has none of the model's columns, so every row gets the same answer: the model "
             f"knows {_listed(features)}, and the frame has {_listed(list(frame.columns)) or 'none'}",

@@ -76,7 +76,7 @@ def parse_setting(setting: str) -> tuple[str, Any]:
     # Columns are named by text, even when a name looks like a number.
     if key == "root":
         return key, text
-    if key == "nominal_attributes":
+    if key in ("nominal_attributes", "text_attributes"):
         return key, [column.strip() for column in text.split(",") if column.strip()]
     try:
         return key, json.loads(text)

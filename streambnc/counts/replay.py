@@ -135,8 +135,13 @@ class Replay:
                 Piece(piece.kinds, matrices).unpack(None, 0, cells, low, high)
         return cells
 
-    def recode(self, lane: int, codes: np.ndarray) -> None:
-        """Replace each code of a lane by `codes[code]`."""
+    def replace(self, cells: np.ndarray) -> None:
+        """Other cells for the same rows."""
+        self.pieces, self.end = [], self.first
+        self.append(cells)
+
+    def recode(self, lane: int | list[int], codes: np.ndarray) -> None:
+        """Replace each code of some lanes by `codes[code]`."""
         for cells in self._emptied(len(self.kinds)):
             cells[lane] = recoded(cells[lane], codes)
             self.append(cells)

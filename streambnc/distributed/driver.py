@@ -21,7 +21,7 @@ from streambnc.encoding.bins import quantile_bins
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
 from streambnc.engine.core import Engine
-from streambnc.engine.merge import add_counts, add_pair_counts, adopt_states, translation_of
+from streambnc.engine.merge import add_counts, add_pair_counts, add_words, adopt_states, translation_of
 from streambnc.engine.schedule import NEVER, Schedule
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
@@ -127,6 +127,8 @@ def _learn(engine: Engine, sample_rows: int, is_explicit: bool) -> Generator[Sha
     pairs = _aged(shard.pairs, state.pairs.store, shard.n_counted)
     lacking = add_counts(state, [tables], translation, 1, clock)
     lacking_pairs = add_pair_counts(state, pairs, translation, 1, clock)
+    shares = [_mean_fading(half_life, shard.n_counted) for half_life in state.store.half_lives]
+    add_words(state, shard.words * np.reshape(shares[: len(state.words.rates)], (-1, 1)), shard.schema, clock)
     counted = _signatures(state, set(state.store.keys) - set(lacking))
     counted_pairs = _signatures(state, set(state.pairs.store.keys) - set(lacking_pairs))
     if len(state.store.half_lives) == 1:

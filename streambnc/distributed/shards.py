@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import math
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -17,12 +18,21 @@ from streambnc.counts.history import as_block, block_rows
 from streambnc.counts.replay import Piece
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
-from streambnc.encoding.batches import by_kind, encode
+from streambnc.encoding.batches import encode, encode_known
 from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.schema import Schema
+from streambnc.encoding.spread import by_kind, spread
 from streambnc.encoding.values import sort_key
+from streambnc.encoding.words import Packed
 from streambnc.engine.admission import Admission, check_classes
-from streambnc.engine.merge import add_counts, add_pair_counts, adopt_states, raw_rows, translation_of
+from streambnc.engine.merge import (
+    add_counts,
+    add_pair_counts,
+    add_words,
+    adopt_states,
+    raw_rows,
+    translation_of,
+)
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
 from streambnc.structure.naive import naive_bayes
@@ -86,6 +96,8 @@ class Shard:
     schema: Schema
     tables: TableStore
     pairs: TableStore
+    # By word, one rate and class.
+    words: np.ndarray
     n_counted: int
     # The rows that are not counted, in the order of their priorities: a random number drawn for each.
     sample: Piece
@@ -128,6 +140,7 @@ class ShardCounter:
         translation = translation_of(state.schema, shard.schema)
         add_counts(state, [shard.tables], translation, 0, 0)
         add_pair_counts(state, shard.pairs, translation, 0, 0)
+        add_words(state, shard.words, shard.schema, 0)
         self._n_counted += shard.n_counted
         self._take(*shard.sampled_rows(), shard.priorities)
 
@@ -136,7 +149,15 @@ class ShardCounter:
         order = np.argsort(priorities)
         sample = Piece.of(np.ascontiguousarray(cells.take(order, axis=1)))
         state.store.cache, state.pairs.store.cache = {}, {}
-        return Shard(state.schema, state.store, state.pairs.store, self._n_counted, sample, priorities[order])
+        return Shard(
+            state.schema,
+            state.store,
+            state.pairs.store,
+            state.words.counts,
+            self._n_counted,
+            sample,
+            priorities[order],
+        )
 
     def _take(self, frame: Frame, labels: Labels, weights: np.ndarray, priorities: np.ndarray) -> None:
         frame, step = by_kind(frame, self._state.schema), block_rows(self._state.schema)
@@ -156,7 +177,9 @@ class ShardCounter:
             if n_known == len(frame):
                 return stretch.cells, states
         _admit_all(state, frame, labels)
-        cells = encode(schema, frame, labels, weights).cells
+        if schema.is_informative:  # only now are the gaps of new features seen
+            _admit_all(state, frame, labels)
+        cells = encode_known(schema, frame, labels, weights)
         return cells, schema.states(cells)[0]
 
     def _hold_out(self, cells: np.ndarray, priorities: np.ndarray) -> None:
@@ -193,6 +216,7 @@ class ShardCounter:
         if n_rows := int(np.count_nonzero(block.weights)):
             pairs = self._state.pairs.store
             self._state.count(block, 0)
+            self._state.words.add(self._state.schema, block.cells, 0)
             run_calls(tally(pairs, np.arange(len(pairs.keys)), block, 0))
             self._n_counted += n_rows
 
@@ -212,6 +236,11 @@ def _admit_all(state: State, frame: Frame, labels: Labels) -> None:
     check_classes(state, classes)
     for label in classes:
         admission.add_class(label)
+    frame = spread(schema, frame)
+    if Packed.WORDS in frame.columns:
+        rows = frame.columns.pop(Packed.WORDS).values
+        words = [word for word in dict.fromkeys(chain.from_iterable(rows)) if word not in schema.words.codes]
+        admission.add_words(words, max(map(len, rows)))
     for name in sorted(frame.columns, key=sort_key):
         column, feature = frame.columns[name], schema.by_name.get(name)
         numbers, categories = [], []

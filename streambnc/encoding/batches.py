@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ import numpy as np
 from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc.encoding.frames import Column, Frame, Labels
 from streambnc.encoding.schema import Feature, Schema, as_category
+from streambnc.encoding.spread import spread
+from streambnc.encoding.words import Packed, Word
 from streambnc.threads import Call
 
 _UNKNOWN = -1.0
@@ -34,13 +38,27 @@ class Arrivals(NamedTuple):
         return [partial(self.feature.codes.update, codes), mark_seen]
 
 
+class WordArrivals(NamedTuple):
+    """Words that fit the vocabulary's spare room, with their codes, and the row where each first appears."""
+
+    codes: dict[Word, int]
+    rows: list[int]
+
+    def additions(self, schema: Schema, n_rows: int) -> list[Call]:
+        return [
+            partial(schema.words.codes.update, list(self.codes.items())[: bisect_left(self.rows, n_rows)])
+        ]
+
+
 @dataclass
 class Stretch:
     """Leading rows that can be learned with the tables laid out as they are."""
 
     cells: np.ndarray
     n_rows: int
-    arrivals: list[Arrivals] = field(default_factory=list)
+    # The rows as `spread` gives them.
+    frame: Frame
+    arrivals: list[Arrivals | WordArrivals] = field(default_factory=list)
 
     def stop_at(self, blocking: np.ndarray) -> None:
         """End the stretch at the first row that is marked and will be learned."""
@@ -49,25 +67,17 @@ class Stretch:
             self.n_rows = min(self.n_rows, int(rows[0]))
 
 
-def by_kind(frame: Frame, schema: Schema) -> Frame:
-    """The frame with numbers and categories parted as the schema wants them."""
-    columns = {
-        name: column.as_categories() if name in schema.nominal else column.with_numbers_apart()
-        for name, column in frame.columns.items()
-    }
-    return Frame(columns, len(frame))
-
-
 def encode(
     schema: Schema,
     frame: Frame,
     labels: Labels | None = None,
     weights: np.ndarray | None = None,
     takes_features: bool = False,
+    takes_words: bool = True,
 ) -> Stretch:
     """Encode a frame from `by_kind`. With no weights, no row is to be learned and none blocks."""
-    cells = np.empty((schema.n_lanes, len(frame)))
-    stretch = Stretch(cells, len(frame))
+    frame, cells = spread(schema, frame), np.empty((schema.n_lanes, len(frame)))
+    stretch = Stretch(cells, len(frame), frame)
     unfilled = set(range(WEIGHT_LANE + 1, schema.n_lanes))
     cells[WEIGHT_LANE] = 0 if weights is None else weights
     if labels is None:
@@ -81,7 +91,7 @@ def encode(
 
     for name, column in frame.columns.items():
         feature = schema.by_name.get(name)
-        if feature is None and not takes_features:
+        if feature is None and (name is Packed.WORDS or not takes_features):
             continue
         if column.numbers is not None:
             if feature is None or feature.number_lane < 0:
@@ -97,7 +107,41 @@ def encode(
                 unfilled.remove(feature.code_lane)
     if unfilled:
         cells[list(unfilled)] = np.nan
+    if Packed.WORDS in frame.columns:
+        _encode_words(
+            stretch, schema, frame.columns[Packed.WORDS].values, takes_words and weights is not None
+        )
     return stretch
+
+
+def encode_known(schema: Schema, frame: Frame, labels: Labels, weights: np.ndarray) -> np.ndarray:
+    """The cells of rows whose values have been admitted as far as they will be."""
+    cells = encode(schema, frame, labels, weights, takes_words=False).cells
+    return cells[: schema.n_lanes]
+
+
+def _encode_words(stretch: Stretch, schema: Schema, rows: list[list[Word]], is_learning: bool) -> None:
+    """If no row is to be learned, the cells get further lanes for as many words as the rows have."""
+    vocabulary, arrivals, codes = schema.words, WordArrivals({}, []), []
+    for row, (words, weight) in enumerate(
+        zip(rows[: stretch.n_rows], stretch.cells[WEIGHT_LANE], strict=False)
+    ):
+        if is_learning and not vocabulary.has_room(words, len(arrivals.rows)):
+            stretch.n_rows = row
+            break
+        if weight and is_learning:
+            vocabulary.arrive(words, arrivals.codes)
+            arrivals.rows.extend([row] * (len(arrivals.codes) - len(arrivals.rows)))
+        codes.append(vocabulary.codes_of(words, arrivals.codes))
+    lengths = np.array(list(map(len, codes)), np.int64)
+    if (n_further := lengths.max(initial=0) - len(vocabulary.lanes)) > 0:
+        stretch.cells = np.vstack([stretch.cells, np.full((n_further, len(rows)), np.nan)])
+    lanes = np.array([*vocabulary.lanes, *range(schema.n_lanes, len(stretch.cells))], np.int64)
+    of_row = np.repeat(np.arange(len(codes)), lengths)
+    places = np.arange(len(of_row)) - (np.cumsum(lengths) - lengths)[of_row]
+    stretch.cells[lanes[places], of_row] = list(chain.from_iterable(codes))
+    if arrivals.rows:
+        stretch.arrivals.append(arrivals)
 
 
 def values_present(indices: np.ndarray, values: list[Hashable]) -> tuple[np.ndarray, list[Hashable]]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from streambnc.encoding.values import MAX_WEIGHT, NUMBER_TYPES, checked, checked_weight
+from streambnc.encoding.words import Packed
 from streambnc.errors import DataError
 
 Rows = slice | np.ndarray
@@ -85,7 +86,48 @@ class Frame:
     def row(self, row: int) -> dict[Hashable, Any]:
         """The known values of one row."""
         values = ((name, column.value(row)) for name, column in self.columns.items())
-        return {name: value for name, value in values if value is not None}
+        known = {name: value for name, value in values if value is not None}
+        known.update(known.pop(Packed.ENTRIES, ()))
+        return known
+
+    def rows(self) -> list[dict[Hashable, Any]]:
+        """Every `row`, at the cost of the known values."""
+        rows: list[dict[Hashable, Any]] = [{} for _ in range(self.n_rows)]
+        for name, column in self.columns.items():
+            is_known = False if column.indices is None else column.indices >= 0
+            if column.numbers is not None:
+                is_known = is_known | (column.numbers == column.numbers)
+            for row in np.flatnonzero(is_known).tolist():
+                value = column.value(row)
+                rows[row].update(value if name is Packed.ENTRIES else [(name, value)])
+        return rows
+
+
+class Entries(Sequence[Any]):
+    """The rows of a scipy matrix as (name, number) pairs, made when they are asked for. Zeros are absent."""
+
+    def __init__(self, matrix: Any, names: Sequence[Hashable] | None = None) -> None:
+        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+            raise DataError(
+                f"a sparse matrix must be rows of real numbers, not {matrix.shape} of {matrix.dtype}"
+            )
+        self._matrix, self._names = matrix.astype(np.float64).tocsr(copy=True), names
+        self._matrix.sum_duplicates()
+        self._matrix.data[np.isnan(self._matrix.data)] = 0
+        self._matrix.eliminate_zeros()
+
+    def __len__(self) -> int:
+        return self._matrix.shape[0]
+
+    def __getitem__(self, row: Any) -> Any:
+        start, stop = self._matrix.indptr[row], self._matrix.indptr[row + 1]
+        columns = self._matrix.indices[start:stop].tolist()
+        names = columns if self._names is None else map(self._names.__getitem__, columns)
+        return tuple(zip(names, self._matrix.data[start:stop].tolist(), strict=True))
+
+    def as_column(self) -> dict[Hashable, Column]:
+        values: Any = self
+        return {Packed.ENTRIES: Column(indices=np.arange(len(self)), values=values)}
 
 
 @dataclass
@@ -109,6 +151,8 @@ def read_frame(X: Any) -> Frame:
     if isinstance(X, Frame):
         return X
     library = _library(X)
+    if library == "scipy":
+        return Frame(Entries(X).as_column(), X.shape[0])
     if library == "pandas" and hasattr(X, "columns"):
         names, series = list(X.columns), [column for _, column in X.items()]
     elif library == "pyarrow" and hasattr(X, "column_names"):
@@ -121,13 +165,32 @@ def read_frame(X: Any) -> Frame:
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
             raise TypeError(
-                f"X must be a numpy array or an eager pandas, polars or pyarrow frame, not {type(X).__name__}"
+                f"X must be a numpy array, a sparse matrix or an eager pandas, polars or pyarrow frame, "
+                f"not {type(X).__name__}"
             )
         names, series = frame.columns, [frame.get_column(name).to_native() for name in frame.columns]
     for name, times in Counter(names).items():
         if times > 1:
             raise DataError(f"column {name!r} appears {times} times")
-    return Frame({name: _read_column(s, name) for name, s in zip(names, series, strict=True)}, len(X))
+    named = dict(zip(names, series, strict=True))
+    sparse = {name: s.array for name, s in named.items() if library == "pandas" and _is_sparse(s)}
+    columns = {name: _read_column(s, name) for name, s in named.items() if name not in sparse}
+    return Frame(columns | (_sparse_entries(sparse, len(X)).as_column() if sparse else {}), len(X))
+
+
+def _is_sparse(series: Any) -> bool:
+    kind = series.dtype
+    return hasattr(kind, "fill_value") and kind.kind in "biuf" and not (abs(kind.fill_value) > 0)
+
+
+def _sparse_entries(arrays: dict[Hashable, Any], n_rows: int) -> Entries:
+    from scipy.sparse import csc_array
+
+    numbers, rows = zip(
+        *((array.sp_values, array.sp_index.indices) for array in arrays.values()), strict=True
+    )
+    parts = np.concatenate(numbers), np.concatenate(rows), np.cumsum([0, *map(len, rows)])
+    return Entries(csc_array(parts, (n_rows, len(arrays))), list(arrays))
 
 
 def frame_of_rows(rows: Sequence[dict[Any, Any]], names: Sequence[Hashable]) -> Frame:
@@ -165,7 +228,7 @@ def read_weights(w: Any, n_rows: int) -> np.ndarray:
 
 def frame_like(X: Any, probabilities: np.ndarray, classes: Sequence[Hashable]) -> Any:
     """A frame of X's library with a column for each class."""
-    if isinstance(X, np.ndarray):
+    if _library(X) in ("numpy", "scipy"):
         return probabilities
     if _library(X) == "pandas":
         pd = sys.modules["pandas"]
@@ -182,7 +245,7 @@ def frame_like(X: Any, probabilities: np.ndarray, classes: Sequence[Hashable]) -
 
 def series_like(X: Any, indices: np.ndarray, classes: Sequence[Hashable]) -> Any:
     """A series of X's library holding `classes[i]` for each index, and null for -1."""
-    if isinstance(X, np.ndarray):
+    if _library(X) in ("numpy", "scipy"):
         return _label_array([*classes, None] if (indices < 0).any() else classes)[indices]
     if _library(X) == "pandas":
         pd = sys.modules["pandas"]
@@ -217,7 +280,7 @@ def _label_array(labels: Sequence[Hashable]) -> np.ndarray:
 def _library(data: Any) -> str:
     for kind in type(data).__mro__:
         library = kind.__module__.partition(".")[0]
-        if library in ("pandas", "polars", "pyarrow", "numpy"):
+        if library in ("pandas", "polars", "pyarrow", "numpy", "scipy"):
             return library
     return ""
 

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Hashable, Mapping
+import zlib
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,26 +17,41 @@ from streambnc.encoding.batches import values_present
 from streambnc.encoding.frames import Frame
 from streambnc.encoding.schema import Schema
 from streambnc.encoding.values import NUMBER_TYPES, plain, stable_text
+from streambnc.encoding.words import Packed, Word
 
 
 @functools.lru_cache(maxsize=8192)
 def category_key(name: Hashable, value: Hashable) -> int:
     """The same in every process, and small enough that a row's sum cannot overflow."""
+    if value is None:
+        return 0
     parts = (hash(part) if isinstance(plain(part), NUMBER_TYPES) else part for part in (name, value))
     text = stable_text(tuple(parts)).encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(text, digest_size=5).digest())
 
 
-def row_key(schema: Schema, row: Mapping[Hashable, Any]) -> int:
+def _words_key(words: Sequence[Word]) -> int:
+    """Quicker than `category_key`, whose cache a vocabulary would overrun."""
+    texts = (
+        word if type(word) is str else name if type(name) is str else stable_text(name)
+        for name, word in words
+    )
+    return sum(zlib.crc32(text.encode(errors="surrogatepass")) for text in texts)
+
+
+def row_key(schema: Schema, row: Mapping[Hashable, Any], words: Sequence[Word] | None = None) -> int:
+    words = schema.words_of(row) if words is None else words
     known = (item for item in row.items() if item[0] in schema.by_name and not schema.is_number(*item))
-    return sum(category_key(*item) for item in known)
+    return sum(category_key(*item) for item in known) + _words_key(words)
 
 
 def frame_keys(schema: Schema, frame: Frame) -> np.ndarray:
-    """For a frame from `by_kind`."""
+    """For a frame from `spread`."""
     keys = np.zeros(len(frame), np.int64)
     for name, column in frame.columns.items():
         if column.indices is not None and name in schema.by_name and len(frame):
             indices, values = values_present(column.indices, column.values)
             keys += np.array([*(category_key(name, value) for value in values), 0])[indices]
+    if Packed.WORDS in frame.columns:
+        keys += np.array(list(map(_words_key, frame.columns[Packed.WORDS].values[: len(frame)])), np.int64)
     return keys

@@ -13,7 +13,9 @@ import numpy as np
 from streambnc._kernels.encode import cells_to_states
 from streambnc._kernels.records import VARIABLE, WEIGHT_LANE, Grids
 from streambnc.encoding.bins import MAX_EXACT, Bins, exact_bins, quantile_bins
+from streambnc.encoding.frames import Column, Frame
 from streambnc.encoding.values import NUMBER_TYPES, plain, sort_key
+from streambnc.encoding.words import MAX_ROW_WORDS, Packed, Vocabulary, Word, split, word_order
 from streambnc.threads import shallow
 
 MAX_CLASSES = 10_000
@@ -35,6 +37,7 @@ class Feature:
     code_lane: int = -1
     # Whether its first number was a bool. True is 1, so this only decides how its states are shown.
     is_boolean: bool = False
+    # If absence is informative, None is a category like any other.
     codes: dict[Hashable, int] = field(default_factory=dict)
     # Tables have room for this many categories, so that most new ones change no layout.
     capacity: int = 0
@@ -77,9 +80,18 @@ def grown(capacity: int) -> int:
 
 
 class Schema:
-    def __init__(self, nominal: Iterable[Hashable], n_bins: int) -> None:
-        self.nominal = frozenset(nominal)
-        self.n_bins = n_bins
+    def __init__(
+        self,
+        nominal: Iterable[Hashable],
+        n_bins: int,
+        text: Iterable[Hashable] = (),
+        is_informative: bool = False,
+    ) -> None:
+        self.nominal, self.text = frozenset(nominal), frozenset(text)
+        self.n_bins, self.is_informative = n_bins, is_informative
+        # Whether a key that is no feature is counted as a word.
+        self.is_sparse = False
+        self.words = Vocabulary()
         self.features: list[Feature] = []
         self.by_name: dict[Hashable, Feature] = {}
         self.variables: list[Variable] = []
@@ -96,11 +108,16 @@ class Schema:
         twin.by_name = {feature.name: feature for feature in twin.features}
         twin.class_codes, twin.own_vocabularies = dict(self.class_codes), set()
         twin.grids = self.grids._replace(variables=self.grids.variables.copy())
+        twin.words = shallow(self.words)
         return twin
 
     @property
     def names(self) -> list[Hashable]:
         return [feature.name for feature in self.features]
+
+    @property
+    def has_words(self) -> bool:
+        return bool(self.text or self.is_sparse or self.words.lanes)
 
     def refresh(self) -> None:
         """Derive the kernels' arrays again, after a change."""
@@ -125,10 +142,15 @@ class Schema:
         wanted = np.arange(len(self.variables)) if variables is None else variables
         return states, cells_to_states(self.grids, wanted, cells, states)
 
-    def row_cells(self, row: Mapping[Hashable, Any], learning: bool = False) -> list[float]:
-        """One checked row's cells, with no label or weight. Unknown values are missing."""
+    def row_cells(
+        self, row: Mapping[Hashable, Any], learning: bool = False, word_codes: list[int] | None = None
+    ) -> list[float]:
+        """One checked row's cells, with no label or weight. Unknown values are missing.
+
+        Words for which the schema has too few lanes follow its last.
+        """
         cells = [math.nan] * self.n_lanes
-        for name, value in row.items():
+        for name, value in self.feature_values(row).items():
             feature = self.by_name.get(name)
             if feature is None:
                 continue
@@ -139,7 +161,66 @@ class Schema:
                 cells[feature.code_lane] = feature.codes[value]
             elif learning and feature.is_full:
                 cells[feature.code_lane] = feature.capacity
+        if lanes := self.words.lanes:
+            codes = self.words.codes_of(self.words_of(row)) if word_codes is None else word_codes
+            for lane, code in zip(lanes, codes, strict=False):
+                cells[lane] = code
+            cells += codes[len(lanes) :]
         return cells
+
+    def raw_frame(self, cells: np.ndarray) -> Frame:
+        """Cells as raw rows again. A value that shared the rare state comes back missing."""
+        columns: dict[Hashable, Column] = {}
+        for feature in self.features:
+            column = columns[feature.name] = Column(values=list(feature.codes), is_boolean=feature.is_boolean)
+            if feature.number_lane >= 0:
+                column.numbers = cells[feature.number_lane]
+            if feature.code_lane >= 0:
+                codes = cells[feature.code_lane]
+                is_known = (codes < len(feature.codes)) & (codes != feature.codes.get(None, -1))
+                column.indices = np.where(is_known, codes, -1).astype(np.int64)
+        if self.words.lanes:
+            words, rows = list(self.words.codes), cells[list(self.words.lanes)].T
+            values = [tuple(words[int(code)] for code in row[row >= 0]) for row in rows]
+            columns[Packed.WORDS] = Column(indices=np.arange(len(rows)), values=values)
+        return Frame(columns, cells.shape[1])
+
+    def presence(self, cells: np.ndarray) -> np.ndarray:
+        """Features by rows: whether each has a value."""
+        padded = np.vstack([cells, np.full(cells.shape[1], np.nan)])
+        numbers = padded[np.array([feature.number_lane for feature in self.features], int)]
+        codes = padded[np.array([feature.code_lane for feature in self.features], int)]
+        absent = np.array([feature.codes.get(None, -1) for feature in self.features]).reshape(-1, 1)
+        return (numbers == numbers) | ((codes >= 0) & (codes != absent))
+
+    def is_feature(self, name: Hashable) -> bool:
+        """Whether the key is one, or would become one."""
+        return name in self.by_name or not (self.is_sparse or name in self.text or isinstance(name, Packed))
+
+    def feature_values(self, row: Mapping[Hashable, Any]) -> Mapping[Hashable, Any]:
+        """A checked row without its words; if absence is informative, with None for what it lacks."""
+        if self.is_sparse:
+            return {name: row.get(name) for name in self.by_name}
+        if self.text or Packed.WORDS in row:
+            row = {name: value for name, value in row.items() if self.is_feature(name)}
+        return {**dict.fromkeys(self.by_name), **row} if self.is_informative else row
+
+    def words_of(self, row: Mapping[Hashable, Any]) -> list[Word]:
+        """A checked row's distinct words."""
+        words: list[Word] = list(row.get(Packed.WORDS, ()))
+        for name in row.keys() - self.by_name.keys() if self.is_sparse else self.text & row.keys():
+            value = row[name]
+            if name in self.text:
+                words += [(name, word) for word in split(as_category(value))]
+            elif self.is_number(name, value):
+                if value:
+                    words.append((name, None))
+            elif name is not Packed.WORDS:
+                words.append((name, as_category(value)))
+        return words if len(words) <= MAX_ROW_WORDS else sorted(words, key=word_order)[:MAX_ROW_WORDS]
+
+    def add_word_lanes(self, n_in_all: int) -> None:
+        self.words.lanes += tuple(self._new_lane() for _ in range(n_in_all - len(self.words.lanes)))
 
     def is_number(self, name: Hashable, value: Any) -> bool:
         return isinstance(value, NUMBER_TYPES) and name not in self.nominal
@@ -223,18 +304,19 @@ class Schema:
 
     def keep_features(self, stays: np.ndarray) -> tuple[list[int], list[int], np.ndarray]:
         """Returns the features' and variables' new indices or -1, then one more -1; and the lanes left."""
-        keeps_variable = stays[[variable.feature for variable in self.variables]]
+        keeps_variable = stays[np.array([variable.feature for variable in self.variables], int)]
         features, variables = (
             [*np.where(kept, np.cumsum(kept) - 1, -1).tolist(), -1] for kept in (stays, keeps_variable)
         )
         self.features = list(compress(self.features, stays))
         self.variables = list(compress(self.variables, keeps_variable))
         own = (lane for f in self.features for lane in (f.number_lane, f.code_lane) if lane >= 0)
-        lanes = [*range(WEIGHT_LANE + 1), *sorted(own)]
+        lanes = [*range(WEIGHT_LANE + 1), *sorted([*own, *self.words.lanes])]
         lane_of = {old: new for new, old in enumerate(lanes)} | {-1: -1}
         for feature in self.features:
             feature.number_lane, feature.code_lane = lane_of[feature.number_lane], lane_of[feature.code_lane]
             feature.variables = {n_bins: variables[v] for n_bins, v in feature.variables.items()}
+        self.words.lanes = tuple(lane_of[lane] for lane in self.words.lanes)
         for variable in self.variables:
             variable.feature = features[variable.feature]
         self.by_name, self.n_lanes = {feature.name: feature for feature in self.features}, len(lanes)

@@ -22,6 +22,8 @@ def encode_small(
     n_columns = len(frame.columns)
     if len(frame) < _FEWEST_ROWS or n_columns != len(schema.features) or schema.n_lanes != n_columns + 2:
         return None
+    if schema.has_words or schema.is_informative:
+        return None
     numbers = [column.numbers for column in frame.columns.values() if column.numbers is not None]
     if any(array.dtype.kind == "f" or not 0 <= array[0] < MISSING_BYTE for array in numbers):
         return None

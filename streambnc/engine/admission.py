@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from streambnc.encoding.bins import Bins
 from streambnc.encoding.schema import MAX_CLASSES, Feature, Schema, StateMaps
 from streambnc.encoding.values import sort_key
+from streambnc.encoding.words import Word
+from streambnc.engine import words
 from streambnc.engine.restructure import derive_networks, gather_statistics
 from streambnc.engine.state import State
 from streambnc.errors import DataError
@@ -86,6 +88,9 @@ class Admission:
         if len(feature.codes) < feature.capacity:
             self.schema.add_category(feature, value)
 
+    def add_words(self, new: Sequence[Word], n_in_a_row: int) -> None:
+        self.changes_layout |= words.make_room(self.state, new, n_in_a_row)
+
     def finish(self) -> None:
         state = self.state
         if not self.changes_layout:
@@ -104,16 +109,29 @@ class Admission:
 def admitted(state: State, row: Mapping[Hashable, Any], label: Hashable) -> State:
     """A draft in which a checked row's values and label have states."""
     check_classes(state, [label])
-    admission = Admission(state.draft(of_schema=True))
+    draft = state.draft(of_schema=True)
+    words.notice_sparseness(draft, row)
+    admission, schema = Admission(draft), draft.schema
     admission.add_class(label)
-    for name in sorted(_unknown(state.schema, row), key=sort_key):
-        feature, value = admission.feature(name), row[name]
-        if feature is not None and state.schema.is_number(name, value):
+    for name in sorted(_unknown(schema, row), key=sort_key):
+        feature, value = admission.feature(name), row.get(name)
+        if feature is not None and schema.is_number(name, value):
             admission.add_numbers(feature, [value])
         elif feature is not None:
             admission.add_category(feature, value)
+    if its_words := schema.words_of(row):
+        admission.add_words(its_words, len(its_words))
     admission.finish()
-    return admission.state
+    return draft
+
+
+def admit_common_keys(state: State) -> None:
+    """In a draft of the schema. Such a key has only its absence for a state, until its next row."""
+    admission = Admission(state)
+    for name in sorted(words.common_keys(state), key=sort_key):
+        if (feature := admission.feature(name)) is not None:
+            admission.add_category(feature, None)
+    admission.finish()
 
 
 def fitting_categories(state: State, row: Mapping[Hashable, Any]) -> list[Feature] | None:
@@ -124,7 +142,7 @@ def fitting_categories(state: State, row: Mapping[Hashable, Any]) -> list[Featur
         if feature is None:
             if state.budget.takes_features():
                 return None
-        elif state.schema.is_number(name, row[name]):
+        elif state.schema.is_number(name, row.get(name)):
             return None
         elif len(feature.codes) < feature.capacity:
             features.append(feature)
@@ -134,7 +152,7 @@ def fitting_categories(state: State, row: Mapping[Hashable, Any]) -> list[Featur
 
 
 def _unknown(schema: Schema, row: Mapping[Hashable, Any]) -> Iterator[Hashable]:
-    for name, value in row.items():
+    for name, value in schema.feature_values(row).items():
         feature = schema.by_name.get(name)
         if feature is None or not (
             schema.has_state(feature, float(value))

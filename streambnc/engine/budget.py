@@ -16,7 +16,8 @@ from streambnc.scoring.term_index import TermIndex
 
 # What Python needs for each of these, as measured with tracemalloc and rounded up.
 _FEATURE_BYTES, _VARIABLE_BYTES, _CATEGORY_BYTES, _TERM_BYTES, _FAMILY_BYTES = 700, 900, 90, 300, 160
-_VOCABULARY_SHARE = 0.125
+_WORD_BYTES = 240
+_VOCABULARY_SHARE, _WORDS_SHARE = 0.125, 0.25
 # The tables' pool keeps this share spare, so that one table can grow without moving the rest.
 _SPARE_SHARE = 0.1
 _MAX_DENSE_BYTES = 2**20
@@ -65,22 +66,36 @@ class Budget:
         used = sum(feature.capacity * (feature.value_bytes + per_state) for feature in self.schema.features)
         return self.settings.max_bytes * _VOCABULARY_SHARE - used
 
+    def word_bytes(self, n_classes: int | None = None) -> int:
+        """What one word costs, with its counts."""
+        n_rates = min(self.settings.n_deep_rates, len(self.settings.half_lives))
+        return (
+            _WORD_BYTES
+            + self.schema.words.word_bytes
+            + 8 * n_rates * (n_classes or self.schema.class_capacity)
+        )
+
+    def most_words(self) -> int:
+        return max(int(self.settings.max_bytes * _WORDS_SHARE / self.word_bytes()), 1)
+
     def takes_features(self) -> bool:
-        n_features = len(self.schema.features)
+        return len(self.schema.features) < self.most_features()
+
+    def most_features(self) -> int:
         n_grids = 1 + len(self.settings.grids)
         tables = (1 + n_grids) * (TABLE_OVERHEAD + 12 * self.row_bytes())
         each = _FEATURE_BYTES + n_grids * (_VARIABLE_BYTES + self._term_bytes()) + tables
-        return n_features < MAX_FEATURES and (n_features + 1) * each <= max(
-            self.settings.max_bytes * 0.4, each
-        )
+        return min(MAX_FEATURES, max(int(self.settings.max_bytes * 0.4 / each), 1))
 
     def holds_classes(self, n_classes: int) -> bool:
         """Whether the tables that can never be given up would fit with so many classes."""
-        return 2 * int((self.schema.sizes + 1).sum()) * self.row_bytes(n_classes) <= self.settings.max_bytes
+        tables = 2 * int((self.schema.sizes + 1).sum()) * self.row_bytes(n_classes)
+        return tables + self.schema.words.capacity * self.word_bytes(n_classes) <= self.settings.max_bytes
 
     def schema_bytes(self) -> int:
         features = self.schema.features
         vocabularies = sum(feature.capacity * (feature.value_bytes + _CATEGORY_BYTES) for feature in features)
+        vocabularies += self.schema.words.capacity * self.word_bytes()
         return vocabularies + len(features) * _FEATURE_BYTES + len(self.schema.variables) * _VARIABLE_BYTES
 
     def index_bytes(self, index: TermIndex) -> int:

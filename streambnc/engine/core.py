@@ -18,8 +18,8 @@ from streambnc._kernels.compiler import prepare
 from streambnc._kernels.records import WEIGHT_LANE, Block
 from streambnc._kernels.rows import NO_ROW
 from streambnc.counts.tally import MIN_ROWS_FOR_HISTOGRAMS, as_digits, tally
-from streambnc.encoding.batches import Arrivals
-from streambnc.engine import idle, restructure
+from streambnc.encoding.batches import Arrivals, WordArrivals
+from streambnc.engine import admission, idle, restructure
 from streambnc.engine.journal import (
     Journal,
     Output,
@@ -112,7 +112,7 @@ class Engine:
         state: State,
         cells: np.ndarray,
         block: Block,
-        arrivals: Sequence[Arrivals] = (),
+        arrivals: Sequence[Arrivals | WordArrivals] = (),
         output: Output | None = None,
         predicted: int = NO_ROW,
     ) -> int:
@@ -129,7 +129,9 @@ class Engine:
         journal = Journal(
             progress, cells, np.empty(0 if state.drift is None else n_rows, np.uint8), block, arrivals
         )
-        needs_each_row = is_scored or state.scorer.needs_each_row or history.window
+        needs_each_row = (
+            is_scored or state.scorer.needs_each_row or history.window or state.schema.words.lanes
+        )
         if needs_each_row or n_learned < max(n_rows, _MIN_ROWS_TO_TALLY):
             if history.window and n_learned > history.window:  # some of these rows leave again
                 history = state.draft().history
@@ -206,6 +208,8 @@ class Engine:
             self._catch_up()
             draft = self.state.draft(of_schema=True)
             idle.drop_features(draft)
+            idle.forget_words(draft)
+            admission.admit_common_keys(draft)
             restructure.install(draft, restructure.propose(draft, is_explicit))
             self.state = draft
 
@@ -231,7 +235,12 @@ class Engine:
             prepare("encode", "replay", "rows", *["small", "terms", "lookup"] * is_light)
             if to_learn:
                 prepare(
-                    "counting", "transfer", "information", *["histograms"] * is_light, *self.settings.kernels
+                    "counting",
+                    "transfer",
+                    "information",
+                    "words",
+                    *["histograms"] * is_light,
+                    *self.settings.kernels,
                 )
             self.state.scorer.kernel.prepare()
             self.can_predict, self.can_learn = True, to_learn

@@ -55,18 +55,24 @@ def _idle_values(state: State, feature: Feature) -> np.ndarray:
 
 def drop_features(state: State) -> None:
     """In a draft whose pair counts have caught up, if it can take no more features: remove the idle ones."""
-    schema, history, pairs, budget = state.schema, state.history, state.pairs, state.budget
+    schema, history, budget = state.schema, state.history, state.budget
     n_rows = int(history.window or min(2 * history.half_life, _IDLE_ROWS))
     n_rows = min(max(n_rows, 256), state.n_rows - history.replay.first)
     if budget.takes_features() or n_rows < (history.window or 256):
         return
-    is_used = np.zeros(schema.n_lanes + 1, bool)
+    stays = np.zeros(len(schema.features), bool)
     for cells in history.latest(n_rows):
-        is_used[:-1] |= ~np.isnan(cells).all(axis=1)
-    stays = np.array([is_used[f.number_lane] or is_used[f.code_lane] for f in schema.features])
+        stays |= schema.presence(cells).any(axis=1)
     if stays.all() or not stays.any():
         return
 
+    remove_features(state, stays)
+    budget.notify("idle features are forgotten")
+
+
+def remove_features(state: State, stays: np.ndarray) -> np.ndarray:
+    """In a draft of the schema. Returns the lanes that are left."""
+    schema, history, pairs, budget = state.schema, state.history, state.pairs, state.budget
     features, variables, lanes = schema.keep_features(stays)
     history.replay.keep_lanes(lanes)
     for store in (state.store, pairs.store):
@@ -75,7 +81,6 @@ def drop_features(state: State) -> None:
         [features[f] for f in fs if stays[f]] for fs in (pairs.priority, pairs.paired)
     )
     budget.given_up, budget.relevance, budget.edge_information = frozenset(), [], {}
-    budget.notify("idle features are forgotten")
     terms = {
         Term(term.kind, variables[term.child], tuple(variables[v] for v in term.parents)): place
         for term, place in state.index.terms.items()
@@ -84,3 +89,22 @@ def drop_features(state: State) -> None:
     state.index = replace(state.index, terms=terms)
     networks = [n.renamed(features) for n in state.networks if all(stays[s] for s in n.superparents)]
     state.follow_schema(Change(lanes=lanes), networks)
+    return lanes
+
+
+def forget_words(state: State) -> None:
+    """In a draft of the schema: if the words near their limit, keep those that fill half of it."""
+    vocabulary, n_words = state.schema.words, len(state.schema.words.codes)
+    if not vocabulary.is_full or n_words < _NEARLY_FULL * vocabulary.capacity:
+        return
+    # The wait since a word last came, over its count: rare words go first, but a common one may fall idle.
+    waits = state.n_rows - state.words.clocks[:n_words]
+    counts = state.words.counts[:n_words, 0].sum(axis=1) / state.unit_weight
+    kept = np.sort(np.argsort(np.round(waits / (counts + 1), 6), kind="stable")[: vocabulary.capacity // 2])
+    codes, words = np.full(vocabulary.capacity, np.nan), list(vocabulary.codes)
+    codes[kept] = np.arange(len(kept))
+    vocabulary.codes = {words[old]: new for new, old in enumerate(kept.tolist())}
+    state.words = state.words.of(kept)
+    state.history.replay.recode(list(vocabulary.lanes), codes)
+    state.budget.notify("rare words are forgotten")
+    state.follow_schema(Change(code_maps=dict.fromkeys(vocabulary.lanes, codes)))

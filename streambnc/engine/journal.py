@@ -14,7 +14,7 @@ from streambnc._kernels.records import Block
 from streambnc._kernels.rows import PROGRESS, Rows
 from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
-from streambnc.encoding.batches import Arrivals
+from streambnc.encoding.batches import Arrivals, WordArrivals
 from streambnc.engine.schedule import NEVER
 from streambnc.scoring.scorer import Scorer
 from streambnc.scoring.terms import Model
@@ -36,7 +36,7 @@ class Journal(NamedTuple):
     errors: np.ndarray
     # A block as the kernel got it, or None for rows that came one at a time.
     block: Block | None = None
-    arrivals: Sequence[Arrivals] = ()
+    arrivals: Sequence[Arrivals | WordArrivals] = ()
     # Tables that the kernel left to be counted in bulk.
     uncounted: np.ndarray = np.empty(0, np.int64)
 
@@ -82,8 +82,19 @@ def bind(
     errors = np.empty(0, np.uint8) if journal is None else journal.errors
     kept = journal.cells.T if journal is not None and journal.block is None else NO_ROWS.cells
     scratch = *np.empty((2, len(schema.variables)), np.int64), np.empty(len(tables.rates))
+    words = model.words.in_lanes(schema, len(block.cells))
     rows = Rows(
-        progress, tables, schema.grids, schema.class_order, block, leaving, *output, errors, kept, *scratch
+        progress,
+        tables,
+        words,
+        schema.grids,
+        schema.class_order,
+        block,
+        leaving,
+        *output,
+        errors,
+        kept,
+        *scratch,
     )
     return scorer.bind(model, rows)
 

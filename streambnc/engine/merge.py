@@ -11,9 +11,10 @@ from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc.counts.history import as_block, block_rows
 from streambnc.counts.replay import Replay
 from streambnc.counts.store import TableKey, TableStore
-from streambnc.encoding.batches import by_kind, encode
-from streambnc.encoding.frames import Column, Frame, Labels
+from streambnc.encoding.batches import encode_known
+from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.schema import Schema
+from streambnc.encoding.spread import by_kind
 from streambnc.encoding.values import sort_key
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
@@ -33,6 +34,8 @@ def merge(engine: Engine, theirs: Engine) -> None:
     joined = Engine(engine.snapshot())
     check_classes(joined.state, other.schema.classes)
     if other.history.replay.first == 0:
+        if other.schema.is_sparse:  # its rows no longer show that they are sparse
+            adopt_states(joined.state, other.schema)
         for rows in _rows_at_hand(other):
             learn_frame(joined, *rows)
     else:
@@ -62,11 +65,12 @@ def _add_model(state: State, other: State) -> None:
         stores = [other.store, other.pairs.store] if len(other.store.half_lives) == 1 else [other.store]
         lacking = add_counts(state, stores, translation, other.n_rows, clock)
         lacking_pairs = add_pair_counts(state, other.pairs.store, translation, other.n_rows, clock)
+        add_words(state, other.words.at(other.n_rows), other.schema, clock)
 
     # The buffer holds the stream's last rows, and those are now the other's.
     state.history.replay = Replay(clock - len(other.history.replay))
     for frame, labels, weights in _rows_at_hand(other):
-        cells = encode(state.schema, by_kind(frame, state.schema), labels, weights).cells
+        cells = encode_known(state.schema, by_kind(frame, state.schema), labels, weights)
         if lacking:
             state.count(as_block(cells, state.schema.states(cells)[0]), state.history.replay.end, lacking)
         state.history.replay.append(cells)
@@ -108,6 +112,15 @@ def add_pair_counts(
     return lacking
 
 
+def add_words(state: State, counts: np.ndarray, theirs: Schema, clock: int) -> None:
+    """After `adopt_states`. `counts` are theirs as they stand at `clock`."""
+    if theirs.words.lanes:
+        ours = state.schema
+        codes = np.array([ours.words.codes.get(word, -1) for word in theirs.words.codes], np.int64)
+        classes = np.array([ours.class_codes[label] for label in theirs.class_codes], np.int64)
+        state.words = state.words.plus(counts, codes, classes, clock)
+
+
 def _matches(
     target: TableStore, keys: list[TableKey], source: TableStore, translation: Translation
 ) -> tuple[np.ndarray, list[TableKey]]:
@@ -125,17 +138,8 @@ def _rows_at_hand(state: State) -> Iterator[tuple[Frame, Labels, np.ndarray]]:
 
 
 def raw_rows(schema: Schema, cells: np.ndarray) -> tuple[Frame, Labels, np.ndarray]:
-    """Cells as raw rows again. A value that shared the rare state comes back missing."""
-    columns = {}
-    for feature in schema.features:
-        column = columns[feature.name] = Column(values=list(feature.codes), is_boolean=feature.is_boolean)
-        if feature.number_lane >= 0:
-            column.numbers = cells[feature.number_lane]
-        if feature.code_lane >= 0:
-            codes = cells[feature.code_lane]
-            column.indices = np.where(codes < len(feature.codes), codes, -1).astype(np.int64)
     labels = Labels(cells[LABEL_LANE].astype(np.int64), list(schema.class_codes))
-    return Frame(columns, cells.shape[1]), labels, cells[WEIGHT_LANE]
+    return schema.raw_frame(cells), labels, cells[WEIGHT_LANE]
 
 
 def adopt_states(state: State, theirs: Schema) -> None:
@@ -157,6 +161,10 @@ def adopt_states(state: State, theirs: Schema) -> None:
         if other.is_full and not feature.is_full and feature.code_lane >= 0:
             feature.is_full = admission.changes_layout = True  # their rare values need a state here too
             state.budget.notify(f"rare values of {feature.name!r} share one state")
+    state.schema.is_sparse |= theirs.is_sparse
+    if theirs.words.lanes:
+        new = [word for word in theirs.words.codes if word not in state.schema.words.codes]
+        admission.add_words(new, len(theirs.words.lanes))
     admission.finish()
     state.schema.refresh()  # categories that fit the tables' spare room change no layout
 

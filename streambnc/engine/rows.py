@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import struct
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -15,16 +16,30 @@ from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc._kernels.rows import DONE, REFUSED, WORK_IS_DUE, run_row
 from streambnc.counts.history import as_block, block_rows
 from streambnc.encoding.keys import category_key, row_key
-from streambnc.encoding.schema import as_category
+from streambnc.encoding.schema import Feature, as_category
 from streambnc.encoding.values import MAX_WEIGHT, checked_label, checked_row, checked_weight
+from streambnc.encoding.words import Word
 from streambnc.engine.admission import admitted, fitting_categories
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import Journal, bind, leaving_rows, new_output, new_progress
+from streambnc.engine.predicting import score_row
 
 _JOURNAL_ROWS = 1024
 _NO_ANSWER = bytearray()
 # What an unfamiliar row raises on the quick path: an absent key, a new category, a value of another type.
 _UNFAMILIAR = (LookupError, TypeError, ValueError, ArithmeticError, struct.error)
+
+
+def _coders(feature: Feature) -> Iterator[tuple[int, Hashable, Callable[[Any], float]]]:
+    """For each of its lanes, what turns a familiar value into a cell. Among numbers, no category is one."""
+    if feature.number_lane < 0:
+        yield feature.code_lane, feature.name, feature.codes.__getitem__
+    elif feature.code_lane < 0:
+        yield feature.number_lane, feature.name, operator.pos
+    else:
+        absent = feature.codes.get(None, math.nan)
+        yield feature.number_lane, feature.name, lambda v: math.nan if v is None else +v
+        yield feature.code_lane, feature.name, lambda v: absent if v is None or v != v else math.nan
 
 
 class RowPath:
@@ -40,24 +55,25 @@ class RowPath:
         self.n_features, self.n_arrivals = len(schema.features), 0
         self.pack = struct.Struct(f"{schema.n_lanes}d").pack
 
-        # A feature with both numbers and categories has two lanes, and makes every row unfamiliar.
-        by_lane = sorted(schema.features, key=lambda feature: max(feature.number_lane, feature.code_lane))
-        names = [feature.name for feature in by_lane]
+        coders = sorted(item for feature in schema.features for item in _coders(feature))
+        names = [name for _, name, _ in coders]
         self.values: Callable[[Any], Any] = (
             operator.itemgetter(*names) if len(names) > 1 else lambda x: [x[name] for name in names]
         )
-        self.coders = None
-        if any(feature.code_lane >= 0 for feature in by_lane):
-            self.coders = [f.codes.__getitem__ if f.code_lane >= 0 else operator.pos for f in by_lane]
+        is_numeric = all(feature.code_lane < 0 for feature in schema.features)
+        self.coders = None if is_numeric else [coder for *_, coder in coders]
+        # No row with words is familiar.
+        self.row_type = None if schema.has_words else dict
 
         self.remembers = state.scorer.remembers
-        self.keyed = [f.name for f in by_lane if f.code_lane >= 0 and self.remembers]
+        self.keyed = [f.name for f in schema.features if f.number_lane < 0 and self.remembers]
 
         # The path expires, because the rows that leave the window are read only so far ahead.
         n_rows = min(_JOURNAL_ROWS, block_rows(schema), state.history.window or _JOURNAL_ROWS)
         n_rows = min(n_rows, state.schedule.next_event - state.n_rows)
         n_rows *= engine.can_learn and not engine.turns.sharers
         progress = new_progress(state.n_rows, stop_clock=state.n_rows + n_rows, is_open=True)
+        progress["refuses_gaps"] = schema.is_informative
         errors = np.empty(0 if state.drift is None else n_rows, np.uint8)
         journal = Journal(progress, np.empty((n_rows, schema.n_lanes)).T, errors)
         block = as_block(np.zeros((schema.n_lanes, 1)), np.empty((len(schema.variables), 1), np.int32))
@@ -76,7 +92,7 @@ class RowPath:
 
     def pack_familiar(self, x: Mapping[Any, Any], label: int, weight: float) -> bytes | None:
         # A subclass such as defaultdict may make up, and keep, a value for an absent key.
-        if type(x) is not dict:
+        if type(x) is not self.row_type:
             return None
         try:
             if self.coders is None:
@@ -88,12 +104,16 @@ class RowPath:
     def familiar_key(self, x: Mapping[Any, Any]) -> int:
         return sum(map(category_key, self.keyed, map(x.__getitem__, self.keyed)))
 
-    def key(self, row: Mapping[Hashable, Any]) -> int:
-        return row_key(self.schema, row) if self.remembers else 0
+    def key(self, row: Mapping[Hashable, Any], words: list[Word]) -> int:
+        return row_key(self.schema, row, words) if self.remembers else 0
 
-    def pack_unknown(self, row: Mapping[Hashable, Any]) -> tuple[bytes, int]:
-        """A checked row to predict, whose unknown values are missing; and its key."""
-        return self.pack(0, 0.0, *self.schema.row_cells(row)[WEIGHT_LANE + 1 :]), self.key(row)
+    def pack_unknown(self, row: Mapping[Hashable, Any]) -> tuple[bytes | None, int]:
+        """A checked row to predict, whose unknown values are missing, unless it is too long; and its key."""
+        schema, words = self.schema, self.schema.words_of(row)
+        cells = schema.row_cells(row, word_codes=schema.words.codes_of(words))
+        if len(cells) > schema.n_lanes:
+            return None, 0
+        return self.pack(0, 0.0, *cells[WEIGHT_LANE + 1 :]), self.key(row, words)
 
 
 def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
@@ -104,6 +124,8 @@ def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
             key = path.familiar_key(x) if path.keyed else 0
         else:
             packed, key = path.pack_unknown(checked_row(x))
+        if packed is None:
+            return engine.step(lambda: score_row(engine.state, x, is_prediction=True)).row(0)
         out = bytearray(path.output_bytes)
         # A category that was packed as unknown may have been learned by another thread since.
         if path.run(packed, key, out, path.address) and path.n_arrivals == n_arrivals:
@@ -112,7 +134,12 @@ def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
     if not engine.n_rows:
         return {}
     engine.prepare(to_learn=False)
-    return engine.step(lambda: (RowPath(engine), predict_row(engine, row)), is_alone=False)[1]
+    answer = engine.step(lambda: _predict_on_new_path(engine, row), is_alone=False)
+    return answer or predict_row(engine, row)
+
+
+def _predict_on_new_path(engine: Engine, row: Mapping[Hashable, Any]) -> dict[Hashable, float] | None:
+    return None if RowPath(engine).pack_unknown(row)[0] is None else predict_row(engine, row)
 
 
 def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
@@ -152,17 +179,20 @@ def _learn_checked(engine: Engine, row: Mapping[Hashable, Any], label: Hashable,
 def _learn_if_it_fits(engine: Engine, row: Mapping[Hashable, Any], label: Hashable, weight: float) -> int:
     schema = engine.state.schema
     features = fitting_categories(engine.state, row) if label in schema.class_codes else None
-    if features is None:
+    words, arrived = schema.words_of(row), dict[Word, int]()
+    if features is None or not schema.words.has_room(words):
         return REFUSED
-    path, cells, additions = engine.path or RowPath(engine), schema.row_cells(row, learning=True), []
+    schema.words.arrive(words, arrived)
+    path, additions = engine.path or RowPath(engine), [partial(schema.words.codes.update, arrived)]
+    cells = schema.row_cells(row, True, schema.words.codes_of(words, arrived))
     cells[LABEL_LANE], cells[WEIGHT_LANE] = schema.class_codes[label], weight
     for feature in features:
         cells[feature.code_lane] = code = len(feature.codes)
-        additions.append(partial(feature.codes.__setitem__, as_category(row[feature.name]), code))
-    if features:
+        additions.append(partial(feature.codes.__setitem__, as_category(row.get(feature.name)), code))
+    if features or arrived:
         additions.append(partial(setattr, path, "n_arrivals", path.n_arrivals + 1))
     # No bytecode runs between these, so the categories join their vocabularies just if the row is counted.
-    calls = partial(path.run, path.pack(*cells), path.key(row), _NO_ANSWER, path.address), *additions
+    calls = partial(path.run, path.pack(*cells), path.key(row, words), _NO_ANSWER, path.address), *additions
     return sum(filter(None, takewhile(partial(operator.ne, REFUSED), map(operator.call, calls))))
 
 

@@ -13,6 +13,7 @@ from streambnc.counts.replay import LANE_TYPES, Piece, Replay
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.encoding.bins import Bins
 from streambnc.encoding.schema import MAX_CLASSES, Feature, Schema, Variable
+from streambnc.encoding.words import Vocabulary
 from streambnc.engine.drift import DriftWatch
 from streambnc.engine.schedule import NEVER, Schedule
 from streambnc.engine.settings import Settings
@@ -38,6 +39,7 @@ _FIELDS = {
     "n_restructurings": int,
 }
 _FEATURE_FIELDS = ("name", "number_lane", "code_lane", "is_boolean", "capacity", "is_full", "value_bytes")
+_VOCABULARY_FIELDS = {"capacity": int, "is_full": bool, "word_bytes": int}
 
 
 def to_saved(state: State, with_replay: bool = True) -> Saved:
@@ -66,6 +68,7 @@ def to_saved(state: State, with_replay: bool = True) -> Saved:
             "schema": _schema_state(state.schema),
             "networks": [_network_state(network) for network in state.networks],
             "tables": _store_state(state.store),
+            "words": {"counts": state.words.counts.copy(), "clocks": state.words.clocks.copy()},
             "terms": [[term.kind, term.child, *term.parents] for term in state.index.terms],
             "scorer": {"kind": state.scorer.kind, **state.scorer.state(state, with_replay)},
             "pairs": {
@@ -101,6 +104,7 @@ def from_saved(settings: Settings, saved: Saved) -> State:
     _restore_schema(schema, saved["schema"])
     _require(bool(schema.classes) == bool(state.n_rows) == bool(saved["networks"]), "the classes")
 
+    _restore_words(state, saved["words"])
     _restore_replay(state, saved["replay"])
     history.window = None if settings.window is None else max(1, int(saved["window"]))
     history.allowance = float(saved["replay_allowance"])
@@ -196,6 +200,13 @@ def _schema_state(schema: Schema) -> Saved:
         "variables": variables,
         "classes": classes,
         "class_capacity": schema.class_capacity,
+        "is_sparse": schema.is_sparse,
+        "words": {
+            "keys": [key for key, _ in schema.words.codes],
+            "values": [value for _, value in schema.words.codes],
+            "lanes": list(schema.words.lanes),
+            **{name: getattr(schema.words, name) for name in _VOCABULARY_FIELDS},
+        },
     }
 
 
@@ -232,7 +243,15 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
     _require(
         owners == [(v, variable.feature) for v, variable in enumerate(schema.variables)], "the variables"
     )
-    lanes = sorted(lane for f in schema.features for lane in (f.number_lane, f.code_lane) if lane != -1)
+    words, schema.is_sparse = saved["words"], bool(saved["is_sparse"])
+    schema.words = Vocabulary(
+        {word: code for code, word in enumerate(zip(words["keys"], words["values"], strict=True))},
+        lanes=tuple(map(int, words["lanes"])),
+        **{name: kind(words[name]) for name, kind in _VOCABULARY_FIELDS.items()},
+    )
+    _require(len(words["keys"]) == len(schema.words.codes) <= schema.words.capacity, "the words")
+    lanes = [lane for f in schema.features for lane in (f.number_lane, f.code_lane) if lane != -1]
+    lanes = sorted([*lanes, *schema.words.lanes])
     schema.n_lanes += len(lanes)
     _require(
         lanes == list(range(WEIGHT_LANE + 1, schema.n_lanes)) and len(schema.by_name) == len(schema.features),
@@ -246,6 +265,17 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
     )
     schema.refresh()
     _require((schema.sizes > 0).all(), "the variables")
+
+
+def _restore_words(state: State, saved: Saved | None) -> None:
+    if saved is None:
+        state.words = state.words.fitted(state.schema)
+        _require(not state.schema.words.capacity, "the words")
+        return
+    counts, clocks = np.array(saved["counts"], float, order="C"), np.array(saved["clocks"], np.int64)
+    shape = state.schema.words.capacity + 1, len(state.words.rates), state.schema.class_capacity
+    _require(counts.shape == shape and clocks.shape == shape[:1], "the words")
+    state.words = state.words._replace(counts=counts, clocks=clocks)
 
 
 def _network_state(network: Network) -> Saved:
@@ -317,6 +347,7 @@ def _restore_replay(state: State, saved: Saved) -> None:
         replay.first >= 0 and len(replay.kinds) <= schema.n_lanes and replay.row_bytes, "the replay buffer"
     )
     limits = {f.code_lane: f.capacity + f.is_full for f in schema.features if f.code_lane >= 0}
+    limits |= dict.fromkeys(schema.words.lanes, len(schema.words.codes))
     limits[LABEL_LANE] = len(schema.classes)
     for piece in pieces:
         replay.add_piece(piece, piece.n_rows)

@@ -28,6 +28,9 @@ class Settings:
     replay_bytes: float
     scorer: Scorer
     drift_detector: Any = None
+    # Columns that are read as their words, and whether a feature's absence is one of its states.
+    text: tuple[Hashable, ...] = ()
+    is_informative: bool = False
     # Tables over more than two variables are kept at only so many of the half-lives.
     n_deep_rates: int = 1
     # Whether `derive` reads the dependence between features.

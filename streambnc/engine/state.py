@@ -12,6 +12,7 @@ from streambnc._kernels.records import Block
 from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
+from streambnc.counts.words import WordCounts
 from streambnc.encoding.schema import Schema
 from streambnc.engine.budget import Budget
 from streambnc.engine.drift import DriftWatch
@@ -40,11 +41,12 @@ class State:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.rules = settings, settings.rules
-        self.schema = Schema(settings.nominal, settings.n_bins)
+        self.schema = Schema(settings.nominal, settings.n_bins, settings.text, settings.is_informative)
         sizes = settings.max_bytes, settings.replay_bytes
         self.history = History(self.schema, settings.half_lives[0], settings.window, *sizes)
         self.pairs = PairCounts(self.history, settings)
         self.store = TableStore(settings.half_lives, settings.is_light, settings.n_deep_rates)
+        self.words = WordCounts.none(settings.half_lives[: settings.n_deep_rates])
         self.scorer = settings.scorer.emptied()
         self.budget = Budget(self.pairs, self.scorer)
         self.schedule = Schedule.first(settings.grace_period)
@@ -83,6 +85,7 @@ class State:
         twin = self.draft(of_schema=True)
         twin.store.detach()
         twin.pairs.store.detach()
+        twin.words, twin.schema.words.codes = self.words.copy(), dict(self.schema.words.codes)
         twin.scorer = twin.budget.scorer = copy.deepcopy(self.scorer)
         for feature in twin.schema.features:
             feature.codes = dict(feature.codes)
@@ -107,6 +110,7 @@ class State:
     def follow_schema(self, change: Change = NO_CHANGE, networks: list[Network] | None = None) -> None:
         """`install`, for the pair counts too."""
         self.schema.refresh()
+        self.words = self.words.fitted(self.schema)
         if not self.pairs.arrange(change):
             self.budget.notify("the least relevant features have no parents")
         self.install(change, networks)
@@ -166,6 +170,13 @@ class State:
         self.has_stale_counts = self.has_residue = False
         self.store.clear()
         self.refill(self.store.keys)
+        self.count_words_again()
+
+    def count_words_again(self) -> None:
+        self.words = self.words.emptied()
+        if self.schema.words.lanes:
+            for clock, block in self.history.blocks(self.history.start(self.n_rows), self.n_rows):
+                self.words.add(self.schema, block.cells, clock)
 
     def count(self, block: Block, clock: int, keys: list[TableKey] | None = None) -> None:
         """Count rows into the tables `keys`, or into all, which no other state may share."""

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from streambnc.encoding.batches import by_kind, encode
+from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame
+from streambnc.encoding.spread import by_kind
 from streambnc.engine.state import State
 from streambnc.evaluation.batch import Batch
 from streambnc.evaluation.classes import ClassCodes
@@ -51,5 +52,7 @@ def _states(state: State, batch: Batch) -> NDArray[np.int32]:
     if isinstance(batch.X, Frame):
         cells = encode(schema, by_kind(batch.X, schema)).cells
     else:
-        cells = np.ascontiguousarray(np.array([schema.row_cells(row) for row in batch.X], np.float64).T)
+        cells = np.ascontiguousarray(
+            np.array([schema.row_cells(row, word_codes=[]) for row in batch.X], np.float64).T
+        )
     return schema.states(cells)[0]

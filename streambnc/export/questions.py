@@ -10,7 +10,7 @@ import numpy as np
 
 from streambnc import protocol
 from streambnc.encoding.values import checked_row
-from streambnc.engine.batches import score_row
+from streambnc.engine.predicting import score_row
 from streambnc.export.elimination import Factor, combined, log_joint, with_ancestors
 from streambnc.export.errors import ExportError, unknown
 from streambnc.export.matching import Condition, matching_counts, mean_prediction, narrowed

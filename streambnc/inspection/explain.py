@@ -11,7 +11,7 @@ import numpy as np
 
 from streambnc._kernels.records import BY_VOTE
 from streambnc.encoding.values import checked_row
-from streambnc.engine.batches import score_row
+from streambnc.engine.predicting import score_row
 from streambnc.engine.state import State
 from streambnc.inspection.words import printable
 

@@ -47,13 +47,11 @@ def marginals(state: State, most_features: int) -> Marginals:
         feature = schema.features[index]
         bins, n_codes = schema.variables[feature.main].bins, len(feature.codes)
         counts = state_weights(pairs.store, index, pairs.clock)[0].sum(axis=1)
-        missing = _missing_share(state, index, float(counts.sum()), total)
+        if None in feature.codes:
+            counts[len(bins) + feature.codes[None]] = 0
+        missing = max(0.0, 1 - float(counts.sum()) / total)
         counts = counts[: len(bins) + n_codes] / state.unit_weight
         is_nominal = feature.name in schema.nominal
         features.append(Marginal(feature.name, is_nominal, bins, feature.codes, n_codes, counts, missing))
     shares = dict(zip(schema.classes, (weights[schema.class_order] / total).tolist(), strict=True))
     return Marginals(state.n_rows, shares, features)
-
-
-def _missing_share(state: State, index: int, present: float, total: float) -> float:
-    return max(0.0, 1 - present / total)

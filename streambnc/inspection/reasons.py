@@ -14,8 +14,9 @@ from streambnc._kernels import reasons as kernels
 from streambnc._kernels.binding import Binding
 from streambnc._kernels.reasons import N_HEAD
 from streambnc.counts.history import as_block, block_rows
-from streambnc.encoding.batches import by_kind, encode
+from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame
+from streambnc.encoding.spread import by_kind
 from streambnc.encoding.values import checked_row
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import bind, new_output, new_progress

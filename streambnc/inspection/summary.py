@@ -15,7 +15,7 @@ from streambnc.encoding.schema import Schema
 from streambnc.engine.state import Event, State
 from streambnc.structure.networks import Network, Role
 
-RARE_STATE = "(rare values)"
+RARE_STATE, ABSENT_STATE = "(rare values)", "(missing)"
 # The class frequencies count for so many rows in each state.
 _BACKOFF = 8.0
 # An id has this many values, or fewer if most rows have their own; and at most this share of its information
@@ -28,7 +28,7 @@ class FeatureSummary:
     name: Hashable
     # "number", "boolean" or "text". A feature with any category, or declared nominal, is text.
     kind: str
-    # On the main bins: numbers or intervals, then categories, then RARE_STATE if the vocabulary is full.
+    # On the main bins: numbers or intervals, then categories and ABSENT_STATE, then any RARE_STATE.
     states: list[Any]
     categories: list[Hashable]
     # With the class, in nats.
@@ -97,7 +97,8 @@ def state_names(schema: Schema, variable: int) -> list[Any]:
             f"({low}, {high}{']' if i < len(bins) - 1 else ')'}"
             for i, (low, high) in enumerate(pairwise(bounds))
         ]
-    return [*names, *feature.codes, *([RARE_STATE] if feature.is_full else [])]
+    names += [ABSENT_STATE if category is None else category for category in feature.codes]
+    return [*names, *([RARE_STATE] if feature.is_full else [])]
 
 
 def _short_texts(numbers: list[float]) -> list[str]:
@@ -135,12 +136,15 @@ def summarize(state: State) -> ModelSummary:
     classes = dict(zip(schema.classes, class_weights(state).tolist(), strict=True)) if state.n_rows else {}
     features = []
     for index, (feature, nats) in enumerate(zip(schema.features, relevance, strict=True)):
-        kind = "text" if feature.code_lane >= 0 else "boolean" if feature.is_boolean else "number"
+        categories = [category for category in feature.codes if category is not None]
+        kind = (
+            "text" if categories or feature.number_lane < 0 else "boolean" if feature.is_boolean else "number"
+        )
         counts = counts_of(state, index)
         gain, n_values = _gain_alone(counts), len(feature.codes)
         is_id = n_values >= min(max(counts.sum() / 2, _FEWEST_VALUES), _MANY_VALUES)
         is_id = bool(is_id and gain <= _LASTING_SHARE * nats)
-        states, categories = state_names(schema, feature.main), list(feature.codes)
+        states = state_names(schema, feature.main)
         gain *= float(counts.sum()) * state.unit_weight / (sum(classes.values()) or 1)
         features.append(FeatureSummary(feature.name, kind, states, categories, nats, gain, is_id))
 

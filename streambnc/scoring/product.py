@@ -10,6 +10,8 @@ import numpy as np
 from streambnc._kernels import product
 from streambnc._kernels.lookup import score_by_lookup
 from streambnc._kernels.rows import Rows
+from streambnc._kernels.words import WordReading
+from streambnc.counts.words import word_reading
 from streambnc.scoring.lookup import build_lookup, scratch_for
 from streambnc.scoring.scorer import Change, Scorer, Translation
 from streambnc.scoring.term_index import TermIndex
@@ -20,19 +22,25 @@ from streambnc.structure.networks import Role
 class ProductScorer(Scorer):
     kind, kernel, is_additive = "product", product.run, False
 
-    def __init__(self, kept_loss: float = 0.25) -> None:
+    def __init__(self, kept_loss: float = 0.25, word_backoff: float = 1.0) -> None:
         # The share of the losses that a check keeps, since deeper models keep gaining as rows arrive.
-        self.kept_loss = kept_loss
+        self.kept_loss, self.word_backoff = kept_loss, word_backoff
 
     @property
     def needs_each_row(self) -> bool:
         return len(self.losses) > 0
 
     def arguments(self, model: Model, rows: Rows) -> product.Arguments:
-        return product.Arguments(rows, *product_arguments(model), self.losses)
+        return product.Arguments(rows, *product_arguments(model), self.losses, self._words(model))
+
+    def _words(self, model: Model) -> WordReading:
+        return word_reading(model.schema, [0], [self.word_backoff])
+
+    def word_contributions(self, model: Model, codes: np.ndarray) -> np.ndarray:
+        return model.words.log_ratios(self._words(model), codes, model.n_rows)[0]
 
     def batch_scorer(self, model: Model, n_rows: int) -> Callable[..., None] | None:
-        lookup = build_lookup(model, n_rows)
+        lookup = None if model.schema.words.lanes else build_lookup(model, n_rows)
         return lookup and (lambda *arrays: score_by_lookup(lookup, scratch_for(lookup), *arrays))
 
     def follow(self, model: Model, before: TermIndex, change: Change) -> None:
@@ -70,15 +78,16 @@ class ProductScorer(Scorer):
         return shares
 
     def state(self, model: Model, with_rows: bool) -> dict[str, Any]:
-        return {"kept_loss": self.kept_loss, "losses": self.losses.copy()}
+        return {"kept_loss": self.kept_loss, "word_backoff": self.word_backoff, "losses": self.losses.copy()}
 
     def restore(self, model: Model, state: dict[str, Any]) -> None:
         self.kept_loss, self.losses = float(state["kept_loss"]), np.array(state["losses"], float, order="C")
-        if self.losses.ndim != 2:
+        self.word_backoff = float(state["word_backoff"])
+        if self.losses.ndim != 2 or not 0 < self.word_backoff < np.inf:
             raise ValueError("inconsistency in the losses")
 
     def emptied(self) -> Self:
-        return type(self)(self.kept_loss)
+        return type(self)(self.kept_loss, self.word_backoff)
 
     def merge(self, model: Model, other: Self, translation: Translation, is_first: bool) -> None:
         if is_first and self.losses.shape == other.losses.shape:

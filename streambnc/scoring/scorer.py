@@ -122,6 +122,10 @@ class Scorer(ABC):
     ) -> np.ndarray:
         """What each term adds to each class's log score, with the arguments and shape of `term_values`."""
 
+    def word_contributions(self, model: Model, codes: np.ndarray) -> np.ndarray:
+        """What each of these words adds to each class's log score, in every network: words by class codes."""
+        return np.zeros((len(codes), len(model.schema.classes)))
+
     def caution(self, model: Model) -> Caution | None:
         """What is mixed into the softmax of the contributions."""
         return None

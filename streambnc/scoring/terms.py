@@ -13,6 +13,7 @@ from streambnc._kernels.records import Plan, Rules
 from streambnc._kernels.terms import TermValues, tabulate_terms
 from streambnc.counts.history import History
 from streambnc.counts.store import TableStore
+from streambnc.counts.words import WordCounts
 from streambnc.encoding.schema import Schema
 from streambnc.scoring.term_index import TermIndex
 from streambnc.structure.networks import Network
@@ -24,6 +25,7 @@ class Model(Protocol):
     schema: Schema
     history: History
     store: TableStore
+    words: WordCounts
     index: TermIndex
     # As derived. Those of `index` are as the budget allows.
     networks: list[Network]

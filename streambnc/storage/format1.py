@@ -36,7 +36,7 @@ def upgraded(state: Saved, classifier: str) -> Saved:
     if classifier == "AdaptiveKDBClassifier":
         engine["scorer"] = {"kind": "weighted", "constants": _WEIGHTED_CONSTANTS, "weights": weights}
     else:
-        engine["scorer"] = {"kind": "product", "kept_loss": 0.25, "losses": losses}
+        engine["scorer"] = {"kind": "product", "kept_loss": 0.25, "word_backoff": 1.0, "losses": losses}
 
     variables = [dict(feature["variables"]) for feature in engine["schema"]["features"]]
     pairs = itertools.combinations([variables[f][None] for f in engine["pairs"]["paired"]], 2)
@@ -44,7 +44,9 @@ def upgraded(state: Saved, classifier: str) -> Saved:
     engine["pairs"] = engine["pairs"] | _as_arrays(pair_keys + [([b], [a]) for a, b in pairs])
     keys = {repr(key): key for key in map(_table_of, _terms_in_order(engine, variables))}
     engine["tables"] = engine["tables"] | _as_arrays(list(keys.values()))
-    return state | {"format": 2, "engine": engine}
+    words = {"keys": [], "values": [], "lanes": [], "capacity": 0, "is_full": False, "word_bytes": 0}
+    engine |= {"schema": engine["schema"] | {"is_sparse": False, "words": words}, "words": None}
+    return state | {"format": 2, "engine": engine, "parameters": state["parameters"] | {"missing": "skip"}}
 
 
 def _constants(classifier: str, parameters: Saved) -> Saved:

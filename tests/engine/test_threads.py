@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
-from streambnc.engine import batches, rows
+from streambnc.engine import predicting, rows
 from tests.streams import as_frame, assert_same_model, by_rows, unruly_stream
 
 ROWS, LABELS = unruly_stream(900)
@@ -88,9 +88,9 @@ def test_predictions_get_in_during_a_large_batch():
 
 
 def test_a_batch_of_predictions_holds_up_no_other(monkeypatch):
-    model, score_frame = by_rows(sb.KDBClassifier(), ROWS[:50], LABELS[:50]), batches.score_frame
+    model, score_frame = by_rows(sb.KDBClassifier(), ROWS[:50], LABELS[:50]), predicting.score_frame
     together = threading.Barrier(2, timeout=60)
-    monkeypatch.setattr(batches, "score_frame", lambda *args: (together.wait(), score_frame(*args))[1])
+    monkeypatch.setattr(predicting, "score_frame", lambda *args: (together.wait(), score_frame(*args))[1])
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(model.predict_proba_many, [as_frame(ROWS[:9])] * 2)
     assert first.equals(second)

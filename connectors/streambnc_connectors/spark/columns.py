@@ -161,6 +161,7 @@ class Layout:
     target: str
     weight: str | None
     nominal: tuple[str, ...]
+    text: tuple[str, ...] = ()
 
 
 class RowReader:
@@ -170,7 +171,10 @@ class RowReader:
         self._names = layout.names
         # Rows without a label are normal in a stream, so to the table reader the target is just nominal.
         options = ReadOptions(
-            nominal=(layout.target, *layout.nominal), weight=layout.weight, decimal=spellings.decimal
+            nominal=(layout.target, *layout.nominal),
+            text=layout.text,
+            weight=layout.weight,
+            decimal=spellings.decimal,
         )
         self._tables = TableReader(options)
         self._tables.restore(spellings.state())

@@ -80,8 +80,11 @@ def layout_of(df: DataFrame, model: Any, target: str, weight: str | None) -> Lay
     weight = None if weight is None else find_column(df, "weight", weight)
     if weight == target:
         raise DataError(f"the target {target!r} cannot also be the weight")
-    nominal = tuple(name for name in protocol.engine_of(model).settings.nominal if isinstance(name, str))
-    return Layout(df.columns, target, weight, nominal)
+    settings = protocol.engine_of(model).settings
+    nominal, text = (
+        tuple(n for n in names if isinstance(n, str)) for names in (settings.nominal, settings.text)
+    )
+    return Layout(df.columns, target, weight, nominal, text)
 
 
 class Learner:

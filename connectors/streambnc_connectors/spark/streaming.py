@@ -175,6 +175,7 @@ def _changes(saved: Any, model: Any) -> list[str]:
     )
     if now.get("seed") is None:  # an open seed accepts the one that was drawn
         before.pop("seed", None)
+    before |= {name: now[name] for name in protocol.later_parameters(saved)}
     return [
         f"{name} was {value!r}, not {now[name]!r}" for name, value in before.items() if value != now[name]
     ]

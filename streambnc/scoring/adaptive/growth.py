@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.adaptive import Constants
+from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.gains import sum_gains
 from streambnc.encoding.schema import Schema
 

@@ -1,4 +1,4 @@
-"""Where each term's inputs lie: those of all terms at the slowest rate, then those at each faster one."""
+"""Where each term's inputs lie: all terms at the slowest rate, any words, then each faster rate."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.adaptive import Constants
+from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.ratios import Reading
 from streambnc._kernels.tables import SHALLOW_ARITY
+from streambnc._kernels.words import WordReading
+from streambnc.counts.words import word_reading
 from streambnc.scoring.term_index import Term
 from streambnc.scoring.terms import Model
+
+N_WORD_INPUTS = 3
 
 
 class Inputs(NamedTuple):
     # Fewest parents first. The class's own is the very first.
     terms: Mapping[Term, int]
     depths: np.ndarray
-    # The bounds of each rate's inputs, and each input's term.
+    # The bounds of each rate's inputs, and each input's term. Those of words follow the last term.
     starts: np.ndarray
     term_of: np.ndarray
 
@@ -28,11 +32,22 @@ class Inputs(NamedTuple):
         n_rates, n_deep_rates = len(model.store.half_lives), model.store.tables.n_deep_rates
         n_shallow = np.count_nonzero(depths < SHALLOW_ARITY)
         counts = [len(depths) if rate < n_deep_rates else n_shallow for rate in range(n_rates)]
+        counts[0] += N_WORD_INPUTS * bool(model.schema.words.lanes)
         return cls(terms, depths, np.cumsum([0, *counts]), np.concatenate([np.arange(n) for n in counts]))
+
+    @property
+    def of_words(self) -> range:
+        return range(len(self.depths), self.starts[1])
+
+    def word_reading(self, model: Model, constants: Constants) -> WordReading:
+        rates = (0, 0, len(model.words.rates) - 1)
+        backoffs = constants.light_word_backoff, constants.heavy_word_backoff, constants.recent_word_backoff
+        return word_reading(model.schema, rates[: len(self.of_words)], backoffs[: len(self.of_words)])
 
     def sources(self, before: Inputs) -> np.ndarray:
         """Where each input lay `before`, or -1."""
-        old = np.array([before.terms.get(term, -1) for term in self.terms], np.int64)[self.term_of]
+        words = before.of_words or [-1] * N_WORD_INPUTS
+        old = np.array([*(before.terms.get(term, -1) for term in self.terms), *words], np.int64)[self.term_of]
         return np.where(old < 0, -1, old + np.repeat(before.starts[:-1], np.diff(self.starts)))
 
     def reading(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.adaptive import Track
+from streambnc._kernels.adaptive_state import Track
 from streambnc._kernels.memory import KEPT_CLASS, KEPT_ROW, PREDICTION, Kept, Predictions
 
 # For each memory: its share of the budget, and the fewest and the most rows that it holds.

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streambnc._kernels.adaptive import Constants
+from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.heads import LATE, UNPREDICTED
 from streambnc._kernels.memory import KEPT_CLASS, KEPT_ROW, PREDICTION
 from streambnc._kernels.records import LABEL_LANE

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streambnc._kernels import adaptive, lag, votes
-from streambnc._kernels.adaptive import STATUS, Constants
+from streambnc._kernels.adaptive_state import STATUS, WORD_SCALE, Arguments, Constants
 from streambnc._kernels.binding import Binding, Callee
 from streambnc._kernels.contributions import tabulate_inputs
 from streambnc._kernels.heads import LATE, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
@@ -111,7 +111,7 @@ class AdaptiveScorer(Scorer):
         addresses: Any = {name: Callee(_CALLEES[name].address, int(bound)) for name, bound in callees.items()}
         return self.kernel.bind(arguments._replace(**addresses), keeping=callees)
 
-    def arguments(self, model: Model, rows: Rows) -> adaptive.Arguments:
+    def arguments(self, model: Model, rows: Rows) -> Arguments:
         assert self.inputs is not None
         constants, schema, n_inputs = self.constants, model.schema, self.sizes.n_inputs
         n_classes, n_variables = len(schema.classes), len(schema.variables)
@@ -119,7 +119,7 @@ class AdaptiveScorer(Scorer):
         floors[: self.inputs.starts[1]] = constants.lasting_floor
         lanes = np.unique(schema.grids.variables["number_lane"])
         first = Constants._fields.index("prompt_step")
-        return adaptive.Arguments(
+        return Arguments(
             rows,
             self.status,
             constants,
@@ -128,6 +128,7 @@ class AdaptiveScorer(Scorer):
             2 ** (-2 / self.sizes.horizon),
             model.store.tables.n_deep_rates,
             self.inputs.reading(model, constants)[0],
+            self.inputs.word_reading(model, constants),
             Heads(self.weights, self.squares, floors, np.empty(n_inputs, np.float32)),
             np.reshape(constants[first : first + 9], (3, 3)),
             self.pools,
@@ -165,6 +166,7 @@ class AdaptiveScorer(Scorer):
         if old is not None and change.lanes is not None:
             old, n_lanes = old._replace(terms=before.terms), 0
         is_same = bool(old and n_lanes and (old.terms is model.index.terms or old.terms == model.index.terms))
+        is_same &= bool(old and old.of_words) == bool(schema.words.lanes)
         inputs = old if is_same and old is not None else Inputs.of(model, model.index.terms)
         if schema.n_lanes > n_lanes:
             n_lanes = max(schema.n_lanes, n_lanes * 5 // 4)
@@ -198,6 +200,7 @@ class AdaptiveScorer(Scorer):
         of_feature = constants.first_weight / math.sqrt(max(len(schema.features), 1)) / np.maximum(n_grids, 1)
         weights[:, -1, 0] = 1
         weights[:, -1, 1:n_terms] = np.where(inputs.depths[1:] == 0, of_feature, constants.first_deep_weight)
+        weights[:, -1, inputs.of_words] = constants.first_word_weight
         new, old = np.flatnonzero(sources >= 0), sources[sources >= 0]
         for fresh, carried in ((weights, self.weights), (squares, self.squares)):
             fresh[:, : carried.shape[1] - 1, new], fresh[:, -1, new] = (
@@ -218,7 +221,7 @@ class AdaptiveScorer(Scorer):
             if head == STEADY or status["regime"] == PROMPT:
                 saved = np.einsum("ci,ci,ci->i", self.weights[head], self.weights[head], self.squares[head])
                 total += saved / (2 * max(n_steps, 1))
-        return np.bincount(self.inputs.term_of, total)
+        return np.bincount(self.inputs.term_of, total)[: len(self.born)]
 
     def propose(self, model: Model, statistics: StructureStatistics, change: Change) -> list[Network]:
         schema, constants, n_offered = model.schema, self.constants, self.status["n_offered"].item()
@@ -311,14 +314,11 @@ class AdaptiveScorer(Scorer):
         out = np.empty((states.shape[1], *reading.inputs.shape), np.float32)
         known = np.empty(len(variables), np.int64)
         tabulate_inputs(model.store.tables, reading, variables, known, model.n_rows, states, out)
-        return out, np.flatnonzero(np.isin(self.inputs.term_of, chosen))
+        return out, np.flatnonzero(np.isin(self.inputs.term_of, chosen) | (term is None))
 
-    def contributions(
-        self, model: Model, states: np.ndarray, variables: np.ndarray | None = None, term: int | None = None
-    ) -> np.ndarray:
-        assert self.inputs is not None
-        inputs, which = self._inputs(model, states, variables, term)
-        regime, n_classes = self.status["regime"].item(), inputs.shape[1]
+    def pooled_weights(self, n_classes: int) -> np.ndarray:
+        """By class code and input: the one weighted sum that the pool makes of the heads."""
+        regime = self.status["regime"].item()
         of_frequencies, of_steady, of_timely = self.pools["powers"][regime]
         steady, timely = (
             (head[:n_classes] + head[-1]).astype(float)
@@ -326,13 +326,27 @@ class AdaptiveScorer(Scorer):
         )
         weights = of_steady * steady + of_timely * timely
         weights[:, 0] += of_frequencies - of_steady - of_timely
+        return weights
+
+    def contributions(
+        self, model: Model, states: np.ndarray, variables: np.ndarray | None = None, term: int | None = None
+    ) -> np.ndarray:
+        assert self.inputs is not None
+        inputs, which = self._inputs(model, states, variables, term)
+        n_classes, weights = inputs.shape[1], self.pooled_weights(inputs.shape[1])
         products, terms = (inputs * weights[:, which]).transpose(0, 2, 1), self.inputs.term_of[which]
         if term is not None:
             return products[:, terms == term].sum(axis=1, keepdims=True)
-        scores = np.zeros((len(inputs), len(self.born), n_classes))
+        scores = np.zeros((len(inputs), self.inputs.starts[1], n_classes))
         for start, stop in zip(self.inputs.starts[:-1], self.inputs.starts[1:], strict=True):
             scores[:, : stop - start] += products[:, start:stop]
-        return scores
+        return scores[:, : len(self.born)]
+
+    def word_contributions(self, model: Model, codes: np.ndarray) -> np.ndarray:
+        assert self.inputs is not None
+        ratios = model.words.log_ratios(self.inputs.word_reading(model, self.constants), codes, model.n_rows)
+        weights = self.pooled_weights(len(model.schema.classes))[:, self.inputs.of_words]
+        return np.einsum("iwc,ci->wc", ratios[: weights.shape[1]], weights) * WORD_SCALE
 
     def caution(self, model: Model) -> Caution | None:
         if not (share := self.pools["caution"][self.status["regime"].item()].item()):

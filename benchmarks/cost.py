@@ -1,0 +1,199 @@
+"""What the default model costs: beside its peers, on words, on wide rows, with many classes, and in pauses.
+
+python benchmarks/cost.py [ten] [words] [wide] [pauses] [--release FOLDER] [--quick]
+
+Needs `pip install vowpalwabbit`. FOLDER is a checkout of another version, to be timed in the same run.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from common import cpu_seconds, load, print_table, quality
+from river import naive_bayes
+from streams import TEN, Stream, first_rows, real_stream
+
+import streambnc as sb
+
+QUICK = "--quick" in sys.argv
+RELEASE = sys.argv[sys.argv.index("--release") + 1] if "--release" in sys.argv else None
+
+
+def shortened(stream: Stream) -> Stream:
+    return Stream(stream.X[:300], stream.y[:300], []) if QUICK else stream
+
+
+def warm(kind: Any) -> Any:
+    """A new model, once the kernels that it needs are loaded."""
+    X = pd.DataFrame(np.random.default_rng(0).random((300, 3)))
+    kind().predict_then_learn_many(X, X[0] > 0.5)
+    return kind()
+
+
+def in_child(function: str, *arguments: object, folder: str | None = None) -> Any:
+    """One of this file's functions, in a process of its own, on the streambnc in `folder`."""
+    environment = os.environ | ({"PYTHONPATH": folder} if folder else {})
+    command = [sys.executable, __file__, "--call", json.dumps([function, *arguments]), *["--quick"] * QUICK]
+    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def adaptive() -> sb.AdaptiveKDBClassifier:
+    return sb.AdaptiveKDBClassifier(seed=0)
+
+
+def stream_seconds(names: list[str]) -> list[float]:
+    def seconds(stream: Stream) -> float:
+        model = warm(adaptive)
+        return cpu_seconds(lambda: model.predict_then_learn_many(stream.X, stream.y))[0]
+
+    return [seconds(shortened(first_rows(name))) for name in names]
+
+
+def wabbit_seconds(stream: Stream) -> float:
+    """One against all, with all pairs up to 40 columns. Writing its lines is not counted."""
+    from vowpalwabbit import Workspace
+
+    codes, classes = pd.factorize(stream.y)
+    cells = [
+        f"c{i}:" + ((column - column.mean()) / (column.std() or 1)).fillna(0).round(5).astype(str)
+        if column.dtype.kind in "iuf"
+        else f"c{i}=" + pd.Series(pd.factorize(column)[0]).astype(str)
+        for i, (_, column) in enumerate(stream.X.items())
+    ]
+    lines = ["|a " + " ".join(row) for row in zip(*cells, strict=True)]
+    pairs = " -q aa" * (len(cells) <= 40)
+    model = Workspace(f"--oaa {max(len(classes), 2)} --probabilities --loss_function logistic --quiet{pairs}")
+
+    def run() -> None:
+        for line, code in zip(lines, codes.tolist(), strict=True):
+            model.predict(line)
+            model.learn(f"{code + 1} {line}")
+
+    return cpu_seconds(run)[0]
+
+
+def ten() -> None:
+    names = list(TEN[:1] if QUICK else TEN)
+    columns = {"adaptive": stream_seconds(names)}
+    if not QUICK:
+        columns["Vowpal Wabbit"] = [wabbit_seconds(first_rows(name)) for name in names]
+    if RELEASE:
+        columns["other version"] = in_child("stream_seconds", names, folder=RELEASE)
+    table = pd.DataFrame(columns, names)
+    table.loc["**total**"] = table.sum()
+    print_table(["CPU seconds", *table], table.round(2).itertuples())
+
+
+def drawn_words(n_rows: int) -> tuple[list[dict[str, int]], list[int]]:
+    """30 distinct words a row from 20,000, by Zipf's law, with each word's share varied by class."""
+    random = np.random.default_rng(0)
+    shares = np.exp(random.normal(0, 0.5, (4, 20_000))) / np.arange(1, 20_001)
+    bounds, labels = (
+        np.cumsum(shares / shares.sum(axis=1, keepdims=True), axis=1),
+        random.integers(0, 4, n_rows),
+    )
+    drawn = (dict.fromkeys(np.searchsorted(bounds[label], random.random(80)).tolist()) for label in labels)
+    return [{f"w{word}": 1 for word in list(row)[:30]} for row in drawn], labels.tolist()
+
+
+def tweets(n_rows: int) -> tuple[list[dict[str, int]], list[Any]]:
+    X, y = load("streams", "airline-tweets")
+    has_word = X.filter(like="w_")[:n_rows] == "1"
+    return [dict.fromkeys(has_word.columns[row], 1) for row in has_word.to_numpy(bool)], y[:n_rows].tolist()
+
+
+def words() -> Iterator[list[str]]:
+    kinds = {
+        "River's MultinomialNB": naive_bayes.MultinomialNB,
+        "naive Bayes": lambda: warm(lambda: sb.NaiveBayesClassifier(missing="informative")),
+        "adaptive": lambda: warm(adaptive),
+    }
+    for source in drawn_words, tweets:
+        rows, labels = source(200 if QUICK else 20_000)
+        for name, kind in kinds.items():
+            model, answers, start = kind(), [], time.process_time()
+            for x, y in zip(rows, labels, strict=True):
+                answers.append(model.predict_proba_one(x))
+                model.learn_one(x, y)
+            seconds = time.process_time() - start
+            accuracy, loss = quality(pd.DataFrame(answers).fillna(0), pd.Series(labels))
+            yield [
+                source.__name__.replace("_", " "),
+                name,
+                f"{accuracy:.1f}",
+                f"{loss:.3f}",
+                f"{seconds:.1f}",
+            ]
+
+
+def wide_cost(kind: str, n_rows: int, n_columns: int, n_classes: int) -> tuple[float, float]:
+    """CPU seconds, and the process's growth in MiB."""
+    random = np.random.default_rng(0)
+    y = random.integers(0, n_classes, n_rows)
+    X = random.normal(size=(n_rows, n_columns))
+    X[:, :10] += random.normal(size=(n_classes, 10))[y]
+    model = warm({"adaptive": adaptive, "kDB": sb.KDBClassifier, "AODE": sb.AnDEClassifier}[kind])
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds = cpu_seconds(lambda: model.predict_then_learn_many(pd.DataFrame(X), pd.Series(y)))[0]
+    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+
+
+def wide() -> Iterator[list[object]]:
+    cases = [("adaptive", 5000, *shape) for shape in ((50, 2), (500, 2), (10, 100), (10, 1000))]
+    for case in [("kDB", 50, 10, 2)] if QUICK else [*cases, ("kDB", 1000, 400, 2), ("AODE", 1000, 400, 2)]:
+        seconds, grown = wide_cost(*case) if QUICK else in_child("wide_cost", *case)
+        yield [*case, f"{seconds:.2f}", f"{grown:.0f}"]
+
+
+def call_times(kind: str) -> list[float]:
+    """p50, p99, p99.9 and the maximum of a row's two calls, in CPU milliseconds."""
+    stream, times = shortened(real_stream("covertype")), []
+    model = warm(adaptive if kind == "adaptive" else sb.KDBClassifier)
+    for x, y in zip(stream.X.to_dict("records"), stream.y.tolist(), strict=True):
+        start = time.thread_time()
+        model.predict_proba_one(x)
+        model.learn_one(x, y)
+        times.append(time.thread_time() - start)
+    return (1000 * np.percentile(times, [50, 99, 99.9, 100])).tolist()
+
+
+def pauses() -> Iterator[list[str]]:
+    for kind in "adaptive", "kDB":
+        yield [kind, *(f"{ms:.3g}" for ms in call_times(kind))]
+        if RELEASE:
+            yield [
+                f"{kind}, other version",
+                *(f"{ms:.3g}" for ms in in_child("call_times", kind, folder=RELEASE)),
+            ]
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    if "--call" in sys.argv:
+        function, *arguments = json.loads(sys.argv[2])
+        print(json.dumps(globals()[function](*arguments)))
+        return
+    known = ["ten", "words", "wide", "pauses"]
+    parts = [word for word in sys.argv if word in known] or known
+    if "ten" in parts:
+        ten()
+    if "words" in parts:
+        print_table(["stream", "model", "accuracy", "log loss", "CPU seconds"], words())
+    if "wide" in parts:
+        print_table(["model", "rows", "columns", "classes", "CPU seconds", "growth, MiB"], wide())
+    if "pauses" in parts:
+        print_table(["milliseconds a row", "p50", "p99", "p99.9", "maximum"], pauses())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""What the adaptive scorer's kernels are given: its constants, its counters and its arrays."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from streambnc._kernels.binding import Address, Callee
+from streambnc._kernels.compiler import array_of
+from streambnc._kernels.heads import (
+    Heads,
+    Pools,
+)
+from streambnc._kernels.lag import Lag
+from streambnc._kernels.memory import (
+    PREDICTION,
+    Kept,
+    Predictions,
+)
+from streambnc._kernels.ratios import Reading
+from streambnc._kernels.records import (
+    Codes2,
+    Floats,
+    Floats2,
+    Floats4,
+    Ints,
+    floats_and_ints,
+)
+from streambnc._kernels.rows import Rows
+from streambnc._kernels.words import WordReading
+
+STATUS = floats_and_ints(
+    (
+        "mean_weight",
+        "steps_owed",  # to the steady head
+        "prompt_share",  # of the latest labels
+        "fresh_share",  # of the latest labels with a prediction: those with one made since the label before
+        "lateness",  # of the latest late labels, in rows
+        "mean_gap",  # unpredicted labels for each predicted one
+        "lifetime",  # the staleness at which predictions have lately been dropped, or 0
+    ),
+    (
+        "regime",
+        "n_offered",  # rows that this kernel has learned, which on Spark are a sample
+        "n_kept",
+        "n_predicted",
+        "n_waiting",
+        "n_prompt",  # steps of the prompt head
+        "n_late_steps",
+        "n_late",  # predictions that have joined the ring
+        "n_steady",  # steps of the steady head
+        "n_unpredicted",  # labels in a row
+    ),
+)
+# The running shares of labels follow about this many.
+RECENT_LABELS = 16
+# Means and fading are brought up to date once in so many steps.
+ROUND = 32
+# The sum over a row's words is scaled by this, to about the size of the other inputs.
+WORD_SCALE = 0.25
+
+
+class Constants(NamedTuple):
+    backoff: float = 8.0
+    recent_backoff: float = 4.0
+    # For each head, AdaGrad's step for shared weights and for the classes' own, and the floor of the latter.
+    prompt_step: float = 0.08
+    prompt_class_step: float = 0.04
+    prompt_class_floor: float = 100.0
+    late_step: float = 0.03
+    late_class_step: float = 0.01
+    late_class_floor: float = 100.0
+    steady_step: float = 0.03
+    steady_class_step: float = 0.02
+    steady_class_floor: float = 30.0
+    lasting_floor: float = 0.3
+    recent_floor: float = 5.0
+    # Squared gradients fade over so many steps, so that an old model moves as readily as a young one.
+    memory_steps: float = 5000.0
+    steady_memory_steps: float = 20_000.0
+    mean_steps: float = 1600.0
+    # A feature's first weight is this over the root of their number; that of a table with parents.
+    first_weight: float = 1.2
+    first_deep_weight: float = 0.1
+    # The steady head reads the rates at which every table is kept, but up to so many rows only the first.
+    steady_rates_rows: float = 8000.0
+    # It takes a step a row; more while it is young or the classes come in runs, fewer if labels are prompt.
+    young_rows: float = 8000.0
+    most_young_steps: float = 8.0
+    most_run_steps: float = 16.0
+    prompt_steps: float = 0.25
+    # A label is prompt if at most so many others came since its row's prediction.
+    prompt_rows: float = 8.0
+    pool_step: float = 0.1
+    pool_steps: float = 2.0
+    pool_memory_steps: float = 4000.0
+    # With prompt labels, every other step of the pool is on one of so many latest.
+    pool_recent_rows: float = 64.0
+    most_caution: float = 0.1
+    # However little the heads are trusted, the steady one still ranks the classes.
+    least_power: float = 0.05
+    # A check draws so many tables, judges them on so many rows, and adds a few of the best.
+    n_candidates: float = 150.0
+    n_judging_rows: float = 4000.0
+    n_added: float = 8.0
+    shrinkage: float = 2.0
+    # A table must gain this many standard errors, reached at so many rows. Before, breadth pays more.
+    margin: float = 2.5
+    margin_rows: float = 10_000.0
+    most_deep_tables: float = 120.0
+    # A table goes when it saves less than this share of the log loss that all of them save.
+    least_share: float = 1e-4
+    gap_share: float = 0.3
+    # Words are read with a light and a heavy back-off, and at the slowest forgetting; in rows for each class.
+    light_word_backoff: float = 0.5
+    heavy_word_backoff: float = 4.0
+    recent_word_backoff: float = 2.0
+    first_word_weight: float = 1.0
+
+
+class Track(NamedTuple):
+    """For the prompt and the late regime, a ring of labelled predictions as they were made."""
+
+    records: Annotated[np.ndarray, array_of(PREDICTION, 2)]
+    scores: Floats4
+
+
+class Arguments(NamedTuple):
+    rows: Rows
+    status: Annotated[np.ndarray, array_of(STATUS)]
+    constants: Constants
+    seed: int
+    # Rows older than this have left the window, and the class shares fade by this factor a row.
+    window: int
+    fading: float
+    steady_rates: int
+    reading: Reading
+    words: WordReading
+    heads: Heads
+    steps: Floats2
+    pools: Pools
+    kept: Kept
+    predictions: Predictions
+    track: Track
+    lag: Lag
+    number_lanes: Ints
+    # Kernels that few models need, and so are compiled apart.
+    vote: Callee
+    take_out_latest: Callee
+    # For the row in hand, by class code; and for a kept row.
+    scores: Floats2
+    chances: Floats
+    other_chances: Floats
+    other_cells: Floats2
+    other_states: Codes2
+    other_known: Ints
+
+
+Bound = Annotated[Any, Address(Arguments)]

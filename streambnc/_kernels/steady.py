@@ -1,0 +1,116 @@
+"""Fitting the steady head, on kept rows."""
+
+from __future__ import annotations
+
+from streambnc._kernels.adaptive_state import ROUND, WORD_SCALE, Bound
+from streambnc._kernels.binding import copy_bytes
+from streambnc._kernels.compiler import helper, inlined, unsigned
+from streambnc._kernels.encode import row_to_states
+from streambnc._kernels.heads import (
+    LATE,
+    PROMPT,
+    STEADY,
+    STEADY_MEAN,
+    blend,
+    descend,
+    draw,
+    softmax,
+    weigh,
+)
+from streambnc._kernels.ratios import LEAST, read_counts, single, to_ratios
+from streambnc._kernels.records import (
+    WEIGHT_LANE,
+    Floats,
+    Floats2,
+)
+from streambnc._kernels.rows import mask_unseen
+from streambnc._kernels.words import sum_words
+
+
+@helper
+def read_words(bound: Bound, cells: Floats2, row: int, age: int) -> None:
+    words, inputs, first = bound.words, bound.reading.inputs, len(bound.reading.tables)
+    if len(words.rates):
+        sum_words(bound.rows.words, words, cells, row, bound.rows.progress[0].clock, age)
+        for way in range(len(words.rates)):
+            for c in range(len(inputs)):
+                inputs[c, first + way] = words.sums[way, c] * WORD_SCALE
+
+
+@helper
+def note_chances(bound: Bound, place: int, chances: Floats) -> None:
+    kept = bound.kept
+    kept.rows[place].scored_clock = bound.status[0].n_offered
+    for c in range(kept.chances.shape[1]):
+        kept.chances[place, c] = chances[c] if c < len(chances) else 0.0
+
+
+@inlined
+def fit_steady(bound: Bound) -> None:
+    status, constants, classes = bound.status[0], bound.constants, bound.kept.classes
+    # After a load without rows, the first few may all be of one class.
+    if status.n_kept < min(status.n_offered, len(bound.kept.rows) // 4):
+        return
+    total = runs = 0.0
+    for c in range(len(classes)):
+        total += classes[c].n_offered
+        runs += classes[c].recent_share ** 2 / max(classes[c].n_offered, 1.0)
+    # About 1 if the latest classes are mixed as usual.
+    runs = min(max(runs * total - len(classes) / 100, 1.0), constants.most_run_steps)
+    youth = min(max(constants.young_rows / status.n_offered, 1.0), constants.most_young_steps)
+    status.steps_owed += constants.prompt_steps if status.regime == PROMPT else min(runs * youth, ROUND)
+    while status.steps_owed >= 1:
+        status.steps_owed -= 1
+        _step_steady(bound)
+
+
+@inlined
+def _step_steady(bound: Bound) -> None:
+    """On a kept row drawn at random, scored as the tables now stand but for its own count."""
+    rows, status, kept, reading = bound.rows, bound.status[0], bound.kept, bound.reading
+    heads, constants, chances, clock = (
+        bound.heads,
+        bound.constants,
+        bound.other_chances,
+        rows.progress[0].clock,
+    )
+    status.n_steady += 1
+    place = draw(bound.seed, status.n_steady) % status.n_kept
+    label, weight, age = (
+        kept.rows[place].label,
+        kept.cells[place, WEIGHT_LANE],
+        clock - 1 - kept.rows[place].clock,
+    )
+    copy_bytes(bound.other_cells, kept.cells[place], kept.cells.strides[0])
+    row_to_states(rows.grids, bound.other_cells, bound.other_states)
+    mask_unseen(rows.grids.variables, bound.other_states, 0, bound.other_known)
+    n_rates = bound.steady_rates if status.n_offered > constants.steady_rates_rows else 1
+    read_counts(rows.tables, reading, bound.other_known, clock, n_rates)
+    for rate in range(n_rates if age < bound.window else 0):
+        own, inputs = (
+            single(min(weight * 2.0 ** (-age * rows.tables.rates[rate]), 1e30)),
+            reading.inputs[label],
+        )
+        for i in range(unsigned(reading.starts[rate]), unsigned(reading.starts[rate + 1])):
+            inputs[i] = max(inputs[i] - own, single(LEAST))
+    to_ratios(reading, n_rates)
+    read_words(bound, bound.other_cells, 0, age if age < bound.window else -1)
+    n_inputs = reading.starts[n_rates]
+    weigh(heads.weights[STEADY], reading.inputs, n_inputs, chances)
+    softmax(chances)
+    note_chances(bound, place, chances)
+    weight = min(weight / status.mean_weight, 1e4)
+    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, bound.steps[STEADY])
+    if status.n_steady % ROUND == 0:
+        # Leaving a row out makes a table of noise seem to speak against its label, which is no use.
+        shared = heads.weights[STEADY, -1]
+        for i in range(reading.starts[1]):
+            shared[i] = max(shared[i], single(0))
+        blend(
+            heads.squares[STEADY], heads.squares[STEADY], n_inputs, 1, -ROUND / constants.steady_memory_steps
+        )
+        share = min(max(ROUND / constants.mean_steps, 100 / status.n_offered), 1.0)
+        blend(heads.weights[STEADY_MEAN], heads.weights[STEADY], n_inputs, 1 - share, share)
+        for head in range(2):  # until it has predictions to learn from, a timely head is the steady one
+            if not (status.n_late_steps if head == LATE else status.n_prompt):
+                blend(heads.weights[head], heads.weights[STEADY_MEAN], n_inputs, 0, 1)

@@ -1,0 +1,189 @@
+"""Remembering predictions, and fitting the timely heads and the pools when their labels come."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streambnc._kernels.adaptive_state import RECENT_LABELS, ROUND, Bound
+from streambnc._kernels.binding import copy_bytes
+from streambnc._kernels.compiler import helper, inlined
+from streambnc._kernels.heads import (
+    FREQUENCIES,
+    LATE,
+    OF_STEADY,
+    OF_TIMELY,
+    PROMPT,
+    UNPREDICTED,
+    blend,
+    descend,
+    draw,
+    pooled,
+    softmax,
+    weigh,
+)
+from streambnc._kernels.memory import (
+    INPUT_STEP,
+    find_prediction,
+    move,
+    staleness_of,
+    stalest,
+)
+from streambnc._kernels.ratios import single
+from streambnc._kernels.steady import note_chances
+
+
+@helper
+def _fingerprint(bound: Bound) -> int:
+    block, row = bound.rows.block, bound.rows.progress[0].row
+    fingerprint = block.keys[row]
+    for lane in bound.number_lanes:
+        if block.cells[lane, row] == block.cells[lane, row]:
+            fingerprint ^= draw(np.float64(block.cells[lane, row] + 0.0).view(np.int64), lane)  # type: ignore[arg-type]
+    return fingerprint
+
+
+@inlined
+def remember(bound: Bound) -> None:
+    status, predictions, fingerprint = bound.status[0], bound.predictions, _fingerprint(bound)
+    slot, last = status.n_waiting, max(status.n_waiting - 1, 0)
+    is_same = predictions.fingerprints[last] == fingerprint
+    if slot and is_same and predictions.records[last].clock == bound.rows.progress[0].clock:
+        return  # as when one asks for the probabilities and then for the class
+    if slot == len(predictions.fingerprints):
+        slot = stalest(predictions, status.n_predicted)
+        dropped = staleness_of(predictions, slot, status.n_predicted)
+        status.lifetime += (dropped - status.lifetime) / (RECENT_LABELS if status.lifetime else 1)
+    else:
+        status.n_waiting += 1
+        status.lifetime += status.lifetime > 0
+    predictions.fingerprints[slot] = fingerprint
+    write_prediction(bound, slot)
+    status.n_predicted += 1
+
+
+@helper
+def write_prediction(bound: Bound, slot: int) -> None:
+    predictions, inputs, scores = bound.predictions, bound.reading.inputs, bound.scores
+    record, status = predictions.records[slot], bound.status[0]
+    record.clock, record.serial = bound.rows.progress[0].clock, status.n_predicted
+    record.regime, record.n_classes = status.regime, len(inputs)
+    for c in range(len(inputs)):
+        source, target = inputs[c], predictions.inputs[slot, c]
+        for i in range(len(source)):
+            target[i] = min(max(np.int32(source[i] * single(1 / INPUT_STEP)), -32767), 32767)
+        for part in range(3):
+            predictions.scores[slot, part, c] = scores[part, c]
+
+
+@inlined
+def match_prediction(bound: Bound) -> int:
+    """Rows may repeat. Labels then go to the oldest, unless each has lately followed its own prediction."""
+    status, clock = bound.status[0], bound.rows.progress[0].clock
+    if not status.n_waiting:
+        return -1
+    oldest, fresh = find_prediction(bound.predictions, status.n_waiting, _fingerprint(bound), clock)
+    if oldest >= 0:
+        status.fresh_share += ((fresh >= 0) - status.fresh_share) / RECENT_LABELS
+    return fresh if fresh >= 0 and status.fresh_share > 0.9 else oldest
+
+
+@inlined
+def follow_labels(bound: Bound, slot: int, lateness: int) -> None:
+    """Free the label's prediction, and settle the regime for the next."""
+    status, predictions = bound.status[0], bound.predictions
+    is_prompt = slot >= 0 and lateness <= bound.constants.prompt_rows
+    status.prompt_share += (is_prompt - status.prompt_share) / min(
+        max(status.n_offered - 1, 1), RECENT_LABELS
+    )
+    if slot >= 0:
+        status.n_waiting -= 1
+        predictions.fingerprints[slot] = predictions.fingerprints[status.n_waiting]
+        move(predictions, status.n_waiting, slot)
+        # Gaps are to be expected only as far as predictions had to be dropped.
+        gap = min(status.n_unpredicted, lateness / status.lifetime) if status.lifetime else 0.0
+        status.mean_gap += (gap - status.mean_gap) / RECENT_LABELS
+        status.n_unpredicted = 0
+        status.regime = PROMPT if status.prompt_share > 0.8 else LATE
+    else:
+        status.n_unpredicted += 1
+        if status.n_unpredicted > RECENT_LABELS + 8 * status.mean_gap:
+            status.regime = UNPREDICTED
+        elif status.regime == PROMPT and status.prompt_share <= 0.8:
+            status.regime = LATE
+
+
+@inlined
+def judge(bound: Bound, slot: int, lateness: int, place: int) -> None:
+    """Learn from a prediction whose label has come: its pool, and the head that made it."""
+    status, predictions, constants = bound.status[0], bound.predictions, bound.constants
+    track, heads, inputs = bound.track, bound.heads, bound.reading.inputs
+    regime, n_classes = min(predictions.records[slot].regime, LATE), predictions.records[slot].n_classes
+    pool = bound.pools[regime]
+    at = pool.n_records % track.records.shape[1]
+    track.records[regime, at] = predictions.records[slot]
+    copy_bytes(track.scores[regime, at], predictions.scores[slot], predictions.scores.strides[0])
+    pool.n_records += 1
+    for _ in range(int(constants.pool_steps) * min(len(bound.lag.labels) // ROUND + 1, 4)):
+        _fit_pool(bound, regime)
+
+    if regime == PROMPT:
+        if lateness > constants.prompt_rows:
+            return  # such labels come in runs, which would sway a head that follows the last few
+        status.n_prompt += 1
+        n_steps, chances = status.n_prompt, bound.chances[:n_classes]
+        for c in range(n_classes):
+            chances[c] = predictions.scores[slot, FREQUENCIES, c] + predictions.scores[slot, OF_TIMELY, c]
+    else:
+        # Late labels come in an order of their own, so the step is on one drawn from many.
+        first, n_slots = (
+            len(predictions.fingerprints),
+            len(predictions.records) - len(predictions.fingerprints),
+        )
+        move(predictions, slot, first + status.n_late % n_slots)
+        status.n_late += 1
+        n_steps = status.n_late_steps = status.n_late_steps + 1
+        status.lateness += (lateness - status.lateness) / min(n_steps, 256)
+        reach = min(status.n_late, n_slots, int(RECENT_LABELS * (status.lateness + 1)))
+        slot = first + (status.n_late - 1 - draw(bound.seed, ~n_steps) % reach) % n_slots
+        chances = bound.chances[: predictions.records[slot].n_classes]
+    for c in range(len(chances)):
+        source, target = predictions.inputs[slot, c], inputs[c]
+        for i in range(len(source)):
+            target[i] = single(source[i]) * single(INPUT_STEP)
+    if regime == LATE:
+        weigh(heads.weights[LATE], inputs, inputs.shape[1], chances)
+    softmax(chances)
+    record = predictions.records[slot]
+    descend(heads, regime, inputs, inputs.shape[1], chances, record.label, record.weight, bound.steps[regime])
+    if n_steps % ROUND == 0:
+        blend(
+            heads.squares[regime], heads.squares[regime], inputs.shape[1], 1, -ROUND / constants.memory_steps
+        )
+    if regime == PROMPT:
+        note_chances(bound, place, chances)
+
+
+@inlined
+def _fit_pool(bound: Bound, regime: int) -> None:
+    """A step on one labelled prediction: AdaGrad for the powers, and expectation maximisation for caution."""
+    pool, track, constants = bound.pools[regime], bound.track, bound.constants
+    pool.n_steps += 1
+    reach = min(pool.n_records, track.records.shape[1])
+    if regime == PROMPT and pool.n_steps % 2:
+        reach = min(reach, int(constants.pool_recent_rows) + 1)
+    at = (pool.n_records - 1 - draw(bound.seed + 1, pool.n_steps) % reach) % track.records.shape[1]
+    record, scores = track.records[regime, at], track.scores[regime, at]
+    chances, label = bound.other_chances[: record.n_classes], record.label
+    pooled(bound.pools, regime, scores, chances)
+    of_row = (1 - pool.caution) * chances[label]
+    share = of_row / (of_row + pool.caution * np.exp(scores[FREQUENCIES, label]) / len(chances))
+    rate = min(record.weight / min(pool.n_steps + 50, constants.pool_memory_steps / 4), 0.5)
+    pool.caution = min(max(pool.caution + (1 - share - pool.caution) * rate, 1e-4), constants.most_caution)
+    for part in range(3):
+        slope = scores[part, label]
+        for c in range(len(chances)):
+            slope -= chances[c] * scores[part, c]
+        slope *= share * record.weight
+        pool.squares[part] += slope * slope - pool.squares[part] / constants.pool_memory_steps
+        step = constants.pool_step * slope / np.sqrt(pool.squares[part] + 10)
+        pool.powers[part] = max(pool.powers[part] + step, constants.least_power * (part == OF_STEADY))

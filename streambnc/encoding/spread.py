@@ -1,0 +1,66 @@
+"""A frame as a schema reads it: numbers apart from categories, gaps as a category, and words."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streambnc.encoding.frames import Column, Frame
+from streambnc.encoding.schema import Schema
+from streambnc.encoding.words import Packed
+
+
+def by_kind(frame: Frame, schema: Schema) -> Frame:
+    """The frame with numbers and categories parted as the schema wants them."""
+
+    def parted(name: Hashable, column: Column) -> Column:
+        if isinstance(name, Packed):
+            return column
+        return column.as_categories() if name in schema.nominal else column.with_numbers_apart()
+
+    return Frame({name: parted(name, column) for name, column in frame.columns.items()}, len(frame))
+
+
+def spread(schema: Schema, frame: Frame) -> Frame:
+    """A frame from `by_kind` with a column for each feature, its gaps as the category None, and the words."""
+    columns = frame.columns
+    if schema.has_words or any(name in columns for name in Packed):
+        columns = {name: column for name, column in columns.items() if schema.is_feature(name)}
+        others = Frame({n: c for n, c in frame.columns.items() if n not in columns}, len(frame)).rows()
+        if Packed.ENTRIES in frame.columns:
+            columns |= by_kind(_entries_of_features(schema, others), schema).columns
+        words: list[Any] = [schema.words_of(row) for row in others]
+        columns[Packed.WORDS] = Column(indices=np.arange(len(frame)), values=words)
+    if schema.is_informative:
+        columns = columns | {name: with_gaps(columns.get(name), len(frame)) for name in schema.by_name}
+    return Frame(columns, len(frame))
+
+
+def with_gaps(column: Column | None, n_rows: int) -> Column:
+    if column is None:
+        return Column(indices=np.zeros(n_rows, np.int64), values=[None])
+    numbers, indices = column.numbers, column.indices
+    if indices is None and numbers is not None and numbers.dtype.kind != "f":
+        return column
+    is_gap = np.ones(n_rows, bool) if indices is None else indices < 0
+    if numbers is not None:
+        is_gap &= numbers != numbers
+    if not is_gap.any():
+        return column
+    indices = np.where(is_gap, np.int64(len(column.values)), -1 if indices is None else indices)
+    return Column(numbers, indices, [*column.values, None], column.is_boolean)
+
+
+def _entries_of_features(schema: Schema, rows: Sequence[dict[Hashable, Any]]) -> Frame:
+    """Keys that would be new features all stand under one name: it is enough that learning stops there."""
+    numbers: dict[Hashable, np.ndarray] = defaultdict(lambda: np.full(len(rows), np.nan))
+    for i, row in enumerate(rows):
+        names = row.keys() & schema.by_name.keys()
+        if not schema.is_sparse and any(map(schema.is_feature, row.keys() - names)):
+            numbers[Packed.ENTRIES][i] = 1
+        for name in names:
+            numbers[name][i] = row[name]
+    return Frame({name: Column(column) for name, column in numbers.items()}, len(rows))

@@ -1,0 +1,117 @@
+"""Scoring frames, and single rows away from the row path."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE, Block
+from streambnc._kernels.rows import EVERY_ROW
+from streambnc.counts.history import as_block, block_rows
+from streambnc.encoding.batches import encode
+from streambnc.encoding.frames import Frame, Labels
+from streambnc.encoding.keys import frame_keys, row_key
+from streambnc.encoding.schema import Schema
+from streambnc.encoding.small import encode_small
+from streambnc.encoding.spread import by_kind
+from streambnc.encoding.values import checked_row
+from streambnc.engine.core import Engine
+from streambnc.engine.journal import Output, bind, new_output, new_progress
+from streambnc.engine.state import State
+from streambnc.scoring.scores import Scores
+from streambnc.threads import n_threads, run_together
+
+_SCORED_BLOCK_ROWS = 8192
+_MOST_REMEMBERED = 4096
+# Rows times terms from which a second thread pays.
+_WORK_FOR_THREADS = 1_000_000
+
+
+def predict_frame(
+    engine: Engine, frame: Frame, with_votes: bool = False, is_prediction: bool = False
+) -> Scores:
+    if engine.n_rows:
+        engine.prepare(to_learn=False)
+    if is_prediction and engine.state.scorer.remembers:
+        # Of a long frame only a sample would stay in memory, so the whole need not be scored alone.
+        stride = len(frame) // _MOST_REMEMBERED + 1
+        sample = frame.take(np.arange(0, len(frame), stride)) if stride > 1 else frame
+        scores = engine.step(lambda: score_frame(engine.state, sample, with_votes, is_prediction=True))
+        if sample is frame:
+            return scores
+    return engine.read(lambda state: score_frame(state, frame, with_votes))
+
+
+def score_frame(state: State, frame: Frame, with_votes: bool = False, is_prediction: bool = False) -> Scores:
+    """It changes nothing unless it `is_prediction`, which the scorer may remember."""
+    schema, scorer = state.schema, state.scorer
+    output = new_output(len(frame), len(schema.classes), state.index.n_members * with_votes)
+    if schema.classes:
+        columns = {name: column for name, column in frame.columns.items() if _is_read(schema, name)}
+        frame, quickly = by_kind(Frame(columns, len(frame)), schema), scorer.batch_scorer(state, len(frame))
+        step = min(block_rows(schema), _SCORED_BLOCK_ROWS)
+
+        def score_part(first: int, end: int) -> None:
+            for start in range(first, end, step):
+                rows = slice(start, min(start + step, end))
+                part = frame.slice(rows.start, rows.stop)
+                if small := small_cells(state, part):
+                    cells, states = small
+                else:
+                    stretch = encode(schema, part)
+                    part, cells, states = stretch.frame, stretch.cells, schema.states(stretch.cells)[0]
+                out = Output(output.probabilities[rows], output.votes[rows])
+                if quickly is not None:
+                    quickly(states, *out)
+                else:
+                    _score_block(
+                        state, keyed_block(state, part, cells, states, is_prediction), out, is_prediction
+                    )
+
+        is_long = len(frame) * len(state.index.terms) >= _WORK_FOR_THREADS
+        n_parts = n_threads() if is_long and not (is_prediction and scorer.remembers) else 1
+        bounds = [len(frame) * part // n_parts for part in range(n_parts + 1)]
+        run_together([partial(score_part, *bounds[part : part + 2]) for part in range(n_parts)])
+    return Scores(schema.classes, output.probabilities, output.votes if with_votes else None)
+
+
+def _is_read(schema: Schema, name: Hashable) -> bool:
+    return name in schema.by_name or not schema.is_feature(name)
+
+
+def score_row(
+    state: State, x: Mapping[Any, Any], with_votes: bool = False, is_prediction: bool = False
+) -> Scores:
+    """`score_frame` for one row, without the row path."""
+    schema, row = state.schema, checked_row(x)
+    output = new_output(1, len(schema.classes), state.index.n_members * with_votes)
+    if schema.classes:
+        cells = np.array(schema.row_cells(row)).reshape(-1, 1)
+        cells[[LABEL_LANE, WEIGHT_LANE]] = 0
+        keys = np.array([row_key(schema, row) if is_prediction and state.scorer.remembers else 0])
+        _score_block(
+            state, as_block(cells, schema.states(cells)[0])._replace(keys=keys), output, is_prediction
+        )
+    return Scores(schema.classes, output.probabilities, output.votes if with_votes else None)
+
+
+def _score_block(state: State, block: Block, output: Output, is_prediction: bool) -> None:
+    progress = new_progress(state.n_rows, is_scored=True, predicted=EVERY_ROW * is_prediction)
+    bound = bind(state, state.scorer, progress, block._replace(weights=np.zeros(len(block.labels))), output)
+    bound.entry(bound)
+
+
+def keyed_block(state: State, frame: Frame, cells: np.ndarray, states: np.ndarray, is_keyed: bool) -> Block:
+    block = as_block(cells, states)
+    if is_keyed and state.scorer.remembers:
+        return block._replace(keys=frame_keys(state.schema, frame.slice(0, cells.shape[1])))
+    return block
+
+
+def small_cells(
+    state: State, frame: Frame, labels: Labels | None = None
+) -> tuple[np.ndarray, np.ndarray] | None:
+    return encode_small(state.schema, frame, labels) if state.settings.is_light else None
