@@ -66,7 +66,8 @@ class AdaptiveKDBClassifier(NetworkClassifier):
         """A picture of the whole model: what carries its decisions, and how. Or of one member's network."""
         from streambnc.report.overview import draw
 
-        if member is None and self._engine.current().schema.features:
+        schema = self._engine.current().schema
+        if member is None and (schema.features or schema.words.codes):
             return draw(self._overview())
         return super().draw(0 if member is None else member)
 

@@ -38,9 +38,10 @@ from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
 from streambnc.errors import DataError, MergeError, ModelFileError
 from streambnc.inspection.explain import explain
+from streambnc.inspection.explanation import Explanation
 from streambnc.inspection.marginals import Marginals, marginals
 from streambnc.inspection.overview import Overview, overview_of
-from streambnc.inspection.reasons import Explanation, explain_frame, explain_row
+from streambnc.inspection.reasons import explain_frame, explain_row
 from streambnc.inspection.summary import ModelSummary, members_of, structure_of, summarize
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scores import Scores
@@ -181,7 +182,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """
         frame = read_frame(X)
         check_columns(frame, self._engine.state.schema)
-        return frame_like(X, *explain_frame(self._engine, frame, label))
+        return explain_frame(self._engine, X, frame, label)
 
     def debug_one(self, x: dict[Any, Any]) -> str:
         """A table of what each feature adds to the log odds of the two likeliest classes."""

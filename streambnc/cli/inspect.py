@@ -72,7 +72,7 @@ def _facts(model: Any, path: Path | Address) -> dict[str, Any]:
         "given_up": summary.notices,
         "classes": [{"label": label, "weight": weight} for label, weight in summary.classes.items()],
         "rows_tried": overview.n_tried,
-        "features": [_feature(by_name[worth.names[0]], worth) for worth in overview.features],
+        "features": [_feature(by_name.get(worth.names[0]), worth) for worth in overview.features],
         "interactions": [
             {"names": list(pair.names), "gain": pair.gain, "error": pair.error}
             for pair in overview.interactions
@@ -82,19 +82,21 @@ def _facts(model: Any, path: Path | Address) -> dict[str, Any]:
     }
 
 
-def _feature(feature: FeatureSummary, worth: Worth) -> dict[str, Any]:
+def _feature(feature: FeatureSummary | None, worth: Worth) -> dict[str, Any]:
+    """Words have no summary."""
     from streambnc_connectors.predicting import column_type
 
     return {
-        "name": feature.name,
-        "type": column_type(feature),
+        "name": worth.names[0],
+        "type": column_type(feature) if feature else "words",
         "gain": worth.gain,
         "error": worth.error,
         "is_clear": worth.is_clear,
         "is_id": worth.is_id,
-        "gain_alone": feature.gain,
-        "information": feature.information,
-        "states": feature.states,
+        "gain_alone": feature and feature.gain,
+        "information": feature and feature.information,
+        "states": feature.states if feature else [],
+        "words": worth.n_words,
     }
 
 
@@ -182,9 +184,9 @@ def _print_features(facts: dict[str, Any], member: int, top: int) -> None:
             [
                 f["name"],
                 f["type"],
-                f"{len(f['states']):,}",
+                f"{len(f['states']) or f['words']:,}",
                 _adds(f),
-                f"{max(f['gain_alone'], 0):.4f}",
+                "" if f["words"] else f"{max(f['gain_alone'], 0):.4f}",
                 parents(f["name"]),
             ]
             for f in features[:top]

@@ -48,22 +48,26 @@ def query(
     """Ask how likely each value of one variable is, given the values of others."""
     import streambnc
     from streambnc import export
+    from streambnc.inspection.summary import ABSENT_STATE
     from streambnc_connectors.values.labels import class_names
 
     loaded = streambnc.load(model)
     schema, target = protocol.engine_of(loaded).current().schema, target or target_of(loaded)
-    names = {str(name): name for name in (*schema.by_name, target)}
+    names = {str(name): name for name in (*(name for name, _ in schema.words.codes), *schema.by_name, target)}
     asked = _named(variable, names)
     row = _row(given or [], names, schema, target)
     answer = export.query(loaded, asked, row, target=target, plain=plain, max_size=max_size)
 
     for name in answer.unused:
         if row[name] is None:
-            console.warn(f"the network has no state for a missing {name!r}, so it is summed over")
+            console.warn(f"the model has no state for a missing {name!r}, so it is summed over")
         else:
             console.warn(f"the model has left {name!r} out of its network, so its value makes no difference")
-    labels = class_names([_or_missing(state) for state in answer])
-    states = {str(name): class_names([_or_missing(state)])[0] for name, state in answer.given.items()}
+    labels = class_names(list(answer))
+    states = {
+        str(name): ABSENT_STATE if state is None else class_names([state])[0]
+        for name, state in answer.given.items()
+    }
     if as_json:
         parts: dict[str, Any] = {
             "probabilities": answer,
@@ -91,10 +95,6 @@ def query(
         )
 
 
-def _or_missing(state: Any) -> Any:
-    return "(missing)" if state is None else state
-
-
 def _tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
@@ -116,9 +116,11 @@ def _row(given: list[str], names: Mapping[str, Hashable], schema: Schema, target
         if name in row:
             raise StreamBNCError(f"--given has {name!r} twice")
         if feature := schema.by_name.get(name):
-            row[name] = _value(text, feature.codes, feature.number_lane >= 0)
+            row[name] = _value(text, feature.codes.keys() - {None}, feature.number_lane >= 0)
+        elif name == target:
+            row[name] = _value(text, schema.class_codes, takes_numbers=False)
         else:
-            row[name] = _value(text, schema.class_codes if name == target else (), takes_numbers=False)
+            row[name] = _value(text, (), takes_numbers=(name, None) in schema.words.codes)
     return row
 
 

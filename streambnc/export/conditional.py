@@ -18,8 +18,10 @@ import numpy as np
 
 from streambnc.export.nodes import Kind, Node, uniform
 from streambnc.export.view import CLASS, MISSING, View, aligned
+from streambnc.inspection.summary import ABSENT_STATE
 
-MISSING_STATE = "(missing)"
+# Where absence is a category of its own, the last state is for values that were never learned.
+_UNSEEN_STATE = "(unseen)"
 ON = 0
 _MEMBER, _VERDICT = "member", "class before caution"
 # Groups with up to this many combinations of states are merged: fewer factors lose less to scaling.
@@ -105,9 +107,14 @@ class Conditional:
             factors += [((_MEMBER, s), partial(self._answers, s)) for s in superparents]
 
         for number, (parents, chance) in enumerate(factors, 1):
-            name, table = f"factor_{number}", partial(_on_and_off, chance)
+            name, table = f"factor_{number}", partial(on_and_off, chance)
             nodes.append(Node(name, Kind.FACTOR, name, 2, ["on", "off"].copy, parents, table, "a factor"))
         return nodes
+
+    @property
+    def scored_class(self) -> Hashable:
+        """Of a single product: the node whose children its factors are."""
+        return _VERDICT if self.view.caution else CLASS
 
     def _title(self, i: int) -> str:
         return f"member {i + 1}" if i < len(self.view.members) else "the fallback"
@@ -124,7 +131,13 @@ class Conditional:
         return nodes
 
     def _states(self, variable: int) -> list[Any]:
-        return [*self.view.states(variable)[: self.view.n_seen[variable]], MISSING_STATE]
+        schema = self.view.schema
+        last = (
+            _UNSEEN_STATE
+            if None in schema.features[schema.variables[variable].feature].codes
+            else ABSENT_STATE
+        )
+        return [*self.view.states(variable)[: self.view.n_seen[variable]], last]
 
     def _scaled(self, group: _Group) -> np.ndarray:
         """The group's product, scaled so that the best class has 1 whatever the features' states."""
@@ -164,18 +177,18 @@ class Conditional:
         chance[:, MISSING] = [superparent not in self.view.superparents(n) for n in self.networks]
         return chance
 
-    def log_evidence(self, codes: np.ndarray) -> float:
+    def log_evidence(self, codes: np.ndarray, words: np.ndarray) -> float:
         """The log probability that every factor is on for this row, less a small constant."""
         scores = self.view.row_values(codes, scored=True)
         total = 0.0
         for groups in self.products:
             sums = np.array([scores[group.terms].sum(axis=0) for group in groups])
-            total += sums.sum(axis=0).max() - sums.max(axis=1).sum()
+            total += (sums.sum(axis=0) + words).max() - sums.max(axis=1).sum()
         if all((codes[list(self.view.superparents(member))] < 0).any() for member in self.view.members):
             total += math.log(_LAST_RESORT)
         return total
 
 
-def _on_and_off(chance: Callable[[], np.ndarray]) -> np.ndarray:
+def on_and_off(chance: Callable[[], np.ndarray]) -> np.ndarray:
     on = chance()
     return np.stack([on, 1 - on], axis=-1)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from streambnc.counts.store import TableKey
 from streambnc.engine.state import State
 from streambnc.export.view import CLASS, MISSING
 from streambnc.inspection.trials import chances_of, lanes_of
+from streambnc.inspection.words import with_words, word_codes
 
 # A number that so many rows have is matched exactly, and any other by its bin.
 _COMMON_NUMBER = 100
@@ -20,6 +21,11 @@ _N_SEARCHED, _MOST_CELLS = 20_000, 4_000_000
 _N_NEAREST, _MOST_TRIED = 50, 500
 # Numbers this far apart, as a share of their bins, differ as much as two categories do.
 _FAR = 0.4
+
+# In place of a variable: the row must have the word with this code.
+WORD = -2
+# What a word that a row lacks adds to its distance, in nats.
+_WORD_DISTANCE = 0.01
 
 
 class Condition(NamedTuple):
@@ -55,6 +61,8 @@ def _n_codes(state: State, variable: int) -> int:
 
 def _meets(state: State, condition: Condition, cells: np.ndarray, states: np.ndarray) -> np.ndarray:
     variable, code, number = condition
+    if variable == WORD:
+        return (cells[list(state.schema.words.lanes)] == code).any(axis=0)
     if number is not None:
         return cells[state.schema.grids.variables["number_lane"][variable]] == number
     return (cells[LABEL_LANE] if variable == CLASS else states[variable]) == code
@@ -62,7 +70,8 @@ def _meets(state: State, condition: Condition, cells: np.ndarray, states: np.nda
 
 def _from_buffer(state: State, conditions: Sequence[Condition], asked: int) -> np.ndarray:
     history, counts = state.history, np.zeros(_n_codes(state, asked))
-    variables = np.array(sorted({asked, *(each.variable for each in conditions)} - {CLASS}), np.int64)
+    needed = {asked, *(each.variable for each in conditions)} - {CLASS}
+    variables = None if WORD in needed else np.array(sorted(needed), np.int64)
     for first, block in history.blocks(history.start(state.n_rows), state.n_rows, variables):
         codes = block.labels if asked == CLASS else block.states[asked]
         is_met = codes >= 0
@@ -78,6 +87,9 @@ def _from_table(state: State, conditions: Sequence[Condition], asked: int) -> np
     if any(each.code == MISSING or each.number is not None for each in conditions):
         return None
     fixed = {each.variable: each.code for each in conditions}
+    if WORD in fixed:
+        is_tabled = asked == CLASS and len(conditions) == 1
+        return state.words.of(np.array([fixed[WORD]]), 2).at(state.n_rows)[0, 0] if is_tabled else None
     wanted = TableKey(tuple({asked, *fixed} - {CLASS}))
     for store, clock in ((state.pairs.store, state.pairs.clock), (state.store, state.n_rows)):
         table = int(store.twins([wanted])[0])
@@ -90,8 +102,10 @@ def _from_table(state: State, conditions: Sequence[Condition], asked: int) -> np
     return None
 
 
-def mean_prediction(state: State, conditions: Sequence[Condition], cells: np.ndarray) -> np.ndarray | None:
-    """The model's mean answer on the nearest rows, once they are given the values in `cells`.
+def mean_prediction(
+    state: State, conditions: Sequence[Condition], given: Mapping[Hashable, Any]
+) -> np.ndarray | None:
+    """The model's mean answer on the nearest rows, once they have the `given` values.
 
     This sums over the other features as they go with the evidence in the data. None if too few rows are held.
     """
@@ -106,15 +120,24 @@ def mean_prediction(state: State, conditions: Sequence[Condition], cells: np.nda
     level = np.random.default_rng(0).permutation(level)[:_MOST_TRIED]
     shares = np.append(np.ones(len(nearer)), np.full(len(level), (_N_NEAREST - len(nearer)) / len(level)))
     rows = rows[:, np.append(nearer, level)]
-    for condition in conditions:
-        lanes = lanes_of(schema.features[schema.variables[condition.variable].feature])
+    cells = np.array(schema.row_cells({name: value for name, value in given.items() if value is not None}))
+    for name in given.keys() & schema.by_name.keys():
+        lanes = lanes_of(schema.by_name[name])
         rows[lanes] = cells[lanes, None]
+    if schema.words.codes and given.keys() - schema.by_name.keys():
+        is_replaced = np.array([*(name in given for name, _ in schema.words.codes), False])
+        theirs, ours = word_codes(schema, rows), word_codes(schema, cells[:, None])
+        codes = np.vstack([np.where(is_replaced[theirs], -1, theirs), np.repeat(ours, rows.shape[1], axis=1)])
+        rows = with_words(schema, rows, codes)
     return np.average(chances_of(state, rows), axis=0, weights=shares * rows[WEIGHT_LANE])
 
 
 def _distances(state: State, conditions: Sequence[Condition], cells: np.ndarray) -> np.ndarray:
     """A row is the farther, the more that the features in which it differs tell about the class."""
     schema, distances = state.schema, np.zeros(cells.shape[1])
+    for word in (each for each in conditions if each.variable == WORD):
+        distances += _WORD_DISTANCE * ~_meets(state, word, cells, cells)
+    conditions = [each for each in conditions if each.variable != WORD]
     states = schema.states(cells, np.array([each.variable for each in conditions], np.int64))[0]
     features = np.array([schema.variables[each.variable].feature for each in conditions], np.int64)
     told = information(state.pairs.store, features, state.pairs.clock)

@@ -42,14 +42,14 @@ def to_evidence(
 ) -> dict[Hashable, Any]:
     row = checked_row(x)
     plan = ExportPlan(state, "class", plain, safe_names)
-    codes = plan.view.row_codes(row)
-    if plan.underflows(codes):
+    codes, words = plan.view.row_codes(row), state.schema.words.codes_of(state.schema.words_of(row))
+    if plan.underflows(codes, words):
         warn(
             "this evidence is less likely than 1e-300, so pgmpy's inference will underflow and give NaN or "
             "a wrong answer; streambnc.export.query works in logarithms",
             RuntimeWarning,
         )
-    return plan.evidence(codes)
+    return plan.evidence(codes, words)
 
 
 def _network(tables: list[Table]) -> DiscreteBayesianNetwork:

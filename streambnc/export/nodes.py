@@ -14,6 +14,8 @@ from streambnc.export.errors import ExportError
 
 MAX_SIZE = 1024.0
 CELLS_PER_MIB = 2**20 // 8
+# About what pgmpy holds for a word's node beside its table, which tells once there are many.
+_WORD_CELLS = 512
 
 
 class Kind(IntEnum):
@@ -24,8 +26,10 @@ class Kind(IntEnum):
     GRID = 1
     # Always observed as "on", so that its table multiplies into the class's posterior.
     FACTOR = 2
-    LATENT = 3
-    TARGET = 4
+    # Observed as "on" in a row that has the word, and otherwise left out, so that it has no effect.
+    WORD = 3
+    LATENT = 4
+    TARGET = 5
 
 
 class Node(NamedTuple):
@@ -56,6 +60,12 @@ def check_size(networks: Sequence[Sequence[Node]], max_size: float) -> None:
         for node in nodes:
             family = [node, *(by_key[key] for key in node.parents)]
             tables.append((math.prod(member.n_states for member in family), family))
+    n_words = sum(node.kind == Kind.WORD for nodes in networks for node in nodes)
+    if (for_words := n_words * _WORD_CELLS / CELLS_PER_MIB) > max_size:
+        raise ExportError(
+            f"the export needs {for_words:,.1f} MiB, over its max_size of {max_size:g}, for {n_words:,} "
+            "nodes of words. Use query, which needs no export, or raise the limit"
+        )
     total = sum(n_cells for n_cells, _ in tables) / CELLS_PER_MIB
     if total > max_size:
         n_cells, (node, *parents) = max(tables, key=lambda table: table[0])

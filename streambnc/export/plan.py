@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streambnc.engine.state import State
-from streambnc.export.conditional import ON, Conditional
+from streambnc.export.conditional import ON, Conditional, on_and_off
 from streambnc.export.errors import ExportError
 from streambnc.export.names import Namer
 from streambnc.export.nodes import Kind, Node, check_size, parents_first
 from streambnc.export.plain import latent_nodes, member_nodes
 from streambnc.export.view import CLASS, View
+from streambnc.inspection.words import word_name
 
 # pgmpy multiplies raw probabilities, and a float loses digits below 1e-308.
 UNDERFLOW = math.log(1e-300)
@@ -48,6 +50,9 @@ class ExportPlan:
         else:
             self.networks = [member_nodes(view, member, target) for member in view.plain_members]
             self.is_ensemble = len(self.networks) > 1 or view.votes
+        if view.schema.words.codes:
+            words = _word_nodes(view, self.conditional)
+            self.networks = [[*nodes, *words] for nodes in self.networks]
         self.nodes = {node.key: node for nodes in self.networks for node in nodes}
         self.names = self._names()
 
@@ -81,7 +86,7 @@ class ExportPlan:
             networks.append(list(tables.values()))
         return networks
 
-    def evidence(self, codes: np.ndarray) -> dict[Hashable, Any]:
+    def evidence(self, codes: np.ndarray, words: list[int]) -> dict[Hashable, Any]:
         """A conditional network's last state is that for missing, which is where the code -1 points."""
         evidence = {}
         for key, node in self.nodes.items():
@@ -89,19 +94,41 @@ class ExportPlan:
                 evidence[self.names[key]] = node.states()[ON]
             elif isinstance(key, int) and key != CLASS and (self.conditional or codes[key] >= 0):
                 evidence[self.names[key]] = self.states(node)[codes[key]]
-        return evidence
+        return evidence | {self.names[Kind.WORD, code]: "on" for code in words}
 
-    def underflows(self, codes: np.ndarray) -> bool:
+    def underflows(self, codes: np.ndarray, words: list[int]) -> bool:
         """Whether pgmpy's product for the class would leave the range of a float."""
         view = self.view
+        of_words = view.word_scores(words, is_plain=not self.conditional).sum(axis=0)
         if self.conditional:
-            return self.conditional.log_evidence(codes) < UNDERFLOW
+            return self.conditional.log_evidence(codes, of_words) < UNDERFLOW
         if self.is_ensemble:
             return False  # its own query works in logarithms
         with np.errstate(divide="ignore"):
             logs = np.log(view.row_values(codes))
         members = ([t for t in view.leaves(member) if view.has_class(t)] for member in view.plain_members)
-        return max(logs[terms].sum(axis=0).max() for terms in members) < UNDERFLOW
+        return max((logs[terms].sum(axis=0) + of_words).max() for terms in members) < UNDERFLOW
+
+
+def _word_nodes(view: View, conditional: Conditional | None) -> list[Node]:
+    words, parent = view.schema.words.codes, conditional.scored_class if conditional else CLASS
+    chances = cache(lambda: np.exp(view.word_scores(range(len(words)), is_plain=not conditional)))
+
+    def table(code: int) -> np.ndarray:
+        return on_and_off(lambda: chances()[code])
+
+    return [
+        Node(
+            (Kind.WORD, code),
+            Kind.WORD,
+            word_name(view.schema, word),
+            2,
+            ["on", "off"].copy,
+            (parent,),
+            partial(table, code),
+        )
+        for word, code in words.items()
+    ]
 
 
 def _needs_conditional(view: View) -> bool:
@@ -111,6 +138,8 @@ def _needs_conditional(view: View) -> bool:
         return False  # no product of tables finds a member's best class
     if len(view.members) > 1:
         n_families = sum(len(view.index.leaves(member)) for member in view.members)
-        return not view.sums_joints and n_families <= _MOST_FAMILIES
+        return not view.sums_joints and not view.schema.words.codes and n_families <= _MOST_FAMILIES
+    if view.fallbacks and view.schema.words.codes:
+        return False  # words are children of one class node
     children = [view.terms[term].child for term in view.leaves(view.members[0]) if view.has_class(term)]
     return -sum(math.log(view.size(child)) for child in children) < _WIDE

@@ -13,7 +13,7 @@ from streambnc.encoding.values import checked_row
 from streambnc.engine.predicting import score_row
 from streambnc.export.elimination import Factor, combined, log_joint, with_ancestors
 from streambnc.export.errors import ExportError, unknown
-from streambnc.export.matching import Condition, matching_counts, mean_prediction, narrowed
+from streambnc.export.matching import WORD, Condition, matching_counts, mean_prediction, narrowed
 from streambnc.export.names import Namer
 from streambnc.export.nodes import MAX_SIZE
 from streambnc.export.view import CLASS, MISSING, View
@@ -100,9 +100,13 @@ def _answer(
     if target in features:
         raise ExportError(f"the model has a feature named {target!r}; choose another target")
     row = checked_row(given)
+    keys = {name for name, _ in schema.words.codes} if schema.is_sparse else set()
+    of_words = (schema.text | keys) - features.keys()
     for name in (variable, *given):
-        if name != target and name not in features:
-            raise unknown("the model has no variable", name, [target, *features])
+        if name != target and name not in features and name not in of_words:
+            raise unknown("the model has no variable", name, [target, *features, *schema.text])
+    if variable in of_words - {target}:
+        raise ExportError(f"{variable!r} is counted as words, which can be given but not asked about")
     if variable in row:
         raise ExportError(f"{variable!r} is both asked about and given")
     given = {name: row.get(name) for name in given if name in row or name not in (target, variable)}
@@ -117,16 +121,22 @@ def _answer(
         for name, value in given.items()
         if (v := variable_of.get(name)) is not None and (value is not None or codes[v] != MISSING)
     }
-    is_whole = asked == CLASS and features.keys() <= given.keys()
+    words = schema.words.codes_of(schema.words_of({name: row[name] for name in row.keys() - {target}}))
+    is_whole = asked == CLASS and features.keys() | schema.text <= given.keys() and not schema.is_sparse
     name_of: dict[Hashable, Hashable] = {v: name for name, v in variable_of.items()}
     by_network = partial(
-        _posterior, view, asked, fixed, name_of, max_size, view.votes and (plain or is_whole)
+        _posterior, view, asked, fixed, words, name_of, max_size, view.votes and (plain or is_whole)
     )
     if view.is_additive and not plain:
-        conditions = {name: _closest(view, name, value, target, codes) for name, value in given.items()}
+        conditions = {
+            name: _closest(view, name, value, target, codes)
+            for name, value in given.items()
+            if name == target or name in features
+        }
     else:
         conditions = {name_of[v]: Condition(v, int(view.codes(v)[place])) for v, place in fixed.items()}
-    counts = matching_counts(state, list(conditions.values()), asked)[view.codes(asked)]
+    wanted = [*conditions.values(), *(Condition(WORD, code) for code in words)]
+    counts = matching_counts(state, wanted, asked)[view.codes(asked)]
 
     if plain or not view.is_additive:
         chances = by_network()
@@ -135,7 +145,7 @@ def _answer(
     else:
         opinion = None
         if asked == CLASS:
-            opinion = mean_prediction(state, list(conditions.values()), np.array(schema.row_cells(row)))
+            opinion = mean_prediction(state, wanted, given)
         opinion = by_network() if opinion is None else opinion
         chances = (counts + _OPINION_ROWS * opinion) / (counts.sum() + _OPINION_ROWS)
 
@@ -144,7 +154,8 @@ def _answer(
     result.rows, result.counts = float(counts.sum()), dict(zip(states, counts.tolist(), strict=True))
     result.intervals = dict(zip(states, _intervals(counts, chances), strict=True))
     result.given = {name: _shown(view, each, given[name]) for name, each in conditions.items()}
-    result.unused = [name for name in given if name not in conditions]
+    result.given |= {name: value for name, value in row.items() if name in of_words}
+    result.unused = [name for name in given if name not in result.given]
     return result
 
 
@@ -184,17 +195,19 @@ def _state(view: View, variable: int, name: Hashable, value: Any, codes: np.ndar
     feature = view.schema.by_name[name]
     if feature.is_full and not view.schema.is_number(name, value):
         return view.size(variable) - 1
-    if feature.is_boolean and not feature.codes:
+    categories = [category for category in feature.codes if category is not None]
+    if feature.is_boolean and not categories:
         raise ExportError(f"{name!r} is true or false, and {value!r} is neither")
-    if not feature.codes:
+    if not categories:
         raise ExportError(f"{name!r} is a number, and {value!r} is not")
-    raise unknown(f"{name!r} has no value", value, feature.codes)
+    raise unknown(f"{name!r} has no value", value, categories)
 
 
 def _posterior(
     view: View,
     asked: int,
     fixed: Mapping[int, int],
+    words: list[int],
     name_of: Mapping[Hashable, Hashable],
     max_size: float,
     votes: bool,
@@ -216,6 +229,10 @@ def _posterior(
         return Factor(scope, partial(view.table, term, axes), picks)
 
     sizes: dict[Hashable, int] = {v: view.size(v) for v in [CLASS, *view.plain_variables()]}
+    of_words = []
+    if words and CLASS not in fixed:
+        scores = view.word_scores(words, is_plain=True).sum(axis=0)
+        of_words.append(Factor((CLASS,), partial(np.exp, scores - scores.max()), (slice(None),)))
     joints = []
     for member in view.plain_members:
         leaves = view.leaves(member)
@@ -226,8 +243,9 @@ def _posterior(
             v: (*view.scope(term), CLASS) if view.has_class(term) else view.scope(term)
             for v, term in term_of.items()
         }
-        relevant = with_ancestors([asked, *fixed], parents)
+        relevant = with_ancestors([asked, *fixed, *[CLASS] * len(of_words)], parents)
         factors = [factor(term) for term in leaves if view.terms[term].child in relevant]
+        factors += of_words
         joints.append(log_joint(factors, [asked], sizes, name_of.__getitem__, max_size))
     how = "joint" if view.sums_joints else "vote" if votes and asked == CLASS else "mean"
     return combined(joints, [1.0] * len(joints), how)

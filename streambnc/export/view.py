@@ -12,6 +12,7 @@ from streambnc._kernels.records import BY_JOINT, BY_VOTE, WITHOUT_CLASS
 from streambnc.engine.state import State
 from streambnc.export.errors import ExportError
 from streambnc.inspection.summary import state_names
+from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.terms import tabulate, term_values
 from streambnc.structure.networks import Role
 
@@ -98,6 +99,12 @@ class View:
         """Each variable's state in a checked row, as prediction sees it."""
         codes = self.schema.states(np.array(self.schema.row_cells(row)).reshape(-1, 1))[0][:, 0]
         return np.where(codes < self.n_seen, codes, MISSING).astype(np.int32)
+
+    def word_scores(self, codes: Sequence[int], is_plain: bool) -> np.ndarray:
+        """What each word adds to the classes' log scores, scaled so that the best class gets 0."""
+        scorer = ProductScorer() if is_plain and self.is_additive else self.state.scorer
+        scores = scorer.word_contributions(self.state, np.array(codes, np.int64))[:, self.schema.class_order]
+        return scores - scores.max(axis=1, keepdims=True)
 
     def table(self, term: int, axes: Mapping[int, np.ndarray], scored: bool = False) -> np.ndarray:
         """The term over the given codes of its variables, and then the classes.

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from streambnc._kernels.records import WEIGHT_LANE
 from streambnc.engine.state import State
-from streambnc.inspection.summary import counts_of, state_names
+from streambnc.inspection.summary import class_weights, counts_of, state_names
 from streambnc.inspection.trials import chances_of, finest, lanes_of
+from streambnc.inspection.words import word_name
 
 _MOST_CATEGORIES, _N_CONTEXTS = 10, 100
 _LEAST_CHANCE = 1e-9
@@ -27,6 +29,8 @@ class Effect:
     shares: np.ndarray
     # Values by sorted classes: the log odds of the class against all others, less their mean over the rows.
     log_odds: np.ndarray
+    # Whether the values are a text's most telling words, each against its absence.
+    is_words: bool = False
 
 
 def effect_in_model(state: State, index: int, cells: np.ndarray) -> Effect:
@@ -64,6 +68,19 @@ def effect_alone(state: State, index: int) -> Effect:
     log_odds = _log_odds((counts[chosen] + 2 * prior) / (weights[chosen, None] + 2))
     values = [names[i] for i in chosen]
     return _effect(feature.name, values, int((chosen < n_bins).sum()), weights, chosen, log_odds)
+
+
+def effect_of_words(state: State, name: Hashable, codes: np.ndarray) -> Effect:
+    """Of the words with these codes, those that move the odds most in all."""
+    schema, prior = state.schema, class_weights(state) + state.unit_weight
+    shares = state.words.at(state.n_rows)[codes, 0].sum(axis=1) / prior.sum()
+    scores = state.scorer.word_contributions(state, codes)[:, schema.class_order]
+    log_odds = _log_odds(softmax(np.log(prior) + scores, axis=1)) - _log_odds(prior / prior.sum())
+    chosen = np.argsort(-shares * (log_odds**2 @ prior), kind="stable")[:_MOST_CATEGORIES]
+    vocabulary = list(schema.words.codes)
+    words = [vocabulary[code] for code in codes[chosen]]
+    values = [word[1] if name in schema.text else word_name(schema, word) for word in words]
+    return Effect(name, values, 0, shares[chosen], log_odds[chosen], is_words=True)
 
 
 def _chosen(weights: np.ndarray, n_bins: int) -> np.ndarray:

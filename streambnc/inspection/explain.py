@@ -11,9 +11,10 @@ import numpy as np
 
 from streambnc._kernels.records import BY_VOTE
 from streambnc.encoding.values import checked_row
+from streambnc.encoding.words import Word
 from streambnc.engine.predicting import score_row
 from streambnc.engine.state import State
-from streambnc.inspection.words import printable
+from streambnc.inspection.phrases import printable
 
 _TERMS_SHOWN = 4
 
@@ -42,7 +43,8 @@ def explain(state: State, x: Mapping[Any, Any]) -> str:
     for part in _parts(state, states, schema.class_codes[best], schema.class_codes[second]):
         by_child[part.child].append(part)
     shares = {child: sum(part.log_odds for part in parts) for child, parts in by_child.items()}
-    whole = sum(map(abs, shares.values())) or 1.0
+    words = _of_words(state, row, schema.class_codes[best], schema.class_codes[second])
+    whole = sum(map(abs, [*shares.values(), *words.values()])) or 1.0
 
     table = [("feature", "value", "given", "log odds", "share")]
     for child in sorted(shares, key=lambda child: -abs(shares[child])):
@@ -61,7 +63,10 @@ def explain(state: State, x: Mapping[Any, Any]) -> str:
             ]
             if others := parts[_TERMS_SHOWN:]:
                 table.append(("", "", f"({len(others)} more)", f"{sum(p.log_odds for p in others):+.3f}", ""))
-    total = sum(shares.values())
+    for (column, word), size in words.items():
+        value = printable(row[column] if word is None else word)
+        table.append((printable(column), value, "", f"{size:+.3f}", f"{abs(size) / whole:.0%}"))
+    total = sum(shares.values()) + sum(words.values())
     is_averaged = state.index.n_members > 1 and not state.scorer.is_additive
     if (is_averaged or state.scorer.caution(state)) and posterior[second] > 0:
         actual = math.log(posterior[best]) - math.log(posterior[second])
@@ -90,6 +95,17 @@ def _parts(state: State, states: np.ndarray, best: int, second: int) -> list[Par
         for term, index in state.index.terms.items()
         if shares[index]
     ]
+
+
+def _of_words(state: State, row: Mapping[Hashable, Any], best: int, second: int) -> dict[Word, float]:
+    """The largest first."""
+    known = state.schema.words.codes
+    words = sorted(filter(known.__contains__, state.schema.words_of(row)), key=known.__getitem__)
+    if not words:
+        return {}
+    scores = state.scorer.word_contributions(state, np.array([known[word] for word in words]))
+    sizes = (scores[:, best] - scores[:, second]).tolist()
+    return dict(sorted(zip(words, sizes, strict=True), key=lambda item: -abs(item[1])))
 
 
 def _by_parents(parts: list[Part]) -> list[Part]:

@@ -14,9 +14,10 @@ from scipy.special import log_softmax, softmax
 
 from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc.engine.state import State
-from streambnc.inspection.effects import Effect, effect_alone, effect_in_model
-from streambnc.inspection.summary import FeatureSummary, class_weights, summarize
+from streambnc.inspection.effects import Effect, effect_alone, effect_in_model, effect_of_words
+from streambnc.inspection.summary import FeatureSummary, ModelSummary, class_weights, gain_alone, summarize
 from streambnc.inspection.trials import N_FOLDS, chances_of, folded_rows, lanes_of, without
+from streambnc.inspection.words import Groups, with_words, word_codes
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 5000
 # Each fold takes a copy of the tables, so a large model is tried on fewer.
@@ -37,6 +38,8 @@ class Worth:
     gain: float
     error: float
     is_id: bool = False
+    # Of a text column, or of a sparse stream's other keys.
+    n_words: int = 0
 
     @property
     def is_clear(self) -> bool:
@@ -106,6 +109,14 @@ class _Trial:
         scores[changed] = self._scores(cells, changed)
         return scores
 
+    def with_words_shuffled(self, group: np.ndarray) -> np.ndarray:
+        schema = self.state.schema
+        codes = word_codes(schema, self.cells)
+        is_moved = np.isin(codes, group)
+        moved = np.where(is_moved, codes, -1)[:, self._order(len(schema.features))]
+        cells = with_words(schema, self.cells, np.vstack([np.where(is_moved, -1, codes), moved]))
+        return self._scores(cells, np.ones(cells.shape[1], bool))
+
     def _losses(self, scores: np.ndarray) -> np.ndarray:
         """Each row's log loss, with the scores damped as far as that helps: overconfidence is no worth."""
         rows, low, high = np.arange(len(scores)), 0.0, 2.0
@@ -129,14 +140,12 @@ class _Trial:
 
 def overview_of(state: State) -> Overview:
     """The pair counts must have caught up, and no other thread may count."""
-    summary, schema = summarize(state), state.schema
-    shares = np.array(list(summary.classes.values()))
-    shares = shares[shares > 0] / shares.sum()
-    baseline, places = float(-shares @ np.log(shares)), {name: i for i, name in enumerate(schema.names)}
-    if state.n_rows - state.history.start(state.n_rows) < _FEWEST_ROWS or len(schema.classes) < 2:
-        features = [Worth((each.name,), each.gain, 0.0, each.is_id) for each in summary.features]
-        effects = [effect_alone(state, places[name]) for name in _best(features)]
-        return Overview(summary.classes, 0, baseline, None, features, [], effects)
+    summary, places = summarize(state), {name: i for i, name in enumerate(state.schema.names)}
+    groups = Groups(state.schema)
+    of_word = groups.of(list(state.schema.words.codes))
+    words = {groups.names[group]: np.flatnonzero(of_word == group) for group in np.unique(of_word)}
+    if state.n_rows - state.history.start(state.n_rows) < _FEWEST_ROWS or len(summary.classes) < 2:
+        return _from_counts(state, summary, places, words)
 
     trial, pairs = _Trial(state), _pairs(state)
     scores = {f: trial.shuffled(f) for f in _to_shuffle(summary.features, places, pairs)}
@@ -145,9 +154,51 @@ def overview_of(state: State) -> Overview:
         gain, error = trial.rise(scores[places[each.name]]) if places[each.name] in scores else (0.0, 0.0)
         is_id = each.is_id and gain <= _MARGIN_OF_IDS * error
         worths[places[each.name]] = Worth((each.name,), gain, error, is_id)
-    # The sort is stable, so what is no better than chance here stays in the order of its gain alone.
-    features = sorted(worths.values(), key=lambda worth: (worth.is_id, -worth.gain * worth.is_clear))
+    of_words = [
+        Worth((name,), *trial.rise(trial.with_words_shuffled(codes)), n_words=len(codes))
+        for name, codes in words.items()
+    ]
+    features = _ranked([*worths.values(), *of_words])
+    lasting = without(state, trial.cells[:, :0])
+    effects = [
+        effect_of_words(lasting, name, words[name])
+        if name in words
+        else effect_in_model(lasting, places[name], trial.cells)
+        for name in _best(features)
+    ]
+    baseline, loss = float(trial.shares @ -trial.prior[trial.truth]), float(trial.shares @ trial.losses)
+    interactions = _interactions(trial, pairs, worths, scores)
+    return Overview(summary.classes, len(trial.truth), baseline, loss, features, interactions, effects)
 
+
+def _from_counts(
+    state: State, summary: ModelSummary, places: dict[Hashable, int], words: dict[Hashable, np.ndarray]
+) -> Overview:
+    weights = np.array(list(summary.classes.values()))
+    shares = weights[weights > 0] / weights.sum()
+    baseline = float(-shares @ np.log(shares)) + 0.0
+    features = [Worth((each.name,), each.gain, 0.0, each.is_id) for each in summary.features]
+    for name, codes in words.items():
+        counts = state.words.at(state.n_rows)[codes, 0][:, state.schema.class_order]
+        # Words repeat each other, so their sum may be more than there is to gain.
+        gain = gain_alone(counts / state.unit_weight) * float(counts.sum() / weights.sum())
+        features.append(Worth((name,), min(gain, baseline), 0.0, n_words=len(codes)))
+    features = _ranked(features)
+    effects = [
+        effect_of_words(state, name, words[name]) if name in words else effect_alone(state, places[name])
+        for name in _best(features)
+    ]
+    return Overview(summary.classes, 0, baseline, None, features, [], effects)
+
+
+def _ranked(worths: Sequence[Worth]) -> list[Worth]:
+    """The sort is stable, so what is no better than chance stays in the order of its gain alone."""
+    return sorted(worths, key=lambda worth: (worth.is_id, -worth.gain * worth.is_clear))
+
+
+def _interactions(
+    trial: _Trial, pairs: Sequence[tuple[int, int]], worths: dict[int, Worth], scores: dict[int, np.ndarray]
+) -> list[Worth]:
     pairs = [pair for pair in pairs if all(worths[f].is_clear for f in pair)]
     pairs.sort(key=lambda pair: -min(worths[f].gain for f in pair))
     interactions = []
@@ -155,12 +206,8 @@ def overview_of(state: State) -> Overview:
         a, b = sorted(pair, key=lambda f: -worths[f].gain)
         # This keeps each one's own effect. It brings twice the noise of one shuffle, and so is halved.
         gain, error = trial.rise(scores[a] + scores[b] - trial.shuffled(a, b))
-        interactions.append(Worth((schema.names[a], schema.names[b]), gain / 2, error / 2))
-    interactions = sorted((each for each in interactions if each.is_clear), key=lambda each: -each.gain)
-    lasting = without(state, trial.cells[:, :0])
-    effects = [effect_in_model(lasting, places[name], trial.cells) for name in _best(features)]
-    baseline, loss = float(trial.shares @ -trial.prior[trial.truth]), float(trial.shares @ trial.losses)
-    return Overview(summary.classes, len(trial.truth), baseline, loss, features, interactions, effects)
+        interactions.append(Worth(worths[a].names + worths[b].names, gain / 2, error / 2))
+    return _ranked([each for each in interactions if each.is_clear])
 
 
 def _best(features: Sequence[Worth]) -> list[Hashable]:

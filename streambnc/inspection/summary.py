@@ -122,7 +122,8 @@ def counts_of(state: State, feature: int) -> np.ndarray:
     return weights[:, state.schema.class_order] / state.unit_weight
 
 
-def _gain_alone(counts: np.ndarray) -> float:
+def gain_alone(counts: np.ndarray) -> float:
+    """The log loss that a table of states by classes removes from each of its rows, when that is left out."""
     total, own = counts.sum(), np.minimum(counts, 1)
     prior = (counts.sum(axis=0) - own + 1) / (total - own + counts.shape[1])
     chances = (counts - own + _BACKOFF * prior) / (counts.sum(axis=1, keepdims=True) - own + _BACKOFF)
@@ -141,7 +142,7 @@ def summarize(state: State) -> ModelSummary:
             "text" if categories or feature.number_lane < 0 else "boolean" if feature.is_boolean else "number"
         )
         counts = counts_of(state, index)
-        gain, n_values = _gain_alone(counts), len(feature.codes)
+        gain, n_values = gain_alone(counts), len(categories)
         is_id = n_values >= min(max(counts.sum() / 2, _FEWEST_VALUES), _MANY_VALUES)
         is_id = bool(is_id and gain <= _LASTING_SHARE * nats)
         states = state_names(schema, feature.main)

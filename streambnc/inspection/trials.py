@@ -7,9 +7,11 @@ import numpy as np
 from streambnc._kernels.counting import STRETCH, add_block
 from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc.counts.history import as_block, block_rows
+from streambnc.counts.words import WordCounts
 from streambnc.encoding.schema import Feature, Schema
 from streambnc.engine.journal import bind, count_sparse, new_output, new_progress
 from streambnc.engine.state import State
+from streambnc.inspection.words import word_codes
 from streambnc.threads import run_calls
 
 N_FOLDS, _N_STRETCHES = 5, 25
@@ -80,4 +82,15 @@ def without(state: State, cells: np.ndarray) -> State:
         for start, n_slots, width, is_sparse in tables.layout[["start", "n_slots", "row_width", "is_sparse"]]:
             rows = tables.counts[start : start + n_slots * width].reshape(n_slots, width)
             rows[:, tables.n_classes + 1 : width - is_sparse] = 0
+    twin.words = _words_without(state, cells)
     return twin
+
+
+def _words_without(state: State, cells: np.ndarray) -> WordCounts:
+    """The cells' weights are negative. Recent counts become the lasting ones, at their own size."""
+    counts, codes = state.words.at(state.n_rows), word_codes(state.schema, cells)
+    totals, (lanes, rows) = counts[-1].sum(axis=1), np.nonzero(codes >= 0)
+    for words in (codes[lanes, rows], np.full(len(rows), -1)):
+        np.add.at(counts[:, 0], (words, cells[LABEL_LANE, rows].astype(int)), cells[WEIGHT_LANE, rows])
+    counts = np.maximum(counts[:, :1], 0) * (totals / (totals[0] or 1))[:, None]
+    return WordCounts(counts, np.full_like(state.words.clocks, state.n_rows - 1), state.words.rates)

@@ -1,28 +1,53 @@
-"""Values and figures as people read them."""
+"""Words as people see them: by the text column that they come from, or as keys of a sparse stream."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from collections.abc import Hashable
+
+import numpy as np
+
+from streambnc.encoding.schema import Schema
+from streambnc.encoding.values import sort_key
+from streambnc.encoding.words import Word
+
+OTHER_KEYS = "(other keys)"
 
 
-def printable(value: Any, longest: int = 40) -> str:
-    text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    # Control characters would act on the terminal that this is printed to.
-    text = text if text.isprintable() else repr(text)
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+class Groups:
+    """A group for each text column, and a last one for all keys that are no features."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.texts = sorted(schema.text, key=sort_key)
+        self.names: list[Hashable] = [*self.texts, OTHER_KEYS]
+        self._places = {name: place for place, name in enumerate(self.texts)}
+
+    def of(self, words: list[Word]) -> np.ndarray:
+        return np.array([self._places.get(name, len(self.texts)) for name, _ in words], np.int64)
 
 
-def chance(probability: float) -> str:
-    """Never rounded to a certainty."""
-    if probability > 0.999:
-        return "over 99.9%"
-    return f"{probability:.1%}" if probability > 0.99 or probability < 0.01 else f"{probability:.0%}"
+def word_lanes(schema: Schema, cells: np.ndarray) -> list[int]:
+    """Cells that are only scored may have further lanes, for more words than a learned row has had."""
+    return [*schema.words.lanes, *range(schema.n_lanes, len(cells))]
 
 
-def times(log_odds: float) -> str:
-    """The factor by which the odds move, whichever way."""
-    if abs(log_odds) > math.log(1e6):
-        return "over a million"
-    factor = math.exp(abs(log_odds))
-    return f"{factor:.1f}" if factor < 10 else f"{float(f'{factor:.2g}'):,.0f}"
+def word_codes(schema: Schema, cells: np.ndarray) -> np.ndarray:
+    """Lanes by rows, with -1 where a row has no further word."""
+    return np.nan_to_num(cells[word_lanes(schema, cells)], nan=-1).astype(np.int64)
+
+
+def with_words(schema: Schema, cells: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """A copy of the cells whose words are `codes`, each once in a row."""
+    codes = -np.sort(-codes, axis=0)
+    codes[1:][codes[1:] == codes[:-1]] = -1
+    codes = -np.sort(-codes, axis=0)[: np.count_nonzero(codes >= 0, axis=0).max(initial=0)]
+    changed = np.full((schema.n_lanes + max(len(codes) - len(schema.words.lanes), 0), cells.shape[1]), np.nan)
+    changed[: schema.n_lanes] = cells[: schema.n_lanes]
+    lanes = word_lanes(schema, changed)
+    changed[lanes] = np.nan
+    changed[lanes[: len(codes)]] = np.where(codes < 0, np.nan, codes)
+    return changed
+
+
+def word_name(schema: Schema, word: Word) -> str:
+    name, value = word
+    return str(name) if value is None else f"{name}{':' if name in schema.text else ' ='} {value}"

@@ -171,8 +171,10 @@ def _draw_effect(axes: Axes, effect: Effect, classes: Sequence[int]) -> None:
         axes.grid(axis="y", visible=False)
         _mark_factors(axes.xaxis, reach)
     axes.tick_params(labelsize=8)
-    is_partial = not n and effect.shares.sum() < 0.99
-    title = visible(effect.name, LONGEST_NAME - 12 * is_partial) + " (commonest)" * bool(is_partial)
+    note = (
+        " (telling words)" if effect.is_words else " (commonest)" * bool(not n and effect.shares.sum() < 0.99)
+    )
+    title = visible(effect.name, LONGEST_NAME - len(note)) + note
     axes.set_title(title, size=10, weight="bold")
 
 

@@ -1,0 +1,70 @@
+"""A prediction's reasons, and their short form in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from streambnc.inspection.phrases import chance, printable, times
+
+_REASONS_SHOWN, _WORDS_SHOWN = 3, 3
+# Odds that move by less than a twentieth are not worth a line.
+_SLIGHT = math.log(1.05)
+
+
+class Reason(NamedTuple):
+    feature: Hashable
+    # As the row had it; None if it was missing.
+    value: Any
+    # Above 0 it speaks for the prediction, and below 0 against.
+    log_odds: float
+
+
+class Explanation(NamedTuple):
+    """`base` plus every reason's `log_odds` is the log odds of `prediction` against `against`."""
+
+    prediction: Hashable
+    # The next likeliest class; None if there is no other.
+    against: Hashable
+    probability: float
+    base: float
+    # One for each feature, the largest first, whichever its sign.
+    reasons: list[Reason]
+    # The reasons of text columns, taken apart: each known word, with its column as the feature.
+    words: Sequence[Reason] = ()
+
+    def __str__(self) -> str:
+        if self.prediction is None:
+            return "Nothing is learned yet."
+        if self.against is None:
+            return f"Predicts {printable(self.prediction)}, the only class seen."
+        odds = f"{times(self.base)} to 1" if self.base >= 0 else f"1 to {times(self.base)}"
+        shown = [reason for reason in self.reasons[:_REASONS_SHOWN] if abs(reason.log_odds) >= _SLIGHT]
+        parts = [(self._subject(reason), reason.log_odds) for reason in shown]
+        if others := self.reasons[len(shown) :]:
+            name = "everything else" if shown else "the row's values"
+            parts.append((name, sum(reason.log_odds for reason in others)))
+        width = max((len(name) for name, _ in parts), default=0)
+        headline = (
+            f"Predicts {printable(self.prediction)} ({chance(self.probability)}) rather than "
+            f"{printable(self.against)}. The odds start at {odds}."
+        )
+        return "\n".join([headline, *(f"  {name:<{width}}  {_effect(size)}" for name, size in parts)])
+
+    def _subject(self, reason: Reason) -> str:
+        name, value, log_odds = reason
+        words = [each.value for each in self.words if each.feature == name and each.log_odds * log_odds > 0]
+        if words:
+            return f"{printable(name)} has {', '.join(repr(printable(w, 20)) for w in words[:_WORDS_SHOWN])}"
+        return f"{printable(name)} {'is missing' if value is None else f'= {printable(value)}'}"
+
+
+def _effect(log_odds: float) -> str:
+    if abs(log_odds) < _SLIGHT:
+        return "next to no effect"
+    return (
+        f"for: multiplies them by {times(log_odds)}"
+        if log_odds > 0
+        else f"against: divides them by {times(log_odds)}"
+    )
