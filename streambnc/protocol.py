@@ -31,8 +31,19 @@ def swap_engine(model: Any, engine: Engine) -> Engine:
     return before
 
 
+def finish_learning(model: Any) -> None:
+    """Promise that the model will only predict. Its answers stay the same, and cost less."""
+    engine = model._engine
+    engine.step(lambda: setattr(engine.state.scorer, "is_final", True))
+
+
 def summary_of(model: Any) -> ModelSummary:
     return model._summary()
+
+
+def is_sparse(model: Any) -> bool:
+    """Whether it counts keys that are not its features, as words."""
+    return model._engine.state.schema.is_sparse
 
 
 def marginals_of(model: Any, most_features: int) -> Marginals:

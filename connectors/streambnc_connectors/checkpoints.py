@@ -51,6 +51,7 @@ class RunRecord:
     # rollback the step is None: the store is then taken as it stands.
     join: dict[str, Any] | None = None
     rolling: dict[str, Any] | None = None  # the figures that `versions` shows
+    watched: dict[str, Any] | None = None  # those that a server's page shows beside the scores
     skip_before: float | None = None  # a rollback's time, until the learner has passed over what came before
 
     @classmethod

@@ -68,6 +68,9 @@ class Learner:
     def _lag(self) -> int | None:
         return None
 
+    def _watched(self) -> dict[str, Any]:
+        return {"features": self.monitor.features()} if self.monitor is not None else {}
+
     def _caught_up(self) -> None:
         if self._checkpoints is not None:
             self._checkpoints.start_guard(self.model)
@@ -99,6 +102,7 @@ class Learner:
             self._record.scores = self.tracker.state()
         rolling = self.tracker.summary()["rolling"] if self.tracker is not None else {}
         self._record.rolling = {name: rolling.get(name) for name in _VERSION_FIGURES}
+        self._record.watched = self._watched()
         self._record.store_in(self.model)
         if self._checkpoints is not None:
             self._checkpoints.save(self.model if self.tracker is None else self.tracker.with_every_label())

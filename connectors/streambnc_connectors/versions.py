@@ -57,8 +57,8 @@ class History:
         self.served: Version | None = None
         self._stored: dict[int, Version] = {}
 
-    def open(self) -> Any:
-        """Read what there is, and return the served model. The rest is known even if that fails."""
+    def open(self, model: Any = None) -> Any:
+        """Read what there is, and return the served `model`. The rest is known even if loading that fails."""
         for note in self._folder.glob("*.json"):
             if note.stem.isdecimal() and note.with_suffix(".sbnc").exists():
                 try:
@@ -67,7 +67,7 @@ class History:
                     continue
                 except (ValueError, TypeError):
                     raise ModelFileError(f"{note} is damaged; remove it") from None
-        model = streambnc.load(self._path)
+        model = streambnc.load(self._path) if model is None else model
         if isinstance(stored := model.metadata.get(_VERSION_KEY), dict):
             self.served = Version.from_json(stored)
         else:

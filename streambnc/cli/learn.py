@@ -202,7 +202,7 @@ def learn(
             console.note(f"resuming {out} after {run.rows:,} rows")
         observers: list[Callable[[Any], None]] = []
         at_the_end: list[Callable[[Any], None]] = []
-        if metrics or prometheus:
+        if metrics or prometheus or labels:
             run.monitor = Monitor(window)
         if metrics:
             observers.append(metrics_file := MetricsFile(metrics, metrics_every, append=checkpoints.in_use))

@@ -64,6 +64,8 @@ class Scorer(ABC):
     rows_per_term: ClassVar[int] = 2
     # The running losses of the audited networks, for the structure function.
     losses: np.ndarray = np.zeros((0, 1))
+    # No more rows will be learned, so no prediction need be remembered.
+    is_final = False
 
     @property
     def remembers(self) -> bool:

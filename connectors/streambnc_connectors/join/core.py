@@ -198,6 +198,9 @@ class LabelJoin(Learner):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _watched(self) -> dict[str, Any]:
+        return {**super()._watched(), "join": self.figures()}
+
     def _first_record(self, checkpoints: Checkpoints | None, saved: Any | None, model: Any) -> RunRecord:
         """A model from another kind of run keeps its record, which says how its columns are read."""
         return (saved is not None and RunRecord.of(saved)) or RunRecord({"kind": "join"}, {})

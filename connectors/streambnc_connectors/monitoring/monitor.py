@@ -15,12 +15,15 @@ from streambnc import protocol
 from streambnc.encoding.frames import Frame, frame_of_rows, read_frame
 from streambnc.inspection.marginals import Marginals
 from streambnc_connectors.monitoring.features import feature_figures
+from streambnc_connectors.monitoring.scores import window_scores
 from streambnc_connectors.rows import parsed
+from streambnc_connectors.values.dates import CALENDAR_PARTS
 from streambnc_connectors.values.labels import class_names
 
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer
     from streambnc.scoring.scores import Scores
+    from streambnc_connectors.predicting import Threshold
 
 T = TypeVar("T")
 
@@ -57,6 +60,7 @@ class Monitor:
 
     def __init__(self, window: int) -> None:
         self.window, self.n_rows = window, 0
+        self.threshold: Threshold | None = None  # by which the predictions were chosen
         self._tables: _Latest[pa.Table] = _Latest(window)
         self._predictions: _Latest[tuple[list[Any], np.ndarray, np.ndarray]] = _Latest(window)
         self._singles: deque[tuple[dict[Any, Any], Hashable, dict[Any, float]]] = deque(maxlen=window)
@@ -104,10 +108,15 @@ class Monitor:
     def features(self) -> dict[str, dict[str, Any]]:
         seen, baseline = self._baseline()
         frame = self._frame([feature.name for feature in baseline.features], self.n_rows - seen)
-        return {
+        figures = {
             str(feature.name): feature_figures(feature, frame.columns.get(feature.name), len(frame))
             for feature in (baseline.features if len(frame) else ())
         }
+        for name in [name for name in figures if name.endswith(".weekday")]:
+            # The latest rows always come from a few hours, days and months.
+            for part in figures.keys() & {name.removesuffix("weekday") + part for part in CALENDAR_PARTS}:
+                figures[part] |= {"unseen_share": None, "shift": None}
+        return figures
 
     def classes(self) -> dict[Hashable, dict[str, float]]:
         """Each class's share in the model's counts, among the predictions, and of their probability."""
@@ -177,7 +186,7 @@ def snapshot(watched: Watched) -> dict[str, Any]:
     status, monitor = watched.status(), watched.monitor
     by_class = monitor.classes() if monitor else {}
     if watched.tracker is not None:
-        rolling, scored = _scores(watched.tracker)
+        rolling, scored = window_scores(watched.tracker, monitor.threshold if monitor else None)
         status["rolling"] = status.get("rolling", {}) | rolling
         # With late labels, the latest predictions are newer than the latest rows scored.
         by_class = {label: scored.get(label, {}) | by_class.get(label, {}) for label in scored | by_class}
@@ -193,34 +202,3 @@ def snapshot(watched: Watched) -> dict[str, Any]:
 
 def _largest_share(figures: dict[str, Any]) -> float:
     return max(figures.get(name) or 0.0 for name in ("learned_share", "predicted_share", "true_share"))
-
-
-def _scores(tracker: Observer) -> tuple[dict[str, Any], dict[Hashable, dict[str, Any]]]:
-    """What the labels of the window say: about the model, and about each class."""
-    totals, classes, positive = tracker.window_totals()
-    figures, levels = totals.figures(classes, positive), totals.reliability(positive)
-    n_rows, probability, share = levels.T
-    expected, observed = float(n_rows @ probability), float(n_rows @ share)
-    rolling = {
-        "rows": figures["rows"],
-        "positive": None if positive is None else class_names(classes.labels)[positive],
-        "pr_auc": figures["pr_auc"],
-        "calibration_error": float(np.average(abs(probability - share), weights=n_rows))
-        if len(levels)
-        else None,
-        "calibration_ratio": expected / observed if observed else None,
-        "calibration": [
-            {"rows": int(n), "probability": p, "share": s} for n, p, s in levels.round(6).tolist()
-        ],
-    }
-    by_class = {
-        each["label"]: {
-            "predicted_share": int(totals.by_class[code, 1]) / figures["rows"],
-            "true_share": each["rows"] / figures["rows"],
-            "precision": each["precision"],
-            "recall": each["recall"],
-        }
-        for code, each in zip(classes.order(), figures["classes"], strict=True)
-        if figures["rows"]
-    }
-    return rolling, by_class

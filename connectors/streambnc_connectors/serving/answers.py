@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 from streambnc import protocol
 from streambnc_connectors.predicting import Threshold
@@ -12,21 +12,18 @@ from streambnc_connectors.serving.rows import Row, RowReader
 from streambnc_connectors.values import ReadOptions
 from streambnc_connectors.values.labels import class_names
 
-
-class Answer(NamedTuple):
-    row: Row
-    probabilities: dict[Hashable, float]
-    # What the Kafka predictor would send.
-    message: dict[str, Any]
+# A row, its probabilities, and the message that the Kafka predictor would send.
+Answer = tuple[Row, dict[Hashable, float], dict[str, Any]]
 
 
 class Served:
     """A model with the reader of its columns. A request keeps the one that it began with."""
 
     def __init__(self, model: Any, options: ReadOptions, threshold: Threshold | None = None) -> None:
-        self.model, self.reader, self.summary = model, RowReader(options), protocol.summary_of(model)
+        self.model, self.summary = model, protocol.summary_of(model)
+        self.reader = RowReader(options, is_sparse=protocol.is_sparse(model))
         classes = list(self.summary.classes)
-        self._threshold = threshold and threshold.among(classes)
+        self.threshold = threshold and threshold.among(classes)
         self._n_plain_classes = len(classes) if class_names(classes) == classes else -1
 
     def warm_up(self) -> None:
@@ -39,17 +36,17 @@ class Served:
         """`probabilities` are the model's, if it has been asked already."""
         if probabilities is None:
             probabilities = self.model.predict_proba_one(row)
-        if self._threshold is None:
+        if self.threshold is None:
             prediction = max(probabilities, key=probabilities.__getitem__, default=None)
         else:
-            prediction = self._threshold.choose_one(probabilities)
+            prediction = self.threshold.choose_one(probabilities)
         named = probabilities
         if len(probabilities) != self._n_plain_classes:  # not all text, or one has been learned since
             named = dict(zip(class_names(list(probabilities)), probabilities.values(), strict=True))
         message = {"prediction": prediction, "probabilities": named, "model_rows": self.model.n_rows}
         if n_reasons:
             message |= explain_row(self.model, row, prediction, probabilities, n_reasons)
-        return Answer(row, probabilities, message)
+        return row, probabilities, message
 
     def answer_many(self, records: list[Any], is_array: bool, n_reasons: int) -> list[Answer]:
         return [self.answer(row, n_reasons) for row in self.reader.read(records, is_array=is_array)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from types import SimpleNamespace
@@ -12,16 +11,16 @@ import anyio.to_thread
 from prometheus_client.exposition import generate_latest
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope
 
 from streambnc_connectors import prometheus
 from streambnc_connectors.serving import describing
 from streambnc_connectors.serving.access import Access, Headers
 from streambnc_connectors.serving.errors import Refusal
+from streambnc_connectors.serving.front import FAILED, Front, refused
 from streambnc_connectors.serving.learning import Learning
 from streambnc_connectors.serving.messages import (
     MAX_ANSWER_VALUES,
@@ -38,9 +37,7 @@ from streambnc_connectors.serving.service import Service
 from streambnc_connectors.serving.traffic import Traffic
 from streambnc_connectors.values import shown
 
-_JSON = (b"content-type", b"application/json")
 _NOT_LEARNING = "this server does not learn; start it with --learn"
-_REFUSAL_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 _FILES = {"/": ("index.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
 _FILES["/page.css"] = "page.css", "text/css"
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
@@ -51,7 +48,7 @@ _PICTURE_HEADERS = _PAGE_HEADERS | {
 }
 
 
-def build_app(service: Service, access: Access, name: str) -> Starlette:
+def build_app(service: Service, access: Access, name: str) -> ASGIApp:
     """`name` is the model's, for people to read."""
     traffic, network = Traffic(), describing.NetworkPicture()
     learning = service if isinstance(service, Learning) else None
@@ -89,7 +86,8 @@ def build_app(service: Service, access: Access, name: str) -> Starlette:
             raise
         if not query.is_trial:
             service.watch(answers)
-        return to_json([answer.message for answer in answers] if is_array else answers[0].message)
+        messages = [message for _, _, message in answers]
+        return to_json(messages if is_array else messages[0])
 
     async def label(scope: Scope, headers: Headers, receive: Receive) -> bytes:
         if learning is None:
@@ -131,8 +129,6 @@ def build_app(service: Service, access: Access, name: str) -> Starlette:
         return Response(network.svg(service.served), headers=_PICTURE_HEADERS, media_type="image/svg+xml")
 
     routes = [
-        Route("/predict", _Posted(predict, traffic), methods=["POST"]),
-        Route("/label", _Posted(label, traffic), methods=["POST"]),
         Route("/health", health),
         Route("/metrics", metrics),
         Route("/status", status),
@@ -141,47 +137,10 @@ def build_app(service: Service, access: Access, name: str) -> Starlette:
         Route("/network.svg", picture),
         *(Route(path, _file(*what)) for path, what in _FILES.items()),
     ]
-    handlers: Any = {HTTPException: _no_route, Exception: _failed}
-    app = Starlette(routes=routes, middleware=[Middleware(_Gate, access)], exception_handlers=handlers)
+    handlers: Any = {HTTPException: _no_route, Exception: lambda *_: refused(FAILED)}
+    app = Starlette(routes=routes, exception_handlers=handlers)
     app.router.redirect_slashes = False
-    return app
-
-
-class _Gate:
-    def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app, self._access = app, access
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            scope["streambnc.headers"] = headers = dict(scope["headers"])
-            try:
-                self._access.check(headers, scope["method"])
-            except Refusal as refusal:
-                return await _refused(refusal)(scope, receive, send)
-        await self._app(scope, receive, send)
-
-
-class _Posted:
-    """A route from JSON to JSON. It speaks ASGI itself, since request and response objects are slow."""
-
-    def __init__(
-        self, answer: Callable[[Scope, Headers, Receive], Awaitable[bytes]], traffic: Traffic
-    ) -> None:
-        self._answer, self._traffic = answer, traffic
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, status = time.perf_counter(), 500
-        try:
-            body = await self._answer(scope, scope["streambnc.headers"], receive)
-            status = 200
-        except Refusal as refusal:
-            status = refusal.status
-            return await _refused(refusal)(scope, receive, send)
-        finally:
-            self._traffic.count(scope["path"], status, time.perf_counter() - began)
-        headers = [_JSON, (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+    return Front({"/predict": predict, "/label": label}, app, access, traffic)
 
 
 def _file(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
@@ -193,10 +152,6 @@ def _file(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]
     return send
 
 
-def _refused(refusal: Refusal) -> Response:
-    return json_response({"error": str(refusal)}, refusal.status, _REFUSAL_HEADERS.get(refusal.status))
-
-
 async def _no_route(request: Request, error: HTTPException) -> Response:
     path, headers = shown(request.scope["path"]), dict(error.headers or {})
     if error.status_code == 405:
@@ -204,7 +159,3 @@ async def _no_route(request: Request, error: HTTPException) -> Response:
             {"error": f"{path} takes {headers['Allow']}, not {request.method}"}, 405, headers
         )
     return json_response({"error": f"there is no {path}; /openapi.json lists the routes"}, error.status_code)
-
-
-async def _failed(_: Request, error: Exception) -> Response:
-    return json_response({"error": "the server failed; its log has the cause"}, 500)

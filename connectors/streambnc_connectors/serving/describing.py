@@ -6,11 +6,12 @@ import threading
 import time
 from typing import Any
 
+from streambnc import protocol
 from streambnc.inspection.summary import FeatureSummary
 from streambnc_connectors.checkpoints import RunRecord
 from streambnc_connectors.serving.answers import Served
 from streambnc_connectors.values.labels import class_names
-from streambnc_connectors.values.options import DATE_ORDERS, NUMBER, PLAIN, TIME
+from streambnc_connectors.values.options import DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
 
 _MOST_EXAMPLES = 50
 _WORK_PER_DRAWING = 50
@@ -27,6 +28,8 @@ def columns(served: Served) -> list[dict[str, Any]]:
         if kind := options.column_types.get(name):
             examples = [] if name != feature.name else _examples(feature)
             found.setdefault(name, {"name": name, "type": _TYPES.get(kind, kind), "examples": examples})
+    for name in sorted(options.column_types.keys() & protocol.engine_of(served.model).settings.text):
+        found.setdefault(name, {"name": name, "type": TEXT, "examples": []})  # its words are the features
     return list(found.values())
 
 
@@ -43,6 +46,7 @@ def facts(served: Served, name: str) -> dict[str, Any]:
         "model_rows": summary.n_rows,
         "target": record and record.target,
         "classes": class_names(list(summary.classes)),
+        "threshold": served.threshold and {"class": served.threshold.label, "level": served.threshold.level},
         "columns": columns(served),
         "features": [{"name": each.name, "information": each.information} for each in summary.features],
     }

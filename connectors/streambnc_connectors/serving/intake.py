@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -33,9 +34,11 @@ class Intake(LabelJoin):
         self._given, self._must_match = given, must_match
         # As in `TableReader.state`. An event may wait for a month, so the model cannot be asked for these.
         self._columns: list[list[Any]] = []
+        # The server watches every row, also those that come without a key.
+        self.served_features: Callable[[], dict[str, Any]] = dict
         super().__init__(model, checkpoints, **settings)
         self._label_reader = 0, RowReader(ReadOptions(missing=self.options().missing), takes_new=True)
-        self._reader = RowReader(self.options(), takes_new=True)
+        self._reader = self._new_reader()
 
     def options(self) -> ReadOptions:
         """What the model's earlier runs left out stays out: above all its label."""
@@ -46,7 +49,7 @@ class Intake(LabelJoin):
             if reading.kind == TIME or name not in kinds:
                 kinds[name] = reading.order or str(reading.kind)
         flags = {flag: [*record.reading.get(flag, ()), *getattr(options, flag)] for flag in _COLUMN_FLAGS}
-        roles = record.target, record.reading.get("weight"), *record.reading.get("keep_text", ())
+        roles = record.target, *map(record.reading.get, ("weight", "key", "time"))
         flags["ignore"] += [name for name in roles if name is not None and name not in kinds]
         named: dict[str, Any] = {
             flag: tuple(dict.fromkeys(values["positions"].get(name, name) for name in names))
@@ -56,6 +59,8 @@ class Intake(LabelJoin):
 
     def read_events(self, records: list[Any], is_array: bool) -> tuple[list[Row], bool]:
         """The rows, and whether they have brought new columns."""
+        if self._reader.is_sparse != protocol.is_sparse(self.model):
+            self._reader = self._new_reader()
         found: list[list[Any]] = []
         rows = self._reader.read(records, is_array=is_array, found=found)
         if found:
@@ -69,7 +74,7 @@ class Intake(LabelJoin):
             self._keep_columns()
             with self._storing():
                 self._store.note("columns", self._columns)
-            self._reader = RowReader(self.options(), takes_new=True)
+            self._reader = self._new_reader()
         return rows, bool(found)
 
     def read_labels(self, records: list[Any], is_array: bool) -> tuple[list[Any], list[Any]]:
@@ -99,9 +104,15 @@ class Intake(LabelJoin):
         record = RunRecord.of(saved) if saved is not None else None
         return record or RunRecord({"kind": "serve"}, chosen_options(self._given))
 
+    def _watched(self) -> dict[str, Any]:
+        return {**super()._watched(), "features": self.served_features()}
+
     def _read_notes(self) -> None:
         self._columns = self._store.read("columns") or []
         self._keep_columns()
+
+    def _new_reader(self) -> RowReader:
+        return RowReader(self.options(), takes_new=True, is_sparse=protocol.is_sparse(self.model))
 
     def _values(self) -> dict[str, Any]:
         return (self._record.position or {}).get("values") or {"columns": [], "positions": {}}

@@ -45,6 +45,7 @@ class Learning(Service):
         self._join, self._threshold = join, threshold
         self._desk: Desk[_Job] = Desk(self._work)
         self._summary_due = 0.0
+        join.served_features = self.monitor.features
         _rehearse(join.model.clone())
         self._serve()
         self.served.warm_up()
@@ -98,8 +99,7 @@ class Learning(Service):
 
     def _serve(self) -> None:
         began = time.thread_time()
-        self.served = Served(self._join.served_model, self._join.options(), self._threshold)
-        self.monitor.follow(self.model)
+        self._take_up(Served(self._join.served_model, self._join.options(), self._threshold))
         self._summary_due = time.monotonic() + _WORK_PER_SUMMARY * (time.thread_time() - began)
 
     def _work(self, jobs: list[_Job]) -> list[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -95,9 +94,10 @@ def as_list(document: Any) -> list[Any]:
 
 
 def to_json(document: Any) -> bytes:
-    with contextlib.suppress(TypeError):
+    try:
         return orjson.dumps(document, default=str)
-    return orjson.dumps(_printable(document), default=str)
+    except TypeError:
+        return orjson.dumps(_printable(document), default=str)
 
 
 def _printable(value: Any) -> Any:

@@ -43,10 +43,12 @@ class RowReader:
     """Reads each request by itself, so that no client can change how another's values are read.
 
     A `TableReader` takes a millisecond for one row. So values whose reading is plain take a short cut.
-    With `takes_new`, keys that the options give no type are read too.
+    With `takes_new`, keys that the options give no type are read too. A model of sparse rows counts them as
+    words, so with `is_sparse` they are the rule.
     """
 
-    def __init__(self, options: ReadOptions, *, takes_new: bool = False) -> None:
+    def __init__(self, options: ReadOptions, *, takes_new: bool = False, is_sparse: bool = False) -> None:
+        self.is_sparse, takes_new = is_sparse, takes_new or is_sparse
         reader = TableReader(options)
         reader.roles.resolve(reader.names)
         self.options, self._takes_new, self._ignores = reader.options, takes_new, reader.roles.ignores
@@ -102,7 +104,7 @@ class RowReader:
             for index, row in zip(others, table.to_pylist() or [{}] * len(origins), strict=False):
                 rows[index] = {name: value for name, value in row.items() if value is not None}
             others = others[len(origins) :]
-        if found is not None:
+        if found is not None and not self.is_sparse:
             new = reader.column_types.keys() - self.options.column_types.keys()
             found += [column for column in reader.state()["columns"] if column[0] in new]
         return rows  # type: ignore[return-value]
@@ -126,7 +128,9 @@ class RowReader:
         """Another spelling of a known name is left to the full rules, even if its value is null."""
         if fold(name) in self._folded or name != name.strip() or not name.isascii():
             raise _NotPlain
-        read = _not_plain if self._takes_new and not self._ignores(name) else _left_out
+        read: Callable[[Any], Any] = _left_out
+        if self._takes_new and not self._ignores(name):
+            read = self._count if self.is_sparse else _not_plain
         if len(self._readers) < len(self._folded) + _MOST_KEYS and len(name) <= _LONGEST:
             self._readers[name] = read
         return read
@@ -138,6 +142,11 @@ class RowReader:
         elif not ((kind is float or kind is int) and -_EXACT < value < _EXACT):
             raise _NotPlain
         return None if value in self._missing_numbers else value
+
+    def _count(self, value: Any) -> Any:
+        if type(value) is str:
+            raise _NotPlain
+        return value if type(value) is bool else self._number(value)
 
     def _text(self, value: Any) -> Any:
         if type(value) is not str:

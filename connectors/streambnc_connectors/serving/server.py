@@ -14,6 +14,8 @@ from starlette.types import ASGIApp
 from streambnc_connectors.errors import RunError
 
 _SECONDS_TO_FINISH = 10
+# Longer than a load balancer's usual minute, so that it never sends on a connection that is being closed.
+_IDLE_SECONDS = 75
 # While another thread works, a request waits this long for the interpreter after each system call.
 _SWITCH_SECONDS = 0.0005
 
@@ -46,6 +48,7 @@ def run(app: ASGIApp, listener: socket.socket, announce: Callable[[str], None]) 
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
     config.load()

@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from streambnc import protocol
 from streambnc_connectors.monitoring import Monitor, snapshot
 from streambnc_connectors.predicting import ModelFile, Threshold, as_learned
 from streambnc_connectors.serving.answers import Answer, Served
+from streambnc_connectors.serving.news import LearnerNews
 from streambnc_connectors.values import ReadOptions
 
 if TYPE_CHECKING:
@@ -101,6 +103,10 @@ class Service(ABC):
             stop.set()
             thread.join()
 
+    def _take_up(self, served: Served) -> None:
+        self.monitor.follow(served.model)
+        self.served, self.monitor.threshold = served, served.threshold
+
     def _counters(self) -> dict[str, Any]:
         served = self.served
         return {
@@ -122,10 +128,16 @@ class Following(Service):
     ) -> None:
         super().__init__(window)
         self._model_file, self._given, self._threshold = model_file, given, threshold
+        self._news = LearnerNews(model_file.path)
         self._serve(model_file.model)
+        self._news.refresh(self.served)
+
+    def figures(self) -> dict[str, Any]:
+        return super().figures() | {"learner": self._news.figures}
 
     def tick(self) -> None:
         self._model_file.refresh(self._serve)
+        self._news.refresh(self.served)
         self.monitor.follow(self.model)
 
     def _counters(self) -> dict[str, Any]:
@@ -134,7 +146,7 @@ class Following(Service):
     def _serve(self, model: Any) -> None:
         if self._threshold is not None:
             self._threshold.check(model.classes)
+        protocol.finish_learning(model)
         served = Served(model, as_learned(model, self._given), self._threshold)
         served.warm_up()
-        self.monitor.follow(model)
-        self.served = served
+        self._take_up(served)

@@ -77,7 +77,7 @@ class AdaptiveScorer(Scorer):
 
     @property
     def remembers(self) -> bool:
-        return self.options.label_delay < 0
+        return self.options.label_delay < 0 and not self.is_final
 
     @property
     def n_bytes(self) -> int:
@@ -156,7 +156,7 @@ class AdaptiveScorer(Scorer):
         if (first := max(clock - n_rows, model.history.replay.first)) < clock:
             block, slots = model.history.block(first, clock), np.arange(first, clock) % n_rows
             states[slots], labels[slots], weights[slots] = block.states.T, block.labels, block.weights
-        return lag.Lag(delay, states, labels, weights)
+        return lag.Lag(max(delay, 0) if self.is_final else delay, states, labels, weights)
 
     def follow(self, model: Model, before: TermIndex, change: Change) -> None:
         schema, old, n_lanes = model.schema, self.inputs, self.sizes.n_lanes

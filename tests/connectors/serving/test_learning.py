@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import streambnc as sb
+from streambnc_connectors.rollback import read_history
 from streambnc_connectors.serving import desk
 from streambnc_connectors.serving.errors import Refusal
 from tests.cli.running import json_lines, write_csv
@@ -246,3 +247,33 @@ def test_requests_that_come_during_a_write_share_the_next_and_the_queue_is_bound
 
     assert [getattr(each, "status", each) for each in asyncio.run(ask())] == ["FIRST", 422, "GOOD", 503]
     assert batches == [["first"], ["bad", "good"]]
+
+
+def test_wrong_labels_show_on_every_server_and_the_good_model_answers(serve):
+    rows, probe = payments(2400), {"amount": 20, "channel": "shop"}
+    server = serve("m.sbnc --learn --model nb --checkpoint-seconds 0 --window 300")
+
+    def teach(start, stop, part):
+        offer(server, part[start:stop], start)
+        label(server, part[start:stop], start)
+        return server.status_when(lambda s: s["rows"] == stop and rows_saved() == stop)
+
+    def rows_saved():
+        return Path("m.sbnc").exists() and read_history("m.sbnc").latest().rows
+
+    for start in range(0, 1200, 400):
+        teach(start, start + 400, rows)
+    follower, good = serve("m.sbnc --threshold 0.2"), server.post("/predict", probe).json
+    learner = follower.get("/status").json["learner"]
+    assert (learner["join"]["joined"], learner["rolling"]["threshold"]) == (1200, 0.2)
+    assert learner["classes"]["fraud"]["true_share"] < 0.2
+    assert learner["features"]["amount"]["shift"] < 0.25
+
+    teach(1200, 2400, [row | {"state": "fraud"} for row in rows])
+    server.status_when(lambda status: status["versions"]["holding"] and status["model_rows"] == 1200)
+    assert server.metrics()["streambnc_versions_holding",] == 1
+    assert server.post("/predict", probe).json == server.post("/predict?key=x", probe).json == good
+    learner = follower.status_when(lambda status: status["learner"]["versions"]["holding"])["learner"]
+    assert learner["classes"]["fraud"]["true_share"] == 1
+    assert "log loss" in learner["versions"]["reason"]
+    assert follower.post("/predict", probe).json == good

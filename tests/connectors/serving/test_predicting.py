@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import random
 import re
 import signal
 import socket
@@ -201,3 +202,18 @@ def test_reasons_are_for_the_class_that_was_chosen(serve, cli, flags):
         n_third += said[chosen] == min(said.values())
     assert bool(n_third) == bool(flags)
     assert server.post("/predict?explain=1", [row]).json[0]["reasons"] == answer["reasons"][:1]
+
+
+def test_sparse_keys_and_words_reach_the_model(serve):
+    model, draw = sb.AdaptiveKDBClassifier(seed=0, text_attributes=["note"]), random.Random(0)
+    for _ in range(400):
+        y, row = draw.random() < 0.5, {f"w{draw.randrange(300)}": 1 for _ in range(3)}
+        row |= {"w999": 1} if y and draw.random() < 0.3 else {}
+        model.learn_one(row | {"note": "call now" if y == (draw.random() < 0.7) else "see you"}, y)
+    model.save("m.sbnc")
+    server, rows = serve("m.sbnc"), [{}, {"w999": 1}, {"w999": "1", "é": 2}, {"note": "call now"}]
+    said = [server.post("/predict?explain=2", row).json["probabilities"]["true"] for row in rows]
+    expected = [model.predict_proba_one(row)[True] for row in (*rows[:2], *rows[1::2])]
+    assert said == pytest.approx(expected)
+    assert min(said[1:]) > said[0]
+    assert "note" in [column["name"] for column in server.get("/model").json["columns"]]

@@ -35,10 +35,13 @@ ITEMS = st.sampled_from(sorted(FIELDS)).flatmap(
 )
 
 
-@pytest.mark.parametrize("flags", [{}, {"missing": ["-999", "none"], "decimal": ","}], ids=str)
-def test_plain_values_are_read_as_the_full_rules_read_them(flags):
+@pytest.mark.parametrize(
+    ("flags", "is_sparse"), [({}, False), ({"missing": ["-999", "none"], "decimal": ","}, True)]
+)
+def test_plain_values_are_read_as_the_full_rules_read_them(flags, is_sparse):
     options = ReadOptions(column_types=TYPES, ignore=["id"], **flags)
-    quick, full, n_plain = RowReader(options), RowReader(options), 0
+    quick, full = (RowReader(options, is_sparse=is_sparse) for _ in range(2))
+    n_plain = 0
     full.plain = lambda record: None
 
     @settings(max_examples=300)

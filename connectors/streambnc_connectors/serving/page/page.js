@@ -2,7 +2,7 @@
 "use strict";
 
 const POLL_MS = 2000, REDRAW_MS = 30000;
-const MOST_FIELDS = 200, MOST_POINTS = 300, REASONS = 8, SHOWN_CLASSES = 5;
+const MOST_FIELDS = 200, MOST_POINTS = 300, REASONS = 8, SLIGHT = 0.005, SHOWN_CLASSES = 5;
 // The levels of the example alert rules.
 const SHIFTED = 0.25, UNSEEN = 0.2, MORE_MISSING = 0.2;
 
@@ -50,13 +50,30 @@ async function ask(path, options) {
 let before = null;
 const losses = [];
 
+// A server that does not learn has the labels' figures from its learner's latest checkpoint.
+function withLearner({learner, ...status}) {
+  if (!learner) return status;
+  const isAsked = status.predictions > 0;
+  const classes = Object.entries(status.classes).map(([name, own]) => [
+    name, {...own, ...learner.classes[name], ...(isAsked && {predicted_share: own.predicted_share})}]);
+  const features = isAsked ? status.features : learner.features ?? {};
+  return {...learner, ...status, classes: Object.fromEntries(classes), features, learner};
+}
+
+function showSource({learner, predictions}) {
+  $("source").hidden = !learner;
+  const when = learner?.time ? `, saved at ${new Date(1000 * learner.time).toLocaleString("en-GB")}` : "";
+  const which = predictions ? "The figures that need labels" : "Nothing has been asked here yet. The figures";
+  $("source").textContent = `${which} are from the learner's latest checkpoint${when}.`;
+}
+
 function showTiles(status) {
   const rolling = status.rolling ?? {}, join = status.join;
   const seconds = before ? status.seconds - before.seconds : 0;
   const rate = seconds > 0 ? `${count((status.predictions - before.predictions) / seconds)} a second` : "";
   const tiles = [
     ["Predictions", count(status.predictions), rate],
-    ["Rows learned", count(status.model_rows), `${(status.model_bytes / 2 ** 20).toFixed(1)} MiB in memory`],
+    ["Rows learned", count(status.model_rows), `held in ${(status.model_bytes / 2 ** 20).toFixed(1)} MiB`],
   ];
   if (rolling.log_loss != null) {
     tiles.push(["Log loss", decimal(rolling.log_loss), `frequencies: ${decimal(rolling.majority_log_loss)}`]);
@@ -69,7 +86,7 @@ function showTiles(status) {
     tiles.push(["Label lateness", duration(join.lateness_median_seconds),
       `95% within ${duration(join.lateness_p95_seconds)}`]);
   }
-  tiles.push(["Bad requests", count(status.rejected), "with unreadable rows"]);
+  tiles.push(["Bad requests", count(status.rejected), "unreadable rows"]);
   $("tiles").replaceChildren(...tiles.map(([name, value, note]) =>
     element("div", {}, element("dt", {}, name), element("dd", {}, value), element("dd", {}, note))));
 }
@@ -81,6 +98,7 @@ function showClasses(status) {
     : [["Mean probability", "mean_probability"]])];
   $("classes-note").textContent = hasLabels
     ? `Shares of the learned rows, the latest predictions, and the last ${count(status.rolling.rows)} labels.`
+      + (status.rolling.threshold == null ? "" : ` The threshold is ${percent(status.rolling.threshold)}.`)
     : "Shares of the learned rows and of the latest predictions.";
   fillTable($("classes"), ["Class", ...columns.map(([title]) => title)], Object.entries(status.classes).map(
     ([name, figures]) => [name, ...columns.map(([, key]) => percent(figures[key]))]));
@@ -111,7 +129,7 @@ function showCalibration({calibration = [], positive} = {}) {
 
 function showLabels(join) {
   $("labels-card").hidden = !join;
-  const counts = Object.entries(join ?? {}).filter(([name]) => !name.startsWith("lateness"));
+  const counts = Object.entries(join ?? {}).filter(([name, value]) => value && !name.startsWith("lateness"));
   fillTable($("labels"), null, counts.map(([name, value]) => [name.replaceAll("_", " "), count(value)]));
 }
 
@@ -138,8 +156,13 @@ function showLoss({log_loss: model, majority_log_loss: baseline} = {}) {
 }
 
 function showWarnings(status) {
-  const warning = status.rolling?.warning;
-  const texts = [status.failure, warning && `Over the latest labels, ${warning}.`, status.held_back].filter(Boolean);
+  const warning = status.rolling?.warning, versions = status.versions;
+  const texts = [
+    status.failure,
+    warning && `Over the latest labels, ${warning}.`,
+    versions?.holding && `The guard holds back version ${versions.latest}: ${versions.reason}. `
+      + `Version ${versions.served} still answers.`,
+  ].filter(Boolean);
   if (texts.join("") !== $("warnings").textContent) {  // or a screen reader would say them again
     $("warnings").replaceChildren(...texts.map(text => element("li", {}, text)));
   }
@@ -147,18 +170,19 @@ function showWarnings(status) {
 
 // The model
 
-let columns = [], modelRows = null, drawnAt = -Infinity;
+let columns = [], threshold = null, modelRows = null, drawnAt = -Infinity;
 
 function showModel(model) {
   $("name").textContent = model.name;
   document.title = `${model.name} – streambnc`;
   $("about").textContent = `${model.classifier}, predicting ${model.target ?? "the class"} `
     + `from ${count(model.features.length)} features`;
+  threshold = model.threshold;
   const known = new Set(columns.map(({name}) => name));  // fields stay as they are: someone may be typing
   for (const column of model.columns.filter(({name}) => !known.has(name)).slice(0, MOST_FIELDS - known.size)) {
     const choices = element("datalist", {id: `choices-${columns.length}`},
       ...column.examples.map(value => element("option", {value})));
-    const placeholder = column.type === "time" ? "2024-01-31T12:00" : column.type;
+    const placeholder = column.type === "time" ? "2024-01-31 12:00" : column.type;
     const input = element("input", {placeholder, autocomplete: "off", autocapitalize: "off"});
     input.setAttribute("list", choices.id);
     $("fields").append(element("label", {}, column.name, input, choices));
@@ -168,13 +192,13 @@ function showModel(model) {
 
 async function refresh() {
   try {
-    const status = await ask("status");
+    const status = withLearner(await ask("status"));
     if (status.model_rows !== modelRows && (Date.now() - drawnAt > REDRAW_MS || !columns.length)) {
       showModel(await ask("model"));
       $("network").src = `network.svg?${status.model_rows}`;
       [modelRows, drawnAt] = [status.model_rows, Date.now()];
     }
-    [showWarnings, showTiles, showClasses, showFeatures].forEach(show => show(status));
+    [showWarnings, showSource, showTiles, showClasses, showFeatures].forEach(show => show(status));
     [showLoss, showCalibration].forEach(show => show(status.rolling));
     showLabels(status.join);
     before = status;
@@ -189,19 +213,21 @@ async function refresh() {
 
 // The form
 
-function answerParts({prediction, probabilities, against, reasons = []}) {
+function answerParts({prediction, probabilities, against, reasons: all = []}) {
+  const reasons = all.filter(reason => Math.abs(reason.log_odds) >= SLIGHT);
   if (prediction == null) return [element("p", {}, "The model has learned no label yet.")];
   const likeliest = Object.entries(probabilities).sort((a, b) => b[1] - a[1]).slice(0, SHOWN_CLASSES);
   const largest = Math.max(...reasons.map(reason => Math.abs(reason.log_odds)), 1e-9);
   const parts = [
     element("h3", {}, String(prediction)),
+    threshold ? element("p", {}, `${threshold.class} is predicted from ${percent(threshold.level)} up.`) : "",
     fillTable(element("table", {}), null, likeliest.map(([name, p]) => [name, percent(p), bar(p)])),
   ];
   if (!reasons.length) return parts;
   return [
     ...parts,
-    element("p", {}, "Log odds for ", element("span", {className: "key model"}, String(prediction)),
-      " against ", element("span", {className: "key baseline"}, String(against))),
+    element("p", {}, "Reasons, in log odds: for ", element("span", {className: "key model"}, String(prediction)),
+      ", and for ", element("span", {className: "key baseline"}, String(against))),
     fillTable(element("table", {id: "reasons"}), null, reasons.map(({feature, value, log_odds: odds}) => [
       value == null ? `${feature} is missing` : `${feature} = ${value}`,
       `${odds < 0 ? "−" : "+"}${Math.abs(odds).toFixed(2)}`,

@@ -1,0 +1,58 @@
+"""What every request passes first."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from streambnc_connectors.serving.access import Access, Headers
+from streambnc_connectors.serving.errors import Refusal
+from streambnc_connectors.serving.messages import json_response
+from streambnc_connectors.serving.traffic import Traffic
+
+# From a posted request to JSON.
+Posted = Callable[[Scope, Headers, Receive], Awaitable[bytes]]
+
+FAILED = Refusal(500, "the server failed; its log has the cause")
+_JSON = (b"content-type", b"application/json")
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 405: {"allow": "POST"}, 503: {"retry-after": "1"}}
+
+
+class Front:
+    """Checks access, and answers the `posted` routes itself: Starlette's layers cost as much as a row."""
+
+    def __init__(self, posted: dict[str, Posted], others: ASGIApp, access: Access, traffic: Traffic) -> None:
+        self._posted, self._others, self._access, self._traffic = posted, others, access, traffic
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = perf_counter(), 200
+        path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
+        answer = self._posted.get(path)
+        try:
+            self._access.check(headers, method)
+            if answer is None:
+                return await self._others(scope, receive, send)
+            if method != "POST":
+                raise Refusal(405, f"{path} takes POST, not {method}")
+            body = await answer(scope, headers, receive)
+        except Refusal as refusal:
+            status = refusal.status
+            return await refused(refusal)(scope, receive, send)
+        except Exception:
+            if answer is not None:
+                status = FAILED.status
+                await refused(FAILED)(scope, receive, send)
+            raise
+        finally:
+            if answer is not None:
+                self._traffic.count(path, status, perf_counter() - began)
+        sent = [_JSON, (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": sent})
+        await send({"type": "http.response.body", "body": body})
+
+
+def refused(refusal: Refusal) -> Response:
+    return json_response({"error": str(refusal)}, refusal.status, _HEADERS.get(refusal.status))
