@@ -140,7 +140,7 @@ def _answer(
 
     if plain or not view.is_additive:
         chances = by_network()
-    elif is_whole:
+    elif is_whole and not words:  # given words stand for any text that has them
         chances = score_row(state, row).probabilities[0]
     else:
         opinion = None

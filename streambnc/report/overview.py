@@ -13,7 +13,7 @@ from matplotlib.figure import SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from streambnc.report.picture import BLUE, INK, MUTED, ORANGE, SERIES, Picture, house_style
+from streambnc.report.picture import BLUE, FAINT, INK, MUTED, ORANGE, SERIES, Picture, house_style
 from streambnc.report.text import counted, visible
 
 if TYPE_CHECKING:
@@ -25,7 +25,18 @@ __all__ = ["draw"]
 MAX_FEATURES, MAX_INTERACTIONS, MAX_CLASSES, MAX_NAMED = 14, 7, 4, 6
 LONGEST_NAME, LONGEST_VALUE = 34, 22
 N_COLUMNS = 3
-FACTORS = [(1.1, 1.2), (1.2, 1.5), (1.5, 2), (2, 4), (3, 10), (5, 30), (10, 100), (30, 1000), (100, 10_000)]
+FACTORS = [
+    (1.1, 1.2),
+    (1.2, 1.5),
+    (1.5, 2),
+    (1.5, 3),
+    (2, 4),
+    (3, 10),
+    (5, 30),
+    (10, 100),
+    (30, 1000),
+    (100, 10_000),
+]
 TIMES, DIVIDED = "\N{MULTIPLICATION SIGN}", "\N{DIVISION SIGN}"
 # Sizes in inches.
 WIDTH, BAR_HEIGHT, PANEL_HEIGHT, HEADING_HEIGHT = 11.0, 0.235, 2.35, 0.62
@@ -165,6 +176,8 @@ def _draw_effect(axes: Axes, effect: Effect, classes: Sequence[int]) -> None:
             axes.barh(np.arange(len(order)) + height * (i + 0.5) - 0.375, sizes, height, color=colour)
         axes.set_yticks(range(len(order)), [_value(effect.values[i]) for i in order], color=INK)
         axes.axvline(0, color=MUTED, lw=0.8)
+        for place in range(0, len(order) * (len(classes) > 1), 2):
+            axes.axhspan(place - 0.5, place + 0.5, color=FAINT, alpha=0.45, lw=0, zorder=0)
         spare = max(5 - len(order), 0) / 2
         axes.set(xlim=(-1.1 * reach, 1.1 * reach), ylim=(len(order) - 0.5 + spare, -0.5 - spare))
         axes.tick_params(axis="y", length=0)

@@ -171,3 +171,13 @@ def test_threads_get_their_own_rows_reasons():
     for thread in threads:
         thread.join()
     assert found == dict.fromkeys(range(3), expected * 5)
+
+
+def test_two_seeds_agree_on_the_top_reason_for_adult(data_dir):
+    X, tops = pd.read_csv(data_dir / "uci/adult.csv.gz", na_values="?", nrows=20_200), []
+    y = X.pop("class")
+    for seed in range(2):
+        model = sb.AdaptiveKDBClassifier(seed=seed)
+        model.learn_many(X[:20_000], y[:20_000])
+        tops.append(model.explain_many(X[20_000:]).abs().idxmax(axis=1))
+    assert (tops[0] == tops[1]).mean() >= 0.9

@@ -169,7 +169,7 @@ def test_a_query_takes_words_and_tells_missing_from_not_given():
 def test_an_export_and_a_query_of_a_whole_row_give_the_prediction(kind):
     model = reader(kind)
     network = model.to_pgmpy()
-    for row in [{"subject": "winner w3 new", "footer": "w1", "links": 1}, {"links": 0, "sender": "x"}]:
+    for row in [{"subject": "winner w3 w4 w5 new", "footer": "w1", "links": 1}, {"links": 0, "sender": "x"}]:
         # The adaptive model rounds the sum over a row's words to single precision.
         answer = ask(network, "class", model.to_evidence(row))
         assert answer == pytest.approx(model.predict_proba_one(row), rel=0, abs=1e-6)
