@@ -197,6 +197,10 @@ async def steady_load(
         ),
     )
     print_table(["Minute", *(f"{name}, MiB (the model's)" for name in servers)], memory)
+    n_events, cpu_before = int(5 * seconds), servers["learning"].cpu_seconds()
+    await drive(servers["learning"], events, n_events)
+    used = max(servers["learning"].cpu_seconds() - cpu_before, 0.01)
+    print(f"Kept busy, the learning server stores {n_events / used:,.0f} single events a CPU second.")
 
 
 def main() -> None:

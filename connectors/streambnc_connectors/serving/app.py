@@ -33,6 +33,7 @@ from streambnc_connectors.serving.messages import (
     to_json,
 )
 from streambnc_connectors.serving.openapi import openapi
+from streambnc_connectors.serving.pictures import Picture
 from streambnc_connectors.serving.service import Service
 from streambnc_connectors.serving.traffic import Traffic
 from streambnc_connectors.values import shown
@@ -50,7 +51,7 @@ _PICTURE_HEADERS = _PAGE_HEADERS | {
 
 def build_app(service: Service, access: Access, name: str) -> ASGIApp:
     """`name` is the model's, for people to read."""
-    traffic, network = Traffic(), describing.NetworkPicture()
+    traffic = Traffic()
     learning = service if isinstance(service, Learning) else None
     # More threads would only share the interpreter, each with a batch in memory.
     batches = anyio.CapacityLimiter(2)
@@ -125,8 +126,8 @@ def build_app(service: Service, access: Access, name: str) -> ASGIApp:
         learns = learning is not None
         return json_response(openapi(service.served, name, learns=learns, needs_token=access.needs_token))
 
-    def picture(_: Request) -> Response:
-        return Response(network.svg(service.served), headers=_PICTURE_HEADERS, media_type="image/svg+xml")
+    def drawing(picture: Picture) -> Callable[[Request], Response]:
+        return lambda _: Response(picture.svg(service.served), 200, _PICTURE_HEADERS, "image/svg+xml")
 
     routes = [
         Route("/health", health),
@@ -134,7 +135,8 @@ def build_app(service: Service, access: Access, name: str) -> ASGIApp:
         Route("/status", status),
         Route("/model", model),
         Route("/openapi.json", description),
-        Route("/network.svg", picture),
+        Route("/network.svg", drawing(Picture(is_overview=False))),
+        Route("/overview.svg", drawing(Picture(is_overview=True))),
         *(Route(path, _file(*what)) for path, what in _FILES.items()),
     ]
     handlers: Any = {HTTPException: _no_route, Exception: lambda *_: refused(FAILED)}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import time
 from typing import Any
 
 from streambnc import protocol
@@ -14,7 +12,6 @@ from streambnc_connectors.values.labels import class_names
 from streambnc_connectors.values.options import DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
 
 _MOST_EXAMPLES = 50
-_WORK_PER_DRAWING = 50
 _TYPES = {PLAIN: NUMBER, **dict.fromkeys(DATE_ORDERS, TIME)}
 
 
@@ -47,24 +44,7 @@ def facts(served: Served, name: str) -> dict[str, Any]:
         "target": record and record.target,
         "classes": class_names(list(summary.classes)),
         "threshold": served.threshold and {"class": served.threshold.label, "level": served.threshold.level},
+        "n_networks": len(summary.networks),
         "columns": columns(served),
         "features": [{"name": each.name, "information": each.information} for each in summary.features],
     }
-
-
-class NetworkPicture:
-    """Drawing is slow and shares the interpreter with requests, so it gets a fiftieth of the time at most."""
-
-    def __init__(self) -> None:
-        self._svg, self._n_rows, self._due = "", -1, 0.0
-        self._lock = threading.Lock()
-
-    def svg(self, served: Served) -> str:
-        with self._lock:
-            if served.summary.n_rows != self._n_rows and time.monotonic() >= self._due:
-                from streambnc.report.network import draw
-
-                began = time.thread_time()
-                self._svg, self._n_rows = draw(served.summary)._repr_svg_(), served.summary.n_rows
-                self._due = time.monotonic() + _WORK_PER_DRAWING * (time.thread_time() - began)
-            return self._svg

@@ -42,6 +42,7 @@ def openapi(served: Served, name: str, *, learns: bool, needs_token: bool) -> di
         "/health": _get("health", "Whether the server is warm and sound"),
         "/metrics": _get("metrics", "The figures for Prometheus", "text/plain"),
         "/network.svg": _get("network", "A picture of the network", "image/svg+xml"),
+        "/overview.svg": _get("overview", "A picture of what carries the decisions", "image/svg+xml"),
     }
     paths["/health"]["get"]["responses"]["503"] = _json("It is failing", _ref("Error"))
     components: dict[str, Any] = {"schemas": _schemas(served)}

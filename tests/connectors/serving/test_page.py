@@ -58,7 +58,7 @@ def test_live_figures_the_network_and_a_trial(serve, page):
     assert cells(page, "#classes")["fraud"][2] == f"{n_frauds / 400:.1%}"
     assert cells(page, "#features")["country"][:2] == ["0.0%", "100.0%"]
     assert sum(int(rest[0]) for rest in cells(page, "#calibration").values()) == 400
-    page.wait_for_function("() => document.getElementById('network').naturalWidth > 0")
+    page.wait_for_function("() => [...document.images].every(image => image.naturalWidth > 100)")
 
     page.get_by_label("amount").fill("420")
     page.get_by_label("new_card").fill("true")
@@ -93,8 +93,8 @@ def test_names_from_the_data_stay_text(serve, page):
     assert set(cells(page, "#classes")) == set(cells(page, "#features")) == set(names)
     assert list(cells(page, "#reasons")) == [f"{names[0]} = {names[0]}"]
     assert (page.inner_text("h1"), page.inner_text("#answer h3")) == ("<b>.sbnc", names[0])
-    assert page.locator("body script, body b, body img:not(#network)").count() == 0
-    page.wait_for_function("() => document.getElementById('network').naturalWidth > 0")
+    assert page.locator("body script, body b, body img:not([id])").count() == 0
+    page.wait_for_function("() => document.getElementById('network').naturalWidth > 100")
     assert fits(page, 360)
     assert page.errors == []
 

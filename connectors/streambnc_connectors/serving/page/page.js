@@ -176,8 +176,11 @@ function showModel(model) {
   $("name").textContent = model.name;
   document.title = `${model.name} – streambnc`;
   $("about").textContent = `${model.classifier}, predicting ${model.target ?? "the class"} `
-    + `from ${count(model.features.length)} features`;
+    + (model.features.length ? `from ${count(model.features.length)} features` : "once labels have come");
   threshold = model.threshold;
+  $("member").textContent = model.n_networks > 1 ? `This is the first of ${model.n_networks} networks.` : "";
+  $("drawing").hidden = $("whole").hidden = !model.features.length;
+  for (const name of ["network", "overview"]) $(name).src = `${name}.svg?${Date.now()}`;
   const known = new Set(columns.map(({name}) => name));  // fields stay as they are: someone may be typing
   for (const column of model.columns.filter(({name}) => !known.has(name)).slice(0, MOST_FIELDS - known.size)) {
     const choices = element("datalist", {id: `choices-${columns.length}`},
@@ -193,9 +196,8 @@ function showModel(model) {
 async function refresh() {
   try {
     const status = withLearner(await ask("status"));
-    if (status.model_rows !== modelRows && (Date.now() - drawnAt > REDRAW_MS || !columns.length)) {
+    if (Date.now() - drawnAt > REDRAW_MS || (!columns.length && status.model_rows !== modelRows)) {
       showModel(await ask("model"));
-      $("network").src = `network.svg?${status.model_rows}`;
       [modelRows, drawnAt] = [status.model_rows, Date.now()];
     }
     [showWarnings, showSource, showTiles, showClasses, showFeatures].forEach(show => show(status));
