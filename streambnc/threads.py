@@ -22,7 +22,7 @@ Call = Callable[[], object]
 def shallow(thing: T) -> T:
     """`copy.copy`, at a fifth of its cost."""
     twin = object.__new__(type(thing))
-    twin.__dict__.update(thing.__dict__)
+    twin.__dict__ = thing.__dict__.copy()
     return twin
 
 
@@ -91,9 +91,9 @@ class Turns:
 
 
 def n_threads() -> int:
-    """Threads for a large batch: two at most, since the kernels soon wait on memory."""
+    """For a large batch: one for each core that the process may use, or NUMBA_NUM_THREADS if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(2, cores, numba.config.NUMBA_NUM_THREADS)
+    return min(cores, numba.config.NUMBA_NUM_THREADS)
 
 
 def run_together(jobs: Sequence[Call]) -> None:

@@ -157,10 +157,10 @@ def _encode_categories(stretch: Stretch, feature: Feature, column: Column) -> No
     assert column.indices is not None
     indices, values = values_present(column.indices, column.values)
     code_of = feature.codes.get
-    codes = np.array([*(code_of(value, _UNKNOWN) for value in values), np.nan])
-    lane = stretch.cells[feature.code_lane]
+    found = [code_of(value, _UNKNOWN) for value in values]
+    codes, lane = np.array([*found, np.nan]), stretch.cells[feature.code_lane]
     codes.take(indices, out=lane, mode="wrap")
-    if not (codes == _UNKNOWN).any():
+    if _UNKNOWN not in found or not (lane == _UNKNOWN).any():
         return
     unknown = np.flatnonzero(lane == _UNKNOWN)
     learned = unknown[stretch.cells[WEIGHT_LANE, unknown] > 0]

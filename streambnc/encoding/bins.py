@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from operator import truediv
 
 import numpy as np
 
@@ -49,12 +51,26 @@ def exact_bins(values: np.ndarray) -> Bins:
 
 def quantile_bins(numbers: np.ndarray, weights: np.ndarray, n_bins: int) -> Bins:
     """At most `n_bins` bins of about equal weight; a value that fills one has it to itself."""
-    values, positions = np.unique(numbers, return_inverse=True)
-    mass = np.bincount(positions, weights)
-    last_in_bin = np.arange(len(values) - 1) if len(values) <= n_bins else _cuts(mass, n_bins)
-    below = np.cumsum(mass)
-    edges = _between(values[last_in_bin], values[last_in_bin + 1])
-    return Bins(edges, None, below[last_in_bin] / below[-1], len(numbers))
+    return Quantiles(numbers, weights).bins(n_bins)
+
+
+class Quantiles:
+    """Numbers that are sorted once, however many sets of bins they give."""
+
+    def __init__(self, numbers: np.ndarray, weights: np.ndarray) -> None:
+        self.numbers, self.weights = numbers, weights
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        values, positions = np.unique(self.numbers, return_inverse=True)
+        mass = np.bincount(positions, self.weights)
+        return values, mass, np.cumsum(mass)
+
+    def bins(self, n_bins: int) -> Bins:
+        values, mass, below = self._sorted
+        last_in_bin = np.arange(len(values) - 1) if len(values) <= n_bins else _cuts(mass, n_bins)
+        edges = _between(values[last_in_bin], values[last_in_bin + 1])
+        return Bins(edges, None, below[last_in_bin] / below[-1], len(self.numbers))
 
 
 def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -69,7 +85,10 @@ def _cuts(mass: np.ndarray, n_bins: int) -> np.ndarray:
     runs = [(0, len(mass))]
     light = mass.sum()
     # Rounding keeps ties in a fixed order whatever the order of the additions was.
-    for value in np.argsort(-np.round(mass / light, 12), kind="stable")[:n_bins].tolist():
+    may_fill_a_bin = mass.max() * n_bins >= light
+    for value in (
+        np.argsort(-np.round(mass / light, 12), kind="stable")[:n_bins].tolist() if may_fill_a_bin else ()
+    ):
         split = _runs_between(sorted([*heavy, value]), len(mass))
         if mass[value] * (n_bins - len(heavy)) < light or len(heavy) + 1 + len(split) > n_bins:
             break
@@ -77,12 +96,14 @@ def _cuts(mass: np.ndarray, n_bins: int) -> np.ndarray:
         runs, light = split, light - mass[value]
 
     # The stretches between heavy values share the other bins by their weight.
-    run_mass = np.array([mass[start:stop].sum() for start, stop in runs])
-    allotted = np.ones(len(runs), int)
+    run_mass, allotted = [float(mass[start:stop].sum()) for start, stop in runs], [1] * len(runs)
     for _ in range(n_bins - len(heavy) - len(runs)):
-        allotted[np.argmax(run_mass / allotted)] += 1
+        each = list(map(truediv, run_mass, allotted))
+        allotted[each.index(max(each))] += 1
     cuts = {cut for value in heavy for cut in (value - 1, value)}
     for (start, stop), n_run_bins in zip(runs, allotted, strict=True):
+        if n_run_bins == 1:
+            continue
         below = np.cumsum(mass[start:stop])
         targets = below[-1] * np.arange(1, n_run_bins) / n_run_bins
         # Cut at whichever side of a value is nearer to the quantile.

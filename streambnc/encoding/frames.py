@@ -25,12 +25,19 @@ class Column:
     indices: np.ndarray | None = None
     values: list[Any] = field(default_factory=list)
     is_boolean: bool = False
+    # Set once it is known that every row has a value.
+    is_whole: bool = False
 
     def __getitem__(self, rows: Rows) -> Column:
         numbers = None if self.numbers is None else self.numbers[rows]
-        return Column(
-            numbers, None if self.indices is None else self.indices[rows], self.values, self.is_boolean
-        )
+        indices = None if self.indices is None else self.indices[rows]
+        return Column(numbers, indices, self.values, self.is_boolean, self.is_whole)
+
+    def gaps(self) -> np.ndarray:
+        if self.indices is None:
+            assert self.numbers is not None
+            return self.numbers != self.numbers
+        return (self.indices < 0) & (self.numbers is None or self.numbers != self.numbers)
 
     def value(self, row: int) -> Any:
         if self.indices is not None and self.indices[row] >= 0:
@@ -39,6 +46,14 @@ class Column:
             number = self.numbers[row].item()
             return bool(number) if self.is_boolean and number in (0, 1) else number
         return None
+
+    def listed(self) -> list[Any]:
+        """Every `value`, of a column without gaps."""
+        if self.numbers is None and self.indices is not None:
+            return list(map(self.values.__getitem__, self.indices.tolist()))
+        assert self.numbers is not None
+        is_plain = self.indices is None and not self.is_boolean
+        return self.numbers.tolist() if is_plain else list(map(self.value, range(len(self.numbers))))
 
     def as_categories(self) -> Column:
         if self.numbers is None:
@@ -94,12 +109,12 @@ class Frame:
         """Every `row`, at the cost of the known values."""
         rows: list[dict[Hashable, Any]] = [{} for _ in range(self.n_rows)]
         for name, column in self.columns.items():
-            is_known = False if column.indices is None else column.indices >= 0
-            if column.numbers is not None:
-                is_known = is_known | (column.numbers == column.numbers)
-            for row in np.flatnonzero(is_known).tolist():
-                value = column.value(row)
-                rows[row].update(value if name is Packed.ENTRIES else [(name, value)])
+            known = np.flatnonzero(~column.gaps())
+            for row, value in zip(known.tolist(), column[known].listed(), strict=True):
+                if name is Packed.ENTRIES:
+                    rows[row].update(value)
+                else:
+                    rows[row][name] = value
         return rows
 
 

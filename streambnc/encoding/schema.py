@@ -74,8 +74,10 @@ def as_category(value: Any) -> Hashable:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-def grown(capacity: int) -> int:
+def grown(capacity: int, is_roomy: bool = False) -> int:
     """Exact while small, as padding multiplies in a deep table; geometric after that."""
+    if is_roomy:
+        return max(2, capacity + 1) if capacity < 6 else capacity * 3 // 2
     return capacity + 1 if capacity < 16 else capacity + capacity // 4
 
 
@@ -126,13 +128,13 @@ class Schema:
         rows, edges, first_edge = [], [np.empty(0)], 0
         for variable in self.variables:
             feature, bins = self.features[variable.feature], variable.bins
-            own = len(bins) + feature.capacity
-            seen = len(bins) + len(feature.codes)
+            n_numbers = len(bins)
+            own, seen = n_numbers + feature.capacity, n_numbers + len(feature.codes)
             exact = bins.values is not None
             lanes = feature.number_lane, feature.code_lane
-            rows.append((*lanes, first_edge, len(bins), exact, seen, own, own + feature.is_full))
-            edges.append(bins.edges if bins.values is None else np.concatenate([bins.edges, bins.values]))
-            first_edge += len(edges[-1])
+            rows.append((*lanes, first_edge, n_numbers, exact, seen, own, own + feature.is_full))
+            edges += (bins.edges,) if bins.values is None else (bins.edges, bins.values)
+            first_edge += len(bins.edges) + n_numbers * exact
         self.grids = Grids(np.array(rows, VARIABLE), np.concatenate(edges))
         self.sizes = self.grids.variables["n_states"].copy()
 
@@ -280,13 +282,13 @@ class Schema:
         feature.codes[as_category(value)] = len(feature.codes)
 
     def grow_vocabulary(
-        self, feature: Feature, value: Hashable, spare_bytes: float, state_bytes: int
+        self, feature: Feature, value: Hashable, spare_bytes: float, state_bytes: int, is_roomy: bool
     ) -> None:
         """Make room for more categories, or mark the vocabulary full if `spare_bytes` will not pay."""
         if feature.code_lane < 0:
             feature.code_lane = self._new_lane()
         value_bytes = max(feature.value_bytes, len(value) + 64 if isinstance(value, str | bytes) else 64)
-        capacity = grown(feature.capacity)
+        capacity = grown(feature.capacity, is_roomy)
         cost = capacity * (value_bytes + state_bytes) - feature.capacity * (feature.value_bytes + state_bytes)
         if cost <= spare_bytes or capacity <= MAX_EXACT:
             feature.capacity, feature.value_bytes = capacity, value_bytes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ def by_kind(frame: Frame, schema: Schema) -> Frame:
     def parted(name: Hashable, column: Column) -> Column:
         if isinstance(name, Packed):
             return column
-        return column.as_categories() if name in schema.nominal else column.with_numbers_apart()
+        column = column.as_categories() if name in schema.nominal else column.with_numbers_apart()
+        return replace(column, is_whole=True) if schema.is_informative and not column.gaps().any() else column
 
     return Frame({name: parted(name, column) for name, column in frame.columns.items()}, len(frame))
 
@@ -42,16 +44,10 @@ def spread(schema: Schema, frame: Frame) -> Frame:
 def with_gaps(column: Column | None, n_rows: int) -> Column:
     if column is None:
         return Column(indices=np.zeros(n_rows, np.int64), values=[None])
-    numbers, indices = column.numbers, column.indices
-    if indices is None and numbers is not None and numbers.dtype.kind != "f":
+    if column.is_whole or not (is_gap := column.gaps()).any():
         return column
-    is_gap = np.ones(n_rows, bool) if indices is None else indices < 0
-    if numbers is not None:
-        is_gap &= numbers != numbers
-    if not is_gap.any():
-        return column
-    indices = np.where(is_gap, np.int64(len(column.values)), -1 if indices is None else indices)
-    return Column(numbers, indices, [*column.values, None], column.is_boolean)
+    indices = np.where(is_gap, np.int64(len(column.values)), -1 if column.indices is None else column.indices)
+    return Column(column.numbers, indices, [*column.values, None], column.is_boolean)
 
 
 def _entries_of_features(schema: Schema, rows: Sequence[dict[Hashable, Any]]) -> Frame:

@@ -81,7 +81,9 @@ class Admission:
             return
         if len(feature.codes) == feature.capacity and not feature.is_full:
             budget = self.state.budget
-            self.schema.grow_vocabulary(feature, value, budget.spare_vocabulary_bytes(), budget.state_bytes())
+            # Padding slows the histograms of a light model. Any other gains more from fewer layouts.
+            is_roomy, spare = not self.state.settings.is_light, budget.spare_vocabulary_bytes()
+            self.schema.grow_vocabulary(feature, value, spare, budget.state_bytes(), is_roomy)
             self.changes_layout = True
             if feature.is_full:
                 budget.notify(f"rare values of {feature.name!r} share one state")

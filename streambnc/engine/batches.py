@@ -69,11 +69,12 @@ def learn_frame(
         row = start + _learn_known(engine, *stretch, parts if scored else None, with_votes, predicted)
         if row == stop:
             return stop, 4 * most_rows
+        values = frame.row(row)
         if scored:
             is_prediction = predicted == EVERY_ROW or (predicted == UNLEARNED_ROWS and not weights[row])
-            parts.append(score_row(engine.state, frame.row(row), with_votes, is_prediction))
+            parts.append(score_row(engine.state, values, with_votes, is_prediction))
         if weights[row]:
-            learn_new_row(engine, frame.row(row), labels.values[labels.indices[row]], weights[row])
+            learn_new_row(engine, values, labels.values[labels.indices[row]], weights[row])
         # Encoding far ahead is wasted while new values keep coming.
         return row + 1, max(_FIRST_STRETCH, 4 * (row - start))
 

@@ -26,8 +26,8 @@ from streambnc.threads import n_threads, run_together
 
 _SCORED_BLOCK_ROWS = 8192
 _MOST_REMEMBERED = 4096
-# Rows times terms from which a second thread pays.
-_WORK_FOR_THREADS = 1_000_000
+# Rows times terms that make a thread pay.
+_WORK_FOR_A_THREAD = 500_000
 
 
 def predict_frame(
@@ -71,8 +71,8 @@ def score_frame(state: State, frame: Frame, with_votes: bool = False, is_predict
                         state, keyed_block(state, part, cells, states, is_prediction), out, is_prediction
                     )
 
-        is_long = len(frame) * len(state.index.terms) >= _WORK_FOR_THREADS
-        n_parts = n_threads() if is_long and not (is_prediction and scorer.remembers) else 1
+        n_parts = min(n_threads(), len(frame) * len(state.index.terms) // _WORK_FOR_A_THREAD)
+        n_parts = 1 if is_prediction and scorer.remembers else max(n_parts, 1)
         bounds = [len(frame) * part // n_parts for part in range(n_parts + 1)]
         run_together([partial(score_part, *bounds[part : part + 2]) for part in range(n_parts)])
     return Scores(schema.classes, output.probabilities, output.votes if with_votes else None)

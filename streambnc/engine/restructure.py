@@ -11,7 +11,7 @@ import numpy as np
 from streambnc._kernels.records import WEIGHT_LANE
 from streambnc.counts.history import as_block
 from streambnc.counts.information import Information, information
-from streambnc.encoding.bins import Bins, quantile_bins
+from streambnc.encoding.bins import Bins, Quantiles
 from streambnc.encoding.values import sort_key
 from streambnc.engine import idle
 from streambnc.engine.drift import LISTENING_PERIOD
@@ -214,18 +214,19 @@ def _derive_bins(state: State, is_explicit: bool) -> set[int]:
             numbers, weights = cells[feature.number_lane, is_known], cells[WEIGHT_LANE, is_known]
         if not len(numbers):
             continue
+        quantiles = Quantiles(numbers, weights)
         for v in feature.variables_in_use() if is_due else ():
             variable = schema.variables[v]
             if variable.bins.values is None and (
                 is_exhaustive or _is_outgrown(variable.bins, numbers, weights)
             ):
-                bins = quantile_bins(numbers, weights, variable.n_bins)
+                bins = quantiles.bins(variable.n_bins)
                 if not np.array_equal(bins.edges, variable.bins.edges):
                     cleared.add(v)
                 variable.bins = bins
         for n_bins in grids:
             if n_bins not in feature.variables:
-                schema.add_variable(index, n_bins, quantile_bins(numbers, weights, n_bins))
+                schema.add_variable(index, n_bins, quantiles.bins(n_bins))
     return cleared
 
 

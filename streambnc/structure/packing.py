@@ -29,7 +29,9 @@ class _Draft(NamedTuple):
         return child not in ancestors
 
     def network(self, role: Role) -> Network:
-        order = graphlib.TopologicalSorter(self.parents).static_order()
+        linked = {child: parents for child, parents in self.parents.items() if parents}
+        alone = (f for f in self.parents if f not in linked)
+        order = dict.fromkeys([*alone, *graphlib.TopologicalSorter(linked).static_order()])
         grids = tuple(sorted((f, n_bins) for f, n_bins in self.grids.items() if n_bins is not None))
         return Network(tuple(Family(f, self.parents.get(f, ())) for f in order), role=role, grids=grids)
 
