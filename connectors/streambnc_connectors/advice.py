@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambnc.classifiers.watch import ID_NAME, MOST_GRADES
+from streambnc.encoding.values import RARE_KEYS
 from streambnc_connectors.values.dates import DATE, ISO
 from streambnc_connectors.values.faults import listed, shown
 
@@ -68,6 +69,8 @@ class Advisor:
 
     def check_training(self, table: pa.Table, target: str) -> list[str]:
         """New warnings about rows to learn from."""
+        if RARE_KEYS in table.column_names:
+            table = table.drop_columns(RARE_KEYS)
         advice = [
             each for name in table.column_names for each in self._respellings(table, name, name == target)
         ]

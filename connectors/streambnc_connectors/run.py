@@ -162,8 +162,9 @@ class Run(Learner):
         if len(rows):
             if not record.rows:
                 self._declare_nominal(self._source.options.nominal)
-            times = set(getattr(self.model, "time_columns", ())).intersection(rows.table.column_names)
-            for advice in self._advisor.check_training(rows.table.drop_columns(list(times)), rows.target):
+            others = {*getattr(self.model, "time_columns", ()), *self._source.options.words}
+            table = rows.table.drop_columns(list(others.intersection(rows.table.column_names)))
+            for advice in self._advisor.check_training(table, rows.target):
                 log.warning("%s", advice)
         refused: list[Reject] = []
         for start, stop in self._steps(rows, every):

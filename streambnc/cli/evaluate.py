@@ -113,6 +113,7 @@ def evaluate(
     text: reading.Text = None,
     number: reading.Number = None,
     calendar: reading.Calendar = None,
+    words: reading.Words = None,
     rejects: sources.Rejects = None,
     max_rejected: sources.MaxRejected = 0.5,
     until_end: sources.UntilEnd = False,
@@ -148,6 +149,7 @@ def evaluate(
         text=text,
         number=number,
         calendar=calendar,
+        words=words,
         missing=missing,
         format=format,
         delimiter=delimiter,
@@ -159,7 +161,7 @@ def evaluate(
         dates=dates,
         sheet=sheet,
     )
-    entrants = model_set.build_models(names, settings or [])
+    entrants = model_set.build_models(names, [*reading.word_settings(words), *(settings or [])])
 
     from streambnc.evaluation import Tracker, bias_variance
     from streambnc.report import write_report
@@ -182,6 +184,7 @@ def evaluate(
             sources.open_source(source, options, kafka=kafka, until_end=until_end or cv)
         )
         sink = stack.enter_context(sources.open_rejects(rejects, kafka)) if rejects else None
+        entered.nominal = lambda: rows.options.nominal
         run = Run(rows, entered, score=False, rejects=sink, max_rejected=max_rejected)
         signal = run.learn([stack.enter_context(show_progress())])
     status, trackers = run.status(), entered.trackers

@@ -112,7 +112,7 @@ class JoinFlags:
         def of_labels(names: Any) -> tuple[str, ...]:
             return tuple(name for name in names if name == target)
 
-        flags = ("nominal", "ignore", "text", "number", "calendar")
+        flags = ("nominal", "ignore", "text", "number", "calendar", "words")
         kept = [(key, time) if time else (key,) for time in (self.time, label_time)]
         events: dict[str, Any] = {flag: of_events(getattr(options, flag)) for flag in flags}
         labels: dict[str, Any] = {flag: of_labels(getattr(options, flag)) for flag in flags}

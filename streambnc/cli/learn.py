@@ -77,6 +77,7 @@ def learn(
     text: reading.Text = None,
     number: reading.Number = None,
     calendar: reading.Calendar = None,
+    words: reading.Words = None,
     labels: joining.Labels = None,
     key: joining.Key = None,
     time: joining.Time = None,
@@ -147,6 +148,7 @@ def learn(
         text=text,
         number=number,
         calendar=calendar,
+        words=words,
         missing=missing,
         format=format,
         delimiter=delimiter,
@@ -183,7 +185,7 @@ def learn(
             batch_size=checkpoint_every,
         )
         as_saved = resume and checkpoints.path.exists() and not model and not settings
-        name, settings = model or models.DEFAULT_MODEL, settings or []
+        name, settings = model or models.DEFAULT_MODEL, [*reading.word_settings(words), *(settings or [])]
         if delay is not None and "label_delay" in models.parameter_names(name):
             settings = [f"label_delay={delay}", *settings]
         classifier = None if as_saved else models.build_model(name, settings)

@@ -81,6 +81,8 @@ class ModelSet:
         self._track = track
         self._kept: list[Batch] | None = [] if keep_rows else None
         self._has_started = False
+        # The source's nominal columns, which are known as it spells them only once it has given rows.
+        self.nominal: Callable[[], Sequence[str]] = tuple
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         from streambnc.evaluation.batch import read_batch
@@ -93,7 +95,7 @@ class ModelSet:
         times = dict(zip(("time", "label_time"), (X[name] for name in self.time_columns), strict=False))
         batch = read_batch(X.drop_columns(list(set(self.time_columns))), y, w)
         if not self._has_started:
-            self._declare_text_columns(batch)
+            self._declare_nominal(batch)
             self._has_started = True
         for place, (name, tracker) in enumerate(self.trackers.items()):
             try:
@@ -113,7 +115,7 @@ class ModelSet:
         self._kept[:] = [join(self._kept)]
         return self._kept[0].X, self._kept[0].y
 
-    def _declare_text_columns(self, batch: Batch) -> None:
+    def _declare_nominal(self, batch: Batch) -> None:
         """River's trees fail on text in a column that they were not told is nominal."""
         from streambnc.encoding.frames import read_frame
         from streambnc.encoding.values import NUMBER_TYPES
@@ -123,9 +125,8 @@ class ModelSet:
             name for name in columns if not all(isinstance(v, NUMBER_TYPES) for v in columns[name].values)
         ]
         for name, model in self.entrants.items():
-            if text and _rival_class(name.partition(":")[0]):
-                self.entrants[name] = model.clone(
-                    {"nominal_attributes": [*(model.nominal_attributes or ()), *text]}
-                )
+            if added := [*self.nominal(), *(text if _rival_class(name.partition(":")[0]) else ())]:
+                names = list(dict.fromkeys([*(model.nominal_attributes or ()), *added]))
+                self.entrants[name] = model.clone({"nominal_attributes": names})
                 if self._track:
                     self.trackers[name] = self._track(self.entrants[name])

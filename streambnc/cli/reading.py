@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streambnc.errors import StreamBNCError
+
 if TYPE_CHECKING:
     from streambnc_connectors.values import ReadOptions
 
@@ -40,6 +42,9 @@ Number = Annotated[
 Calendar = Annotated[
     list[str] | None,
     _column_flag("--calendar", "A timestamp to turn into hour, weekday and month. Repeatable."),
+]
+Words = Annotated[
+    list[str] | None, _column_flag("--words", "A column of text to read as its words, by name. Repeatable.")
 ]
 Missing = Annotated[
     list[str] | None,
@@ -94,6 +99,7 @@ def read_options(
     dates: str | None = None,
     sheet: str | None = None,
     column_types: Mapping[str, str] | None = None,
+    words: Sequence[str] | None = None,
 ) -> ReadOptions:
     """The options that these flags stand for. Every flag's default is `None`."""
     from streambnc_connectors.values import ReadOptions
@@ -118,7 +124,24 @@ def read_options(
         calendar=tuple(calendar or ()),
         dates=dates and dates.lower(),
         sheet=sheet,
+        words=tuple(_names(words)),
     )
+
+
+def word_settings(words: Sequence[str] | None) -> list[str]:
+    """What --words says to a model, as for --set."""
+    return [f"text_attributes={','.join(_names(words))}"] if words else []
+
+
+def _names(words: Sequence[str] | None) -> list[str]:
+    from streambnc_connectors.values.names import as_position
+
+    names = [name.strip() for flag in words or () for name in flag.split(",") if name.strip()]
+    for name in filter(as_position, names):
+        raise StreamBNCError(
+            f"--words takes a column's name, not its position; without a header, give c{name}"
+        )
+    return names
 
 
 def _character(flag: str) -> str:

@@ -77,7 +77,7 @@ def flags_for(finding: Finding) -> str:
     if (model := finding.model) is not None:
         usual = protocol.parameters_of(type(model)())
         settings = [
-            f"{name}={','.join(value) if name == 'nominal_attributes' else value}"
+            f"{name}={','.join(value) if name.endswith('_attributes') else value}"
             for name, value in protocol.parameters_of(model).items()
             if value != usual[name] and name != "seed"
         ]

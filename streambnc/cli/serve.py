@@ -62,6 +62,7 @@ def serve(
     text: reading.Text = None,
     number: reading.Number = None,
     calendar: reading.Calendar = None,
+    words: reading.Words = None,
     missing: reading.Missing = None,
     decimal: reading.Decimal = None,
     dates: reading.Dates = None,
@@ -77,7 +78,7 @@ def serve(
     }
     for_learning |= {"text": text, "number": number, "calendar": calendar, "default-label": default_label}
     for_learning |= {"label-timeout": label_timeout, "checkpoint-seconds": checkpoint_seconds}
-    for_learning |= {"keep-versions": keep_versions, "hold": hold}
+    for_learning |= {"keep-versions": keep_versions, "hold": hold, "words": words}
     for flag, value in for_learning.items():
         if value is not None and not learns:
             raise StreamBNCError(f"--{flag} needs --learn")
@@ -87,6 +88,7 @@ def serve(
         text=text,
         number=number,
         calendar=calendar,
+        words=words,
         missing=missing,
         decimal=decimal,
         dates=dates,
@@ -109,8 +111,9 @@ def serve(
         if learns:
             history = versions.history_settings(keep_versions, hold)
             checkpoints = Checkpoints(model, resume=True, every_seconds=checkpoint_seconds, **history)
+            settings = [*reading.word_settings(words), *(settings or [])]
             join = Intake(
-                models.build_model(model_name or models.DEFAULT_MODEL, settings or [], nominal or ()),
+                models.build_model(model_name or models.DEFAULT_MODEL, settings, nominal or ()),
                 stack.enter_context(checkpoints),
                 given,
                 must_match=bool(model_name or settings or nominal),

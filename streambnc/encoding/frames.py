@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streambnc.encoding.values import MAX_WEIGHT, NUMBER_TYPES, checked, checked_weight
+from streambnc.encoding.values import MAX_WEIGHT, NUMBER_TYPES, RARE_KEYS, checked, checked_weight, unpacked
 from streambnc.encoding.words import Packed
 from streambnc.errors import DataError
 
@@ -59,7 +59,7 @@ class Column:
         if self.numbers is None:
             return self
         if self.indices is not None:
-            return _from_objects([self.value(row) for row in range(len(self.indices))], "")
+            return from_objects([self.value(row) for row in range(len(self.indices))], "")
         numbers = self.numbers
         if numbers.dtype.kind in "iu" and len(numbers):
             low, high = int(numbers.min()), int(numbers.max())
@@ -190,6 +190,10 @@ def read_frame(X: Any) -> Frame:
     named = dict(zip(names, series, strict=True))
     sparse = {name: s.array for name, s in named.items() if library == "pandas" and _is_sparse(s)}
     columns = {name: _read_column(s, name) for name, s in named.items() if name not in sparse}
+    if rare := columns.pop(RARE_KEYS, None):
+        columns[Packed.ENTRIES] = Column(
+            None, rare.indices, [tuple(unpacked(text).items()) for text in rare.values]
+        )
     return Frame(columns | (_sparse_entries(sparse, len(X)).as_column() if sparse else {}), len(X))
 
 
@@ -209,7 +213,7 @@ def _sparse_entries(arrays: dict[Hashable, Any], n_rows: int) -> Entries:
 
 
 def frame_of_rows(rows: Sequence[dict[Any, Any]], names: Sequence[Hashable]) -> Frame:
-    return Frame({name: _from_objects([row.get(name) for row in rows], name) for name in names}, len(rows))
+    return Frame({name: from_objects([row.get(name) for row in rows], name) for name in names}, len(rows))
 
 
 def read_labels(y: Any) -> Labels:
@@ -309,7 +313,7 @@ def _read_column(series: Any, name: Hashable) -> Column:
     ):
         raise TypeError(f"{name} must be a series, not {type(series).__name__}")
     if np.ma.isMaskedArray(series):
-        return _from_objects(series.tolist(), name)
+        return from_objects(series.tolist(), name)
     if library in ("pandas", "numpy") and isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return _from_numbers(np.asarray(series))
     if library == "pandas":
@@ -320,13 +324,13 @@ def _read_column(series: Any, name: Hashable) -> Column:
         try:
             indices, distinct = series.array.factorize()
         except (TypeError, NotImplementedError):
-            return _from_objects(series.tolist(), name)
+            return from_objects(series.tolist(), name)
         return _from_dictionary(indices, distinct.tolist(), name)
     if library == "polars" and not series.dtype.is_object():
         return _from_arrow(series.to_arrow(), name)
     if library == "pyarrow":
         return _from_arrow(series, name)
-    return _from_objects(list(series), name)
+    return from_objects(list(series), name)
 
 
 def _from_numbers(numbers: np.ndarray) -> Column:
@@ -347,7 +351,7 @@ def _from_arrow(array: Any, name: Hashable) -> Column:
     if pa.types.is_integer(kind) and not array.null_count:
         return Column(_arrow_values(array))
     if pa.types.is_nested(kind) or pa.types.is_null(kind):
-        return _from_objects(array.to_pylist(), name)
+        return from_objects(array.to_pylist(), name)
     if not pa.types.is_dictionary(kind):
         array = pc.dictionary_encode(array)
     indices = array.indices
@@ -367,14 +371,14 @@ def _arrow_values(array: Any) -> np.ndarray:
 def _from_dictionary(indices: np.ndarray, distinct: list[Any], name: Hashable) -> Column:
     if all(type(value) is str for value in distinct) and len(set(distinct)) == len(distinct):
         return Column(None, indices, distinct)
-    cleaned = _from_objects(distinct, name)
+    cleaned = from_objects(distinct, name)
     assert cleaned.indices is not None
     if len(cleaned.values) < len(distinct):
         indices = np.append(cleaned.indices, -1)[indices]
     return Column(None, indices, cleaned.values)
 
 
-def _from_objects(objects: list[Any], name: Hashable) -> Column:
+def from_objects(objects: list[Any], name: Hashable) -> Column:
     positions: dict[Any, int] = {None: -1}
     indices = [positions.setdefault(checked(value, name), len(positions) - 1) for value in objects]
     return Column(None, np.array(indices, np.int64), list(positions)[1:])

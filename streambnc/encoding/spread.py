@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streambnc.encoding.frames import Column, Frame
+from streambnc.encoding.frames import Column, Frame, from_objects
 from streambnc.encoding.schema import Schema
 from streambnc.encoding.words import Packed
 
@@ -33,7 +33,7 @@ def spread(schema: Schema, frame: Frame) -> Frame:
         columns = {name: column for name, column in columns.items() if schema.is_feature(name)}
         others = Frame({n: c for n, c in frame.columns.items() if n not in columns}, len(frame)).rows()
         if Packed.ENTRIES in frame.columns:
-            columns |= by_kind(_entries_of_features(schema, others), schema).columns
+            columns |= by_kind(_entries_of_features(schema, others, columns), schema).columns
         words: list[Any] = [schema.words_of(row) for row in others]
         columns[Packed.WORDS] = Column(indices=np.arange(len(frame)), values=words)
     if schema.is_informative:
@@ -50,13 +50,19 @@ def with_gaps(column: Column | None, n_rows: int) -> Column:
     return Column(column.numbers, indices, [*column.values, None], column.is_boolean)
 
 
-def _entries_of_features(schema: Schema, rows: Sequence[dict[Hashable, Any]]) -> Frame:
+def _entries_of_features(
+    schema: Schema, rows: Sequence[dict[Hashable, Any]], columns: dict[Hashable, Column]
+) -> Frame:
     """Keys that would be new features all stand under one name: it is enough that learning stops there."""
-    numbers: dict[Hashable, np.ndarray] = defaultdict(lambda: np.full(len(rows), np.nan))
+    values: dict[Hashable, list[Any]] = defaultdict(lambda: [None] * len(rows))
     for i, row in enumerate(rows):
         names = row.keys() & schema.by_name.keys()
         if not schema.is_sparse and any(map(schema.is_feature, row.keys() - names)):
-            numbers[Packed.ENTRIES][i] = 1
+            values[Packed.ENTRIES][i] = 1
         for name in names:
-            numbers[name][i] = row[name]
-    return Frame({name: Column(column) for name, column in numbers.items()}, len(rows))
+            values[name][i] = row[name]
+    for name in values.keys() & columns.keys():
+        values[name] = [
+            columns[name].value(i) if value is None else value for i, value in enumerate(values[name])
+        ]
+    return Frame({name: from_objects(column, name) for name, column in values.items()}, len(rows))

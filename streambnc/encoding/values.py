@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import reprlib
 from collections.abc import Hashable, Mapping
@@ -16,6 +17,8 @@ from streambnc.errors import DataError
 NUMBER_TYPES = (int, float, Decimal, Fraction)
 # Forgetting stores a weight times up to 2**512, and the product must stay finite.
 MAX_WEIGHT = 1e100
+# A table cannot have a column for each key of a sparse stream. In this one, a JSON object holds the rest.
+RARE_KEYS = "(streambnc: rare keys)"
 
 
 def plain(value: Any) -> Any:
@@ -50,7 +53,16 @@ def checked_row(x: Mapping[Any, Any]) -> dict[Hashable, Any]:
     if not hasattr(x, "items"):
         raise DataError(f"a row must be a dict of feature to value, not {type(x).__name__}")
     row = {name: checked(value, name) for name, value in x.items()}
+    if (rare := row.pop(RARE_KEYS, None)) is not None:
+        row |= unpacked(rare)
     return {name: value for name, value in row.items() if value is not None}
+
+
+def unpacked(rare_keys: Any) -> dict[Hashable, Any]:
+    try:
+        return checked_row(json.loads(rare_keys))
+    except (TypeError, ValueError) as error:
+        raise DataError(f"the column {RARE_KEYS!r} must hold JSON objects: {error}") from None
 
 
 def checked_label(y: Any) -> Hashable:

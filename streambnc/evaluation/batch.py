@@ -30,19 +30,7 @@ class Batch:
 
     def dicts(self) -> list[dict[Any, Any]]:
         """The rows as River reads them, with no key for a missing value."""
-        if isinstance(self.X, list):
-            return self.X
-        rows: list[dict[Any, Any]] = [{} for _ in range(len(self))]
-        for name, column in self.X.columns.items():
-            if column.numbers is not None:
-                for row, number in zip(rows, column.numbers.tolist(), strict=True):
-                    if number == number:
-                        row[name] = number
-            if column.indices is not None:
-                for row, index in zip(rows, column.indices.tolist(), strict=True):
-                    if index >= 0:
-                        row[name] = column.values[index]
-        return rows
+        return self.X if isinstance(self.X, list) else self.X.rows()
 
     def take(self, rows: NDArray[np.integer]) -> Batch:
         X = [self.X[row] for row in rows.tolist()] if isinstance(self.X, list) else self.X.take(rows)

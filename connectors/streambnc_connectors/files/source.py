@@ -21,7 +21,7 @@ from streambnc_connectors.values import ReadOptions, Spelling, TableReader
 from streambnc_connectors.values.faults import Fault, excerpt, listed, shown
 
 _REQUIRED_FLAGS = ("--target", "--weight", "--keep")
-_OTHER_FLAGS = ("--nominal", "--ignore", "--text", "--number", "--calendar")
+_OTHER_FLAGS = ("--nominal", "--ignore", "--text", "--number", "--calendar", "--words")
 
 
 class FileSource:

@@ -251,7 +251,8 @@ class JoinRun(LabelJoin):
         return labels
 
     def _advise(self, feed: Feed, table: pa.Table, target: str) -> None:
-        for advice in self._advisors[feed].check_training(table, target):
+        words = set(getattr(self.model, "text_attributes", None) or ()).intersection(table.column_names)
+        for advice in self._advisors[feed].check_training(table.drop_columns(list(words)), target):
             log.warning("%s", advice)
 
     def _count_unlabelled(self, chunk: Chunk, n_unlabelled: int) -> None:

@@ -11,7 +11,7 @@ from streambnc.errors import DataError
 from streambnc_connectors.values.faults import listed, shown
 from streambnc_connectors.values.options import ReadOptions
 
-_LISTS = {option: f"--{option}" for option in ("nominal", "ignore", "text", "number", "calendar")}
+_LISTS = {option: f"--{option}" for option in ("nominal", "ignore", "text", "number", "calendar", "words")}
 _LISTS["keep_text"] = "--keep"
 
 
@@ -55,7 +55,10 @@ class Roles:
     def _index(self) -> None:
         self.target = None if self.options.target is None else str(self.options.target)
         self.weight = self.options.weight
-        self.nominal, self.text = frozenset(self.options.nominal), frozenset(self.options.text)
+        self.nominal, self.text = (
+            frozenset(self.options.nominal),
+            frozenset({*self.options.text, *self.options.words}),
+        )
         self.number, self.kept = frozenset(self.options.number), frozenset(self.options.keep_text)
         self._ignored = frozenset(self.options.ignore)
         self.named = [name for option in _LISTS for name in getattr(self.options, option)]
@@ -120,6 +123,8 @@ class Roles:
             raise DataError(f"the target {shown(self.target)} cannot also be ignored or be the weight")
         for name in {*self.options.calendar} & {self.target, self.weight, *self.nominal, *self.text}:
             raise DataError(f"--calendar replaces {shown(name)}, so no other flag can name it")
+        for name in {*self.options.words} & {self.target, self.weight, *self.number, *self._ignored}:
+            raise DataError(f"--words reads {shown(name)} as its words, so no other flag can name it")
         if self.weight is not None and self.ignores(self.weight):
             raise DataError(f"the weight {shown(self.weight)} cannot also be ignored")
 

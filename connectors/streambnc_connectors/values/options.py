@@ -45,6 +45,8 @@ class ReadOptions:
         The order of dates such as 01/02/2024: "dmy", "mdy" or "ymd".
     sheet
         The sheet of a workbook, in place of its first.
+    words
+        A model's `text_attributes`, by name. They are read as text, and spelled as here.
     """
 
     target: str | int | None = None
@@ -66,6 +68,7 @@ class ReadOptions:
     calendar: Sequence[str] = ()
     dates: str | None = None
     sheet: str | None = None
+    words: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:

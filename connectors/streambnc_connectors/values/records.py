@@ -1,6 +1,7 @@
 """Turn records, such as JSON objects, into tables."""
 
 import contextlib
+import json
 import math
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
@@ -9,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streambnc.encoding.values import RARE_KEYS
 from streambnc.errors import DataError
 from streambnc_connectors.values.faults import Fault, shown
 from streambnc_connectors.values.limits import MAX_COLUMNS, MAX_NESTING
@@ -22,6 +24,8 @@ _ARROW_TYPES = {frozenset({kind}): arrow_type for kind, arrow_type in _TYPES.ite
 _ARROW_TYPES |= {frozenset(): pa.string(), frozenset({int, float}): pa.float64()}
 _JSON_NAMES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 _TOO_WIDE = f"its keys make more than {MAX_COLUMNS:,} columns, the limit; leave some out with --ignore"
+# Once there are so many columns, and so many for each key of a record, its new keys get none of their own.
+_FEW_COLUMNS, _COLUMNS_PER_KEY = 256, 8
 
 
 def tabulate(
@@ -58,7 +62,10 @@ def _flat_columns(records: Sequence[Any], reader: TableReader, most_cells: int |
     if not set(map(type, records)) <= {dict}:
         return None
     names = _keys(records)
-    if len(names.keys() | reader.names) > MAX_COLUMNS or len(names) * len(records) > (most_cells or math.inf):
+    n_known, n_columns = len(reader.names), len(names.keys() | reader.names)
+    if n_columns > MAX_COLUMNS or len(names) * len(records) > (most_cells or math.inf):
+        return None
+    if n_columns > n_known and _is_sparse(n_columns, min(map(len, records))):
         return None
     if len({fold(name) for name in names if type(name) is str and name.isprintable()}) < len(names):
         return None
@@ -71,6 +78,10 @@ def _flat_columns(records: Sequence[Any], reader: TableReader, most_cells: int |
             values, kinds = [None] * len(records), frozenset()
         columns[name] = values, kinds
     return columns
+
+
+def _is_sparse(n_columns: int, n_keys: int) -> bool:
+    return n_columns > max(_FEW_COLUMNS, _COLUMNS_PER_KEY * n_keys)
 
 
 def _flattened(records: Sequence, reader: TableReader, most_cells: int | None) -> tuple[list, list, list]:
@@ -112,12 +123,13 @@ def _flatten_into(flat: dict[str, Any], value: dict | list, prefix: str, depth: 
 
 
 class _Keys:
-    """Gives a key that differs from a known one only in letter case the known spelling."""
+    """Spells a key as the known one that differs from it only in letter case, and packs rare keys."""
 
     def __init__(self, reader: TableReader) -> None:
         self.ignores = reader.roles.ignores
         self._known = set(reader.names)
         self._folded = {fold(name): name for name in reversed(reader.names)}
+        self._named = set(map(fold, reader.roles.named))
         self.in_batch: set[str] = set()
 
     def respelled(self, record: dict[str, Any]) -> dict[str, Any]:
@@ -132,6 +144,8 @@ class _Keys:
             if name in result:
                 raise DataError(f"it has the key {shown(name)} twice")
             result[name] = value
+        if _is_sparse(len(self._known), len(result)):
+            self._pack(result)
         if len(self._known) + len(result.keys() - self._known) > MAX_COLUMNS:
             raise DataError(_TOO_WIDE)
         for name in result.keys() - self._known:
@@ -139,6 +153,13 @@ class _Keys:
             self._folded.setdefault(fold(name), name)
         self.in_batch.update(result)
         return result
+
+    def _pack(self, record: dict[str, Any]) -> None:
+        new = [name for name in record if name not in self._known and fold(name) not in self._named]
+        values = {name: record.pop(name) for name in new}
+        rare = {name: value for name, value in values.items() if value is not None and not self.ignores(name)}
+        if rare:
+            record[RARE_KEYS] = json.dumps(rare, default=as_cell)
 
 
 def as_array(values: list, decimal: str | None, kinds: frozenset | None = None) -> pa.Array:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambnc.encoding.values import MAX_WEIGHT
+from streambnc.encoding.values import MAX_WEIGHT, RARE_KEYS
 from streambnc_connectors.values import dates, typed
 from streambnc_connectors.values.columns import Column, Reading, Spelling
 from streambnc_connectors.values.faults import Fault, shown
@@ -32,6 +32,7 @@ class TableReader:
         self.roles = Roles(options)
         self.spelling = Spelling(options.missing, options.decimal)
         self._readings = {name: Reading.of_type(kind) for name, kind in options.column_types.items()}
+        self._readings |= {name: Reading(TEXT, declared=True) for name in options.words}
         self._predicting = bool(options.column_types) and options.target is None
         self._last_names: tuple[list[str], list[str]] | None = None
         self._warned: set[str] = set()
@@ -126,7 +127,7 @@ class TableReader:
         for name in filterfalse(self.roles.ignores, names):
             reading = self._readings.setdefault(name, Reading())
             is_number = name in self.roles.number or name == self.roles.weight
-            asked = NUMBER if is_number else TEXT if name in self.roles.text else None
+            asked = NUMBER if is_number else TEXT if name in self.roles.text or name == RARE_KEYS else None
             asked = TIME if name in self.options.calendar else asked
             if asked and (reading.kind != asked or not reading.declared):
                 self._readings[name] = Reading(asked, declared=True)
