@@ -25,8 +25,9 @@ _MOST_COPIED_BYTES = 2**27
 # A large model is tried on fewer rows, so that rows times terms times classes stays within this.
 _MOST_WORK, _ENOUGH_ROWS = 4e6, 300
 _MOST_SHUFFLED, _MOST_PAIRS, _N_EFFECTS = 100, 20, 6
-# A worth counts from so many standard errors. Ids are many chances for luck.
-_MARGIN, _MARGIN_OF_IDS = 2.0, 4.0
+# A worth counts from so many standard errors. A feature that tells nothing alone needs more, since its tables
+# were chosen on these very rows.
+_MARGIN, _WIDE_MARGIN = 2.0, 4.0
 _LEAST_CHANCE = 1e-12
 
 
@@ -40,11 +41,12 @@ class Worth:
     is_id: bool = False
     # Of a text column, or of a sparse stream's other keys.
     n_words: int = 0
+    margin: float = _MARGIN
 
     @property
     def is_clear(self) -> bool:
         """Whether it is more than chance would give."""
-        return not self.is_id and self.gain > max(_MARGIN * self.error, 1e-9)
+        return not self.is_id and self.gain > max(self.margin * self.error, 1e-9)
 
 
 @dataclass(frozen=True)
@@ -152,8 +154,9 @@ def overview_of(state: State) -> Overview:
     worths = {}
     for each in summary.features:
         gain, error = trial.rise(scores[places[each.name]]) if places[each.name] in scores else (0.0, 0.0)
-        is_id = each.is_id and gain <= _MARGIN_OF_IDS * error
-        worths[places[each.name]] = Worth((each.name,), gain, error, is_id)
+        is_id = each.is_id and gain <= _WIDE_MARGIN * error
+        margin = _MARGIN if each.gain > 0 else _WIDE_MARGIN
+        worths[places[each.name]] = Worth((each.name,), gain, error, is_id, margin=margin)
     of_words = [
         Worth((name,), *trial.rise(trial.with_words_shuffled(codes)), n_words=len(codes))
         for name, codes in words.items()
