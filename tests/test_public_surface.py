@@ -39,7 +39,8 @@ def python_names():
         for short_name in module.__all__:
             name, thing = f"{module_name}.{short_name}", getattr(module, short_name)
             yield name
-            if inspect.isfunction(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
+            is_builtin = inspect.isclass(thing) and issubclass(thing, Exception | dict)
+            if inspect.isfunction(thing) or (inspect.isclass(thing) and not is_builtin):
                 yield from arguments(name, thing)
             if inspect.isclass(thing):
                 yield from attributes(name, thing)
