@@ -20,7 +20,7 @@ from streambnc.errors import ModelFileError
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.guard import HOLD_SECONDS, Guard
-from streambnc_connectors.versions import KEEP_VERSIONS, History, folder_of
+from streambnc_connectors.versions import GUARD_FILE, KEEP_VERSIONS, History, folder_of
 
 __all__ = ["Checkpoints"]
 
@@ -114,7 +114,7 @@ class Checkpoints:
         if isinstance(self.path, Path):
             self._history = History(self.path, keep_versions)
             if hold > 0 and replay:  # it keeps rows too
-                self.guard = Guard(folder_of(self.path) / "guard.json", hold)
+                self.guard = Guard(folder_of(self.path) / GUARD_FILE, hold)
         # The system drops this lock when its holder dies, so a killed learner leaves nothing to clean up.
         self._lock = FileLock(f"{_stand_in(self.path)}.lock", blocking=False)
 
@@ -162,7 +162,10 @@ class Checkpoints:
 
     def served_instead(self) -> Any | None:
         """While it is holding, the model that predictors use."""
-        if self.is_holding and self._served is None:
+        return self._load_served() if self.is_holding else None
+
+    def _load_served(self) -> Any:
+        if self._served is None:
             self._served = streambnc.load(self.path)
         return self._served
 
@@ -208,7 +211,8 @@ class Checkpoints:
 
     def _add_version(self, history: History, model: Any) -> None:
         scores = (record.rolling if (record := RunRecord.of(model)) else None) or {}
-        was_holding, reason = self.is_holding, self.guard.judge(model) if self.guard else None
+        was_holding = self.is_holding
+        reason = self.guard.judge(model, self._load_served) if self.guard and history.served else None
         version = history.add(model, scores, replay=self.replay, held=reason)
         if self.guard is not None and history.served is not None:
             self.guard.save(history.served.id)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,8 +27,10 @@ SAMPLED = 250  # of the rows that are learned together
 ENOUGH = 200
 _MOST_FRESH, _MOST_TRUSTED, _MOST_BYTES = 1000, 2000, 8 << 20
 _SMALLEST_CHANCE = 1e-3
-# Clearly worse is by this share of the frequencies' loss, this many nats, and this many standard errors.
+# Clearly worse is by this share of the frequencies' loss, or half of the model's lead on them if that is
+# less; and by at least this many nats and standard errors.
 _SHARE, _NATS, _ERRORS = 0.15, 0.02, 3
+_LEAP = 0.25  # of the classes' shares, as a divergence in nats
 
 
 class Case(NamedTuple):
@@ -46,14 +48,13 @@ class _State:
     is_on: bool = False
     trusted: list[Case] = field(default_factory=list)
     fresh: list[Case] = field(default_factory=list)  # learned since the last were judged
-    failing: str | None = None  # how the last fresh cases that were judged had fared, if badly
     reason: str | None = None
     is_doubting: bool = False  # whether fresh cases are being kept from the trusted ones
     since: float | None = None  # when the hold began, or else the doubt
 
 
 class Guard:
-    """docs/joining.md has the rules. `hold` is the seconds after which a change is taken for real."""
+    """docs/versions.md has the rules. `hold` is the seconds after which a change is taken for real."""
 
     def __init__(self, path: Path, hold: float) -> None:
         self._path, self._hold, self._state = path, hold, _State()
@@ -112,8 +113,8 @@ class Guard:
         self._state.fresh += cases
         del self._state.fresh[:-_MOST_FRESH]
 
-    def judge(self, model: Any) -> str | None:
-        """Why this checkpoint must not be served, if so."""
+    def judge(self, model: Any, load_served: Callable[[], Any]) -> str | None:
+        """Why this checkpoint must not be served, if so. A hold lasts until the labels are believed again."""
         state, fresh = self._state, []
         if len(state.fresh) >= ENOUGH:
             fresh, state.fresh = state.fresh, []
@@ -121,21 +122,21 @@ class Guard:
             self._trust(model, state.trusted, fresh)
             return None
         standard = _Standard(state.trusted)
-        is_as_before = bool(fresh) and not standard.finds_harder(fresh)
-        if fresh:
-            state.failing = standard.failing(fresh)
-        forgetting, is_opposite = standard.forgetting(model)
-        reason = forgetting or state.failing
+        failing = standard.failing(fresh) if fresh else None
+        alarm = standard.forgetting(model) or failing or (standard.shift(fresh) if fresh else None)
+        reason = alarm or state.reason
         if state.since is None or (reason and not state.reason):
             state.since = time.time()
-        is_overdue = time.time() - state.since >= self._hold
-        is_drift = forgetting and is_as_before and not is_opposite and standard.finds_learnable(fresh)
-        if fresh and not state.failing and (is_drift or is_overdue):
-            self._trust(model, [], fresh)
-        elif not reason and (is_as_before or not (fresh or state.is_doubting)):
-            self._trust(model, state.trusted, fresh)
-        else:
+        is_believed = bool(fresh) and not failing and standard.is_met_by(fresh)
+        if is_believed and reason:
+            is_believed = not _contradicts(load_served(), fresh)
+        is_overdue = bool(fresh) and not failing and time.time() - state.since >= self._hold
+        if is_believed or is_overdue:
+            self._trust(model, [] if alarm or not is_believed else state.trusted, fresh)
+        elif reason or fresh or state.is_doubting:
             state.reason, state.is_doubting = reason, True
+        else:
+            state.since = None
         return state.reason
 
     def _trust(self, model: Any, kept: list[Case], fresh: list[Case]) -> None:
@@ -150,41 +151,53 @@ class _Standard:
     def __init__(self, trusted: list[Case]) -> None:
         self._trusted, self._counts = trusted, Counter(case.label for case in trusted)
         self._unseen, self._frequencies = _unseen(trusted), _frequency_losses(self._counts, trusted)
-        self._margin = max(_NATS, _SHARE * self._frequencies.mean())
+        self._lead = self._frequencies.mean() - self._unseen.mean()
+        margin = _SHARE * self._frequencies.mean()
+        self._margin = max(_NATS, min(margin, self._lead / 2) if self._lead > 0 else margin)
 
-    def forgetting(self, model: Any) -> tuple[str | None, bool]:
-        """How the model does clearly worse on them, if so; and whether it errs more than a guess would."""
-        scores, labels = _scored(model, self._trusted), [case.label for case in self._trusted]
-        losses, served = _losses(scores, labels), np.array([case.served for case in self._trusted])
-        before = max(served, self._unseen, key=np.mean)
+    def forgetting(self, model: Any) -> str | None:
+        """How the model does clearly worse on them, if so."""
+        losses = _losses(_scored(model, self._trusted), [case.label for case in self._trusted])
+        before = max(np.array([case.served for case in self._trusted]), self._unseen, key=np.mean)
         if not self._is_clear(losses - before):
-            return None, False
-        n_right = sum(scores.classes[i] == y for i, y in zip(scores.predictions(), labels, strict=True))
+            return None
         return (
             f"on {len(losses):,} earlier rows its log loss is {losses.mean():.3f}, "
-            f"and the served model's was {before.mean():.3f}",
-            n_right < 0.8 * len(labels) / len(self._counts),
+            f"and the served model's was {before.mean():.3f}"
         )
+
+    def shift(self, fresh: list[Case]) -> str | None:
+        """How the classes' shares have leapt, if so. A model can follow that and still recall old rows."""
+        parts = (self._trusted[start : start + SAMPLED] for start in range(0, len(self._trusted), SAMPLED))
+        if self._divergence(fresh) <= max(_LEAP, _ERRORS * np.mean(list(map(self._divergence, parts)))):
+            return None
+        counts = Counter(case.label for case in fresh)
+        shares = {
+            label: (n / len(fresh), self._counts[label] / len(self._trusted)) for label, n in counts.items()
+        }
+        label = max(shares, key=lambda label: shares[label][0] - shares[label][1])
+        return f"{label!r} is {shares[label][0]:.1%} of the latest labels, and was {shares[label][1]:.1%}"
 
     def failing(self, fresh: list[Case]) -> str | None:
         """How it has become clearly worse than the class frequencies on the latest rows, if so."""
         losses, frequencies = _unseen(fresh), _frequency_losses(self._counts, fresh)
-        was_better = self._unseen.mean() <= self._frequencies.mean()
-        if not (was_better and self._is_clear(losses - frequencies)):
+        if not (self._lead > 0 and self._is_clear(losses - frequencies)):
             return None
         return (
             f"on {len(fresh):,} of the latest rows its log loss is {losses.mean():.3f}, "
             f"and that of the class frequencies is {frequencies.mean():.3f}"
         )
 
-    def finds_harder(self, fresh: list[Case]) -> bool:
-        return self._is_clear(_unseen(fresh) - self._unseen.mean())
+    def is_met_by(self, fresh: list[Case]) -> bool:
+        """Whether they are not clearly harder, and the features tell at least half as much about them."""
+        losses = _unseen(fresh)
+        frequencies = _entropy(fresh)
+        told = self._lead / max(self._frequencies.mean(), _NATS)
+        is_telling = losses.mean() <= frequencies * (1 - told / 2) or (told <= 0 < frequencies)
+        return bool(is_telling and not self._is_clear(losses - self._unseen.mean()))
 
-    def finds_learnable(self, fresh: list[Case]) -> bool:
-        """Whether the features tell at least half as much about the new labels as they did about the old."""
-        frequencies = _frequency_losses(Counter(case.label for case in fresh), fresh).mean()
-        share_left = min(self._unseen.mean() / max(self._frequencies.mean(), _NATS), 1.0)
-        return bool(frequencies > _NATS and _unseen(fresh).mean() < frequencies * (1 + share_left) / 2)
+    def _divergence(self, cases: list[Case]) -> float:
+        return float(_frequency_losses(self._counts, cases).mean() - _entropy(cases))
 
     def _is_clear(self, excess: np.ndarray) -> bool:
         return bool(excess.mean() > max(self._margin, _ERRORS * excess.std() / len(excess) ** 0.5))
@@ -195,6 +208,17 @@ def spread(n_rows: int) -> np.ndarray:
     if n_rows <= SAMPLED:
         return np.arange(n_rows)
     return np.sort(np.random.default_rng(n_rows).choice(n_rows, SAMPLED, replace=False))
+
+
+def _contradicts(served: Any, fresh: list[Case]) -> bool:
+    """Whether it errs more than a guess would. Drift makes a model ignorant; swapped labels, wrong."""
+    scores, guess = _scored(served, fresh), 1 / len({case.label for case in fresh})
+    right = [scores.classes[i] == case.label for i, case in zip(scores.predictions(), fresh, strict=True)]
+    return bool(np.mean(right) < guess - (guess * (1 - guess) / len(fresh)) ** 0.5)
+
+
+def _entropy(cases: list[Case]) -> float:
+    return float(_frequency_losses(Counter(case.label for case in cases), cases).mean())
 
 
 def _latest(cases: list[Case]) -> list[Case]:

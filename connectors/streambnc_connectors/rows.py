@@ -24,7 +24,10 @@ def as_json_rows(X: Any) -> list[bytes]:
     if not table.num_columns:
         return [b"{}"] * table.num_rows
     names, columns = table.column_names, [_values(column) for column in table.columns]
-    return [orjson.dumps(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
+    rows = (zip(names, row, strict=True) for row in zip(*columns, strict=True))
+    if 2 * sum(column.null_count for column in table.columns) > table.num_rows * table.num_columns:
+        return [orjson.dumps({name: value for name, value in row if value is not None}) for row in rows]
+    return [orjson.dumps(dict(row)) for row in rows]
 
 
 def as_table(rows: Sequence[Mapping[str, Any]]) -> Any:
@@ -56,9 +59,9 @@ def _as_arrow(X: Any) -> pa.Table:
 def _values(column: pa.ChunkedArray) -> list[Any]:
     """Numpy makes Python's values many times faster than Arrow does."""
     kind = column.type
-    if pa.types.is_floating(kind):  # JSON has no infinity, and writes NaN as null
-        numbers = column.cast(pa.float64()).to_numpy()
-        return np.clip(numbers, -sys.float_info.max, sys.float_info.max).tolist()
+    if pa.types.is_floating(kind):  # JSON has no infinity
+        numbers = np.clip(column.cast(pa.float64()).to_numpy(), -sys.float_info.max, sys.float_info.max)
+        return np.ma.masked_invalid(numbers).tolist() if column.null_count else numbers.tolist()
     if pa.types.is_dictionary(kind):
         return _values(column.cast(kind.value_type))
     if pa.types.is_decimal(kind):

@@ -18,6 +18,7 @@ from streambnc.errors import ModelFileError
 from streambnc.storage.files import replace_atomically
 
 KEEP_VERSIONS = 10
+GUARD_FILE = "guard.json"
 _VERSION_KEY = "run.version"
 
 
@@ -141,7 +142,7 @@ class History:
 
     def _remove_all(self) -> None:
         for path in self._folder.glob("*.*"):
-            if path.stem.isdecimal() and path.suffix in (".sbnc", ".json"):
+            if path.name == GUARD_FILE or (path.stem.isdecimal() and path.suffix in (".sbnc", ".json")):
                 path.unlink()
         self._stored = {}
 

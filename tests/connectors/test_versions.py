@@ -91,6 +91,20 @@ def test_wrong_labels_are_held_back_however_well_they_are_learned(cli, day, faul
     assert day(label=FAULTS[fault])[0].json["versions"]["holding"], "the guard is still on"
 
 
+def test_one_label_taking_over_is_held_back_though_the_model_still_recalls_the_old_rows(cli):
+    Path("days").mkdir()
+    for number in range(4):
+        rows = weather(1000, seed=number, numbers=False)
+        if number:
+            rows = [row | {"play": "no"} for row in rows]
+        # No value is shared with the first day, so the old rows keep their own counts.
+        rows = [{k: v if k == "play" else f"{v}{bool(number)}" for k, v in row.items()} for row in rows]
+        write_csv(f"days/{number}.csv", rows)
+        result = cli("learn days --target play --out m.sbnc --model kdb --resume --json").json
+        assert result["versions"]["holding"] == bool(number)
+    assert "'no' is 100.0% of the latest labels" in result["versions"]["reason"]
+
+
 def test_a_new_concept_is_served_once_it_has_been_learned(day):
     def by_day(row, draw):
         return "yes" if row["day"] == "free" else "no"
