@@ -1,4 +1,4 @@
-# The demo: `docker compose up` in this folder, then open http://127.0.0.1:8000/ for the report.
+# The demo: `docker compose up` in this folder, then open http://127.0.0.1:8080/.
 # run_without_docker.py runs these same commands, and a broker with these settings, with no containers.
 name: streambnc
 include: [spark.yaml]
@@ -34,7 +34,7 @@ services:
       KAFKA_LOG_DIRS: /var/lib/kafka/data
     volumes: ["kafka-data:/var/lib/kafka/data"]
     healthcheck:
-      # Creating the topic doubles as the check, so that it exists before the learner asks for it.
+      # Creating a topic doubles as the check. The others are made by their first messages.
       test: >-
         /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092
         --create --if-not-exists --topic loans
@@ -45,21 +45,21 @@ services:
 
   producer:
     <<: *streambnc
-    command: python /opt/demo/produce_loans.py kafka:19092 loans
+    command: python /opt/demo/produce_loans.py kafka:19092 --ask http://predictor:8080/predict
     depends_on:
       kafka: {condition: service_healthy}
 
   learner:
     <<: *streambnc
     command: >-
-      streambnc learn kafka://kafka:19092/loans --target decision --ignore id
-      --out /data/loans.sbnc --resume --checkpoint-seconds 5
-      --window 2000 --bias-variance --report /data/report/index.html --report-seconds 10
-      --prometheus 0.0.0.0:9108 --kafka-option group_id=learner
+      streambnc learn kafka://kafka:19092/applications --labels kafka://kafka:19092/decisions
+      --key id --target decision --label-timeout 30s --predictions kafka://kafka:19092/predictions
+      --out /data/loans.sbnc --resume --checkpoint-seconds 3 --hold 30s --prometheus 0.0.0.0:9108
+      --kafka-option group_id=learner --kafka-option bootstrap_timeout_ms=60000
     ports: ["127.0.0.1:9108:9108"]
     volumes: ["model:/data"]
     depends_on:
-      kafka: {condition: service_healthy}
+      producer: {condition: service_started}
     healthcheck:
       test: test -f /data/loans.sbnc
       interval: 5s
@@ -67,21 +67,11 @@ services:
 
   predictor:
     <<: *streambnc
-    command: >-
-      streambnc predict /data/loans.sbnc kafka://kafka:19092/loans --keep id
-      --out kafka://kafka:19092/predictions --rejects /data/unpredicted.jsonl
-      --kafka-option group_id=predictor
-    volumes: ["model:/data"]
-    depends_on:
-      learner: {condition: service_healthy}
-
-  report:
-    <<: *streambnc
-    command: python -m http.server 8000 --bind 0.0.0.0 --directory /data/report
-    ports: ["127.0.0.1:8000:8000"]
+    command: streambnc serve /data/loans.sbnc --host 0.0.0.0 --port 8080
+    ports: ["127.0.0.1:8080:8080"]
     volumes: ["model:/data:ro"]
     depends_on:
-      learner: {condition: service_started}
+      learner: {condition: service_healthy}
 
 volumes:
   kafka-data:

@@ -1,11 +1,13 @@
 """The Docker demo, as far as it can be checked without a Docker engine."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import subprocess
 import time
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -65,22 +67,28 @@ def test_the_fetched_broker_is_the_compose_files():
     assert re.findall(r"<artifactId>kafka[-_].*\s+<version>(.*)<", pom) == [version, version]
 
 
-def test_the_compose_files_commands_work_together(tmp_path, monkeypatch, capfd):
+def test_the_compose_files_commands_work_together(tmp_path, monkeypatch):
     if os.environ.get("CI") == "true":
         need_apache_kafka()
     monkeypatch.syspath_prepend(DOCKER)
     import run_without_docker
 
-    report, unpredicted = tmp_path / "report" / "index.html", tmp_path / "unpredicted.jsonl"
-    deadline = time.monotonic() + 2 * PATIENCE
+    port, deadline, shown = run_without_docker.free_port(), time.monotonic() + 2 * PATIENCE, {}
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def all_have_worked():
         assert time.monotonic() < deadline
-        return report.exists() and unpredicted.exists()
+        with (
+            contextlib.suppress(OSError),
+            direct.open(f"http://127.0.0.1:{port}/status", timeout=5) as answer,
+        ):
+            shown.update(json.load(answer))
+        return shown.get("predictions") and shown["learner"]["rows"] > 100
 
-    assert run_without_docker.run(tmp_path, all_have_worked) == {"producer": 0, "learner": 0, "predictor": 0}
+    statuses = run_without_docker.run(tmp_path, port, all_have_worked)
+    assert statuses == {"producer": 0, "learner": 0, "predictor": 0}
+    assert shown["learner"]["join"]["waiting"] and shown["learner"]["rolling"]["log_loss"]
+    assert shown["rejected"] == 0
     model = sb.load(tmp_path / "loans.sbnc")
     assert model.classes == ["approved", "declined"]
-    assert "applicant.salary" in model.structure
-    assert "applicant.salary" in report.read_text(encoding="utf-8")
-    assert re.search(r"wrote [1-9][\d,]+ predictions to kafka://", capfd.readouterr().err)
+    assert "applicant.salary" in model.structure and "id" not in model.structure
