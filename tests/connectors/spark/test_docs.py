@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 from confluent_kafka.schema_registry.avro import AvroSerializer
@@ -47,6 +48,27 @@ def test_the_kafka_recipe_learns_committed_rows_only(cluster, recipes, tmp_path)
     topic.wait_until_decided()
     model = learned_by(recipes["learn_from_kafka"](cluster.broker.servers, topic.name), tmp_path)
     assert model._summary().classes == {"a": 60, "b": 30}
+
+
+def test_the_join_recipe_learns_each_event_once(cluster, recipes, tmp_path):
+    events, labels = (cluster.topic(2, config={"retention.ms": -1}) for _ in range(2))
+
+    def send(topic, day, rows):
+        topic.send(rows, timestamp=int(time.time() + (day - 100) * 86_400) * 1000)
+
+    numbered = [{"id": number, **row} for number, row in enumerate(ROWS)]
+    send(labels, 0, numbered[:10])  # early
+    send(events, 1, [*numbered, *numbered[:20], b"{"])
+    send(labels, 20, numbered[10:60] + numbered[50:60])
+    send(labels, 35, numbered[60:70])  # too late, and the last 20 have none
+    for topic in (events, labels):
+        send(topic, 40, [{"id": f"only in {topic.name}"}])
+    query = recipes["learn_with_labels"](cluster.broker.servers, events.name, labels.name)
+    model = learned_by(query, tmp_path)
+    assert (set(model.structure), model._summary().classes) == (
+        {"age", "city"},
+        {"a": 40, "b": 20, "honest": 30},
+    )
 
 
 def test_the_avro_recipe_reads_every_version_of_a_schema(cluster, recipes, tmp_path):
