@@ -14,7 +14,7 @@ LISTED = Path(__file__).with_name("public_surface.txt")
 MODULES = [
     "streambnc",
     *(f"streambnc.{name}" for name in ("datasets", "evaluation", "export", "report", "sklearn")),
-    *(f"streambnc_connectors.{name}" for name in ("files", "kafka", "spark", "spark.ml", "values")),
+    *(f"streambnc_connectors.{name}" for name in ("files", "join", "kafka", "spark", "spark.ml", "values")),
 ]
 
 
