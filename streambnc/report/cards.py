@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streambnc.report import plots, tables
+from streambnc.report import overview, plots, tables
 from streambnc.report.markup import Html, card, image, table, tag
 from streambnc.report.network import draw
 from streambnc.report.text import decimal, percent, visible
 
 if TYPE_CHECKING:
     from streambnc.evaluation import BiasVariance, Threshold, Tracker
-    from streambnc.inspection.summary import ModelSummary
+    from streambnc.inspection.overview import Overview
+    from streambnc.inspection.summary import FeatureSummary, ModelSummary
 
 MAX_TABLE_ROWS = 300
 MAX_CONFUSION_CLASSES = 30
@@ -80,7 +81,11 @@ def over_time(tracker: Tracker, summary: ModelSummary | None) -> Html:
         explanation += (
             f" Variance is stacked on bias; both come from {tracker.bias_variance.n_replicas} replicas."
         )
-    picture = plots.error_over_time(tracker, event_rows(tracker, summary))
+        if tracker.bias_variance.is_sampled:
+            explanation += " On a run this long, their later figures come from a sample of the rows."
+    if "restructuring" in (events := event_rows(tracker, summary)):
+        explanation += " At a restructuring, the model changed its bins or tables."
+    picture = plots.error_over_time(tracker, events)
     return card(title, explanation, image(picture, title), wide=True)
 
 
@@ -88,7 +93,7 @@ def network_and_features(summary: ModelSummary) -> list[Html]:
     """Side by side, unless the drawing would have to shrink until its names are hard to read."""
     picture = draw(summary)
     is_wide = picture.get_figwidth() > MAX_NARROW_INCHES
-    explanation = "An arrow goes from a parent to its child."
+    explanation = "An arrow goes from a parent to its child: the child is read in the light of the parent."
     if len(summary.networks) > 1:
         explanation += f" This is the first of {len(summary.networks):,} members."
     return [
@@ -97,19 +102,52 @@ def network_and_features(summary: ModelSummary) -> list[Html]:
     ]
 
 
+def whole_model(summary: ModelSummary, whole: Overview) -> list[Html]:
+    """For the adaptive model, of which no one network tells much."""
+    picture = image(overview.draw(whole), "What carries the decisions, and how the odds move with each value")
+    by_name = {feature.name: feature for feature in summary.features}
+    rows = []
+    for worth in whole.features[:MAX_TABLE_ROWS]:
+        feature = by_name[worth.names[0]]
+        adds = decimal(worth.gain) if worth.is_clear else "an id" if worth.is_id else "unclear"
+        bar = _bar(worth.gain / whole.features[0].gain if worth.is_clear else 0)
+        rows.append([feature.name, f"{len(feature.states):,}", _alone(feature), adds, bar])
+    explanation = (
+        "Adds: the log loss that comes back when the column is shuffled. Alone: the log loss that it removes"
+        " by itself. Both are on rows left out of the counts."
+    )
+    return [
+        card("The model as a whole", "As it stands after the last row.", picture, wide=True),
+        card(
+            "Features",
+            explanation + _left_out(len(whole.features)),
+            table(["feature", "values or bins", "alone", "adds", ""], rows),
+            wide=True,
+        ),
+    ]
+
+
 def _features(summary: ModelSummary, is_wide: bool) -> Html:
-    most = max(summary.features[0].information, 1e-12)
+    most = max(summary.features[0].gain, 1e-12)
     parents = summary.networks[0].parents if summary.networks else {}
     rows = []
     for feature in summary.features[:MAX_TABLE_ROWS]:
-        bar = tag("td", tag("div", style=f"width: {max(feature.information, 0) / most:.1%}"), class_="bar")
-        rows.append([feature.name, f"{len(feature.states):,}", decimal(max(feature.information, 0)), bar])
+        bar = _bar(0 if feature.is_id else max(feature.gain, 0) / most)
+        rows.append([feature.name, f"{len(feature.states):,}", _alone(feature), bar])
         if is_wide:
             names = ", ".join(visible(parent) for parent in parents.get(feature.name, ()))
             rows[-1].append(tag("td", names, class_="names"))
-    header = ["feature", "states", "nats", "", *(["parents"] if is_wide else [])]
-    explanation = "Ranked by mutual information with the class." + _left_out(len(summary.features))
-    return card("Features", explanation, table(header, rows), wide=is_wide)
+    header = ["feature", "values or bins", "alone", "", *(["parents"] if is_wide else [])]
+    explanation = "Ranked by the log loss that each removes by itself, on rows left out of the counts."
+    return card("Features", explanation + _left_out(len(summary.features)), table(header, rows), wide=is_wide)
+
+
+def _bar(share: float) -> Html:
+    return tag("td", tag("div", style=f"width: {share:.1%}"), class_="bar")
+
+
+def _alone(feature: FeatureSummary) -> str:
+    return "an id" if feature.is_id else decimal(max(feature.gain, 0))
 
 
 def confusion(tracker: Tracker) -> Html:

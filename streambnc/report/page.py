@@ -7,6 +7,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from streambnc import protocol
+from streambnc.classifiers.adaptive import AdaptiveKDBClassifier
 from streambnc.report import cards, plots, tables
 from streambnc.report.markup import Html, card, image, table, tag
 from streambnc.report.text import counted, visible
@@ -71,7 +72,8 @@ def _overview(
     if "bias_variance" in first:
         explanation += (
             " Replicas each learn a random two thirds of the rows. Bias is the loss that they share,"
-            " which includes noise in the labels. Variance is what their disagreeing adds."
+            " whether from noisy labels or from a fault of the model. Variance is what their"
+            " disagreeing adds."
         )
     yield card("Scores", explanation, *scores, wide=True)
     if findings := cards.diagnosis(trackers):
@@ -105,7 +107,10 @@ def _model_section(
     if tracker.n_rows:
         shown.append(cards.over_time(tracker, learned))
     if learned is not None and learned.features:
-        shown += cards.network_and_features(learned)
+        if isinstance(tracker.model, AdaptiveKDBClassifier):
+            shown += cards.whole_model(learned, protocol.overview_of(tracker.model))
+        else:
+            shown += cards.network_and_features(learned)
     if tracker.n_rows:
         by_class = [cards.confusion(tracker), cards.classes(summary)]
         charts = [cards.calibration(tracker, summary), cards.members(tracker, cross_validated)]

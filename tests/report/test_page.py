@@ -85,6 +85,16 @@ def test_the_page_has_every_part_and_the_trackers_figures(awkward_report):
     assert [name for name in page.texts("th") if name in AWKWARD_NAMES] == ranked
 
 
+def test_the_default_model_is_shown_whole_with_an_id_last(tmp_path):
+    X, y = noisy_stream(300)
+    X = X.add_column(0, SCRIPT, pa.array([f"c{i}" for i in np.random.default_rng(0).integers(200, size=300)]))
+    page = written(tmp_path, {"default": tracked(sb.AdaptiveKDBClassifier(seed=0), X, y)})
+    assert "What carries the decisions" in page.texts("text")
+    assert [name for name in page.texts("th") if name in X.column_names][::3] == ["u", SCRIPT]
+    assert "an id" in page.texts("td")
+    assert not page.texts("script")
+
+
 def test_the_chart_shows_the_history_and_marks_events_by_the_trackers_rows():
     X, y = flipping_stream(800, 400)
     model = sb.KDBClassifier(drift_detector="ADWIN")
