@@ -2,7 +2,7 @@
 
     python benchmarks/replicas.py [--rows N] [--quick]
 
-Times are CPU seconds, the least of three runs. The exit status is 1 if the replicas cost more than 12 times
+Times are CPU seconds, the least of three runs. The exit status is 1 if the replicas cost more than 5 times
 one model; --quick runs too briefly to judge that.
 """
 
@@ -17,7 +17,7 @@ import streambnc as sb
 from streambnc.evaluation import RollingBiasVariance, Tracker
 
 N_REPLICAS = 10
-MOST_TIMES_ONE_MODEL = 12
+MOST_TIMES_ONE_MODEL = 5
 
 
 def measure(n_rows: int, repeats: int) -> dict[str, float]:
@@ -36,7 +36,7 @@ def measure(n_rows: int, repeats: int) -> dict[str, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--quick", action="store_true")
     arguments = parser.parse_args()
     n_rows = 20_000 if arguments.quick else arguments.rows

@@ -239,6 +239,11 @@ class Checkpoints:
             whole = "; the last checkpoint is whole, and --resume goes on from it" if self.in_use else ""
             raise RunError(f"cannot write {self.path}: {reason}{whole}") from error
 
+    def count_as_saving(self) -> None:
+        """The time since `save` went into a file that belongs with the model."""
+        began, self._saved_at = self._saved_at - self._save_seconds, time.monotonic()
+        self._save_seconds = self._saved_at - began
+
 
 def _stand_in(place: Path | Address) -> Path:
     """The local path that a lock is named after."""

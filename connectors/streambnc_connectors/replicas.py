@@ -33,6 +33,7 @@ def save_replicas(checkpoints: Checkpoints, tracker: Observer | None, record: Ru
     except (OSError, ModelFileError) as error:
         reason = getattr(error, "strerror", None) or error
         raise RunError(f"cannot write {path}: {reason}; the model itself is saved") from error
+    checkpoints.count_as_saving()
 
 
 def resume_replicas(checkpoints: Checkpoints | None, tracker: Observer, record: RunRecord) -> None:

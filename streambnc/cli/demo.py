@@ -18,7 +18,7 @@ STEPS = {
     "Learn a kDB network in one pass. It restructures itself as the rows come in.": (
         f"learn {DATA} --target status --model kdb --out {MODEL} --overwrite"
     ),
-    "Set it beside naive Bayes and an ensemble, and split each one's error into bias and variance.": (
+    "Set it beside naive Bayes and an ensemble: their bias and variance, and what holds each back.": (
         f"evaluate {DATA} --target status --model nb kdb rkdb --replicas 5 --window 5000 --report {REPORT}"
     ),
     "Export the network, for pgmpy and other tools.": f"export {MODEL} --out {FOLDER}/network.bif",

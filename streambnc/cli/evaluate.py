@@ -164,6 +164,7 @@ def evaluate(
     entrants = model_set.build_models(names, [*reading.word_settings(words), *(settings or [])])
 
     from streambnc.evaluation import Tracker, bias_variance
+    from streambnc.evaluation.tracker import share_trials
     from streambnc.report import write_report
     from streambnc_connectors.run import Run
 
@@ -188,6 +189,7 @@ def evaluate(
         run = Run(rows, entered, score=False, rejects=sink, max_rejected=max_rejected)
         signal = run.learn([stack.enter_context(show_progress())])
     status, trackers = run.status(), entered.trackers
+    share_trials(trackers.values())
     unfinished = signal is not None and (until_end or cv or status["lag"] is None)
 
     cross_validated = {}
@@ -227,6 +229,8 @@ def evaluate(
         else:
             console.say(_heading(counts, **method))
             (scoreboard.print_bias_variance if cv else scoreboard.print_figures)(figures)
+            if not cv and any(t.bias_variance and t.bias_variance.is_sampled for t in trackers.values()):
+                console.say("On a run this long, the replicas' figures for all rows are from a sample.")
             for name, curve in curves.items():
                 scoreboard.print_thresholds(name, curve, labelled[name])
             scoreboard.print_findings({name: tracker.diagnosis() or [] for name, tracker in trackers.items()})

@@ -36,7 +36,7 @@ _WORTHWHILE, _LARGE, _SLIGHT = 0.05, 0.1, 0.02
 # Before saying that there is nothing to learn: rows in all, and rows outside the commonest class.
 _ENOUGH_ROWS, _ENOUGH_OTHERS = 1000, 50
 # A leak tells this share of the label by itself, and the other columns together leave this share untold.
-_LEAKED, _UNTOLD = 0.9, 0.2
+_LEAKED, _UNTOLD = 0.85, 0.25
 _MOST_LEAKS = 5
 _DEEPEST = 3
 # A rise of the loss is looked for over these parts of a run. It must reach so many standard errors, this
@@ -167,7 +167,10 @@ class Diagnosis:
         excess = self._gain(late.loss - late.expected, prompt.loss - prompt.expected, self._most)
         if not self._counts(excess, 1 / 3):
             return None
-        simpler, safer = (self._best(kind, rows=self._most) for kind in (self._shallower(), self._safer()))
+        # The fault is beyond doubt by now, so a cure need not be.
+        simpler, safer = (
+            self._best(kind, rows=self._most, is_strict=False) for kind in (self._shallower(), self._safer())
+        )
         remedies = sorted(filter(None, [simpler, safer]), key=lambda remedy: -remedy.gain.size)
         remedy = remedies[0] if remedies else None
         advice = self._advice(remedy, "Get the labels sooner, or calibrate the probabilities before use.")
@@ -311,14 +314,18 @@ class Diagnosis:
         return gain.size > max(gain.margin, share * gain.before, _SLIGHT * self._baseline)
 
     def _best(
-        self, candidates: Iterable[tuple[Any, str]], share: float = _WORTHWHILE, rows: slice | None = None
+        self,
+        candidates: Iterable[tuple[Any, str]],
+        share: float = _WORTHWHILE,
+        rows: slice | None = None,
+        is_strict: bool = True,
     ) -> _Remedy | None:
         """The candidate that did best, if it clearly beat what the model really did."""
         actual = self._trials.actual.loss
         tried = [
             _Remedy(model, name, self._gain(actual, self._losses(model), rows)) for model, name in candidates
         ]
-        better = [remedy for remedy in tried if self._counts(remedy.gain, share)]
+        better = [r for r in tried if self._counts(r.gain if is_strict else r.gain._replace(margin=0), share)]
         return max(better, key=lambda remedy: remedy.gain.size, default=None)
 
     def _advice(self, remedy: _Remedy | None, untried: str) -> str:

@@ -105,7 +105,7 @@ class RollingBiasVariance:
         self._n_draws = 0
         self._ledgers = {loss: Ledger(loss, window, n_replicas)}
         self._is_ours = protocol.has_engine(model)
-        self._is_sampled = self._is_ours and not isinstance(model, AdaptiveKDBClassifier)
+        self._may_sample = self._is_ours and not isinstance(model, AdaptiveKDBClassifier)
         # Replicas x class codes: whether it has learned a row of the class.
         self._is_shown = np.zeros((n_replicas, 0), bool)
         # The replicas as they stood at the start of a stretch, while that is unfinished.
@@ -115,6 +115,11 @@ class RollingBiasVariance:
     def n_rows(self) -> int:
         """The number of rows so far."""
         return self._ledgers[self.loss].n_rows
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether `overall` and `history` now rest on a sample of the later rows."""
+        return self._may_sample and self.n_rows > sorted(SAMPLING)[1]
 
     def update(
         self, x: dict[Any, Any], y: Any, w: float = 1.0, *, time: Any = None, label_time: Any = None
@@ -152,7 +157,7 @@ class RollingBiasVariance:
         """Cut the batch wherever the replicas start or stop predicting, or their members must be read."""
         first, scored = self.n_rows, np.flatnonzero(batch.scored)
         places = first + np.arange(len(scored))
-        weights = _sample_weights(places) if self._is_sampled else np.ones(len(places))
+        weights = _sample_weights(places) if self._may_sample else np.ones(len(places))
         is_wanted = (weights > 0) | (places // STRETCH >= (first + len(places) - self.window) // STRETCH)
         is_cut = np.diff(is_wanted, prepend=is_wanted[:1])
         if self._reads_members:

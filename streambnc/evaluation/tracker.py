@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -323,6 +323,14 @@ class Tracker:
                 self._classes.labels.index(self.positive) if self.positive in self._classes.labels else None
             )
         return min(reversed(self._classes.order()), key=lambda code: self._totals.by_class[code, 0])
+
+
+def share_trials(trackers: Iterable[Tracker]) -> None:
+    """For trackers that were given the same rows: a trial for one's diagnosis then serves the others too."""
+    outcomes: dict[Any, Any] = {}
+    for tracker in trackers:
+        if tracker._last_rows is not None:
+            tracker._last_rows.outcomes = outcomes
 
 
 class Observer(Tracker):

@@ -63,10 +63,13 @@ class LastRows:
         # Each with, for its scored rows, the model's loss, what it expected, and the class frequencies' loss.
         self._parts: list[tuple[Batch, NDArray[np.float64]]] = []
         self._most_rows, self._n_rows = _MOST_ROWS, 0
+        # The trials made on these rows. Runs over one stream may share it, to make each only once.
+        self.outcomes: dict[tuple[str, Order], Outcome] = {}
 
     def add(
         self, batch: Batch, probabilities: NDArray[np.float64], marks: NDArray[Any], n_classes: int
     ) -> None:
+        self.outcomes.clear()
         width = len(batch.X.columns) if isinstance(batch.X, Frame) else max(map(len, batch.X))
         self._most_rows = min(self._most_rows, max(_MOST_WORK // max(width * n_classes, 1), _FEWEST_ROWS))
         batch, n_dropped, marks = self._tail(batch, marks)
@@ -100,15 +103,14 @@ class LastRows:
 class Trials:
     """Runs untrained copies of models over a run's last rows."""
 
-    def __init__(self, last_rows: LastRows, seed: int = 0) -> None:
+    def __init__(self, last_rows: LastRows) -> None:
         events, losses = last_rows.joined()
         self.events = replace(events, X=_as_table(events.X))
         self.actual, self.baseline = Outcome(losses[:, 0], losses[:, 1]), losses[:, 2]
         self.n_rows, self.is_late = len(losses), not events.scored.all()
         rows = self.events.take(np.flatnonzero(events.scored))
         self.rows = replace(rows, weights=np.ones(self.n_rows)) if self.is_late else rows
-        self._seed = seed
-        self._outcomes: dict[tuple[str, Order], Outcome] = {}
+        self._outcomes = last_rows.outcomes
 
     def run(self, model: Any, order: Order = "run") -> Outcome:
         key = repr(model), order
@@ -117,7 +119,7 @@ class Trials:
         return self._outcomes[key]
 
     def outcome(self, model: Any, batch: Batch) -> Outcome:
-        classes, copy = ClassCodes(), learners.fresh_copy(model, np.random.default_rng(self._seed))
+        classes, copy = ClassCodes(), learners.fresh_copy(model, np.random.default_rng(0))
         truth, scored = classes.encode(batch.y), np.flatnonzero(batch.scored)
         answers = learners.answer_then_learn(copy, batch, classes, False, votes=False, probabilities=True)
         probabilities = answers.probabilities[:, 0]
@@ -131,7 +133,7 @@ class Trials:
 
     def _ordered(self, order: Order) -> Batch:
         if order == "shuffled":
-            return self.rows.take(np.random.default_rng(self._seed).permutation(self.n_rows))
+            return self.rows.take(np.random.default_rng(0).permutation(self.n_rows))
         if order == "late start":
             weights = self.events.weights.copy()
             learned = np.flatnonzero(weights)

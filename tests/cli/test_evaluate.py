@@ -18,7 +18,7 @@ X, Y = TABLE.drop_columns("play"), TABLE["play"]
 @pytest.fixture
 def evaluate(cli):
     write_csv("weather.csv", ROWS)
-    return lambda flags: cli(f"evaluate weather.csv --target play {flags}")
+    return lambda flags: cli(f"evaluate weather.csv --target play --no-diagnosis {flags}")
 
 
 def test_each_model_gets_the_figures_of_its_own_tracker(evaluate):
@@ -87,7 +87,7 @@ def test_a_report_is_written_without_disturbing_the_json(evaluate):
 
 
 def test_thresholds_are_those_of_the_tracker_in_each_form(evaluate):
-    flags = "--model kdb --replicas 0 --no-diagnosis --miss-cost 5 --precision 0.99 --recall 0.8"
+    flags = "--model kdb --replicas 0 --miss-cost 5 --precision 0.99 --recall 0.8"
     tracker = Tracker(sb.KDBClassifier())
     tracker.update_many(X, Y)
     curve, result = tracker.thresholds(), evaluate(f"{flags} --json").json
@@ -106,16 +106,14 @@ def test_thresholds_are_those_of_the_tracker_in_each_form(evaluate):
     assert {"miss cost 5", "precision 0.99"} <= set(
         Page(Path("r.html").read_text(encoding="utf-8")).texts("td")
     )
-    assert (
-        "need two classes" in evaluate("--model nb --replicas 0 --target sky --thresholds --no-diagnosis").err
-    )
+    assert "need two classes" in evaluate("--model nb --replicas 0 --target sky --thresholds").err
 
 
 def test_the_loss_of_the_probabilities_is_split(evaluate):
     expected = bias_variance(sb.AnDEClassifier(), X, Y, repeats=2, seed=0, loss="brier")
     result = evaluate("--model ande --cv --repeats 2 --loss brier --json").json
     assert result["models"]["ande"] == expected.to_dict()
-    flags = "--model ande --replicas 2 --no-diagnosis"
+    flags = "--model ande --replicas 2"
     usual = evaluate(f"{flags} --json").json["models"]["ande"]["log_bias_variance"]
     lines = [line.split() for line in evaluate(f"{flags} --loss log --report r.html").out.splitlines()]
     (variances,) = (line[2:] for line in lines if line[:2] == ["its", "variance"])

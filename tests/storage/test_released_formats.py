@@ -3,7 +3,9 @@
 `python -m tests.storage.test_released_formats` writes files for the present format where there are none.
 """
 
+import gzip
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,14 @@ def observed(model, rows):
         "structures": [{name: list(parents) for name, parents in m.structure.items()} for m in model.members],
         "posteriors": [model.predict_proba_one(row) for row in rows],
     }
+
+
+def test_a_pickled_tracker_goes_on_to_the_figures_that_0_1_reached():
+    tracker = pickle.loads(gzip.decompress((FOLDER / "format1" / "tracker.pickle.gz").read_bytes()))
+    tracker.update_many([{}] * 40, [i * i % 7 % 3 for i in range(60, 100)])  # with labels 5 rows late
+    summary = tracker.summary()
+    assert (summary["accuracy"], summary["log_loss"]) == pytest.approx((0.53, 0.9488334186291192))
+    assert summary["bias_variance"] == pytest.approx({"error": 142 / 300, "bias": 0.45, "variance": 7 / 300})
 
 
 @pytest.mark.parametrize(
