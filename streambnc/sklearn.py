@@ -8,6 +8,7 @@ from typing import Any, Self
 import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, assert_all_finite, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
@@ -64,7 +65,7 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
         # The other models only count, so restructuring is all that they need.
         if isinstance(model, AdaptiveKDBClassifier) and not _heeds_order(model):
             order, weights = _in_no_order(rows, labels, weights)
-            rows, labels = rows.take(order), labels[order]
+            rows, labels = rows.take(order) if isinstance(rows, Frame) else rows[order], labels[order]
         model.learn_many(rows, labels, weights)
         model.restructure()
         self.classifier_, self.classes_ = model, classes
@@ -126,6 +127,7 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.input_tags.sparse = True
         return tags
 
     def _template(self) -> Any:
@@ -154,17 +156,23 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
             raise DataError("every sample weight is zero, so there is nothing to learn")
         return rows, labels, weights
 
-    def _rows(self, X: Any) -> Frame:
+    def _rows(self, X: Any) -> Any:
         """Columns go by position, as everywhere in scikit-learn, under the names that they first had."""
         is_first = not self.__sklearn_is_fitted__()
         if not nw.dependencies.is_into_dataframe(X):
             # numpy would turn the numbers of a list that also holds text into text.
             has_text = isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US"
             dtype = object if has_text else None
-            X = check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self)
+            X = check_array(X, "csr", dtype=dtype, ensure_all_finite=False, estimator=self)
         elif 0 in X.shape:
             raise DataError(f"X needs at least one row and one column, and has the shape {X.shape}")
         validate_data(self, X, reset=is_first, skip_check_array=True)
+        if is_first:
+            self._is_sparse = sparse.issparse(X)
+        # A sparse matrix's zeros are absent and an array's are numbers, so X takes its first form.
+        if self._is_sparse:
+            return sparse.csr_array(X)
+        X = X.toarray() if sparse.issparse(X) else X
         frame = read_frame(X)
         if is_first:
             self._names = list(frame.columns)
@@ -176,7 +184,7 @@ def _heeds_order(model: AdaptiveKDBClassifier) -> bool:
 
 
 def _in_no_order(
-    rows: Frame, labels: NDArray[Any], weights: NDArray[np.float64]
+    rows: Any, labels: NDArray[Any], weights: NDArray[np.float64]
 ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Rows in a shuffled order that follows from their values alone, and their weights. Copies become one.
 
@@ -197,7 +205,12 @@ def _in_no_order(
     return order[shuffled], weights[shuffled]
 
 
-def _sort_keys(rows: Frame) -> Iterator[NDArray[Any]]:
+def _sort_keys(rows: Any) -> Iterator[NDArray[Any]]:
+    if sparse.issparse(rows):
+        known = rows.astype(np.float64)
+        known.data = np.arctan(np.nan_to_num(known.data, nan=0))  # bounded, so that none drowns the rest
+        yield known @ np.random.default_rng(0).random(rows.shape[1])
+        return
     for column in rows.columns.values():
         if column.numbers is not None:
             yield column.numbers

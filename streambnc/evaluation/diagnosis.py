@@ -39,10 +39,13 @@ _ENOUGH_ROWS, _ENOUGH_OTHERS = 1000, 50
 _LEAKED, _UNTOLD = 0.85, 0.25
 _MOST_LEAKS = 5
 _DEEPEST = 3
+# Trials would take minutes on more features than this, and those of kDB, which counts all pairs, on fewer.
+_MOST_FEATURES, _MOST_FOR_KDB = 500, 128
 # A rise of the loss is looked for over these parts of a run. It must reach so many standard errors, this
 # share of the loss before, and in all more nats than one mistake can cost.
 _PARTS_OF_A_RUN = (128, 32, 8)
 _RISE_ERRORS, _RISE_SHARE, _RISE_NATS = 6.0, 0.25, 40.0
+_FIND_THE_CHANGE = "Find out what changed there, and give the model a column that tells of it."
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,9 @@ class Diagnosis:
         self._model, self._trials, self._course, self._summary = model, trials, course, summary
         self._is_ours = isinstance(model, NetworkClassifier)
         self._is_adaptive = isinstance(model, AdaptiveKDBClassifier)
+        X = trials.rows.X
+        width = len(X.columns) if isinstance(X, Frame) else max(map(len, X))
+        self._n_features = len(protocol.engine_of(model).current().schema.names) if self._is_ours else width
         self._later = slice(trials.n_rows // 2, None)
         self._baseline = summary["majority_log_loss"] or 0.0
         self._is_whole = trials.n_rows == summary["rows"]
@@ -111,6 +117,8 @@ class Diagnosis:
             return [self._few_rows()]
         if self._summary["log_loss"] is None or not self._baseline or len(self._trials.rows.y.values) < 2:
             return []
+        if self._n_features > _MOST_FEATURES:
+            return [Finding("drift", rise, _FIND_THE_CHANGE)] if (rise := self._rise()) else []
         # A leak makes every other figure meaningless, and a fault in time mimics those of size.
         if leak := self._leak():
             return [leak]
@@ -135,11 +143,13 @@ class Diagnosis:
             return None
         told = shares_told(rows.X, rows.y.indices.astype(np.int64))
         leaks = sorted((name for name in told if told[name] >= _LEAKED), key=lambda name: -told[name])
-        if not 0 < len(leaks) <= min(_MOST_LEAKS, len(told) - 1):
+        if not 0 < len(leaks) <= min(_MOST_LEAKS, len(rows.X.columns) - 1):
             return None
         others = Frame({name: c for name, c in rows.X.columns.items() if name not in leaks}, len(rows))
         order = np.random.default_rng(0).permutation(len(rows))  # or the last labels would tell the next
-        without = self._trials.outcome(AdaptiveKDBClassifier(), replace(rows, X=others).take(order)).loss
+        without = self._trials.outcome(
+            AdaptiveKDBClassifier(**self._shared), replace(rows, X=others).take(order)
+        ).loss
         shares = np.bincount(rows.y.indices) / len(rows)
         untold = np.nanmean(without[self._later]) / -np.log(shares[rows.y.indices]).mean()
         if not untold >= _UNTOLD:
@@ -192,7 +202,7 @@ class Diagnosis:
         # Forgetting also smooths, which can help on rows in any order.
         if remedy and not rise and self._shuffled_gain(remedy, self._most).size > remedy.gain.size / 2:
             return None
-        untried = "Find out what changed there, and give the model a column that tells of it."
+        untried = _FIND_THE_CHANGE
         if self._is_ours and not self._is_adaptive and not self._is_whole:
             untried += " If such changes last, try forgetting, with half_life."
         remedy = remedy or self._best(self._default(), rows=self._most)
@@ -353,8 +363,11 @@ class Diagnosis:
         return max((len(parents) for parents in self._model.structure.values()), default=0)
 
     def _ladder(self) -> list[tuple[Any, str]]:
-        deep = [(KDBClassifier(k=k, **self._shared), f"kDB with k={k}") for k in range(1, _DEEPEST + 1)]
-        return [(NaiveBayesClassifier(**self._shared), "naive Bayes"), *deep]
+        # Rows with many distinct keys are cheap only where absence is informative.
+        shared = self._shared | {"missing": self._model.missing if self._is_ours else "informative"}
+        depths = range(1, _DEEPEST + 1) if self._n_features <= _MOST_FOR_KDB else ()
+        deep = [(KDBClassifier(k=k, **shared), f"kDB with k={k}") for k in depths]
+        return [(NaiveBayesClassifier(**shared), "naive Bayes"), *deep]
 
     def _shallower(self) -> list[tuple[Any, str]]:
         """The adaptive model weighs its tables, so their depth does it no harm."""

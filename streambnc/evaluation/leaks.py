@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambnc.encoding.frames import Column, Frame
+from streambnc.encoding.words import Packed
 
 _QUANTILES = np.linspace(0, 1, 5)
 # The class frequencies count for this many rows in each cell.
@@ -22,6 +23,8 @@ def shares_told(frame: Frame, truth: NDArray[np.integer]) -> dict[Hashable, floa
     prior /= prior.sum()
     baseline, shares = -np.log(prior[tested]).mean(), {}
     for name, column in frame.columns.items():
+        if isinstance(name, Packed):
+            continue
         cells = _cells(column.with_numbers_apart(), truth, ~is_test)
         pairs = cells * len(prior) + truth
         n_alike, n_in_cell = (_times_in(keys[~is_test], keys[is_test]) for keys in (pairs, cells))

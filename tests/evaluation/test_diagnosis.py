@@ -1,5 +1,6 @@
 """Streams built to have one fault each. STREAMBNC_SEEDS=N tries N of each kind."""
 
+import copy
 import os
 import re
 
@@ -9,7 +10,7 @@ import pytest
 from river import naive_bayes
 
 import streambnc as sb
-from streambnc.evaluation import Tracker, trials
+from streambnc.evaluation import Tracker, diagnosis, trials
 from tests.evaluation.streams import chunks
 
 every_seed = pytest.mark.parametrize("seed", range(int(os.environ.get("STREAMBNC_SEEDS", 1))))
@@ -149,6 +150,19 @@ def test_a_change_before_the_kept_rows_is_found_and_placed(monkeypatch):
     assert finding.model.half_life
     assert list(map(str, in_parts.diagnosis())) == [str(finding)]
     assert len(in_parts._last_rows.joined()[0]) == 1000
+
+
+def test_no_trial_makes_a_feature_of_every_word(monkeypatch):
+    rng, tried, outcome = np.random.default_rng(0), [], trials.Trials.outcome
+    monkeypatch.setattr(trials.Trials, "outcome", lambda s, m, rows: tried.append(m) or outcome(s, m, rows))
+    bags, y = [dict.fromkeys(rng.integers(5000, size=5).tolist(), 1) for _ in range(250)], [0, 1] * 125
+    tracker = Tracker(sb.NaiveBayesClassifier(missing="informative"), diagnose=True)
+    tracker.update_many(bags, rng.permutation(y))
+    monkeypatch.setattr(diagnosis, "_MOST_FEATURES", -1)
+    assert (copy.deepcopy(tracker).diagnosis(), tried) == ([], [])
+    monkeypatch.setattr(diagnosis, "_MOST_FEATURES", 500)
+    assert kinds(tracker) == ["too_little_data"]
+    assert {model.missing for model in tried} == {"informative"}
 
 
 def test_few_rows_one_class_and_other_models():
