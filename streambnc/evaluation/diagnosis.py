@@ -364,7 +364,8 @@ class Diagnosis:
 
     def _ladder(self) -> list[tuple[Any, str]]:
         # Rows with many distinct keys are cheap only where absence is informative.
-        shared = self._shared | {"missing": self._model.missing if self._is_ours else "informative"}
+        missing: Any = self._model.missing if self._is_ours else "informative"
+        shared = self._shared | {"missing": missing}
         depths = range(1, _DEEPEST + 1) if self._n_features <= _MOST_FOR_KDB else ()
         deep = [(KDBClassifier(k=k, **shared), f"kDB with k={k}") for k in depths]
         return [(NaiveBayesClassifier(**shared), "naive Bayes"), *deep]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
@@ -12,6 +14,7 @@ from streambnc.encoding.spread import by_kind
 from streambnc.engine.state import State
 from streambnc.evaluation.batch import Batch
 from streambnc.evaluation.classes import ClassCodes
+from streambnc.inspection.words import word_codes
 from streambnc.scoring.terms import term_values
 from streambnc.structure.networks import Role
 
@@ -32,10 +35,11 @@ def member_probabilities(state: State, batch: Batch, classes: ClassCodes) -> NDA
     )
     parts = []
     for piece in batch.pieces(max(1, _VALUES_AT_A_TIME // (len(index.terms) * len(codes)))):
-        states = _states(state, piece)
+        cells = _cells(state, piece)
+        states = schema.states(cells)[0]
         logs = np.log(np.maximum(term_values(state, states), 1e-300)).transpose(1, 0, 2)
         joints = (uses @ logs.reshape(len(logs), -1)).reshape(len(members), len(piece), -1)
-        posteriors = special.softmax(joints, axis=2)
+        posteriors = special.softmax(joints + _of_words(state, cells), axis=2)
         is_known = (states >= 0) & (states < schema.grids.variables["n_seen"][:, np.newaxis])
         for posterior, network in zip(posteriors, index.network_rows[members], strict=True):
             posterior[~is_known[index.items[network["first_required"] : network["end"]]].all(axis=0)] = 0
@@ -47,12 +51,19 @@ def member_probabilities(state: State, batch: Batch, classes: ClassCodes) -> NDA
     return probabilities
 
 
-def _states(state: State, batch: Batch) -> NDArray[np.int32]:
+def _cells(state: State, batch: Batch) -> NDArray[np.float64]:
     schema = state.schema
     if isinstance(batch.X, Frame):
-        cells = encode(schema, by_kind(batch.X, schema)).cells
-    else:
-        cells = np.ascontiguousarray(
-            np.array([schema.row_cells(row, word_codes=[]) for row in batch.X], np.float64).T
-        )
-    return schema.states(cells)[0]
+        return encode(schema, by_kind(batch.X, schema)).cells
+    # A row with more words than any before has more cells.
+    return np.array(list(zip_longest(*map(schema.row_cells, batch.X), fillvalue=np.nan)), np.float64)
+
+
+def _of_words(state: State, cells: NDArray[np.float64]) -> NDArray[np.float64]:
+    """What each row's words add to every member. An additive scorer weighs them outside its members."""
+    sums = np.zeros((cells.shape[1], len(state.schema.classes)))
+    if state.schema.words.lanes and not state.scorer.is_additive:
+        codes = word_codes(state.schema, cells)
+        lanes, rows = np.nonzero(codes >= 0)
+        np.add.at(sums, rows, state.scorer.word_contributions(state, codes[lanes, rows]))
+    return sums

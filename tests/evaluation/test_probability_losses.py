@@ -113,13 +113,16 @@ def with_gaps(n_rows):
 
 
 @pytest.mark.parametrize(
-    "model", [sb.AnDEClassifier(combine="mean"), sb.RandomKDBClassifier(n_models=3, seed=0)]
+    "model",
+    [sb.AnDEClassifier(combine="mean"), sb.RandomKDBClassifier(n_models=3, seed=0, text_attributes=["late"])],
 )
 def test_the_members_probabilities_average_to_the_ensembles(model):
     X, y = with_gaps(100)
     model.learn_many(X, y)
     scores, state = protocol.score(model, X, members=True), protocol.engine_of(model).current()
     of_members = member_probabilities(state, read_batch(X, y), ClassCodes(model.classes))
+    of_dicts = member_probabilities(state, read_batch(X.to_pylist(), y), ClassCodes(model.classes))
+    np.testing.assert_allclose(of_dicts, of_members)
     answers = of_members.any(axis=2)
     np.testing.assert_array_equal(np.where(answers, of_members.argmax(axis=2), -1), scores.votes)
     np.testing.assert_allclose(
