@@ -108,10 +108,11 @@ def whole_model(summary: ModelSummary, whole: Overview) -> list[Html]:
     by_name = {feature.name: feature for feature in summary.features}
     rows = []
     for worth in whole.features[:MAX_TABLE_ROWS]:
-        feature = by_name[worth.names[0]]
+        feature = by_name.get(worth.names[0])  # words have no summary
         adds = decimal(worth.gain) if worth.is_clear else "an id" if worth.is_id else "unclear"
         bar = _bar(worth.gain / whole.features[0].gain if worth.is_clear else 0)
-        rows.append([feature.name, f"{len(feature.states):,}", _alone(feature), adds, bar])
+        n_values, alone = (len(feature.states), _alone(feature)) if feature else (worth.n_words, "")
+        rows.append([worth.names[0], f"{n_values:,}", alone, adds, bar])
     explanation = (
         "Adds: the log loss that comes back when the column is shuffled. Alone: the log loss that it removes"
         " by itself. Both are on rows left out of the counts."

@@ -95,6 +95,14 @@ def test_the_default_model_is_shown_whole_with_an_id_last(tmp_path):
     assert not page.texts("script")
 
 
+def test_a_text_column_is_ranked_with_the_features(tmp_path):
+    X, y = noisy_stream(300)
+    X = X.add_column(0, "note", pa.array([f"it was {label}" for label in np.asarray(y)]))
+    model = sb.AdaptiveKDBClassifier(seed=0, text_attributes=["note"])
+    page = written(tmp_path, {"default": tracked(model, X, y)})
+    assert next(name for name in page.texts("th") if name in X.column_names) == "note"
+
+
 def test_the_chart_shows_the_history_and_marks_events_by_the_trackers_rows():
     X, y = flipping_stream(800, 400)
     model = sb.KDBClassifier(drift_detector="ADWIN")
