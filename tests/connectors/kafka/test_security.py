@@ -59,7 +59,7 @@ def test_a_login_over_tls_keeps_its_secret(real_cluster, cli, tls, tmp_path_fact
     assert "Authentication failed" in mistyped.error
     assert_learned(ROWS)
     texts = [result.out + result.err for result in (mistyped, accepted)]
-    texts += [path.read_text("utf-8", "replace") for path in Path().iterdir()]
+    texts += [path.read_text("utf-8", "replace") for path in Path().rglob("*") if path.is_file()]
     assert not any(SECRET in text for text in [*texts, repr(sb.load("m.sbnc").metadata)])
 
 
