@@ -77,7 +77,7 @@ class Server:
 @contextmanager
 def serving(*arguments: object) -> Iterator[Server]:
     command = [sys.executable, __file__, "serve", *map(str, arguments)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:
             yield Server(process)
         finally:
@@ -209,8 +209,8 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true")
     flags = parser.parse_args()
     X, y = load("uci", "adult")
-    n_learned, n_requests, rounds = (500, 500, 1) if flags.quick else (30_000, 5000, 8)
-    seconds = 2 if flags.quick else 60 * flags.minutes
+    n_learned, n_requests, rounds = (500, 3000, 1) if flags.quick else (30_000, 5000, 8)
+    seconds = 0 if flags.quick else 60 * flags.minutes
     rows, labels = orjson.loads(X[30_000:].to_json(orient="records")), y[30_000:].tolist()
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder, model = Path(name), sb.AdaptiveKDBClassifier(seed=0)

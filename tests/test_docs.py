@@ -66,8 +66,8 @@ def test_examples(example, tmp_path):
     assert run([example], tmp_path).strip()
 
 
-@pytest.mark.parametrize("name", ["speed", "memory", "adaptive", "replicas"])
+@pytest.mark.parametrize("name", ["speed", "memory", "adaptive", "replicas", "serving"])
 def test_benchmarks(name, tmp_path, request, monkeypatch):
-    if name == "adaptive":
+    if name in ("adaptive", "serving"):
         monkeypatch.setenv("STREAMBNC_DATA", str(request.getfixturevalue("data_dir")))
     assert "|---" in run([ROOT / "benchmarks" / f"{name}.py", "--quick"], tmp_path)

@@ -20,7 +20,7 @@ from streambnc_connectors.values.limits import check_width
 from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT, TIME
 from streambnc_connectors.values.tables import stored_readings
 
-_COLUMN_FLAGS = ("ignore", "text", "number", "calendar")
+_COLUMN_FLAGS = ("ignore", "text", "number", "calendar", "words")
 _LABEL_SHAPE = 'a label is an object like {"key": "e1", "label": "fraud"}'
 LONGEST_KEY = 256
 

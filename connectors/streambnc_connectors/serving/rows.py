@@ -9,6 +9,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+from streambnc.encoding.values import RARE_KEYS, unpacked
 from streambnc.errors import DataError
 from streambnc_connectors.serving.errors import Refusal
 from streambnc_connectors.values import ReadOptions, TableReader, dates
@@ -54,7 +55,7 @@ class RowReader:
         self.options, self._takes_new, self._ignores = reader.options, takes_new, reader.roles.ignores
         self._missing_text = frozenset(reader.spelling.missing_text)
         self._missing_numbers = frozenset(reader.spelling.missing_numbers)
-        self._folded = {fold(name) for name in [*reader.names, *reader.roles.named]}
+        self._folded = {fold(name) for name in [*reader.names, *reader.roles.named, RARE_KEYS]}
         by_kind: dict[str, Callable[[Any], Any]] = dict.fromkeys((TIME, *DATE_ORDERS), self._moment)
         by_kind |= {NUMBER: self._number, PLAIN: self._number, TEXT: self._text, BOOLEAN: _boolean}
         self._readers = {
@@ -102,10 +103,10 @@ class RowReader:
                     [name for name in table.column_names if name in self.options.column_types]
                 )
             for index, row in zip(others, table.to_pylist() or [{}] * len(origins), strict=False):
-                rows[index] = {name: value for name, value in row.items() if value is not None}
+                rows[index] = _known(row)
             others = others[len(origins) :]
         if found is not None and not self.is_sparse:
-            new = reader.column_types.keys() - self.options.column_types.keys()
+            new = reader.column_types.keys() - self.options.column_types.keys() - {RARE_KEYS}
             found += [column for column in reader.state()["columns"] if column[0] in new]
         return rows  # type: ignore[return-value]
 
@@ -169,6 +170,15 @@ class RowReader:
         if type(value) not in (int, float) or not EARLIEST <= value < _LATEST:
             raise _NotPlain
         return None if value in self._missing_numbers else value
+
+
+def _known(row: Row) -> Row:
+    """Without its gaps, and with the keys that were too rare for a column."""
+    try:
+        rare = {} if (packed := row.get(RARE_KEYS)) is None else unpacked(packed)
+    except DataError as error:
+        raise Refusal(422, str(error)) from None
+    return {name: value for name, value in row.items() if value is not None and name != RARE_KEYS} | rare
 
 
 def _boolean(value: Any) -> Any:

@@ -16,6 +16,7 @@ from streambnc_connectors.serving import desk
 from streambnc_connectors.serving.errors import Refusal
 from tests.cli.running import json_lines, write_csv
 from tests.connectors.serving.servers import Server, features, payments, taught
+from tests.connectors.serving.shell import Shell, commands_of
 
 TOKEN = "0123456789abcdef-for-tests"
 
@@ -277,3 +278,11 @@ def test_wrong_labels_show_on_every_server_and_the_good_model_answers(serve):
     assert learner["classes"]["fraud"]["true_share"] == 1
     assert "log loss" in learner["versions"]["reason"]
     assert follower.post("/predict", probe).json == good
+
+
+def test_the_manuals_commands(cli, launch):
+    (commands,) = commands_of("serving.md")
+    server, *outputs = map(Shell(cli, launch).run, commands)
+    assert json.loads(outputs[-1]) == {"key": "p7", "outcome": "joined"}
+    assert server.end(signal.SIGTERM) == 0
+    assert sb.load("shop.sbnc").classes == ["fraud"]

@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streambnc.encoding.values import RARE_KEYS
+from streambnc_connectors.serving.errors import Refusal
 from streambnc_connectors.serving.rows import RowReader
 from streambnc_connectors.values import ReadOptions
 
@@ -54,3 +56,14 @@ def test_plain_values_are_read_as_the_full_rules_read_them(flags, is_sparse):
 
     check()
     assert n_plain > 30
+
+
+def test_keys_that_are_too_rare_for_a_column_are_read_and_given_no_type():
+    options, found = ReadOptions(column_types={f"c{i}": "number" for i in range(300)}), []
+    record, reader = {"c1": "2", "new": "07", "gap": None}, RowReader(options, takes_new=True)
+    assert reader.read([record], is_array=False, found=found) == [{"c1": 2, "new": "07"}]
+    assert found == []
+    with pytest.raises(Refusal, match="must hold JSON objects"):
+        RowReader(options, is_sparse=True).read(
+            [{"c1": 1, RARE_KEYS: 1} | dict.fromkeys(options.column_types)], is_array=False
+        )
