@@ -34,7 +34,7 @@ def test_the_demo_does_the_whole_job_offline_and_replaces_an_earlier_run(cli, mo
     assert "restructuring" in page.texts("text")
     network = BIFReader(str(FOLDER / "network.bif")).get_model()
     assert set(network.get_children("status")) == set(model.structure)
-    answer = dict(line.split() for line in result.out.partition("probability\n")[2].splitlines()[:2])
+    answer = dict(line.split()[:2] for line in result.out.rpartition("95% interval")[2].splitlines()[1:3])
     expected = answer_of_pgmpy(model, {"f1": 79, "f7": 4})
     assert {state: float(p) for state, p in answer.items()} == pytest.approx(expected, abs=1e-4)
     assert expected["anomaly"] > 0.5
