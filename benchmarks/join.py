@@ -55,7 +55,8 @@ def fill(servers, size, n_events):
     from confluent_kafka.admin import AdminClient, NewTopic
 
     admin = AdminClient({"bootstrap.servers": servers})
-    topics = [NewTopic(f"{name}-{size}", PARTITIONS) for name in ("rows", "events", "labels")]
+    kept = {"retention.ms": -1}  # the timestamps are old
+    topics = [NewTopic(f"{name}-{size}", PARTITIONS, config=kept) for name in ("rows", "events", "labels")]
     for created in admin.create_topics(topics).values():
         created.result()
     producer = Producer({"bootstrap.servers": servers, "enable.idempotence": True, "linger.ms": 200})

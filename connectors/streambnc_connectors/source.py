@@ -27,7 +27,7 @@ class Chunk:
 
     `where(i)` names the place that row i came from, and `keys` holds each row's message key, for the
     sources that have them. `tombstones` counts the messages that only say that a row was deleted.
-    `origins` gives each message's partition, offset and timestamp in seconds.
+    `origins` gives each message's "partition", "offset", or "timestamp" in milliseconds.
     """
 
     table: pa.Table
@@ -36,7 +36,7 @@ class Chunk:
     where: Callable[[int], str] | None = None
     keys: Callable[[], list[bytes | None]] | None = None
     tombstones: int = 0
-    origins: Callable[[], list[tuple[int, int, float]]] | None = None
+    origins: Callable[[str], list[int]] | None = None
 
 
 class Source(Protocol):

@@ -6,7 +6,7 @@ import json
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -96,19 +96,20 @@ class Feed:
             faults |= {row: f"no key in column {shown(self.key)}" for row, key in enumerate(keys) if not key}
         return keys, times.tolist(), faults
 
-    def add(self, chunk: Chunk, messages: list[Message], rows: Sequence[int]) -> None:
+    def add(self, chunk: Chunk, messages: list[Message], rows: list[int]) -> None:
         """Hold the messages of these rows of the chunk, and move past it."""
-        by_partition: dict[int, list[Message]] = defaultdict(list)
         if chunk.origins is not None:
-            origins, skipped_ends = chunk.origins(), self._skipped_ends
-            for message, row in zip(messages, rows, strict=True):
-                partition, offset, _ = origins[row]
-                is_skipped = skipped_ends and offset < skipped_ends.get(str(partition), 0)
-                by_partition[partition].append(_skipped(message) if is_skipped else message)
+            partitions = np.array(chunk.origins("partition"), np.int64)[rows]
+            if self._skipped_ends:
+                ends = [self._skipped_ends.get(str(partition), 0) for partition in partitions.tolist()]
+                for place in np.flatnonzero(np.array(chunk.origins("offset"))[rows] < ends).tolist():
+                    messages[place] = _skipped(messages[place])
+            for partition in np.unique(partitions).tolist():
+                self._lanes[partition].add(
+                    [messages[i] for i in np.flatnonzero(partitions == partition).tolist()]
+                )
         elif messages:
-            by_partition[0] = messages
-        for partition, its_messages in by_partition.items():
-            self._lanes[partition].add(its_messages)
+            self._lanes[0].add(messages)
         self.position = chunk.position or self.position
 
     def release(self, before: float) -> list[Message]:
@@ -182,7 +183,7 @@ def as_rejects(chunk: Chunk, faults: dict[int, str]) -> list[Reject]:
 
 def _timestamps(chunk: Chunk) -> np.ndarray:
     assert chunk.origins is not None
-    return np.array([origin[2] for origin in chunk.origins()])
+    return np.array(chunk.origins("timestamp"), np.float64) / 1000
 
 
 def _skipped(message: Message) -> Message:

@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -201,9 +202,11 @@ class JoinRun(LabelJoin):
         if n_rows:
             keys, times, faults = feed.keys_and_times(chunk)
             values = self._rows_of(chunk) if feed is self._events else self._labels_of(chunk, faults)
-            rows = [row for row, value in enumerate(values) if value is not None and row not in faults]
-            faults = {row: reason for row, reason in faults.items() if values[row] is not None}
-            messages = [(times[row], feed.kind, keys[row], values[row]) for row in rows]
+            rows, messages = list(range(n_rows)), list(zip(times, repeat(feed.kind), keys, values))
+            if faults or None in values:
+                rows = [row for row in rows if values[row] is not None and row not in faults]
+                faults = {row: reason for row, reason in faults.items() if values[row] is not None}
+                messages = [messages[row] for row in rows]
             rejects, n_unlabelled = rejects + as_rejects(chunk, faults), n_rows - len(rows) - len(faults)
         self._rejects[feed].check(rejects, len(rows) + n_unlabelled)
         if chunk.position and chunk.position != feed.position:

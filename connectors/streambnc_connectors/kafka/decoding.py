@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from streambnc_connectors.kafka.formats.connect import TOMBSTONE
@@ -61,7 +62,7 @@ class MessageReader:
         chunk = Chunk(
             table, {}, rejects, where=lambda row: _place(kept[row]), keys=lambda: [m.key for m in kept]
         )
-        chunk.origins = lambda: [(m.partition, m.offset, (m.timestamp or 0) / 1000) for m in kept]
+        chunk.origins = lambda part: list(map(attrgetter(part), kept))
         chunk.tombstones = n_taken - len(kept) - len(rejects)
         return chunk, messages[n_taken:]
 
