@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from streambnc_connectors.join.run import JoinRun
     from streambnc_connectors.source import Source
     from streambnc_connectors.values import ReadOptions
+
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def _flag(name: str, text: str, metavar: str) -> Any:
@@ -86,6 +89,9 @@ class JoinFlags:
         from streambnc_connectors.join.run import JoinRun
 
         assert self.labels and self.key
+        # A join holds thousands of messages at a time, which the collector would go through again and again.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         of_events, of_labels = self._options(self.key, options)
         run = JoinRun(
             stack.enter_context(open_source(events, of_events)),

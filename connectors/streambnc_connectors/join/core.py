@@ -33,7 +33,7 @@ from streambnc_connectors.rows import as_json_rows, as_table, parsed
 from streambnc_connectors.values.labels import class_names
 
 DEFAULT_TIMEOUT = 30 * 86_400.0
-STEP = 2000  # messages, and timeouts, that are worked on together
+STEP = 5000  # messages, and timeouts, that are worked on together
 _LATEST_LABELS = 1000
 _WAY_OUT = "Start again with --overwrite"
 

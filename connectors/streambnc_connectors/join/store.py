@@ -54,6 +54,7 @@ class Store:
             raise
 
     def find(self, keys: Sequence[str]) -> Iterator[Entry]:
+        keys = sorted(keys)  # so that each page of the index is visited once
         for start in range(0, len(keys), _KEYS_IN_A_QUERY):
             part = keys[start : start + _KEYS_IN_A_QUERY]
             query = f"SELECT * FROM entries WHERE key IN ({','.join('?' * len(part))})"
