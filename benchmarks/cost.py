@@ -144,8 +144,13 @@ def wide_cost(kind: str, n_rows: int, n_columns: int, n_classes: int) -> tuple[f
     X[:, :10] += random.normal(size=(n_classes, 10))[y]
     model = warm({"adaptive": adaptive, "kDB": sb.KDBClassifier, "AODE": sb.AnDEClassifier}[kind])
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    seconds = cpu_seconds(lambda: model.predict_then_learn_many(pd.DataFrame(X), pd.Series(y)))[0]
-    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    learn, start = (
+        model.predict_then_learn_many if kind == "adaptive" else model.learn_many,
+        time.process_time(),
+    )
+    for first in range(0, n_rows, 1000):
+        learn(pd.DataFrame(X[first : first + 1000]), pd.Series(y[first : first + 1000]))
+    return time.process_time() - start, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 
 
 def wide() -> Iterator[list[object]]:

@@ -21,6 +21,7 @@ from streambnc.threads import Call
 MIN_ROWS_FOR_HISTOGRAMS = 4096
 # A histogram's places are 16 bits wide, and so it has at most 16 variables.
 _MAX_CELLS, _MAX_DEPTH = 2**16, 16
+_FORGOTTEN = 60  # halvings
 
 
 def as_digits(block: Block, sizes: np.ndarray, variables: np.ndarray | None = None) -> Digits:
@@ -32,9 +33,17 @@ def as_digits(block: Block, sizes: np.ndarray, variables: np.ndarray | None = No
 
 
 def tally(
-    store: TableStore, which: np.ndarray, block: Block, clock: int, digits: Digits | None = None
+    store: TableStore,
+    which: np.ndarray,
+    block: Block,
+    clock: int,
+    digits: Digits | None = None,
+    now: int = 0,
 ) -> list[Call]:
-    """The calls that count `block`, whose first row is learned at `clock`, into the dense tables `which`."""
+    """The calls that count `block`, whose first row is learned at `clock`, into the dense tables `which`.
+
+    A rate is left out if it has forgotten the whole block by the clock `now`.
+    """
     n_rows, tables = len(block.labels), store.tables
     if not n_rows or not len(which):
         return []
@@ -49,6 +58,8 @@ def tally(
     last = clock + n_rows - 1
     for rate, halvings in enumerate(tables.rates):
         weights = block.weights
+        if (now - last) * halvings > _FORGOTTEN:
+            continue
         if halvings:
             ages = np.arange(n_rows - 1, -1, -1) * halvings
             weights = np.where(ages < 300, weights * np.exp2(-np.minimum(ages, 300)), 0)

@@ -30,6 +30,8 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 8192, 2_000_000
 _COARSE_ROWS = 20_000
 # Bins are derived again once this share of one bin has crossed an edge.
 _MISFIT = 0.5
+# Its multiples lie evenly between whole numbers, however many there are.
+_GOLDEN = 0.618034
 # Weights that all lie below this were probably scaled to sum to 1.
 _TINY_WEIGHT = 0.02
 
@@ -127,10 +129,12 @@ def install(state: State, proposal: Proposal) -> None:
         state.record("restructure")
     has_changed = bool(is_new or has_new_variables or has_retired or change.cleared or change.state_maps)
     if has_changed:
+        given_up = state.budget.given_up
         # Tables that were given up stay so, or each check would refill and drop them; but not without bound.
         if is_free or len(state.budget.given_up) > 4 * len(state.store.keys) + 1000:
             state.budget.given_up = frozenset()
-        state.install(change, networks)
+        has_other_terms = is_new or has_new_variables or has_retired or given_up != state.budget.given_up
+        state.install(change, networks if has_other_terms else None)
     state.scorer.finish_check(state, is_free, has_changed, has_retired)
     if not is_explicit:
         gap = state.scorer.next_gap(state.schedule.longer_gap(state.settings.grace_period))
@@ -195,11 +199,10 @@ def _derive_bins(state: State, is_explicit: bool) -> set[int]:
         lambda: history.sample(max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // schema.n_lanes)))
     )
     is_exhaustive = is_explicit and history.is_complete(state.n_rows)
-    cleared, is_due = (
-        set(),
-        is_explicit or state.schedule.are_bins_due(state.n_rows, state.settings.bin_period),
-    )
+    cleared, period = set(), state.settings.bin_period
     for index, feature in enumerate(schema.features):
+        # Taking turns spreads the refilling of tables over several checks.
+        is_due = is_explicit or state.schedule.are_bins_due(state.n_rows, period, index * _GOLDEN % 1)
         main = schema.variables[feature.main].bins
         grids = [
             n_bins for n_bins in _further_grids(state, main) if is_due or n_bins not in feature.variables

@@ -190,7 +190,7 @@ class State:
             calls, dense = count_sparse(self.store, which, block, progress)
             run_calls(calls)
             n_done, is_crowded = progress["row"].item(), progress["is_crowded"].item()
-            run_calls(tally(self.store, dense, part_of(block, 0, n_done), clock))
+            run_calls(tally(self.store, dense, part_of(block, 0, n_done), clock, now=self.n_rows))
             block, clock = part_of(block, n_done, n_rows), clock + n_done
             if is_crowded:
                 self.make_room(clock)

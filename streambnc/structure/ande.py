@@ -14,7 +14,10 @@ def ande(stats: StructureStatistics, n: int) -> list[Network]:
     """A member for each set of `n` superparents, or for the most relevant sets that the budget holds."""
     n = min(n, len(stats.features))
     ranked = ranked_for_superparents(stats)
-    return superparent_ensemble(stats, ranked, affordable(stats, sets_by_rank(ranked, n)))
+    sets = affordable(stats, sets_by_rank(ranked, n))
+    if n == 1 and len(sets) == len(ranked):  # the ranking decides nothing, so it need not change a network
+        ranked = stats.features
+    return superparent_ensemble(stats, ranked, sets)
 
 
 def ranked_for_superparents(stats: StructureStatistics) -> list[int]:
