@@ -43,7 +43,9 @@ def warm(kind: Any) -> Any:
 def in_child(function: str, *arguments: object, folder: str | None = None) -> Any:
     """One of this file's functions, in a process of its own, on the streambnc in `folder`."""
     environment = os.environ | ({"PYTHONPATH": folder} if folder else {})
-    command = [sys.executable, __file__, "--call", json.dumps([function, *arguments]), *["--quick"] * QUICK]
+    # A child's peak memory starts from its parent's size, so a small launcher stands between the two.
+    command = [sys.executable, "-S", "-c", "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"]
+    command += [sys.executable, __file__, "--call", json.dumps([function, *arguments]), *["--quick"] * QUICK]
     return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 

@@ -13,6 +13,7 @@ import pytest
 import streambnc as sb
 from streambnc.storage.container import FORMAT
 from streambnc.storage.files import read_state
+from tests.classifiers.test_sparse import bags, texts
 from tests.streams import CLASSIFIERS, assert_same_model, build, by_rows, unruly_stream
 
 FOLDER = Path(__file__).parent
@@ -69,8 +70,10 @@ if __name__ == "__main__":
         3, half_life=50, smoothing="laplace", nominal_attributes=["grade"], max_size=1
     )
     models["window"] = sb.TANClassifier("price", window=60, drift_detector="adwin")
-    rows, labels = unruly_stream(200)
+    models["words"] = sb.AdaptiveKDBClassifier(seed=7, text_attributes=["note"], max_size=2)
+    models["sparse"] = sb.KDBClassifier(missing="informative", half_life=500, max_size=2)
     for name, model in models.items():
+        rows, labels = {"words": texts, "sparse": bags}.get(name, unruly_stream)(200)
         path = FOLDER / f"format{FORMAT}" / f"{name}.sbnc"
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
