@@ -16,7 +16,8 @@ PAGE = Path(__file__).with_suffix(".md")
 MODULES = [
     "streambnc",
     *(f"streambnc.{name}" for name in ("datasets", "evaluation", "export", "report", "sklearn")),
-    *(f"streambnc_connectors.{name}" for name in ("files", "kafka", "spark", "spark.ml", "values")),
+    *(f"streambnc_connectors.{name}" for name in ("files", "kafka", "values", "run", "join")),
+    *(f"streambnc_connectors.{name}" for name in ("spark", "spark.ml")),
 ]
 SHARED = set(inspect.signature(NetworkClassifier).parameters)
 

@@ -10,12 +10,9 @@ from pathlib import Path
 
 import typer
 
+from docs import reference
+
 LISTED = Path(__file__).with_name("public_surface.txt")
-MODULES = [
-    "streambnc",
-    *(f"streambnc.{name}" for name in ("datasets", "evaluation", "export", "report", "sklearn")),
-    *(f"streambnc_connectors.{name}" for name in ("files", "join", "kafka", "spark", "spark.ml", "values")),
-]
 
 
 def arguments(name, function):
@@ -34,7 +31,7 @@ def arguments(name, function):
 
 
 def python_names():
-    for module_name in MODULES:
+    for module_name in reference.MODULES:
         module = importlib.import_module(module_name)
         for short_name in module.__all__:
             name, thing = f"{module_name}.{short_name}", getattr(module, short_name)
@@ -79,6 +76,10 @@ def test_nothing_released_is_gone():
 
 def test_nothing_is_public_by_accident():
     assert sorted(surface() - set(LISTED.read_text().splitlines())) == []
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text() == reference.page(), "run python docs/reference.py"
 
 
 if __name__ == "__main__":
