@@ -26,7 +26,7 @@ from streambnc.scoring.scores import Scores
 from streambnc_connectors.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.guard import spread
-from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Books, Matcher, Message
+from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Books, Entry, Matcher, Message
 from streambnc_connectors.join.store import Store, remove_store, store_path
 from streambnc_connectors.learner import Learner
 from streambnc_connectors.rows import as_json_rows, as_table, parsed
@@ -35,6 +35,7 @@ from streambnc_connectors.values.labels import class_names
 DEFAULT_TIMEOUT = 30 * 86_400.0
 STEP = 5000  # messages, and timeouts, that are worked on together
 _LATEST_LABELS = 1000
+_SAID = np.dtype("<f8")
 _WAY_OUT = "Start again with --overwrite"
 
 
@@ -328,10 +329,11 @@ class LabelJoin(Learner):
         by_code = np.column_stack([made, np.zeros(len(made))])[
             :, [column_of.get(c, -1) for c in books.classes]
         ]
-        for (entry, n_classes), probabilities in zip(matcher.predicted, by_code.tolist(), strict=True):
-            entry.said = orjson.dumps(probabilities[:n_classes])
-        said = b"[%b]" % b",".join([entry.said or b"[]" for entry in matcher.learned])
-        self._score(codes, orjson.loads(said), books.classes)
+        data, width = by_code.astype(_SAID).tobytes(), len(books.classes) * _SAID.itemsize
+        for place, (entry, n_classes) in enumerate(matcher.predicted):
+            entry.said = data[place * width : place * width + n_classes * _SAID.itemsize]
+        said = _said(matcher.learned, [code for code in codes if code >= 0], len(books.classes))
+        self._score(codes, said, books.classes)
 
         self._is_committed = False
         self._store.write(matcher.added, matcher.changed)
@@ -339,8 +341,9 @@ class LabelJoin(Learner):
             self._store.forget(2 * self._timeout, books.clock, books.swept_id)
         if codes and books.classes:
             self._step += 1
-            work = {"rows": orjson.Fragment(rows), "codes": codes, "said": orjson.Fragment(said)}
-            self._store.log(self._step, orjson.dumps({**work, "n_classes": len(books.classes)}))
+            work: dict[str, Any] = {"rows": orjson.Fragment(rows), "codes": codes, "said": said}
+            work["n_classes"] = len(books.classes)
+            self._store.log(self._step, orjson.dumps(work, option=orjson.OPT_SERIALIZE_NUMPY))
         self._books = books
         self._lateness.extend(matcher.lateness)
 
@@ -371,16 +374,20 @@ class LabelJoin(Learner):
         self._record.rows += int(np.count_nonzero(indices >= 0))
         return scores
 
-    def _score(self, codes: list[int], said: list[list[float]], classes: list[Any]) -> None:
-        if self.tracker is None or not said:
-            return
-        learned, zeros = [code for code in codes if code >= 0], [0.0] * len(classes)
-        # As in any tracker, a class that the model had not been shown is an error, but has no log loss.
-        probabilities = [
-            (made + zeros[len(made) :] if code < len(made) else zeros)
-            for code, made in zip(learned, said, strict=True)
-        ]
-        self.tracker.record(Labels(np.array(learned), classes), probabilities, classes)
+    def _score(self, codes: list[int], said: Any, classes: list[Any]) -> None:
+        if self.tracker is not None and len(said):
+            self.tracker.record(
+                Labels(np.array([code for code in codes if code >= 0]), classes), said, classes
+            )
+
+
+def _said(learned: list[Entry], codes: list[int], n_classes: int) -> np.ndarray:
+    """What was predicted for these events, by today's classes."""
+    stored = [entry.said or b"" for entry in learned]
+    data = b"".join([each.ljust(n_classes * _SAID.itemsize, b"\0") for each in stored])
+    # As in any tracker, a class that the model had not been shown is an error, but has no log loss.
+    was_shown = np.array(codes) * _SAID.itemsize < list(map(len, stored))
+    return np.frombuffer(data, _SAID).reshape(len(stored), n_classes) * was_shown[:, None]
 
 
 def _answers(model: Any, rows: Sequence[bytes]) -> np.ndarray:
