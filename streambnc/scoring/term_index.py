@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,8 @@ class Term(NamedTuple):
     def table(self) -> TableKey:
         if self.kind == JOINT:
             return TableKey(tuple(sorted(self.parents)))
-        return TableKey((self.child,) if self.child >= 0 else (), tuple(sorted(self.parents)))
+        parents = tuple(sorted(self.parents)) if len(self.parents) > 1 else self.parents
+        return TableKey((self.child,) if self.child >= 0 else (), parents)
 
 
 @dataclass
@@ -71,6 +72,9 @@ def index_terms(
     tables: dict[TableKey, int] = {}
     term_rows: list[tuple[int, int, int, int]] = []
 
+    # A plain tuple finds its term too, and is much quicker to make.
+    find: Callable[[Any], int | None] = terms.get
+
     def add(term: Term, shorter: int) -> int | None:
         index = terms.get(term)
         if index is None and (table := term.table) not in given_up:
@@ -80,11 +84,12 @@ def index_terms(
 
     def chain(kind: int, child: int, parents: tuple[int, ...]) -> tuple[int, int]:
         """The chain's last term, and how many parents it reaches."""
-        if (whole := terms.get(Term(kind, child, parents))) is not None:
+        if (whole := find((kind, child, parents))) is not None:
             return whole, len(parents)
         last = -1
         for depth in range(len(parents) + 1):
-            index = add(Term(kind, child, parents[:depth]), last)
+            if (index := find(fields := (kind, child, parents[:depth]))) is None:
+                index = add(Term._make(fields), last)
             if index is None:
                 return last, depth - 1
             last = index
@@ -92,11 +97,11 @@ def index_terms(
 
     scored, network_rows = [], []
     items: list[int] = []
+    seen_through: dict[object, dict[int, int]] = {}
     for network in networks:
-        grids = dict(network.grids)
-        variable = {
-            f.child: variable_of(f.child, grids.get(f.child, network.n_bins)) for f in network.families
-        }
+        variable = seen_through.setdefault((network.n_bins, network.grids), {})
+        grids, unseen = dict(network.grids), (f.child for f in network.families if f.child not in variable)
+        variable |= {f: variable_of(f, grids.get(f, network.n_bins)) for f in unseen}
         superparents = tuple(variable[s] for s in network.superparents)
         first, families = len(items), []
         # The textbook smooths the class and the superparents as one table.
@@ -112,7 +117,7 @@ def index_terms(
         for family in network.families[len(families) :]:
             parents = () if is_joint and family.child in network.superparents else family.parents
             kind = GIVEN_CLASS if family.has_class_parent else WITHOUT_CLASS
-            leaf, depth = chain(kind, variable[family.child], tuple(variable[p] for p in parents))
+            leaf, depth = chain(kind, variable[family.child], tuple(map(variable.__getitem__, parents)))
             items.append(leaf)
             families.append(
                 family if depth == len(family.parents) else family._replace(parents=parents[:depth])

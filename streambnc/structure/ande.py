@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from streambnc.encoding.bins import MAX_EXACT
 from streambnc.structure.networks import Family, Network, Role
 from streambnc.structure.statistics import StructureStatistics
 
@@ -37,7 +38,8 @@ def sets_by_rank(ranked: Sequence[int], n: int) -> Iterator[tuple[int, ...]]:
 
 def affordable(stats: StructureStatistics, sets: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
     """The leading sets whose tables fit the budget, and at least one."""
-    sizes = stats.n_states.tolist()
+    # In the first rows every column has few values, and tables priced by those would soon be given up.
+    sizes = stats.n_states.clip(min=MAX_EXACT if stats.n_rows < MAX_EXACT else 0).tolist()
     n_features, rows_per_context = len(sizes), sum(sizes) + len(sizes)
     chosen: list[tuple[int, ...]] = []
     priced: set[tuple[int, ...]] = {()}
