@@ -19,13 +19,13 @@ from streambnc.errors import ModelFileError, StreamBNCError
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.advice import Advisor, Span
 from streambnc_connectors.checkpoints import RunRecord
+from streambnc_connectors.class_names import class_names
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.reasons import Why, explain_table
 from streambnc_connectors.rejects import RejectCounter
 from streambnc_connectors.source import Chunk, LiveSource, Source
 from streambnc_connectors.stopping import Stop
 from streambnc_connectors.values import ReadOptions, kept_column
-from streambnc_connectors.values.labels import class_names
 from streambnc_connectors.values.options import NUMBER, PLAIN, TEXT, TIME
 from streambnc_connectors.values.tables import stored_readings
 

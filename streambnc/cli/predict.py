@@ -154,8 +154,8 @@ def _is_new_or_plain_file(out: str) -> bool:
 
 
 def threshold_for(model: Any, level: float | None, positive: str | None) -> Threshold | None:
+    from streambnc_connectors.class_names import class_names
     from streambnc_connectors.predicting import Threshold
-    from streambnc_connectors.values.labels import class_names
 
     if level is None:
         if positive is not None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streambnc_connectors.values.labels import class_names
+from streambnc_connectors.class_names import class_names
 
 if TYPE_CHECKING:
     from streambnc.evaluation.thresholds import Thresholds

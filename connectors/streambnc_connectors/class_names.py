@@ -1,4 +1,4 @@
-"""Labels as text."""
+"""Labels as they are written in predictions and figures."""
 
 from typing import Any
 
