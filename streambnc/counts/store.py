@@ -72,6 +72,10 @@ class TableStore:
         # Whatever is derived from the layout and is worth keeping until that changes.
         self.cache: dict[object, object] = {}
 
+    def emptied(self) -> TableStore:
+        """One of the same kind with no tables."""
+        return TableStore(self.half_lives, self.uses_histograms, self.tables.n_deep_rates)
+
     def row_width(self, n_classes: int) -> int:
         """Of a shallow dense table."""
         return len(self.half_lives) * n_classes + bool(self.tables.epoch_rows)
@@ -221,6 +225,14 @@ class TableStore:
         if source.half_lives != self.half_lives:  # as in a model from an older file; the slowest agree
             theirs = theirs._replace(rates=theirs.rates[:1], n_deep_rates=1)
         transfer(theirs, self.tables, pairs, spec, flat_maps, classes, source_clock - 1, clock - 1, state)
+
+    def take(self, source: TableStore, keys: list[TableKey], clock: int) -> list[TableKey]:
+        """Add the counts of those of `keys` that `source` has, and return the others."""
+        both = [
+            (source.index[key], self.index[key]) for key in keys if key in source.index and key in self.index
+        ]
+        self.add(source, np.array(both), clock, clock)
+        return [key for key in keys if key not in source.index]
 
     def twins(self, keys: Sequence[TableKey]) -> np.ndarray:
         """For each key, a table here over the same variables, or -1."""

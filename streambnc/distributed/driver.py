@@ -66,17 +66,17 @@ def batch_update(
     """
     check_shardable(engine.settings)
     is_first = not engine.n_rows
-    work = Engine(_piloted(engine.settings, pilot) if is_first else engine.snapshot())
+    work = _driver(_piloted(engine.settings, pilot) if is_first else engine.snapshot())
     gaps = yield from _learn(work, sample_rows, is_explicit=is_first and is_whole)
     if not work.n_rows:
         return engine
     if gaps and is_first:
         # Starting over costs the same pass as filling the gaps, and fits the weights and losses afresh.
-        work = Engine(_emptied(work.state))
+        work = _driver(_emptied(work.state))
         gaps = yield from _learn(work, sample_rows, is_explicit=is_whole)
     if gaps:
         _fill(work.state, gaps, (yield ShardSpec.of(work.state, 0)))
-    return work
+    return Engine(work.current())
 
 
 def run_updates(
@@ -95,6 +95,12 @@ def run_updates(
     return engines
 
 
+def _driver(state: State) -> Engine:
+    """Its checks are done at once, since the batch must be counted into whatever tables they add."""
+    state.postponed = None
+    return Engine(state, spreads_checks=False)
+
+
 def _emptied(state: State) -> State:
     twin = ShardSpec.of(state, 0).build(state.settings)
     twin.schedule = twin.schedule._replace(check_gap=state.schedule.check_gap)
@@ -102,7 +108,7 @@ def _emptied(state: State) -> State:
 
 
 def _piloted(settings: Settings, pilot: Rows | None) -> State:
-    engine = Engine(State(settings))
+    engine = _driver(State(settings))
     if pilot is None:
         return engine.state
     learn_frame(engine, *pilot)

@@ -266,6 +266,12 @@ class Schema:
         variable.bins = bins
         return {index: moved}
 
+    def replace_bins(self, bins: Mapping[int, Bins]) -> None:
+        """By variable. The tables over these must start empty."""
+        for index, new in bins.items():
+            self.variables[index].bins = new
+        self.refresh()
+
     def add_variable(self, feature: int, n_bins: int, bins: Bins) -> None:
         self.features[feature].variables = self.features[feature].variables | {n_bins: len(self.variables)}
         self.variables.append(Variable(feature, n_bins, bins))

@@ -16,7 +16,7 @@ from streambnc.engine.restructure import derive_networks, gather_statistics
 from streambnc.engine.state import State
 from streambnc.errors import DataError
 from streambnc.scoring.scorer import Change
-from streambnc.structure.networks import Family
+from streambnc.structure.networks import Family, Network
 
 # So many classes are allowed whatever the budget.
 FEW_CLASSES = 16
@@ -100,12 +100,17 @@ class Admission:
         unseen = {self.schema.features[f].main for f in self.new_features}
         networks = None
         if self.new_features and state.networks:
-            added = tuple(map(Family, self.new_features))
-            networks = [network._replace(families=network.families + added) for network in state.networks]
+            networks = self._with_new_features(state.networks)
+            if waiting := state.postponed:
+                state.postponed = waiting._replace(networks=self._with_new_features(waiting.networks))
             state.schedule = state.schedule.after_new_feature(state.n_rows)
         state.follow_schema(Change(self.state_maps, unseen=unseen), networks)
         if not state.networks:
             state.install(Change(unseen=unseen), derive_networks(state, gather_statistics(state), Change()))
+
+    def _with_new_features(self, networks: list[Network]) -> list[Network]:
+        added = tuple(map(Family, self.new_features))
+        return [network._replace(families=network.families + added) for network in networks]
 
 
 def admitted(state: State, row: Mapping[Hashable, Any], label: Hashable) -> State:

@@ -81,6 +81,7 @@ def learn_frame(
     place = 0, _FIRST_STRETCH + engine.n_rows
     while place[0] < len(frame):
         place = engine.step(partial(learn_stretch, *place))
+    engine.step(engine.work_ahead)
     return Scores.joined(parts, engine.state.schema.classes, with_votes)
 
 

@@ -20,6 +20,7 @@ from streambnc._kernels.rows import NO_ROW
 from streambnc.counts.tally import MIN_ROWS_FOR_HISTOGRAMS, as_digits, tally
 from streambnc.encoding.batches import Arrivals, WordArrivals
 from streambnc.engine import admission, idle, restructure
+from streambnc.engine.filling import Filling
 from streambnc.engine.journal import (
     Journal,
     Output,
@@ -43,8 +44,9 @@ _WORK_FOR_THREADS = 10_000_000
 
 
 class Engine:
-    def __init__(self, state: State) -> None:
-        self.state = state
+    def __init__(self, state: State, spreads_checks: bool = True) -> None:
+        self.state, self._spreads_checks = state, spreads_checks
+        self._filling: Filling | None = None
         # The open row path, which threads use without taking turns.
         self.path: Any = None
         self.turns = Turns()
@@ -103,6 +105,21 @@ class Engine:
             self._commit(self.state.journal)
         if settles and self._is_due():
             self._settle()
+
+    def work_ahead(self) -> None:
+        """In a step, between rows: do a share of what would otherwise be left to the next check."""
+        if self.state.postponed:
+            self._filling = self._advanced_filling()
+        elif self.state.pairs.lags_far(self.state.n_rows):
+            self._catch_up()
+
+    def _advanced_filling(self) -> Filling:
+        """The engine does not hold it meanwhile, so one that is interrupted is lost."""
+        filling, self._filling, state = self._filling, None, self.state
+        if filling is None or not filling.is_for(state):
+            filling = Filling(state)
+        filling.advance(state, state.n_rows - filling.postponed.row)
+        return filling
 
     def restructure(self) -> None:
         self.step(lambda: self._check(is_explicit=True))
@@ -207,11 +224,24 @@ class Engine:
         if self.state.n_rows:
             self._catch_up()
             draft = self.state.draft(of_schema=True)
-            idle.drop_features(draft)
-            idle.forget_words(draft)
-            admission.admit_common_keys(draft)
-            restructure.install(draft, restructure.propose(draft, is_explicit))
+            if draft.postponed and not is_explicit:
+                restructure.install_postponed(draft, self._advanced_filling().finish(draft))
+            else:
+                self._propose(draft, is_explicit)
             self.state = draft
+
+    def _propose(self, draft: State, is_explicit: bool) -> None:
+        draft.postponed = self._filling = None
+        idle.drop_features(draft)
+        idle.forget_words(draft)
+        admission.admit_common_keys(draft)
+        proposal = restructure.propose(draft, is_explicit, may_wait=self._spreads_checks and not is_explicit)
+        if proposal.waiting_bins or (
+            proposal.waiting_bins is not None and proposal.networks != draft.networks
+        ):
+            self._filling = restructure.postpone(draft, proposal)
+        else:
+            restructure.install(draft, proposal)
 
     def _catch_up(self) -> Any:
         self.state.pairs.catch_up(self.state.n_rows, self._perform)

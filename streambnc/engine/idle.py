@@ -75,6 +75,7 @@ def remove_features(state: State, stays: np.ndarray) -> np.ndarray:
     schema, history, pairs, budget = state.schema, state.history, state.pairs, state.budget
     features, variables, lanes = schema.keep_features(stays)
     history.replay.keep_lanes(lanes)
+    state.postponed = None
     for store in (state.store, pairs.store):
         store.keep_variables(variables, schema.sizes)
     pairs.priority, pairs.paired = (

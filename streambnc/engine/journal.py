@@ -14,11 +14,12 @@ from streambnc._kernels.records import Block
 from streambnc._kernels.rows import PROGRESS, Rows
 from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
+from streambnc.counts.tally import tally
 from streambnc.encoding.batches import Arrivals, WordArrivals
 from streambnc.engine.schedule import NEVER
 from streambnc.scoring.scorer import Scorer
 from streambnc.scoring.terms import Model
-from streambnc.threads import Call
+from streambnc.threads import Call, run_calls
 
 NO_ROWS = Block(np.empty((0, 0), np.int32), np.empty(0, np.int32), np.empty(0))
 
@@ -110,3 +111,20 @@ def count_sparse(
         return [], which
     scratch = np.empty(len(block.states), np.int64), np.empty(len(store.half_lives))
     return [partial(add_sparse, store.tables, which[is_sparse], block, progress, *scratch)], which[~is_sparse]
+
+
+def count_block(
+    store: TableStore, keys: list[TableKey], block: Block, clock: int, now: int
+) -> tuple[Block | None, int, bool]:
+    """Count into those of `keys` that the store has, until one is crowded.
+
+    Returns the rows that are left, their clock, and whether a table is crowded.
+    """
+    progress, n_rows = new_progress(clock), len(block.labels)
+    which = np.array([store.index[key] for key in keys if key in store.index], int)
+    calls, dense = count_sparse(store, which, block, progress)
+    run_calls(calls)
+    n_done = progress["row"].item()
+    run_calls(tally(store, dense, part_of(block, 0, n_done), clock, now=now))
+    rest = part_of(block, n_done, n_rows) if n_done < n_rows else None
+    return rest, clock + n_done, bool(progress["is_crowded"].item())

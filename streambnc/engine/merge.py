@@ -39,6 +39,7 @@ def merge(engine: Engine, theirs: Engine) -> None:
         for rows in _rows_at_hand(other):
             learn_frame(joined, *rows)
     else:
+        joined = Engine(joined.state, spreads_checks=False)
         _add_model(joined.state, other)
     engine.step(partial(setattr, engine, "state", joined.current()))
 
@@ -49,6 +50,7 @@ def _add_model(state: State, other: State) -> None:
             "the other model has a window but was saved without its rows, so they could never leave it"
         )
     is_first, clock = not state.n_rows, state.n_rows + other.n_rows
+    state.postponed = None
     adopt_states(state, other.schema)
     if is_first:
         is_first = _adopt_networks(state, other)

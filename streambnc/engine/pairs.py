@@ -15,7 +15,7 @@ import numpy as np
 from streambnc._kernels.records import Block
 from streambnc.counts.history import History
 from streambnc.counts.store import TABLE_OVERHEAD, TableKey, TableStore
-from streambnc.counts.tally import tally
+from streambnc.counts.tally import MIN_ROWS_FOR_HISTOGRAMS, tally
 from streambnc.engine.settings import Settings
 from streambnc.scoring.scorer import Change
 from streambnc.threads import Call, run_calls, shallow
@@ -24,6 +24,8 @@ from streambnc.threads import Call, run_calls, shallow
 MAX_PAIRED_STATES = 1024
 _FEW_STATES = 64
 _BUDGET_SHARE = 0.25
+# In rows times tables.
+_MOST_LAG = 2_000_000
 
 
 class PairCounts:
@@ -35,20 +37,22 @@ class PairCounts:
         self.priority: list[int] = []
         self.paired: list[int] = []
 
-    def arrange(self, change: Change) -> bool:
+    def arrange(self, change: Change, filled: TableStore | None = None) -> bool:
         """Follow a change of the schema or of `priority`. False if the budget keeps some features out."""
         schema = self.history.schema
         self.priority = [*self.priority, *range(len(self.priority), len(schema.features))]
         paired, has_all = self._choose()
         is_same = paired == self.paired and len(self.store.sizes) == len(schema.sizes)
         self.paired = paired
-        self.lay_out(self.store.keys if is_same else self.keys(), change)
+        self.lay_out(self.store.keys if is_same else self.keys(), change, filled)
         return has_all
 
-    def lay_out(self, keys: list[TableKey], change: Change) -> None:
+    def lay_out(self, keys: list[TableKey], change: Change, filled: TableStore | None = None) -> None:
         shape, moved = (self.history.schema.sizes, self.history.schema.class_capacity), change.state_maps
         layout = self.store.lay_out(keys, *shape, self.clock, math.inf, moved, change.cleared)
         empty = self.store.apply(layout, self.clock, moved, layout.n_bytes.sum() * 1.1)
+        if filled is not None:
+            empty = self.store.take(filled, empty, self.clock)
         self.refill([key for key in empty if not any(v in change.unseen for v in key.variables)])
 
     def keys(self) -> list[TableKey]:
@@ -62,6 +66,11 @@ class PairCounts:
             which = np.array([self.store.index[key] for key in keys])
             for clock, block in self._blocks(which, self.history.start(self.clock), self.clock):
                 run_calls(tally(self.store, which, block, clock))
+
+    def lags_far(self, clock: int) -> bool:
+        """Whether catching up now would spare the next check a long pause."""
+        n_rows = 0 if self.history.window else clock - self.clock
+        return n_rows >= MIN_ROWS_FOR_HISTOGRAMS and n_rows * len(self.store.keys) >= _MOST_LAG
 
     def catch_up(self, clock: int, perform: Callable[[list[Call]], None] = run_calls) -> None:
         """A window is counted afresh, into a pool of its own; otherwise this writes to the shared one."""

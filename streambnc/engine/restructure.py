@@ -15,7 +15,8 @@ from streambnc.encoding.bins import Bins, Quantiles
 from streambnc.encoding.values import sort_key
 from streambnc.engine import idle
 from streambnc.engine.drift import LISTENING_PERIOD
-from streambnc.engine.state import State
+from streambnc.engine.filling import Filled, Filling
+from streambnc.engine.state import Postponed, State
 from streambnc.scoring.scorer import Change
 from streambnc.structure.networks import Network
 from streambnc.structure.statistics import Sample, StructureStatistics
@@ -34,16 +35,20 @@ _MISFIT = 0.5
 _GOLDEN = 0.618034
 # Weights that all lie below this were probably scaled to sum to 1.
 _TINY_WEIGHT = 0.02
+# From so many rows at hand, times tables and rates, filling tables would be a noticeable pause.
+_WORK_TO_SPREAD = 6_000_000
 
 
 class Proposal(NamedTuple):
     networks: list[Network]
     change: Change
     # What was asked for, and whether the scorer lets that give up a structure over a tie.
-    is_explicit: bool
-    is_free: bool
-    has_new_variables: bool
-    has_retired: bool
+    is_explicit: bool = False
+    is_free: bool = False
+    has_new_variables: bool = False
+    has_retired: bool = False
+    # New bins by variable, if the proposal can wait. They are then not in the schema, nor in `change`.
+    waiting_bins: dict[int, Bins] | None = None
 
 
 def listen(state: State) -> None:
@@ -77,23 +82,19 @@ def trim(state: State) -> None:
     state.schedule = state.schedule.after_trim(state.n_rows, gap)
 
 
-def propose(state: State, is_explicit: bool) -> Proposal:
+def propose(state: State, is_explicit: bool, may_wait: bool) -> Proposal:
     """Derive bins and networks in a draft whose pair counts have caught up. Its tables are left alone."""
     is_free = is_explicit and state.scorer.may_restructure_freely(state)
     if len(weights := state.history.latest_weights()):
         state.unit_weight = float(weights.mean())
         state.has_tiny_weights |= bool(weights.max() < _TINY_WEIGHT)
     n_variables, pairs = len(state.schema.variables), state.pairs
-    cleared = _derive_bins(state, is_free)
-    change = idle.forget_values(state)._replace(cleared=cleared)
+    bins, change = _derive_bins(state, is_free), idle.forget_values(state)
     has_retired = _retire_coarse_grids(state)
     has_new_variables = len(state.schema.variables) > n_variables
-    if cleared or change.state_maps or has_new_variables:
-        state.schema.refresh()
-        pairs.arrange(change)
-        pairs.catch_up(state.n_rows)
-        if cleared:
-            state.record("rebin")
+    can_wait = may_wait and _is_long(state) and not (change.state_maps or has_new_variables or has_retired)
+    if (bins and not can_wait) or change.state_maps or has_new_variables:
+        change = _rebin(state, bins, change)
 
     stats = gather_statistics(state, is_free)
     priority = stats.ranked(pairs.priority if stats.is_guarded else ())
@@ -113,16 +114,52 @@ def propose(state: State, is_explicit: bool) -> Proposal:
         edges = {(f.child, parent) for network in networks for f in network.families for parent in f.parents}
         slots, nats = stats.pair_slots, stats.pair_information
         state.budget.edge_information = {(c, p): float(nats[slots[c], slots[p]]) for c, p in sorted(edges)}
-    return Proposal(networks, change, is_explicit, is_free, has_new_variables, has_retired)
+    waiting_bins = bins if can_wait else None
+    return Proposal(networks, change, is_explicit, is_free, has_new_variables, has_retired, waiting_bins)
+
+
+def _is_long(state: State) -> bool:
+    """A window's rows leave the tables as others come, and a trim takes rows away, so neither can wait."""
+    n_tables = len(state.store.keys) * len(state.store.half_lives) + len(state.pairs.store.keys)
+    n_rows = state.n_rows - state.history.start(state.n_rows)
+    is_steady = not state.history.window and state.n_rows < state.schedule.next_trim
+    return is_steady and n_rows * n_tables >= _WORK_TO_SPREAD
+
+
+def _rebin(state: State, bins: dict[int, Bins], change: Change, filled: Filled | None = None) -> Change:
+    change = change._replace(cleared=set(bins))
+    state.schema.replace_bins(bins)
+    state.pairs.arrange(change, filled and filled.pairs)
+    state.pairs.catch_up(state.n_rows)
+    if bins:
+        state.record("rebin")
+    return change
+
+
+def postpone(state: State, proposal: Proposal) -> Filling:
+    """Move the next check to the row by which the proposal's tables can be filled, a piece a row."""
+    assert proposal.waiting_bins is not None
+    state.postponed = Postponed(state.n_rows, proposal.networks, proposal.waiting_bins)
+    filling = Filling(state)
+    state.schedule = state.schedule.after_postponing(state.n_rows + filling.n_pieces + 1)
+    return filling
+
+
+def install_postponed(state: State, filled: Filled) -> None:
+    """In a draft of the schema whose pair counts have caught up."""
+    assert state.postponed is not None
+    _, networks, bins = state.postponed
+    change = _rebin(state, bins, Change(), filled) if bins else Change()
+    install(state, Proposal(networks, change), filled)
 
 
 def derive_networks(state: State, stats: StructureStatistics, change: Change) -> list[Network]:
     return state.scorer.propose(state, stats, change) or state.settings.derive(stats)
 
 
-def install(state: State, proposal: Proposal) -> None:
+def install(state: State, proposal: Proposal, filled: Filled | None = None) -> None:
     """Lay out the proposal's tables, in the draft that it came from."""
-    networks, change, is_explicit, is_free, has_new_variables, has_retired = proposal
+    networks, change, is_explicit, is_free, has_new_variables, has_retired, _ = proposal
     is_new = networks != state.networks
     if is_new and [n.parents for n in networks] != [n.parents for n in state.networks]:
         state.n_restructurings += 1
@@ -134,11 +171,13 @@ def install(state: State, proposal: Proposal) -> None:
         if is_free or len(state.budget.given_up) > 4 * len(state.store.keys) + 1000:
             state.budget.given_up = frozenset()
         has_other_terms = is_new or has_new_variables or has_retired or given_up != state.budget.given_up
-        state.install(change, networks if has_other_terms else None)
+        state.install(change, networks if has_other_terms else None, filled and filled.tables)
     state.scorer.finish_check(state, is_free, has_changed, has_retired)
     if not is_explicit:
         gap = state.scorer.next_gap(state.schedule.longer_gap(state.settings.grace_period))
-        state.schedule = state.schedule.after_check(state.n_rows, gap)
+        row = state.postponed.row if state.postponed else state.n_rows
+        state.schedule = state.schedule.after_check(max(row, state.n_rows + 1 - gap), gap)
+    state.postponed = None
 
 
 def gather_statistics(state: State, is_explicit: bool = False) -> StructureStatistics:
@@ -192,14 +231,14 @@ def _scores(measured: Information, unit_weight: float, is_corrected: bool) -> tu
     return np.round(measured.nats - chance * is_corrected, 11), np.round(_MARGIN * error, 11)
 
 
-def _derive_bins(state: State, is_explicit: bool) -> set[int]:
-    """Replace bins that no longer fit, and add the further grids. Returns the variables that changed."""
+def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:
+    """Add the further grids. Returns other bins for the variables whose own no longer fit."""
     schema, history = state.schema, state.history
     sample = functools.cache(
         lambda: history.sample(max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // schema.n_lanes)))
     )
     is_exhaustive = is_explicit and history.is_complete(state.n_rows)
-    cleared, period = set(), state.settings.bin_period
+    replaced, period = {}, state.settings.bin_period
     for index, feature in enumerate(schema.features):
         # Taking turns spreads the refilling of tables over several checks.
         is_due = is_explicit or state.schedule.are_bins_due(state.n_rows, period, index * _GOLDEN % 1)
@@ -224,13 +263,14 @@ def _derive_bins(state: State, is_explicit: bool) -> set[int]:
                 is_exhaustive or _is_outgrown(variable.bins, numbers, weights)
             ):
                 bins = quantiles.bins(variable.n_bins)
-                if not np.array_equal(bins.edges, variable.bins.edges):
-                    cleared.add(v)
-                variable.bins = bins
+                if np.array_equal(bins.edges, variable.bins.edges):
+                    variable.bins = bins
+                else:
+                    replaced[v] = bins
         for n_bins in grids:
             if n_bins not in feature.variables:
                 schema.add_variable(index, n_bins, quantiles.bins(n_bins))
-    return cleared
+    return replaced
 
 
 def _further_grids(state: State, main: Bins) -> list[int]:

@@ -70,7 +70,7 @@ class RowPath:
 
         # The path expires, because the rows that leave the window are read only so far ahead.
         n_rows = min(_JOURNAL_ROWS, block_rows(schema), state.history.window or _JOURNAL_ROWS)
-        n_rows = min(n_rows, state.schedule.next_event - state.n_rows)
+        n_rows = 1 if state.postponed else min(n_rows, state.schedule.next_event - state.n_rows)
         n_rows *= engine.can_learn and not engine.turns.sharers
         progress = new_progress(state.n_rows, stop_clock=state.n_rows + n_rows, is_open=True)
         progress["refuses_gaps"] = schema.is_informative
@@ -162,7 +162,7 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
         engine.prepare(to_learn=True)
         outcome = engine.turns.take(partial(_learn_checked, engine, row, label_value, weight))
     if outcome == WORK_IS_DUE:
-        engine.step(lambda: None)
+        engine.step(engine.work_ahead)
     engine.announce()
 
 

@@ -17,7 +17,7 @@ from streambnc.encoding.words import Vocabulary
 from streambnc.engine.drift import DriftWatch
 from streambnc.engine.schedule import NEVER, Schedule
 from streambnc.engine.settings import Settings
-from streambnc.engine.state import Event, State
+from streambnc.engine.state import Event, Postponed, State
 from streambnc.scoring.adaptive.scorer import AdaptiveScorer
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scorer import Change, Scorer
@@ -67,6 +67,8 @@ def to_saved(state: State, with_replay: bool = True) -> Saved:
             "uses_pairs": settings.uses_pairs,
             "schema": _schema_state(state.schema),
             "networks": [_network_state(network) for network in state.networks],
+            # With no rows to fill its tables, it is left to the next check to propose again.
+            "postponed": _postponed_state(state.postponed) if state.postponed and with_replay else None,
             "tables": _store_state(state.store),
             "words": {"counts": state.words.counts.copy(), "clocks": state.words.clocks.copy()},
             "terms": [[term.kind, term.child, *term.parents] for term in state.index.terms],
@@ -129,6 +131,8 @@ def from_saved(settings: Settings, saved: Saved) -> State:
         heard = saved["drift"]["errors"].tobytes(), int(saved["drift"]["n_heard"])
         state.drift = DriftWatch(settings.drift_detector, *heard)
     _restore_networks(state, saved)
+    if saved.get("postponed"):
+        state.postponed = _postponed_from(saved["postponed"], state)
     return state
 
 
@@ -151,12 +155,7 @@ def _saved_settings(settings: Settings, saved: Saved) -> Settings:
 
 def _restore_networks(state: State, saved: Saved) -> None:
     """If this release would give the networks other terms or tables, it does so from the saved ones."""
-    state.networks = networks = [
-        _network_from(item, len(state.schema.features)) for item in saved["networks"]
-    ]
-    _require(
-        not networks or any(n.role < Role.AUDITED and not n.superparents for n in networks), "the networks"
-    )
+    state.networks = networks = _networks_from(saved["networks"], state.schema)
     _restore_store(state.store, state.schema, saved["tables"])
     state.is_crowded = state.store.is_crowded
     terms = {Term(kind, child, tuple(parents)): i for i, (kind, child, *parents) in enumerate(saved["terms"])}
@@ -184,14 +183,7 @@ def _schema_state(schema: Schema) -> Saved:
         for feature in schema.features
     ]
     variables = [
-        {
-            "feature": variable.feature,
-            "n_bins": variable.n_bins,
-            "edges": variable.bins.edges.tolist(),
-            "values": None if variable.bins.values is None else variable.bins.values.tolist(),
-            "shares": variable.bins.shares.tolist(),
-            "sample_size": variable.bins.sample_size,
-        }
+        {"feature": variable.feature, "n_bins": variable.n_bins, **_bins_state(variable.bins)}
         for variable in schema.variables
     ]
     classes = list(schema.class_codes)
@@ -230,13 +222,7 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
         schema.features.append(feature)
         schema.by_name[feature.name] = feature
     for item in saved["variables"]:
-        edges, shares = np.array(item["edges"], float), np.array(item["shares"], float)
-        values = None if item["values"] is None else np.array(item["values"], float)
-        bins = Bins(edges, values, shares, int(item["sample_size"]))
-        _require(
-            edges.shape == (max(len(bins) - 1, 0),) and (values is not None or edges.shape == shares.shape),
-            "some bins",
-        )
+        bins = _bins_from(item)
         _require(bool(len(bins)) == (schema.features[item["feature"]].number_lane >= 0), "some bins")
         schema.variables.append(Variable(item["feature"], int(item["n_bins"]), bins))
     owners = sorted((v, f) for f, feature in enumerate(schema.features) for v in feature.variables.values())
@@ -267,6 +253,43 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
     _require((schema.sizes > 0).all(), "the variables")
 
 
+def _bins_state(bins: Bins) -> Saved:
+    return {
+        "edges": bins.edges.tolist(),
+        "values": None if bins.values is None else bins.values.tolist(),
+        "shares": bins.shares.tolist(),
+        "sample_size": bins.sample_size,
+    }
+
+
+def _bins_from(saved: Saved) -> Bins:
+    edges, shares = np.array(saved["edges"], float), np.array(saved["shares"], float)
+    values = None if saved["values"] is None else np.array(saved["values"], float)
+    bins = Bins(edges, values, shares, int(saved["sample_size"]))
+    _require(
+        edges.shape == (max(len(bins) - 1, 0),) and (values is not None or edges.shape == shares.shape),
+        "some bins",
+    )
+    return bins
+
+
+def _postponed_state(postponed: Postponed) -> Saved:
+    return {
+        "row": postponed.row,
+        "networks": [_network_state(network) for network in postponed.networks],
+        "bins": [{"variable": v, **_bins_state(bins)} for v, bins in postponed.bins.items()],
+    }
+
+
+def _postponed_from(saved: Saved, state: State) -> Postponed:
+    bins = {int(item["variable"]): _bins_from(item) for item in saved["bins"]}
+    binned = {v for v, variable in enumerate(state.schema.variables) if variable.bins.values is None}
+    row, networks = int(saved["row"]), _networks_from(saved["networks"], state.schema)
+    fits = networks and bins.keys() <= binned and all(new.values is None for new in bins.values())
+    _require(fits and state.history.replay.first <= row <= state.n_rows, "the postponed check")
+    return Postponed(row, networks, bins)
+
+
 def _restore_words(state: State, saved: Saved | None) -> None:
     if saved is None:
         state.words = state.words.fitted(state.schema)
@@ -289,6 +312,14 @@ def _network_state(network: Network) -> Saved:
         "grids": [list(pair) for pair in network.grids],
         "role": network.role.name.lower(),
     }
+
+
+def _networks_from(saved: list[Saved], schema: Schema) -> list[Network]:
+    networks = [_network_from(item, len(schema.features)) for item in saved]
+    _require(
+        not networks or any(n.role < Role.AUDITED and not n.superparents for n in networks), "the networks"
+    )
+    return networks
 
 
 def _network_from(saved: Saved, n_features: int) -> Network:

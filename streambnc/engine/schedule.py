@@ -37,6 +37,10 @@ class Schedule(NamedTuple):
     def after_check(self, row: int, gap: int) -> Schedule:
         return Schedule(row + gap, gap, self.next_trim)
 
+    def after_postponing(self, row: int) -> Schedule:
+        """The tables must be filled before a trim takes rows away."""
+        return self._replace(next_check=min(row, self.next_trim))
+
     def after_trim(self, row: int, gap: int) -> Schedule:
         return self._replace(next_trim=row + gap)
 

@@ -11,19 +11,19 @@ import numpy as np
 from streambnc._kernels.records import Block
 from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
-from streambnc.counts.tally import tally
 from streambnc.counts.words import WordCounts
+from streambnc.encoding.bins import Bins
 from streambnc.encoding.schema import Schema
 from streambnc.engine.budget import Budget
 from streambnc.engine.drift import DriftWatch
-from streambnc.engine.journal import Journal, bind, count_sparse, new_output, new_progress, part_of
+from streambnc.engine.journal import Journal, bind, count_block, new_output, new_progress
 from streambnc.engine.pairs import PairCounts
 from streambnc.engine.schedule import Schedule
 from streambnc.engine.settings import Settings
 from streambnc.scoring.scorer import Change
 from streambnc.scoring.term_index import TermIndex, index_terms
 from streambnc.structure.networks import Network
-from streambnc.threads import run_calls, shallow
+from streambnc.threads import shallow
 
 MAX_EVENTS = 1000
 NO_CHANGE = Change()
@@ -34,6 +34,15 @@ class Event(NamedTuple):
 
     row: int
     kind: str
+
+
+class Postponed(NamedTuple):
+    """What the check at `row` proposed. The schedule's next check installs it."""
+
+    row: int
+    networks: list[Network]
+    # By variable.
+    bins: dict[int, Bins]
 
 
 class State:
@@ -52,6 +61,7 @@ class State:
         self.schedule = Schedule.first(settings.grace_period)
         self.drift = None if settings.drift_detector is None else DriftWatch(settings.drift_detector)
         self.networks: list[Network] = []
+        self.postponed: Postponed | None = None
         self.index = index_terms([], self.schema.variable, (), self.rules)
 
         self.n_rows = self.n_restructurings = 0
@@ -104,6 +114,11 @@ class State:
         )
         return int(held + self.budget.schema_bytes() + self.budget.index_bytes(self.index))
 
+    @property
+    def can_borrow_pairs(self) -> bool:
+        """Pair counts cover the whole stream, so a new table of one parent is better off with them."""
+        return len(self.store.half_lives) == 1 and not self.history.window
+
     def record(self, kind: str, rows_ago: int = 0) -> None:
         self.events = [*self.events, Event(self.n_rows - rows_ago, kind)][-MAX_EVENTS:]
 
@@ -115,21 +130,35 @@ class State:
             self.budget.notify("the least relevant features have no parents")
         self.install(change, networks)
 
-    def install(self, change: Change = NO_CHANGE, networks: list[Network] | None = None) -> None:
+    def install(
+        self,
+        change: Change = NO_CHANGE,
+        networks: list[Network] | None = None,
+        filled: TableStore | None = None,
+    ) -> None:
         """Lay the tables out for a changed schema, or for new `networks`.
 
-        A table that cannot take its counts from another is filled from the replay buffer.
+        A table that cannot take its counts from another takes them from `filled`, or the replay buffer.
         """
         wanted = self.index
         if networks is not None:
             self.networks = networks
             wanted = self.scorer.index_terms(self, networks, self.budget.given_up)
-        # Pair counts cover the whole stream, so a new table of one parent is better off with them.
-        can_lend = (
-            self.pairs.clock == self.n_rows and len(self.store.half_lives) == 1 and not self.history.window
-        )
+        can_lend = self.can_borrow_pairs and self.pairs.clock == self.n_rows
         empty = self._lay_out(wanted, self.n_rows, change, self.pairs.store if can_lend else None)
+        if filled is not None:
+            empty = self._take(filled, empty)
         self.refill([key for key in empty if not any(v in change.unseen for v in key.variables)])
+
+    def _take(self, filled: TableStore, empty: list[TableKey]) -> list[TableKey]:
+        """Returns the tables that are still empty."""
+        ours = self.store.tables.layout
+        sparse = [key for key in empty if key in filled.index and ours["is_sparse"][self.store.index[key]]]
+        if sparse:
+            tables = np.array([filled.index[key] for key in sparse])
+            n_live = filled.live_rows(tables, self.n_rows).tolist()
+            self.make_room(self.n_rows, dict(zip(sparse, n_live, strict=True)))
+        return self.store.take(filled, empty, self.n_rows)
 
     def make_room(self, clock: int, incoming: Mapping[TableKey, int] | None = None) -> None:
         """Grow sparse tables that are crowded, or will be with `incoming` rows, within the budget."""
@@ -180,18 +209,10 @@ class State:
 
     def count(self, block: Block, clock: int, keys: list[TableKey] | None = None) -> None:
         """Count rows into the tables `keys`, or into all, which no other state may share."""
-        while n_rows := len(block.labels):
-            index, progress = self.store.index, new_progress(clock)
-            which = (
-                np.arange(len(index))
-                if keys is None
-                else np.array([index[k] for k in keys if k in index], int)
-            )
-            calls, dense = count_sparse(self.store, which, block, progress)
-            run_calls(calls)
-            n_done, is_crowded = progress["row"].item(), progress["is_crowded"].item()
-            run_calls(tally(self.store, dense, part_of(block, 0, n_done), clock, now=self.n_rows))
-            block, clock = part_of(block, n_done, n_rows), clock + n_done
+        rest = block if len(block.labels) else None
+        while rest is not None:
+            which = self.store.keys if keys is None else keys
+            rest, clock, is_crowded = count_block(self.store, which, rest, clock, self.n_rows)
             if is_crowded:
                 self.make_room(clock)
 
