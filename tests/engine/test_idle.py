@@ -64,9 +64,11 @@ def test_the_counts_of_the_features_that_stay_are_untouched():
     assert small.predict_proba_one({"always": 1}) == pytest.approx(large.predict_proba_one({"always": 1}))
 
 
-def test_features_that_keep_arriving_are_learned_and_each_kind_of_loss_is_warned_of_once():
+@pytest.mark.parametrize(("missing", "n_warnings"), [("skip", 1), ("informative", 0)])
+def test_features_that_keep_arriving_are_learned_and_each_kind_of_loss_is_warned_of_once(missing, n_warnings):
+    """Where absence is evidence they are counted as words, which take so little room that none is lost."""
     rows, labels = passing_features(12_000)
-    model = sb.AdaptiveKDBClassifier(seed=0, max_size=1, half_life=500)
+    model = sb.AdaptiveKDBClassifier(seed=0, max_size=1, half_life=500, missing=missing)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         right = []
@@ -75,7 +77,5 @@ def test_features_that_keep_arriving_are_learned_and_each_kind_of_loss_is_warned
             model.learn_one(row, label)
     assert np.mean(right[-4000:]) > 0.8
     messages = [str(warning.message) for warning in caught]
-    assert [sum(words in message for message in messages) for words in ("are ignored", "idle features")] == [
-        1,
-        1,
-    ]
+    for words in "are ignored", "idle features":
+        assert sum(words in message for message in messages) == n_warnings
