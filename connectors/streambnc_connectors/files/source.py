@@ -1,8 +1,9 @@
 """The source that reads files one after another, and resumes where it stopped."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,16 @@ class FileSource:
 
     def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
         """The rows after `position`: the rest of the file that it is in, then the files not yet begun."""
+        with closing(self._chunks(position)) as chunks, ThreadPoolExecutor(1) as reader:
+            chunk = next(chunks, None)
+            while chunk is not None:
+                # The next is read while this one is used; but not from a pipe, which could hold up a stop.
+                is_file = chunk.position.get("cursor", {}).get("stamp") is not None and len(chunk.table)
+                coming = reader.submit(next, chunks, None) if is_file else None
+                yield chunk
+                chunk = coming.result() if coming else next(chunks, None)
+
+    def _chunks(self, position: dict[str, Any] | None) -> Generator[Chunk, None, None]:
         self._reader = reader = TableReader(self._given)
         files = find_files(self._paths)
         # Cursors by file. They are replaced and never changed, so that positions can share them.

@@ -1,8 +1,10 @@
 """Finding files, refusing foreign ones, and reading the public data as it is published."""
 
 import csv
+import gzip
 import io
 import pickle
+import threading
 import zipfile
 
 import numpy as np
@@ -153,3 +155,21 @@ def test_every_public_set_reads_in_full(data_dir):
         source = FileSource([data_dir / entry["folder"] / entry["file"]], ReadOptions(target=-1))
         n_rows = sum(chunk.table.num_rows for chunk in source.chunks())
         assert (entry["name"], n_rows, source.target) == (entry["name"], int(entry["rows"]), "class")
+
+
+@pytest.mark.usefixtures("small_chunks")
+def test_reading_ahead_gives_every_row_before_a_fault_and_leaves_no_thread(tmp_path):
+    write(tmp_path / "1.csv", "x,y\n" + "".join(f"{i},a\n" for i in range(500)))
+    write(tmp_path / "2.csv.gz", gzip.compress(b"x,y\n1,a\n")[:12])
+    n_threads, seen = threading.active_count(), []
+    with pytest.raises(DataError, match=r"2\.csv\.gz"):
+        seen.extend(x for chunk in FileSource([tmp_path]).chunks() for x in chunk.table["x"].to_pylist())
+    assert seen == list(range(500))
+
+    chunks = FileSource([tmp_path]).chunks()
+    first = next(chunks)
+    assert threading.active_count() == n_threads + 1
+    chunks.close()
+    assert threading.active_count() == n_threads
+    rest = read_paths(tmp_path / "1.csv", position=first.position)
+    assert first.table["x"].to_pylist() + rest.column("x") == seen
