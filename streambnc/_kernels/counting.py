@@ -30,13 +30,18 @@ def add_sparse(
 
 
 @kernel
-def add_block(tables: Tables, which: Ints, block: Block, rate: int, clock: int, places: Codes2) -> None:
+def add_block(
+    tables: Tables, which: Ints, block: Block, first: int, rate: int, clock: int, places: Codes2
+) -> None:
+    """Count the rows from `first` on. The slowest rate must come before the others."""
     for table in which:
-        _add_to_table(tables, table, block, rate, clock, places)
+        _add_to_table(tables, table, block, first, rate, clock, places)
 
 
 @inlined
-def _add_to_table(tables: Tables, table: int, block: Block, rate: int, clock: int, places: Codes2) -> None:
+def _add_to_table(
+    tables: Tables, table: int, block: Block, first: int, rate: int, clock: int, places: Codes2
+) -> None:
     if rate >= n_rates(tables, table):
         return
     spec, n_rows = tables.layout[table], len(block.labels)
@@ -44,7 +49,7 @@ def _add_to_table(tables: Tables, table: int, block: Block, rate: int, clock: in
     epoch, scale = epoch_of(tables, clock), inflation(tables, rate, clock)
     origin, width = spec.start, spec.row_width
     counts = tables.counts[origin + rate_start(tables, rate) :]
-    for start in range(0, n_rows, STRETCH):
+    for start in range(first, n_rows, STRETCH):
         n = min(STRETCH, n_rows - start)
         for i in range(n):
             cells[i], totals[i], signs[i] = 1, 0, 0
@@ -60,7 +65,7 @@ def _add_to_table(tables: Tables, table: int, block: Block, rate: int, clock: in
                 cells[i] += state * cell_stride
                 totals[i] += state * total_stride
                 signs[i] |= state
-        for i in range(n if fades(tables, table) else 0):
+        for i in range(n if rate == 0 and fades(tables, table) else 0):
             if signs[i] >= 0:
                 bring_into(tables, table, origin + cells[i] * width, epoch)
                 bring_into(tables, table, origin + totals[i] * width, epoch)

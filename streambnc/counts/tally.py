@@ -42,7 +42,7 @@ def tally(
 ) -> list[Call]:
     """The calls that count `block`, whose first row is learned at `clock`, into the dense tables `which`.
 
-    A rate is left out if it has forgotten the whole block by the clock `now`.
+    A rate leaves out the rows that it has forgotten by the clock `now`.
     """
     n_rows, tables = len(block.labels), store.tables
     if not n_rows or not len(which):
@@ -57,12 +57,12 @@ def tally(
     calls: list[Call] = []
     last = clock + n_rows - 1
     for rate, halvings in enumerate(tables.rates):
-        weights = block.weights
-        if (now - last) * halvings > _FORGOTTEN:
-            continue
+        weights, first = block.weights, 0
         if halvings:
-            ages = np.arange(n_rows - 1, -1, -1) * halvings
-            weights = np.where(ages < 300, weights * np.exp2(-np.minimum(ages, 300)), 0)
+            if (first := max(math.ceil(max(now, last) - clock - _FORGOTTEN / halvings), 0)) >= n_rows:
+                continue
+            weights = np.zeros(n_rows)
+            weights[first:] = block.weights[first:] * np.exp2(np.arange(first + 1 - n_rows, 1) * halvings)
         if plan is not None and digits is not None and len(plan.carriers):
             counts_once = digits.is_unweighted and not halvings
             scratch = Scratch(
@@ -75,7 +75,7 @@ def tally(
             calls.append(partial(add_carried, tables, plan, digits, amounts, rate, last, scratch))
         if len(uncarried):
             faded, places = block._replace(weights=weights), np.empty((3, STRETCH), np.int32)
-            calls.append(partial(add_block, tables, uncarried, faded, rate, last, places))
+            calls.append(partial(add_block, tables, uncarried, faded, first, rate, last, places))
     return calls
 
 

@@ -76,7 +76,7 @@ def without(state: State, cells: np.ndarray) -> State:
     block = as_block(cells, state.schema.states(cells)[0])
     calls, dense = count_sparse(twin.store, np.arange(len(tables.layout)), block, new_progress(clock))
     run_calls(calls)
-    add_block(tables, dense, block, 0, clock, np.empty((3, STRETCH), np.int32))
+    add_block(tables, dense, block, 0, 0, clock, np.empty((3, STRETCH), np.int32))
     np.maximum(tables.counts, 0, out=tables.counts)  # rounding may leave a little less than nothing
     if len(tables.rates) > 1:
         for start, n_slots, width, is_sparse in tables.layout[["start", "n_slots", "row_width", "is_sparse"]]:
