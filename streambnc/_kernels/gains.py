@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from streambnc._kernels.compiler import inlined, scalar_kernel, unsigned
+from streambnc._kernels.compiler import RolledLibrary, compiled_with, inlined, unsigned
 from streambnc._kernels.heads import draw
+from streambnc._kernels.ratios import single
 from streambnc._kernels.records import Codes2, Floats2, Ints, Ints2, Singles2
 
 
-@scalar_kernel
+@compiled_with(library=RolledLibrary, nogil=True, fastmath={"reassoc"})
 def sum_gains(
     states: Codes2,
+    sizes: Ints,
     candidates: Ints2,
     moments: Singles2,
     shrinkage: float,
@@ -20,39 +22,48 @@ def sum_gains(
     """For each candidate: what a Newton step in each of its cells gains beyond chance, and that's variance.
 
     `moments` holds each row's residuals, their squares and their curvatures, each for every class. `sums`
-    is a hash table of zeros, and `keys` its scratch: the keys, all -1, then the slots in use.
+    holds zeros, a row for each cell that comes. `keys` is scratch, all -1: a hash table's keys and its rows
+    of `sums`, the slots in use, and the rows' keys.
     """
-    n_classes, mask = moments.shape[1] // 3, len(sums) - 1
+    n_classes, mask = moments.shape[1] // 3, keys.shape[1] - 1
+    held, places, used, of_row = keys[0], keys[1], keys[2], keys[3, : len(moments)]
     for k in range(len(candidates)):
-        n_used = 0
-        for row in range(len(moments)):
-            key = _key(states, candidates[k], row)
-            if key < 0:
-                continue
-            slot = unsigned(draw(key, 0) & mask)
-            while keys[0, slot] != key and keys[0, slot] >= 0:
-                slot = unsigned((slot + unsigned(1)) & unsigned(mask))
-            if keys[0, slot] < 0:
-                keys[0, slot], keys[1, n_used] = key, slot
-                n_used += 1
-            for j in range(moments.shape[1]):
-                sums[slot, j] += moments[row, j]
-        for used in keys[1, :n_used]:
-            cell = sums[used]
+        is_hashed, n_used = _fill_keys(states, sizes, candidates[k], of_row) > mask, 0
+        for row, key in enumerate(of_row):
+            if key >= 0:
+                slot = unsigned(draw(key, 0) & mask if is_hashed else key)
+                while held[slot] != key and held[slot] >= 0:
+                    slot = unsigned((slot + unsigned(1)) & unsigned(mask))
+                if held[slot] < 0:
+                    held[slot], places[slot], used[n_used] = key, n_used, slot
+                    n_used += 1
+                cell, own = sums[unsigned(places[slot])], moments[row]
+                for j in range(len(own)):
+                    cell[j] += own[j]
+        gain = variance = 0.0
+        for place in range(n_used):
+            cell, squares, curvatures = sums[place], sums[place, n_classes:], sums[place, 2 * n_classes :]
             for c in range(n_classes):
-                squares, inverse = cell[n_classes + c], 1 / (cell[2 * n_classes + c] + shrinkage)
-                gains[k, 0] += (cell[c] * cell[c] - squares) * inverse
-                gains[k, 1] += 2 * (squares * inverse) ** 2
+                inverse = single(1) / (curvatures[c] + single(shrinkage))
+                gain += (cell[c] * cell[c] - squares[c]) * inverse
+                variance += (squares[c] * inverse) * (squares[c] * inverse)
             for j in range(len(cell)):
                 cell[j] = 0
-            keys[0, used] = -1
+            held[used[place]] = -1
+        gains[k, 0], gains[k, 1] = gain, 2 * variance
 
 
 @inlined
-def _key(states: Codes2, variables: Ints, row: int) -> int:
-    """Negative if a state is missing."""
-    key = signs = 0
+def _fill_keys(states: Codes2, sizes: Ints, variables: Ints, keys: Ints) -> float:
+    """A key is negative if a state is missing. Returns how many keys there could be."""
+    n_keys = 1.0
+    for row in range(len(keys)):
+        keys[row] = 0
     for v in variables:
         if v >= 0:
-            key, signs = key * 1_000_003 + states[unsigned(v), row], signs | states[unsigned(v), row]
-    return -1 if signs < 0 else key & (2**62 - 1)
+            column, size = states[v], sizes[v]
+            n_keys *= size
+            for row in range(len(keys)):
+                key = (keys[row] * size + column[row]) & (2**62 - 1)
+                keys[row] = -1 if (keys[row] | column[row]) < 0 else key
+    return n_keys

@@ -62,8 +62,12 @@ class Quantiles:
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        values, positions = np.unique(self.numbers, return_inverse=True)
-        mass = np.bincount(positions, self.weights)
+        if self.weights.min() == self.weights.max():  # sorting is then enough, and far quicker
+            values, counts = np.unique(self.numbers, return_counts=True)
+            mass = counts * self.weights[0]
+        else:
+            values, positions = np.unique(self.numbers, return_inverse=True)
+            mass = np.bincount(positions, self.weights)
         return values, mass, np.cumsum(mass)
 
     def bins(self, n_bins: int) -> Bins:

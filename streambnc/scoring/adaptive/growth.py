@@ -79,9 +79,9 @@ def best_candidates(
     moments = np.hstack([weights * errors, (weights * errors) ** 2, curvatures]).astype(np.float32)
     depth, n_slots = max(map(len, candidates)), 2 ** (2 * len(moments)).bit_length()
     padded = np.array([chain + (-1,) * (depth - len(chain)) for chain in candidates])
-    scratch = np.full((2, n_slots), -1), np.zeros((n_slots, moments.shape[1]), np.float32)
+    scratch = np.full((4, n_slots), -1), np.zeros_like(moments)
     gains = np.zeros((len(candidates), 2))
-    sum_gains(rows.states, padded, moments, constants.shrinkage, *scratch, gains)
+    sum_gains(rows.states, schema.sizes, padded, moments, constants.shrinkage, *scratch, gains)
 
     scores = gains[:, 0] - margin * np.sqrt(gains[:, 1] + _LEAST_VARIANCE)
     features = np.array([*(variable.feature for variable in schema.variables), -1])[padded]
