@@ -45,7 +45,7 @@ VARIABLE = record(
     "code_lane",  # or -1
     "first_edge",  # in Grids.edges
     "n_numbers",  # states for numbers
-    "is_exact",  # whether each of those is one number, and not a bin
+    "is_exact",  # whether each of those is one number, and another number must first get its own
     "n_seen",  # states that counted rows have had
     "n_own",  # those, and the room for more categories
     "n_states",  # those, and the rare state if there is one

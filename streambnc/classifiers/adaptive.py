@@ -96,6 +96,7 @@ class AdaptiveKDBClassifier(NetworkClassifier):
             settings,
             scorer=AdaptiveScorer(options),
             is_light=False,
+            defers_numbers=not self.window,
             kernels=("gains",),
             uses_pairs=False,
             half_lives=(*settings.half_lives, *recent),

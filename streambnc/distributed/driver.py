@@ -18,6 +18,7 @@ from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
 from streambnc.distributed.shards import Rows, Shard, ShardSpec
 from streambnc.encoding.bins import quantile_bins
+from streambnc.engine import restructure
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
 from streambnc.engine.core import Engine
@@ -98,6 +99,8 @@ def run_updates(
 def _driver(state: State) -> Engine:
     """Its checks are done at once, since the batch must be counted into whatever tables they add."""
     state.postponed = None
+    if state.schema.defers_numbers:
+        restructure.stop_deferring(state)
     return Engine(state, spreads_checks=False)
 
 

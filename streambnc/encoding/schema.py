@@ -20,6 +20,8 @@ from streambnc.threads import shallow
 
 MAX_CLASSES = 10_000
 MAX_FEATURES = 20_000
+# While numbers are deferred, a column still gets a state at once for each of its first so many.
+_PROMPT_NUMBERS = 3
 
 # Old state to new state, for each variable whose states moved.
 StateMaps = dict[int, np.ndarray]
@@ -93,6 +95,8 @@ class Schema:
         self.n_bins, self.is_informative = n_bins, is_informative
         # Whether a key that is no feature is counted as a word.
         self.is_sparse = False
+        # Whether a few-valued column's new number counts as its nearest until the next check.
+        self.defers_numbers = False
         self.words = Vocabulary()
         self.features: list[Feature] = []
         self.by_name: dict[Hashable, Feature] = {}
@@ -130,10 +134,10 @@ class Schema:
             feature, bins = self.features[variable.feature], variable.bins
             n_numbers = len(bins)
             own, seen = n_numbers + feature.capacity, n_numbers + len(feature.codes)
-            exact = bins.values is not None
+            exact = self.admits_numbers(bins)
             lanes = feature.number_lane, feature.code_lane
             rows.append((*lanes, first_edge, n_numbers, exact, seen, own, own + feature.is_full))
-            edges += (bins.edges,) if bins.values is None else (bins.edges, bins.values)
+            edges += (bins.edges, bins.values) if exact else (bins.edges,)  # type: ignore[arg-type]
             first_edge += len(bins.edges) + n_numbers * exact
         self.grids = Grids(np.array(rows, VARIABLE), np.concatenate(edges))
         self.sizes = self.grids.variables["n_states"].copy()
@@ -238,6 +242,10 @@ class Schema:
         self.features.append(feature)
         self.by_name[name] = feature
         return feature
+
+    def admits_numbers(self, bins: Bins) -> bool:
+        """Whether a row with a new number must wait for that to get a state."""
+        return bins.values is not None and not (self.defers_numbers and len(bins.values) >= _PROMPT_NUMBERS)
 
     def has_state(self, feature: Feature, number: float) -> bool:
         values = self.variables[feature.main].bins.values

@@ -161,9 +161,12 @@ def fitting_categories(state: State, row: Mapping[Hashable, Any]) -> list[Featur
 def _unknown(schema: Schema, row: Mapping[Hashable, Any]) -> Iterator[Hashable]:
     for name, value in schema.feature_values(row).items():
         feature = schema.by_name.get(name)
-        if feature is None or not (
-            schema.has_state(feature, float(value))
-            if schema.is_number(name, value)
-            else value in feature.codes
+        if feature is None:
+            yield name
+        elif not schema.is_number(name, value):
+            if value not in feature.codes:
+                yield name
+        elif schema.admits_numbers(schema.variables[feature.main].bins) and not schema.has_state(
+            feature, float(value)
         ):
             yield name

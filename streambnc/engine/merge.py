@@ -16,6 +16,7 @@ from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.schema import Schema
 from streambnc.encoding.spread import by_kind
 from streambnc.encoding.values import sort_key
+from streambnc.engine import restructure
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
 from streambnc.engine.core import Engine
@@ -51,6 +52,8 @@ def _add_model(state: State, other: State) -> None:
         )
     is_first, clock = not state.n_rows, state.n_rows + other.n_rows
     state.postponed = None
+    if state.schema.defers_numbers:
+        restructure.stop_deferring(state)
     adopt_states(state, other.schema)
     if is_first:
         is_first = _adopt_networks(state, other)

@@ -11,7 +11,7 @@ import numpy as np
 from streambnc._kernels.records import WEIGHT_LANE
 from streambnc.counts.history import as_block
 from streambnc.counts.information import Information, information
-from streambnc.encoding.bins import Bins, Quantiles
+from streambnc.encoding.bins import MAX_EXACT, Bins, Quantiles, exact_bins
 from streambnc.encoding.values import sort_key
 from streambnc.engine import idle
 from streambnc.engine.drift import LISTENING_PERIOD
@@ -27,6 +27,7 @@ _MARGIN = 3.0
 # Up to here, while every row is still at hand, a check is cheap and loses nothing, so it is unguarded.
 _UNGUARDED_ROWS = 10_000
 _SAMPLE_ROWS, _SAMPLE_CELLS = 8192, 2_000_000
+_DEFERRING_ROWS = 8192
 # Up to here, members with fewer bins than a number has values merge its neighbouring values.
 _COARSE_ROWS = 20_000
 # Bins are derived again once this share of one bin has crossed an edge.
@@ -89,10 +90,12 @@ def propose(state: State, is_explicit: bool, may_wait: bool) -> Proposal:
         state.unit_weight = float(weights.mean())
         state.has_tiny_weights |= bool(weights.max() < _TINY_WEIGHT)
     n_variables, pairs = len(state.schema.variables), state.pairs
-    bins, change = _derive_bins(state, is_free), idle.forget_values(state)
+    change, admitted = idle.forget_values(state), _admit_numbers(state)
+    bins = admitted | _derive_bins(state, is_free)
     has_retired = _retire_coarse_grids(state)
     has_new_variables = len(state.schema.variables) > n_variables
-    can_wait = may_wait and _is_long(state) and not (change.state_maps or has_new_variables or has_retired)
+    is_urgent = admitted or change.state_maps or has_new_variables or has_retired
+    can_wait = may_wait and not is_urgent and _is_long(state)
     if (bins and not can_wait) or change.state_maps or has_new_variables:
         change = _rebin(state, bins, change)
 
@@ -229,6 +232,44 @@ def _scores(measured: Information, unit_weight: float, is_corrected: bool) -> tu
     chance = measured.freedom / (2 * n_rows)
     error = np.sqrt(measured.variance / n_rows + chance / n_rows)
     return np.round(measured.nats - chance * is_corrected, 11), np.round(_MARGIN * error, 11)
+
+
+def _admit_numbers(state: State) -> dict[int, Bins]:
+    """Give the deferred numbers their states. Returns the new bins, whose tables must be filled again."""
+    schema, history = state.schema, state.history
+    if not schema.defers_numbers:
+        return {}
+    mains = [(feature, schema.variables[feature.main].bins) for feature in schema.features]
+    deferring = [
+        (f, bins) for f, bins in mains if bins.values is not None and not schema.admits_numbers(bins)
+    ]
+    lanes = np.array([WEIGHT_LANE, *(feature.number_lane for feature, _ in deferring)])
+    cells, admitted = history.replay.read(history.replay.first, state.n_rows, lanes.max() + 1, lanes), {}
+    for feature, bins in deferring:
+        assert bins.values is not None
+        is_known = ~np.isnan(cells[feature.number_lane])
+        numbers, weights = cells[feature.number_lane, is_known] + 0.0, cells[WEIGHT_LANE, is_known]
+        if len(values := np.union1d(bins.values, numbers)) > len(bins):
+            is_few = len(values) <= max(MAX_EXACT, schema.n_bins)
+            admitted[feature.main] = (
+                exact_bins(values) if is_few else Quantiles(numbers, weights).bins(schema.n_bins)
+            )
+    # Filling tables again loses nothing only while the buffer holds every row.
+    schema.defers_numbers = (
+        state.n_rows < _DEFERRING_ROWS and 32 * state.n_rows * schema.n_lanes < history.allowance
+    )
+    if admitted or not schema.defers_numbers:
+        schema.replace_bins(admitted)
+    return admitted
+
+
+def stop_deferring(state: State) -> None:
+    """Before counts that were made elsewhere are added, which could not be made again."""
+    admitted = _admit_numbers(state) if state.n_rows else {}
+    state.schema.defers_numbers = False
+    state.schema.refresh()
+    if admitted:
+        state.follow_schema(Change(cleared=set(admitted)))
 
 
 def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:

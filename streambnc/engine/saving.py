@@ -193,6 +193,7 @@ def _schema_state(schema: Schema) -> Saved:
         "classes": classes,
         "class_capacity": schema.class_capacity,
         "is_sparse": schema.is_sparse,
+        "defers_numbers": schema.defers_numbers,
         "words": {
             "keys": [key for key, _ in schema.words.codes],
             "values": [value for _, value in schema.words.codes],
@@ -230,6 +231,7 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
         owners == [(v, variable.feature) for v, variable in enumerate(schema.variables)], "the variables"
     )
     words, schema.is_sparse = saved["words"], bool(saved["is_sparse"])
+    schema.defers_numbers = bool(saved.get("defers_numbers"))
     schema.words = Vocabulary(
         {word: code for code, word in enumerate(zip(words["keys"], words["values"], strict=True))},
         lanes=tuple(map(int, words["lanes"])),

@@ -51,6 +51,7 @@ class State:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.rules = settings, settings.rules
         self.schema = Schema(settings.nominal, settings.n_bins, settings.text, settings.is_informative)
+        self.schema.defers_numbers = settings.defers_numbers
         sizes = settings.max_bytes, settings.replay_bytes
         self.history = History(self.schema, settings.half_lives[0], settings.window, *sizes)
         self.pairs = PairCounts(self.history, settings)

@@ -300,3 +300,20 @@ def test_members_are_whole_kdbs(k):
 def test_a_bad_delay_is_refused_by_name(value):
     with pytest.raises(ValueError, match="label_delay"):
         new(label_delay=value)
+
+
+def test_a_young_model_gives_new_numbers_their_states_at_checks_and_loses_no_row():
+    numbers = [i % 3 for i in range(200)] + [7, 9, 7, 0] * 100
+    rows, labels = [{"n": n} for n in numbers], [n == 7 for n in numbers]
+
+    def states(model):
+        return model._summary().features[0].states
+
+    model = by_rows(new(), rows[:202], labels[:202])
+    assert states(model) == [0, 1, 2]
+    model = by_rows(pickle.loads(pickle.dumps(model)), rows[202:], labels[202:])
+    assert states(model) == [0, 1, 2, 7, 9]
+    assert_same_model(model, by_chunks(new(), rows, labels, 77), rows[198:204])
+    # The number decides the label, so a row left under a neighbour's state would lower this.
+    entropy = -sum(share * math.log(share) for share in (1 / 3, 2 / 3))
+    assert model._summary().features[0].information == pytest.approx(entropy)
