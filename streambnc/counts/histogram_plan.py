@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-
 import numpy as np
 
 from streambnc._kernels.histograms import HistogramPlan
-from streambnc.counts.store import TableKey
 
 # A carrier's states and classes are kept in bytes.
 MAX_RADIX = 255
@@ -17,79 +13,92 @@ _TABLE_ROW_COST, _HISTOGRAM_ROW_COST, _VARIABLE_COST = 2.0, 0.7, 0.05
 # For a cell: summing it out of a histogram, and adding it to a table.
 _SUM_COST, _ADD_COST = 0.25, 1.2
 
-Carried = dict[tuple[int, ...], list[int]]
-
 
 def plan_histograms(
-    keys: list[TableKey], which: np.ndarray, radix: list[int], n_classes: int, n_rows: int, max_cells: int
+    variables: np.ndarray, which: np.ndarray, radix: np.ndarray, n_classes: int, n_rows: int, max_cells: int
 ) -> HistogramPlan:
-    """The cheapest plan found for counting `n_rows` rows, by histograms of at most `max_cells` cells."""
-    carried: Carried = {}
-    if max_cells and n_classes <= MAX_RADIX:
-        scopes = {table: keys[table].variables for table in which.tolist()}
-        # A variable of one state takes no room, but it does lengthen its carrier.
-        radix = [max(size, 2) if size <= MAX_RADIX else max_cells + 1 for size in radix]
-        n_cells = {table: math.prod(radix[v] for v in scope) * n_classes for table, scope in scopes.items()}
+    """The cheapest plan found for counting `n_rows` rows, by histograms of at most `max_cells` cells.
 
-        def gain(carrier: tuple[int, ...], tables: list[int]) -> float:
-            counting = n_rows * (_HISTOGRAM_ROW_COST + _VARIABLE_COST * len(carrier))
-            summing = math.prod(radix[v] for v in carrier) * n_classes * _SUM_COST * (1 + len(carrier))
-            saved = n_rows * _TABLE_ROW_COST * len(tables)
-            return saved - counting - summing - _ADD_COST * sum(n_cells[table] for table in tables)
+    `variables` holds each table's, padded with -1.
+    """
+    scopes, max_combinations = variables[which], max_cells // n_classes * (n_classes <= MAX_RADIX)
+    sizes = np.append(np.where(radix <= MAX_RADIX, radix, max_cells + 1), 1).astype(float)
+    savings = n_rows * _TABLE_ROW_COST - _ADD_COST * n_classes * sizes[scopes].prod(axis=1)
+    widest_group = max_combinations ** (1 / max(1, (scopes >= 0).sum(axis=1).max()))
+    carriers: list[list[int]] = []
+    best_gain, carrier_of = 0.0, np.full(len(which), -1)
+    for share in (0, 0.5, 1) if len(which) > 3 * len(radix) else (0,):
+        group_of, groups = _groups(np.unique(scopes[scopes >= 0]), sizes, widest_group * share)
+        group_sizes = np.array([*(sizes[group].prod() for group in groups), 1.0])
+        hosts, host_of = _hosts(group_of[scopes], group_sizes, max_combinations)
+        lengths = np.array([*map(len, groups), 0])[hosts].sum(axis=1)
+        counting = n_rows * (_HISTOGRAM_ROW_COST + _VARIABLE_COST * lengths)
+        summing = group_sizes[hosts].prod(axis=1) * n_classes * _SUM_COST * (1 + lengths)
+        gains = np.bincount(host_of + 1, savings, len(hosts) + 1)[1:] - counting - summing
+        if (gain := gains[gains > 0].sum()) > best_gain:
+            best_gain, pays = gain, np.append(gains > 0, False)
+            carrier_of = np.where(pays, np.cumsum(pays) - 1, -1)[host_of]
+            carriers = [[v for g in host if g >= 0 for v in groups[g]] for host in hosts[gains > 0].tolist()]
 
-        max_combinations, best_gain = max_cells // n_classes, 0.0
-        widest_group = max_combinations ** (1 / max(1, *map(len, scopes.values())))
-        for share in (0, 0.5, 1) if len(scopes) > 3 * len(radix) else (0,):
-            option = _carriers(scopes, radix, widest_group * share, max_combinations)
-            gains = {carrier: gain(carrier, tables) for carrier, tables in option.items()}
-            if (total := sum(max(value, 0) for value in gains.values())) > best_gain:
-                carried, best_gain = {c: tables for c, tables in option.items() if gains[c] > 0}, total
-        for carrier, group in carried.items():
-            # Neighbours then sum out the same leading variables, and can share that work.
-            group.sort(key=lambda table, carrier=carrier: [v in scopes[table] for v in carrier])  # type: ignore[misc]
-
-    carriers = np.full((len(carried), max(map(len, carried), default=0)), -1, np.int64)
-    for i, carrier in enumerate(carried):
-        carriers[i, : len(carrier)] = carrier
-    tables = np.array([table for group in carried.values() for table in group], np.int64)
-    others = np.setdiff1d(which, tables, assume_unique=True) if carried else which
-    bounds = np.cumsum([0, *map(len, carried.values())])
-    largest = max((math.prod(radix[v] for v in carrier) for carrier in carried), default=0)
-    return HistogramPlan(carriers, bounds, np.concatenate([tables, others]), largest * n_classes)
+    size_of, padded = sizes.tolist(), np.full((len(carriers) + 1, max(map(len, carriers), default=0)), -1)
+    for row, carrier in zip(padded, carriers, strict=False):
+        # The widest variable is last, because summing out any other then runs over long stretches.
+        row[: len(carrier)] = sorted(carrier, key=lambda v: (size_of[v], v))
+    # Neighbours then sum out the same leading variables, and can share that work.
+    is_kept = (padded[carrier_of][:, :, None] == scopes[:, None, :]).any(axis=2)
+    order = np.lexsort([*is_kept.T[::-1], carrier_of, carrier_of < 0])
+    bounds = np.cumsum(np.bincount(carrier_of[carrier_of >= 0] + 1, minlength=len(padded)))
+    largest = int(sizes[padded[:-1]].prod(axis=1).max(initial=0))
+    return HistogramPlan(padded[:-1], bounds, which[order], largest * n_classes)
 
 
-def _carriers(
-    scopes: dict[int, tuple[int, ...]], radix: list[int], max_group: float, max_combinations: int
-) -> Carried:
-    """Pack variables into groups of at most `max_group` combinations; a table's groups make its carrier."""
+def _groups(variables: np.ndarray, sizes: np.ndarray, max_size: float) -> tuple[np.ndarray, list[list[int]]]:
+    """Pack the variables into groups of at most `max_size` combinations. Returns each one's, and those."""
     groups: list[list[int]] = []
-    group_size: list[int] = []
-    group_of: dict[int, int] = {}
-    first_open = 0
-    by_size = sorted({v for variables in scopes.values() for v in variables}, key=lambda v: (-radix[v], v))
+    group_sizes: list[float] = []
+    group_of, size_of, first_open = np.full(len(sizes), -1), sizes.tolist(), 0
+    by_size = variables[np.argsort(-sizes[variables], kind="stable")].tolist()
     for v in by_size:
-        while first_open < len(groups) and group_size[first_open] * radix[by_size[-1]] > max_group:
+        while first_open < len(groups) and group_sizes[first_open] * size_of[by_size[-1]] > max_size:
             first_open += 1
-        fitting = (g for g in range(first_open, len(groups)) if group_size[g] * radix[v] <= max_group)
+        fitting = (g for g in range(first_open, len(groups)) if group_sizes[g] * size_of[v] <= max_size)
         group_of[v] = g = next(fitting, len(groups))
         if g == len(groups):
             groups.append([])
-            group_size.append(1)
+            group_sizes.append(1.0)
         groups[g].append(v)
-        group_size[g] *= radix[v]
+        group_sizes[g] *= size_of[v]
+    return group_of, groups
 
-    hosts: dict[frozenset[int], frozenset[int]] = {}
-    carried = defaultdict(list)
-    needs = {table: frozenset(group_of[v] for v in variables) for table, variables in scopes.items()}
-    for table in sorted(needs, key=lambda table: -len(needs[table])):
-        need = needs[table]
-        if need in hosts or math.prod(group_size[g] for g in need) <= max_combinations:
-            host = hosts.setdefault(need, need)
-            carried[host].append(table)
-            for g in need:
-                hosts.setdefault(need - {g}, host)
-    # The widest variable is last, because summing out any other then runs over long stretches.
-    return {
-        tuple(sorted((v for g in host for v in groups[g]), key=lambda v: (radix[v], v))): tables
-        for host, tables in carried.items()
-    }
+
+def _hosts(needs: np.ndarray, group_sizes: np.ndarray, max_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sets of groups that get a histogram; and for each table, the one that has its `needs`, or -1.
+
+    A set also hosts those that lack one of its groups, and so on down.
+    """
+    needs = np.sort(needs, axis=1)
+    needs[:, 1:][needs[:, 1:] == needs[:, :-1]] = -1
+    needs.sort(axis=1)
+    lengths, fits = (needs >= 0).sum(axis=1), group_sizes[needs].prod(axis=1) <= max_size
+    host_of, hosts = np.full(len(needs), -1), needs[:0]
+    offered, offered_by = needs[:0], host_of[:0]
+    for length in range(needs.shape[1], -1, -1):
+        tables = np.flatnonzero((lengths == length) & fits)
+        first = _first_equal(np.vstack([offered, needs[tables]]))[len(offered) :]
+        is_new = first == len(offered) + np.arange(len(tables))
+        host_of[tables] = np.append(offered_by, len(hosts) + np.cumsum(is_new) - 1)[first]
+        hosts = np.vstack([hosts, needs[tables[is_new]]])
+        smaller = np.repeat(needs[tables][None], length, axis=0)
+        smaller[np.arange(length), :, -1 - np.arange(length)] = -1
+        offered = np.sort(smaller.reshape(length * len(tables), needs.shape[1]), axis=1)
+        offered_by = np.tile(host_of[tables], length)
+    return hosts, host_of
+
+
+def _first_equal(rows: np.ndarray) -> np.ndarray:
+    """For each row, the first that equals it."""
+    order = np.lexsort([np.zeros(len(rows)), *rows.T])
+    starts = np.append(True, (rows[order[1:]] != rows[order[:-1]]).any(axis=1))[: len(rows)]
+    first = np.empty(len(rows), int)
+    first[order] = order[starts][np.cumsum(starts) - 1]
+    return first

@@ -69,7 +69,7 @@ class TableStore:
         rates = 1 / np.array(self.half_lives, float)
         self.tables = Tables(np.zeros(0), layout, axes, rates, 0, epoch_rows, min(n_deep_rates, len(rates)))
         self._top = 0
-        # Whatever is derived from the layout and is worth keeping until that changes.
+        # Whatever is derived from the keys and is worth keeping until they change.
         self.cache: dict[object, object] = {}
 
     def emptied(self) -> TableStore:
@@ -311,8 +311,8 @@ class TableStore:
 
     def _adopt(self, keys: list[TableKey], sizes: np.ndarray, tables: Tables) -> None:
         if keys is not self.keys and keys != self.keys:
-            self.keys, self.index = keys, {key: i for i, key in enumerate(keys)}
-        self.sizes, self.tables, self.cache = sizes, tables, {}
+            self.keys, self.index, self.cache = keys, {key: i for i, key in enumerate(keys)}, {}
+        self.sizes, self.tables = sizes, tables
 
 
 def _lengths(layout: np.ndarray) -> np.ndarray:

@@ -82,12 +82,13 @@ def tally(
 def _plan(store: TableStore, which: np.ndarray, digits: Digits) -> HistogramPlan:
     # Rounded, so that blocks of about one length share a plan.
     n_rows = 4 ** round(math.log(digits.values.shape[1], 4))
-    recipe = (n_rows, which.tobytes(), digits.has_missing.tobytes())
+    # A variable of one state takes no room, but it does lengthen its carrier.
+    radix, n_classes = np.maximum(digits.radix, 2), store.tables.n_classes
+    recipe = (n_rows, n_classes, which.tobytes(), radix.tobytes())
     plan = store.cache.get(recipe)
     if not isinstance(plan, HistogramPlan):
         if len(store.cache) > 8:
             store.cache.clear()
-        radix, max_cells = digits.radix.tolist(), min(2 * n_rows, _MAX_CELLS)
-        plan = plan_histograms(store.keys, which, radix, store.tables.n_classes, n_rows, max_cells)
+        plan = plan_histograms(store.variables, which, radix, n_classes, n_rows, min(2 * n_rows, _MAX_CELLS))
         store.cache[recipe] = plan
     return plan
