@@ -78,11 +78,12 @@ def model_jobs(make: Callable[[], Any], X: pd.DataFrame, y: pd.Series, rows: Row
 def peer_jobs(X: pd.DataFrame, y: pd.Series, rows: Rows, n_pgmpy: int) -> dict[str, Job]:
     codes, peer = as_codes(X), CategoricalNB()
     sample = codes[:n_pgmpy].assign(**{"class": y[:n_pgmpy]})
+    array, labels = codes.to_numpy(), y.to_numpy()
     text = list(X.select_dtypes(exclude="number")) or None  # text takes the tree out of its native code
     return {
         "tan": (lambda: pgmpy_tan(sample), len(sample)),
-        "learn": (lambda: peer.fit(codes, y), len(X)),
-        "predict": (lambda: peer.predict_proba(codes), len(X)),
+        "learn": (lambda: peer.fit(array, labels), len(X)),
+        "predict": (lambda: peer.predict_proba(array), len(X)),
         "loop": (lambda: row_loop(tree.HoeffdingTreeClassifier(nominal_attributes=text), rows), len(rows)),
     }
 
@@ -141,7 +142,7 @@ def from_csv(folder: Path) -> Iterator[list[str]]:
 
 def main() -> None:
     warnings.simplefilter("ignore", FutureWarning)
-    X = sb.datasets.PokerHands(int(3_000_000 * SCALE), seed=0).to_arrow().to_pandas()
+    X = sb.datasets.PokerHands(int(3_000_000 * SCALE), seed=0).to_arrow().to_pandas().astype("int64")
     y = X.pop("class")
     n_looped, n_pgmpy = int(200_000 * SCALE), int(200_000 * SCALE)
     cases = {"Poker hands": lambda: (X, y, n_looped, n_pgmpy)}
@@ -154,7 +155,7 @@ def main() -> None:
         )
         if os.environ.get("STREAMBNC_DATA"):
             cases["Covertype"] = lambda: (
-                *(part[:200_000] for part in load("streams", "covertype")),
+                *(part.astype("int64") for part in load("streams", "covertype")),
                 n_looped // 10,
                 n_pgmpy // 20,
             )
