@@ -48,7 +48,7 @@ def _add_to_table(
     cells, totals, signs = places[0], places[1], places[2]
     epoch, scale = epoch_of(tables, clock), inflation(tables, rate, clock)
     origin, width = spec.start, spec.row_width
-    counts = tables.counts[origin + rate_start(tables, rate) :]
+    counts = tables.counts[origin + rate_start(tables.n_classes, rate) :]
     for start in range(first, n_rows, STRETCH):
         n = min(STRETCH, n_rows - start)
         for i in range(n):

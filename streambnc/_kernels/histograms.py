@@ -185,7 +185,7 @@ def _add_sums(
 ) -> None:
     epoch, scale, n_classes = epoch_of(tables, clock), inflation(tables, rate, clock), tables.n_classes
     origin, width = tables.layout[table].start, tables.layout[table].row_width
-    counts = tables.counts[rate_start(tables, rate) :]
+    counts = tables.counts[rate_start(tables.n_classes, rate) :]
     for i in range(n_keys):
         if keys[0, i] >= 0:
             cell, total = origin + keys[0, i] * width, origin + keys[1, i] * width

@@ -22,7 +22,7 @@ def _read(tables: Tables, table: int, clock: int, cells: Floats) -> None:
     spec, epoch, scale = tables.layout[table], epoch_of(tables, clock), 1 / inflation(tables, 0, clock)
     for slot in range(spec.n_slots):
         row = spec.start + slot * spec.row_width
-        factor = staleness(tables, row, 0, epoch) * scale
+        factor = staleness(tables, row + tables.n_classes, 0, epoch) * scale
         for label in range(tables.n_classes):
             cells[slot * tables.n_classes + label] = tables.counts[row + label] * factor
 

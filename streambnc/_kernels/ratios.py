@@ -14,8 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from streambnc._kernels.compiler import helper, inlined, unsigned
-from streambnc._kernels.records import Ints, Singles, Singles2, Tables
-from streambnc._kernels.tables import ZERO_ROW, epoch_of, find, inflation, keys_of, rate_start, staleness
+from streambnc._kernels.records import Floats, Ints, Singles, Singles2, Tables
+from streambnc._kernels.tables import (
+    ZERO_ROW,
+    epoch_of,
+    find,
+    inflation,
+    is_listed,
+    keys_of,
+    rate_start,
+    spread,
+    staleness,
+)
 
 single = np.float32
 # Counts and chances are held within these, well clear of overflow and of slow subnormal numbers.
@@ -43,6 +53,8 @@ class Reading(NamedTuple):
     cells: Ints
     inverses: Singles
     base: Singles
+    # For each class, its count in a listed cell.
+    listed: Floats
 
 
 @inlined
@@ -63,16 +75,19 @@ def read_counts(tables: Tables, reading: Reading, known: Ints, clock: int, n_rat
     inputs, epoch = reading.inputs, epoch_of(tables, clock - 1)
     for t, table in enumerate(reading.tables):
         key = keys_of(tables, table, known)[0]
-        reading.cells[t] = ZERO_ROW if key < 0 else find(tables, table, key)
+        reading.cells[t] = ZERO_ROW if key < 0 else find(tables, table, key, -1)
     for rate in range(n_rates):
         first, scale = reading.starts[rate], 1 / inflation(tables, rate, clock - 1)
         for t in range(min(reading.starts[rate + 1] - first, len(reading.tables))):
-            factor = scale * staleness(tables, reading.cells[t], rate, epoch)
-            cell = reading.cells[t] + rate_start(tables, rate)
+            counts, cell, factor = tables.counts, reading.cells[t], scale
+            if is_listed(tables, reading.tables[t]):
+                spread(tables, reading.tables[t], cell, rate, epoch, reading.listed)
+                counts, cell = reading.listed, 0
+            else:
+                factor *= staleness(tables, cell + tables.n_classes, rate, epoch)
+                cell += rate_start(tables.n_classes, rate)
             for c in range(len(inputs)):
-                inputs[c, unsigned(first + t)] = min(
-                    tables.counts[unsigned(cell + c)] * factor + LEAST, _MOST
-                )
+                inputs[c, unsigned(first + t)] = min(counts[unsigned(cell + c)] * factor + LEAST, _MOST)
 
 
 @inlined

@@ -52,12 +52,14 @@ VARIABLE = record(
 )
 Variables = Annotated[np.ndarray, array_of(VARIABLE)]
 
+DENSE, HASHED, LISTED = range(3)
 TABLE = record(
     "start",  # in Tables.counts
     "n_slots",  # rows
     "row_width",
-    "is_sparse",
-    "n_used",  # slots taken, if sparse
+    "n_classes",  # in a row: all of them, or one if it is listed
+    "form",
+    "n_used",  # slots taken, unless it is dense
     "context_rows",  # a row of totals, and one for each state of the children
     "arity",  # variables
 )

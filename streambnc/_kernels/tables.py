@@ -6,6 +6,9 @@ context (a combination of parent states) has one row of totals and one row for e
 dense table keeps the row with key k in place k; a sparse one hashes. The pool's first row stays zero, for
 whatever is absent.
 
+With many classes a cell has few of them, so a sparse table is *listed*: each row holds one class of a cell,
+and before its key, a link to the next such row. The cell's own row has no count, and starts that list.
+
 Forgetting is lazy. Later rows are added with exponentially larger weights, and reading divides that out.
 The weights start again from 1 in each epoch, and a row's stamp names the epoch that its counts are in.
 """
@@ -15,7 +18,7 @@ from __future__ import annotations
 import numpy as np
 
 from streambnc._kernels.compiler import helper, inlined, unsigned
-from streambnc._kernels.records import Floats, Ints, Tables
+from streambnc._kernels.records import DENSE, LISTED, Floats, Ints, Tables
 
 ZERO_ROW = 0
 # Only tables over so few variables are kept at every rate. Deeper ones would be nearly empty.
@@ -30,9 +33,14 @@ def n_rates(tables: Tables, table: int) -> int:
 
 
 @inlined
-def rate_start(tables: Tables, rate: int) -> int:
-    """Where a rate's counts begin within a row."""
-    return rate * tables.n_classes + (rate > 0)
+def rate_start(n_classes: int, rate: int) -> int:
+    """Where a rate's counts begin within a row of so many classes."""
+    return rate * n_classes + (rate > 0)
+
+
+@inlined
+def is_listed(tables: Tables, table: int) -> bool:
+    return tables.layout[unsigned(table)].form == LISTED
 
 
 @inlined
@@ -67,23 +75,51 @@ def _probe(tables: Tables, table: int, key: int) -> int:
 
 
 @inlined
-def find(tables: Tables, table: int, key: int) -> int:
-    """Where the row starts in the pool. An absent sparse row reads as zeros."""
-    if tables.layout[unsigned(table)].is_sparse:
-        return _probe(tables, table, key)
-    return tables.layout[unsigned(table)].start + key * tables.layout[unsigned(table)].row_width
+def _listed_key(tables: Tables, key: int, label: int) -> int:
+    return key * (tables.n_classes + 1) + label + 1
 
 
 @inlined
-def claim(tables: Tables, table: int, key: int) -> int:
+def key_and_label(tables: Tables, table: int, slot: int) -> tuple[int, int]:
+    """Of a slot in use: its cell's key, and the first class that it holds, or -1 if it starts a list."""
+    spec = tables.layout[unsigned(table)]
+    if spec.form == DENSE:
+        return slot, 0
+    key = int(tables.counts[unsigned(spec.start + (slot + 1) * spec.row_width - 1)]) - 1
+    if spec.form == LISTED:
+        return key // (tables.n_classes + 1), key % (tables.n_classes + 1) - 1
+    return key, 0
+
+
+@inlined
+def find(tables: Tables, table: int, key: int, label: int) -> int:
+    """Where the row with that class starts in the pool; for -1, the cell's own. An absent one is zeros."""
+    if tables.layout[unsigned(table)].form == DENSE:
+        return tables.layout[unsigned(table)].start + key * tables.layout[unsigned(table)].row_width
+    return _probe(tables, table, _listed_key(tables, key, label) if is_listed(tables, table) else key)
+
+
+@inlined
+def claim(tables: Tables, table: int, key: int, label: int) -> int:
     """`find`, for writing."""
-    row = find(tables, table, key)
-    if tables.layout[unsigned(table)].is_sparse:
-        key_cell = row + tables.layout[unsigned(table)].row_width - 1
-        if tables.counts[unsigned(key_cell)] == 0:
-            tables.counts[unsigned(key_cell)] = key + 1
-            tables.layout[unsigned(table)].n_used += 1
+    row, spec = find(tables, table, key, label), tables.layout[unsigned(table)]
+    if spec.form != DENSE and tables.counts[unsigned(row + spec.row_width - 1)] == 0:
+        _open(tables, table, row, key, label)
     return row
+
+
+@helper
+def _open(tables: Tables, table: int, row: int, key: int, label: int) -> None:
+    spec, counts = tables.layout[unsigned(table)], tables.counts
+    link = spec.row_width - 2
+    counts[row + link + 1] = (_listed_key(tables, key, label) if spec.form == LISTED else key) + 1
+    spec.n_used += 1
+    if spec.form == LISTED:
+        first = find(tables, table, key, -1)
+        spec.n_used += counts[first + link + 1] == 0
+        counts[first + link + 1] = _listed_key(tables, key, -1) + 1
+        counts[row + link] = counts[first + link]
+        counts[first + link] = (row - spec.start) // spec.row_width + 1
 
 
 @inlined
@@ -101,11 +137,11 @@ def inflation(tables: Tables, rate: int, clock: int) -> float:
 
 
 @inlined
-def staleness(tables: Tables, row: int, rate: int, epoch: float) -> float:
-    """The factor that brings a row's stored counts into `epoch`."""
+def staleness(tables: Tables, row_stamp: int, rate: int, epoch: float) -> float:
+    """The factor that brings a row's stored counts into `epoch`, given where its stamp is."""
     if tables.rates[unsigned(rate)] == 0:
         return 1.0
-    stamp = tables.counts[unsigned(row + tables.n_classes)]
+    stamp = tables.counts[unsigned(row_stamp)]
     if stamp == epoch or stamp == 0:
         return 1.0
     return np.exp2((stamp - epoch) * tables.epoch_rows * tables.rates[unsigned(rate)])
@@ -113,18 +149,38 @@ def staleness(tables: Tables, row: int, rate: int, epoch: float) -> float:
 
 @helper
 def _restamp(tables: Tables, table: int, row: int, epoch: float) -> None:
+    n_classes = tables.layout[unsigned(table)].n_classes
     for rate in range(n_rates(tables, table)):
-        factor, first = staleness(tables, row, rate, epoch), row + rate_start(tables, rate)
-        for cell in range(first, first + tables.n_classes):
+        factor, first = staleness(tables, row + n_classes, rate, epoch), row + rate_start(n_classes, rate)
+        for cell in range(first, first + n_classes):
             count = tables.counts[cell] * factor
             tables.counts[cell] = count if count > 1e-100 else 0.0  # subnormal numbers are slow
-    tables.counts[row + tables.n_classes] = epoch
+    tables.counts[row + n_classes] = epoch
+
+
+@helper
+def spread(tables: Tables, table: int, row: int, rate: int, epoch: float, counts: Floats) -> None:
+    """The counts of each class in `epoch`, from the list that starts at `row`."""
+    spec = tables.layout[unsigned(table)]
+    for label in range(len(counts)):
+        counts[label] = 0
+    for _ in range(len(counts) * (row != ZERO_ROW)):  # bounded, since the links may come from a file
+        slot = int(tables.counts[unsigned(row + spec.row_width - 2)]) - 1
+        if not 0 <= slot < spec.n_slots:
+            break
+        row, label = spec.start + slot * spec.row_width, max(key_and_label(tables, table, slot)[1], 0)
+        counts[label] = tables.counts[unsigned(row + rate_start(1, rate))] * staleness(
+            tables, row + 1, rate, epoch
+        )
 
 
 @inlined
 def bring_into(tables: Tables, table: int, row: int, epoch: float) -> None:
     """Ready a row for counts of `epoch` to be added."""
-    if fades(tables, table) and tables.counts[unsigned(row + tables.n_classes)] != epoch:
+    if (
+        fades(tables, table)
+        and tables.counts[unsigned(row + tables.layout[unsigned(table)].n_classes)] != epoch
+    ):
         _restamp(tables, table, row, epoch)
 
 
@@ -134,12 +190,13 @@ def add_row(tables: Tables, table: int, state: Ints, label: int, amounts: Floats
     cell_key, total_key = keys_of(tables, table, state)
     if cell_key < 0:
         return False
-    cell, total = claim(tables, table, cell_key), claim(tables, table, total_key)
+    cell, total = claim(tables, table, cell_key, label), claim(tables, table, total_key, label)
     bring_into(tables, table, cell, epoch)
     bring_into(tables, table, total, epoch)
+    n_classes, column = tables.layout[unsigned(table)].n_classes, 0 if is_listed(tables, table) else label
     for rate in range(n_rates(tables, table)):
-        tables.counts[unsigned(cell + rate_start(tables, rate) + label)] += amounts[unsigned(rate)]
-        tables.counts[unsigned(total + rate_start(tables, rate) + label)] += amounts[unsigned(rate)]
+        tables.counts[unsigned(cell + rate_start(n_classes, rate) + column)] += amounts[unsigned(rate)]
+        tables.counts[unsigned(total + rate_start(n_classes, rate) + column)] += amounts[unsigned(rate)]
     return 4 * tables.layout[unsigned(table)].n_used >= 3 * tables.layout[unsigned(table)].n_slots
 
 
@@ -150,6 +207,6 @@ def remove_row(tables: Tables, state: Ints, label: int, weight: float, residue: 
         cell_key, total_key = keys_of(tables, table, state)
         if cell_key >= 0:
             for key in (cell_key, total_key):
-                cell = find(tables, table, key) + label
+                cell = find(tables, table, key, label) + (0 if is_listed(tables, table) else label)
                 left = tables.counts[cell] - weight
                 tables.counts[cell] = left if left > residue else 0.0

@@ -28,7 +28,17 @@ from streambnc._kernels.records import (
     Variables,
 )
 from streambnc._kernels.rows import mask_unseen
-from streambnc._kernels.tables import ZERO_ROW, epoch_of, find, inflation, keys_of, rate_start, staleness
+from streambnc._kernels.tables import (
+    ZERO_ROW,
+    epoch_of,
+    find,
+    inflation,
+    is_listed,
+    keys_of,
+    rate_start,
+    spread,
+    staleness,
+)
 
 
 class TermValues(NamedTuple):
@@ -40,6 +50,8 @@ class TermValues(NamedTuple):
     carries: Floats
     cells: Ints
     totals: Ints
+    # Each class's count in a listed cell, and then in its total.
+    listed: Floats
 
 
 @inlined
@@ -49,10 +61,10 @@ def _n_states(variables: Variables, v: int) -> int:
 
 
 @inlined
-def _over_classes(tables: Tables, row: int, rate: int) -> float:
+def _over_classes(counts: Floats, first: int, n_classes: int) -> float:
     total = 0.0
-    for label in range(tables.n_classes):
-        total += tables.counts[unsigned(row + rate_start(tables, rate) + label)]
+    for label in range(n_classes):
+        total += counts[unsigned(first + label)]
     return total
 
 
@@ -64,8 +76,8 @@ def evaluate_terms(
     terms, carries = plan.terms, out.carries
     for t in range(len(terms)):
         cell_key, total_key = keys_of(tables, terms[t].table, known)
-        out.cells[t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t].table, cell_key)
-        out.totals[t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t].table, total_key)
+        out.cells[t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t].table, cell_key, -1)
+        out.totals[t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t].table, total_key, -1)
 
     epoch = epoch_of(tables, clock - 1)
     for rate in range(len(tables.rates)):
@@ -99,11 +111,18 @@ def _read_term(
 ) -> None:
     t, rules, n_classes = unsigned(index), plan.rules, len(plan.class_order)
     cell, total, term = out.cells[t], out.totals[t], plan.terms[t]
-    cell_scale = scale * staleness(tables, cell, rate, epoch)
-    total_scale = scale * staleness(tables, total, rate, epoch)
+    counts, is_known, cell_scale, total_scale = tables.counts, cell != ZERO_ROW, scale, scale
+    if is_listed(tables, term.table):
+        spread(tables, term.table, cell, rate, epoch, out.listed[: tables.n_classes])
+        spread(tables, term.table, total, rate, epoch, out.listed[tables.n_classes :])
+        counts, cell, total = out.listed, 0, tables.n_classes
+    else:
+        cell_scale *= staleness(tables, cell + tables.n_classes, rate, epoch)
+        total_scale *= staleness(tables, total + tables.n_classes, rate, epoch)
+        cell, total = cell + rate_start(tables.n_classes, rate), total + rate_start(tables.n_classes, rate)
     # With a value missing, the term repeats its base, which for a chain's first term is 1.
     prior, carry, mass = 0.0, 1.0, 1.0
-    if cell != ZERO_ROW:
+    if is_known:
         if rate:
             carry = mass = rules.recent_backoff
         elif rules.backoff and term.shorter < len(plan.terms):
@@ -118,16 +137,15 @@ def _read_term(
             prior, carry, mass = rules.pseudo_count, 0.0, rules.pseudo_count * n_states
         if term.kind != GIVEN_CLASS:
             summed, factor = (cell, cell_scale) if term.kind == OF_CLASS else (total, total_scale)
-            mass += _over_classes(tables, summed, rate) * factor
+            mass += _over_classes(counts, summed, n_classes) * factor
             total_scale = 0.0
             if term.kind == WITHOUT_CLASS:
-                prior += _over_classes(tables, cell, rate) * cell_scale
+                prior += _over_classes(counts, cell, n_classes) * cell_scale
                 cell_scale = 0.0
     out.carries[t] = carry
-    cell, total = cell + rate_start(tables, rate), total + rate_start(tables, rate)
     for label in range(n_classes):
-        out.values[unsigned(rate), label, t] = tables.counts[unsigned(cell + label)] * cell_scale + prior
-        out.bases[unsigned(rate), label, t] = tables.counts[unsigned(total + label)] * total_scale + mass
+        out.values[unsigned(rate), label, t] = counts[unsigned(cell + label)] * cell_scale + prior
+        out.bases[unsigned(rate), label, t] = counts[unsigned(total + label)] * total_scale + mass
 
 
 @kernel

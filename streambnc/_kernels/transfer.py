@@ -7,13 +7,15 @@ from typing import Annotated
 import numpy as np
 
 from streambnc._kernels.compiler import array_of, helper, kernel, scalar_kernel
-from streambnc._kernels.records import Floats, Ints, Ints2, Tables, record
+from streambnc._kernels.records import LISTED, Floats, Ints, Ints2, Tables, record
 from streambnc._kernels.tables import (
     FADED,
     bring_into,
     claim,
     epoch_of,
     inflation,
+    is_listed,
+    key_and_label,
     keys_of,
     n_rates,
     rate_start,
@@ -29,28 +31,35 @@ SOURCE_VARIABLE = record(
 
 @helper
 def _is_live(tables: Tables, table: int, row: int, clock: int) -> bool:
+    n_classes = tables.layout[table].n_classes
     for rate in range(n_rates(tables, table)):
         total = 0.0
-        for label in range(tables.n_classes):
-            total += tables.counts[row + rate_start(tables, rate) + label]
+        for label in range(n_classes):
+            total += tables.counts[row + rate_start(n_classes, rate) + label]
         if total > 0:
             if tables.rates[rate] == 0:
                 return True
-            if total * staleness(tables, row, rate, epoch_of(tables, clock)) > FADED * inflation(
-                tables, rate, clock
-            ):
+            total *= staleness(tables, row + n_classes, rate, epoch_of(tables, clock))
+            if total > FADED * inflation(tables, rate, clock):
                 return True
     return False
 
 
 @scalar_kernel
-def count_live_rows(tables: Tables, which: Ints, clock: int, n_live: Ints) -> None:
+def count_live_rows(tables: Tables, which: Ints, clock: int, as_listed: bool, n_live: Ints) -> None:
+    """The slots that each table's counts would take in a sparse one."""
     for i in range(len(which)):
         table = which[i]
         spec = tables.layout[table]
         n_live[i] = 0
         for slot in range(spec.n_slots):
-            n_live[i] += _is_live(tables, table, spec.start + slot * spec.row_width, clock)
+            row = spec.start + slot * spec.row_width
+            if _is_live(tables, table, row, clock):
+                n_live[i] += 1
+                for label in range(spec.n_classes if as_listed and spec.form != LISTED else 0):
+                    n_live[i] += tables.counts[row + label] > 0
+            elif spec.form == LISTED and tables.counts[row + spec.row_width - 1]:
+                n_live[i] += key_and_label(tables, table, slot)[1] < 0
 
 
 @kernel
@@ -81,9 +90,9 @@ def transfer(
             row = spec.start + slot * spec.row_width
             if not _is_live(source, pairs[pair, 0], row, source_clock):
                 continue
-            key = int(source.counts[row + spec.row_width - 1]) - 1 if spec.is_sparse else slot
+            key, first_label = key_and_label(source, pairs[pair, 0], slot)
             within = key % spec.context_rows - 1
-            if within < 0:
+            if within < 0 or not 0 <= first_label < len(class_map):
                 continue  # totals are summed again from the cells
             for j in range(spec.arity):
                 axis = source.axes[pairs[pair, 0], j]
@@ -93,14 +102,24 @@ def transfer(
             cell_key, total_key = keys_of(target, table, state)
             if cell_key < 0:
                 continue
-            cell, total = claim(target, table, cell_key), claim(target, table, total_key)
-            bring_into(target, table, cell, target_epoch)
-            bring_into(target, table, total, target_epoch)
-            for rate in range(n_rates(source, pairs[pair, 0])):
-                factor = staleness(source, row, rate, source_epoch) * (
-                    inflation(target, rate, target_clock) / inflation(source, rate, source_clock)
-                )
-                for label in range(len(class_map)):
-                    amount = source.counts[row + rate_start(source, rate) + label] * factor
-                    target.counts[cell + rate_start(target, rate) + class_map[label]] += amount
-                    target.counts[total + rate_start(target, rate) + class_map[label]] += amount
+            n_held, n_places = (
+                min(spec.n_classes, len(class_map) - first_label),
+                target.layout[table].n_classes,
+            )
+            n_together = 1 if is_listed(target, table) else n_held
+            for first in range(0, n_held, n_together):
+                if n_together < n_held and not source.counts[row + first] > 0:
+                    continue
+                code = class_map[first_label + first]
+                cell, total = claim(target, table, cell_key, code), claim(target, table, total_key, code)
+                bring_into(target, table, cell, target_epoch)
+                bring_into(target, table, total, target_epoch)
+                for rate in range(n_rates(source, pairs[pair, 0])):
+                    factor = staleness(source, row + spec.n_classes, rate, source_epoch) * (
+                        inflation(target, rate, target_clock) / inflation(source, rate, source_clock)
+                    )
+                    for label in range(first, first + n_together):
+                        amount = source.counts[row + rate_start(spec.n_classes, rate) + label] * factor
+                        place = rate_start(n_places, rate) + min(class_map[first_label + label], n_places - 1)
+                        target.counts[cell + place] += amount
+                        target.counts[total + place] += amount

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import AXIS, TABLE, Tables
+from streambnc._kernels.records import AXIS, DENSE, HASHED, LISTED, TABLE, Tables
 from streambnc._kernels.tables import SHALLOW_ARITY
 from streambnc._kernels.transfer import SOURCE_VARIABLE, copy_tables, count_live_rows, transfer
 from streambnc.threads import shallow
@@ -19,6 +19,10 @@ from streambnc.threads import shallow
 MAX_KEYS = 2.0**52
 # What Python and the layout need for each table, beside its counts.
 TABLE_OVERHEAD = 400
+# From so many classes on, a sparse table keeps for each cell only those that it has had.
+MANY_CLASSES = 64
+# By form, the links and keys that end a row.
+_N_PLACES = np.array([0, 1, 2])
 
 
 class TableKey(NamedTuple):
@@ -51,6 +55,16 @@ class Layout:
     n_bytes: np.ndarray
 
 
+class Columns(NamedTuple):
+    """Views of a table's rows, side by side."""
+
+    slowest: np.ndarray
+    stamps: np.ndarray
+    faster: np.ndarray
+    # Links and keys.
+    places: np.ndarray
+
+
 class TableStore:
     """A shallow copy shares the pool. It may be laid out anew, but must `detach` to count."""
 
@@ -80,12 +94,13 @@ class TableStore:
         """Of a shallow dense table."""
         return len(self.half_lives) * n_classes + bool(self.tables.epoch_rows)
 
-    def _row_widths(self, layout: np.ndarray, n_classes: int) -> np.ndarray:
-        is_deep = layout["arity"] > SHALLOW_ARITY
-        return (
-            self.row_width(n_classes)
-            - is_deep * (len(self.half_lives) - self.tables.n_deep_rates) * n_classes
-        )
+    def _shape(self, layout: np.ndarray, forms: np.ndarray | int, n_classes: int) -> np.ndarray:
+        """Give the tables these forms. Returns the widths of their rows."""
+        n_rates = np.where(layout["arity"] > SHALLOW_ARITY, self.tables.n_deep_rates, len(self.half_lives))
+        layout["form"], layout["n_classes"] = forms, np.where(forms == LISTED, 1, n_classes)
+        n_others = bool(self.tables.epoch_rows) + _N_PLACES.take(layout["form"], mode="clip")
+        layout["row_width"] = n_rates * layout["n_classes"] + n_others
+        return layout["row_width"].copy()
 
     @property
     def n_bytes(self) -> int:
@@ -133,21 +148,24 @@ class TableStore:
         incoming = np.zeros(len(keys), np.int64) if extra_rows is None else extra_rows
         # Growing every table that is well on its way to crowded saves many small rearrangements.
         has_room = (old["n_used"] + incoming[unchanged]) * 8 < old["n_slots"] * 5
-        unchanged[unchanged] = has_room | (old["is_sparse"] == 0)
+        unchanged[unchanged] = has_room | (old["form"] == DENSE)
 
-        width = self._row_widths(layout, n_classes)
+        width = self._shape(layout, DENSE, n_classes)
         may_be_sparse = (n_keys * width * 8.0 > dense_bytes) & (layout["arity"] > 1) & ~unchanged
         n_live = incoming.copy()
         for store, tables in ((self, sources), (lender, lent)):
             chosen = may_be_sparse & (tables >= 0)
             if store is not None and chosen.any():
                 # A twin's totals are over another child, so each of its cells may bring a new total.
-                n_live[chosen] += store.live_rows(tables[chosen], clock) * np.where(own[chosen] < 0, 2, 1)
+                n_rows = store.live_rows(tables[chosen], clock, n_classes)
+                n_live[chosen] += n_rows * np.where(own[chosen] < 0, 2, 1)
         n_slots = 2 ** np.ceil(np.log2(np.maximum(n_live * np.where(n_live < 1024, 4, 2), 128)))
-        is_sparse = may_be_sparse & (n_keys > 1.5 * n_slots)
+        is_listed = (n_classes >= MANY_CLASSES) & (n_keys * (n_classes + 1) <= MAX_KEYS)
+        forms = np.where(is_listed, LISTED, HASHED)
+        in_dense_rows = np.where(is_listed, self._shape(layout, forms, n_classes) / width, 1)
+        is_sparse = may_be_sparse & (n_keys > 1.5 * n_slots * in_dense_rows)
+        self._shape(layout, np.where(is_sparse, forms, DENSE), n_classes)
         layout["n_slots"] = np.minimum(np.where(is_sparse, n_slots, n_keys), MAX_KEYS)
-        layout["row_width"] = width + is_sparse
-        layout["is_sparse"] = is_sparse
         layout[unchanged] = self.tables.layout[own[unchanged]]
         n_bytes = 8.0 * layout["n_slots"] * layout["row_width"] + TABLE_OVERHEAD
         n_bytes[n_keys > MAX_KEYS] = np.inf
@@ -241,10 +259,21 @@ class TableStore:
         by_variables: dict[tuple[int, ...], int] = self.cache["twins"]  # type: ignore[assignment]
         return np.array([by_variables.get(key.variables, -1) for key in keys], np.int64)
 
-    def live_rows(self, tables: np.ndarray, clock: int) -> np.ndarray:
+    def live_rows(self, tables: np.ndarray, clock: int, n_classes: int) -> np.ndarray:
+        """The slots that they would take as sparse tables of so many classes."""
         n_live = np.empty(len(tables), np.int64)
-        count_live_rows(self.tables, np.ascontiguousarray(tables), clock - 1, n_live)
+        count_live_rows(
+            self.tables, np.ascontiguousarray(tables), clock - 1, n_classes >= MANY_CLASSES, n_live
+        )
         return n_live
+
+    def columns(self, key: TableKey) -> Columns:
+        spec = self.tables.layout[self.index[key]]
+        rows = self.tables.counts[spec["start"] :][: _lengths(spec)].reshape(-1, spec["row_width"])
+        n_classes, n_stamps = spec["n_classes"], bool(self.tables.epoch_rows)
+        return Columns(
+            *np.hsplit(rows, [n_classes, n_classes + n_stamps, rows.shape[1] - _N_PLACES[spec["form"]]])
+        )
 
     def clear(self) -> None:
         self.tables = self.tables._replace(
@@ -260,13 +289,13 @@ class TableStore:
         return bool((4 * self.tables.layout["n_used"] >= 3 * self.tables.layout["n_slots"]).any())
 
     def contents(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each table's slots and sparseness, and the tables' rows end to end."""
+        """Each table's slots and form, and the tables' rows end to end."""
         layout, lengths = self.tables.layout, _lengths(self.tables.layout)
         rows = np.empty(lengths.sum())
         copy_tables(
             self.tables.counts, rows, np.array([layout["start"], np.cumsum(lengths) - lengths]), lengths
         )
-        return np.column_stack([layout["n_slots"], layout["is_sparse"]]), rows
+        return np.column_stack([layout["n_slots"], layout["form"]]), rows
 
     def keep_variables(self, index_of: list[int], sizes: np.ndarray) -> None:
         """Give the variables new numbers, in the same order. Tables over one that gets -1 go."""
@@ -285,11 +314,12 @@ class TableStore:
             raise ValueError("a table names an unknown variable")
         layout, axes, n_keys = _strides(self.variables, self.is_parent, sizes)
         zero_row = self.row_width(n_classes)
-        n_slots, is_sparse = shapes[:, 0], shapes[:, 1] != 0
-        widths = self._row_widths(layout, n_classes) + is_sparse
-        layout["n_slots"], layout["is_sparse"], layout["row_width"] = n_slots, is_sparse, widths
+        n_slots, forms = shapes.T
+        widths, is_sparse, layout["n_slots"] = self._shape(layout, forms, n_classes), forms != DENSE, n_slots
+        last_keys = np.where(forms == LISTED, n_keys * (n_classes + 1), n_keys)
         lengths = _lengths(layout)
-        hashable = (n_slots >= 64) & (n_slots <= len(rows)) & (n_slots & (n_slots - 1) == 0)
+        hashable = np.isin(forms, (HASHED, LISTED)) & (n_slots >= 64)
+        hashable &= (n_slots <= len(rows)) & (n_slots & (n_slots - 1) == 0)
         if not np.where(is_sparse, hashable, n_slots == n_keys).all() or lengths.sum(dtype=float) != len(
             rows
         ):
@@ -301,7 +331,7 @@ class TableStore:
             layout["n_used"][table] = np.count_nonzero(held)
             if (
                 8 * layout["n_used"][table] >= 7 * len(held)
-                or not ((held >= 0) & (held <= n_keys[table])).all()
+                or not ((held >= 0) & (held <= last_keys[table])).all()
             ):
                 raise ValueError("a sparse table has impossible keys")
         self._top = len(counts)

@@ -236,15 +236,10 @@ def _signatures(state: State, keys: set[TableKey]) -> set[Signature]:
     return {_signature(state, key) for key in keys}
 
 
-def _rows_of(store: TableStore, key: TableKey) -> np.ndarray:
-    """A view of one table's rows."""
-    start, n_slots, width = store.tables.layout[["start", "n_slots", "row_width"]][store.index[key]]
-    return store.tables.counts[start : start + n_slots * width].reshape(n_slots, width)
-
-
 def _clear(store: TableStore, keys: list[TableKey]) -> None:
     for key in keys:
-        _rows_of(store, key)[:] = 0
+        for part in store.columns(key):
+            part[:] = 0
         store.tables.layout["n_used"][store.index[key]] = 0
 
 
@@ -261,13 +256,13 @@ def _aged(
     n_stamps = aged.row_width(0)
     parts = [np.empty(0)]
     for key in keys:
-        counts, sparse_keys = np.hsplit(_rows_of(store, key), [n_classes])
+        counts, *_, places = store.columns(key)
         slowest, *faster = (counts * share for share in shares)
         kept = faster if len(key.variables) <= SHALLOW_ARITY else faster[: n_deep_rates - 1]
-        columns = [slowest, np.zeros((len(counts), n_stamps)), *kept, sparse_keys]
+        columns = [slowest, np.zeros((len(counts), n_stamps)), *kept, places]
         parts.append(np.hstack(columns).ravel())
     layout = store.tables.layout[[store.index[key] for key in keys]]
-    shapes = np.column_stack([layout["n_slots"], layout["is_sparse"]])
+    shapes = np.column_stack([layout["n_slots"], layout["form"]])
     aged.restore(keys, store.sizes, n_classes, shapes, np.concatenate(parts))
     return aged
 

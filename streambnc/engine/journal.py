@@ -10,7 +10,7 @@ import numpy as np
 
 from streambnc._kernels.binding import Binding
 from streambnc._kernels.counting import add_sparse
-from streambnc._kernels.records import Block
+from streambnc._kernels.records import DENSE, Block
 from streambnc._kernels.rows import PROGRESS, Rows
 from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
@@ -104,7 +104,7 @@ def count_sparse(
     store: TableStore, which: np.ndarray, block: Block, progress: np.ndarray
 ) -> tuple[list[Call], np.ndarray]:
     """Calls that count into the sparse tables among `which` until one is crowded, and the other tables."""
-    is_sparse = store.tables.layout["is_sparse"][which] != 0
+    is_sparse = store.tables.layout["form"][which] != DENSE
     if not is_sparse.any():
         progress["row"] = len(block.labels)
         progress["clock"] += len(block.labels)

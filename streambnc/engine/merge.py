@@ -92,7 +92,7 @@ def add_counts(
     lacking = state.store.keys
     for store in stores:
         pairs, lacking = _matches(state.store, lacking, store, translation)
-        n_live = store.live_rows(pairs[:, 0], their_clock)
+        n_live = store.live_rows(pairs[:, 0], their_clock, state.schema.class_capacity)
         incoming |= {
             state.store.keys[table]: 2 * n for table, n in zip(pairs[:, 1], n_live.tolist(), strict=True)
         }

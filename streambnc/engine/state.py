@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import Block
+from streambnc._kernels.records import DENSE, Block
 from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.words import WordCounts
@@ -154,10 +154,12 @@ class State:
     def _take(self, filled: TableStore, empty: list[TableKey]) -> list[TableKey]:
         """Returns the tables that are still empty."""
         ours = self.store.tables.layout
-        sparse = [key for key in empty if key in filled.index and ours["is_sparse"][self.store.index[key]]]
+        sparse = [
+            key for key in empty if key in filled.index and ours["form"][self.store.index[key]] != DENSE
+        ]
         if sparse:
             tables = np.array([filled.index[key] for key in sparse])
-            n_live = filled.live_rows(tables, self.n_rows).tolist()
+            n_live = filled.live_rows(tables, self.n_rows, self.schema.class_capacity).tolist()
             self.make_room(self.n_rows, dict(zip(sparse, n_live, strict=True)))
         return self.store.take(filled, empty, self.n_rows)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.records import DENSE, LABEL_LANE, WEIGHT_LANE
 from streambnc.counts.information import information, state_weights
 from streambnc.counts.store import TableKey
 from streambnc.engine.state import State
@@ -93,7 +93,7 @@ def _from_table(state: State, conditions: Sequence[Condition], asked: int) -> np
     wanted = TableKey(tuple({asked, *fixed} - {CLASS}))
     for store, clock in ((state.pairs.store, state.pairs.clock), (state.store, state.n_rows)):
         table = int(store.twins([wanted])[0])
-        if table >= 0 and not store.tables.layout["is_sparse"][table]:
+        if table >= 0 and store.tables.layout["form"][table] == DENSE:
             children, parents = store.keys[table]
             axes = [*reversed(children + parents), CLASS]
             counts = state_weights(store, table, clock).reshape([_n_codes(state, v) for v in axes])

@@ -79,9 +79,8 @@ def without(state: State, cells: np.ndarray) -> State:
     add_block(tables, dense, block, 0, 0, clock, np.empty((3, STRETCH), np.int32))
     np.maximum(tables.counts, 0, out=tables.counts)  # rounding may leave a little less than nothing
     if len(tables.rates) > 1:
-        for start, n_slots, width, is_sparse in tables.layout[["start", "n_slots", "row_width", "is_sparse"]]:
-            rows = tables.counts[start : start + n_slots * width].reshape(n_slots, width)
-            rows[:, tables.n_classes + 1 : width - is_sparse] = 0
+        for key in twin.store.keys:
+            twin.store.columns(key).faster[:] = 0
     twin.words = _words_without(state, cells)
     return twin
 

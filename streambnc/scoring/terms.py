@@ -45,7 +45,10 @@ def plan_of(model: Model) -> Plan:
 def new_term_values(model: Model, plan: Plan) -> TermValues:
     n_terms = len(plan.terms)
     values, bases = np.ones((2, len(model.store.half_lives), len(plan.class_order), n_terms + 1))
-    return TermValues(values, bases, np.empty(n_terms), *np.empty((2, n_terms), np.int64))
+    cells, totals = np.empty((2, n_terms), np.int64)
+    return TermValues(
+        values, bases, np.empty(n_terms), cells, totals, np.empty(2 * model.store.tables.n_classes)
+    )
 
 
 def product_arguments(model: Model) -> tuple[Plan, TermValues, np.ndarray, Products]:

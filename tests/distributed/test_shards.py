@@ -145,7 +145,7 @@ def test_sparse_tables_add_up():
     )
     model = sb.AnDEClassifier(n=2, smoothing="laplace")
     learn_stream(model, table, 2)
-    assert model._engine.state.store.tables.layout["is_sparse"].any()
+    assert model._engine.state.store.tables.layout["form"].any()
     assert_same(model, learn_here(model.clone(), table), table)
 
 

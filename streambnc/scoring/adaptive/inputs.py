@@ -76,5 +76,6 @@ class Inputs(NamedTuple):
             np.empty(n_terms, np.int64),
             np.empty(n_terms, np.float32),
             np.empty(n_terms, np.float32),
+            np.empty(model.store.tables.n_classes),
         )
         return reading, chosen
