@@ -41,12 +41,13 @@ class Admission:
         self.state, self.schema = state, state.schema
         self.state_maps: StateMaps = {}
         self.new_features: list[int] = []
-        self.changes_layout = False
+        self.changes_layout = self._has_new_class = False
 
     def add_class(self, label: Hashable) -> None:
         if label not in self.schema.class_codes:
+            self.changes_layout |= len(self.schema.class_codes) == self.schema.class_capacity
             self.schema.add_class(label)
-            self.changes_layout = True
+            self._has_new_class = True
 
     def feature(self, name: Hashable) -> Feature | None:
         """The feature of that name, added if need be; None if the budget holds no more."""
@@ -96,6 +97,8 @@ class Admission:
     def finish(self) -> None:
         state = self.state
         if not self.changes_layout:
+            if self._has_new_class:
+                self.schema.refresh()
             return
         unseen = {self.schema.features[f].main for f in self.new_features}
         networks = None

@@ -116,3 +116,12 @@ def test_wrong_links_cannot_lead_out_of_the_table_or_round_for_ever(link):
         tables.columns(key).places[:, :-1] = link
     answer = pickle.loads(pickle.dumps(model)).predict_proba_one(ROWS[-1])
     assert sum(answer.values()) == pytest.approx(1)
+
+
+def test_few_new_classes_lay_the_tables_out_again(monkeypatch):
+    model, calls, apply = sb.NaiveBayesClassifier(), [], store.TableStore.apply
+    monkeypatch.setattr(store.TableStore, "apply", lambda *arguments: calls.append(1) or apply(*arguments))
+    by_rows(model, [{"a": "v"}] * 500, list(range(500, 0, -1)))
+    assert len(calls) < 100
+    assert model.predict_proba_one({"a": "v"}) == pytest.approx(dict.fromkeys(range(1, 501), 1 / 500))
+    assert model.classes == list(range(1, 501))
