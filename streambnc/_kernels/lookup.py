@@ -7,11 +7,14 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from streambnc._kernels.combine import Products, combine
-from streambnc._kernels.compiler import array_of, kernel, unsigned
+from streambnc._kernels.compiler import array_of, inlined, kernel, unsigned
 from streambnc._kernels.records import Codes2, Floats, Floats2, Ints, Plan, Variables
 
 # Rows multiplied at a time. Not a power of two, or the classes would compete for the same cache lines.
 STRETCH = 200
+# Classes multiplied at a time, in registers. The values and the runs have room for a short last group.
+GROUP = 4
+Places = Annotated[np.ndarray, array_of(np.uint32, 2)]
 
 
 class Lookup(NamedTuple):
@@ -28,9 +31,20 @@ class Lookup(NamedTuple):
 class Scratch(NamedTuple):
     # By run, class code and row of the stretch.
     runs: Floats
-    places: Annotated[np.ndarray, array_of(np.uint32)]
+    # By leaf of a run, and row of the stretch.
+    places: Places
     known: Ints
     products: Products
+
+
+@inlined
+def _multiply(values: Floats, places: Places, n_rows: int, products: Floats) -> None:
+    for i in range(n_rows):
+        a = b = c = d = 1.0
+        for leaf in range(len(places)):
+            at = np.int64(places[leaf, i])
+            a, b, c, d = a * values[at], b * values[at + 1], c * values[at + 2], d * values[at + 3]
+        products[i], products[STRETCH + i], products[2 * STRETCH + i], products[3 * STRETCH + i] = a, b, c, d
 
 
 @kernel
@@ -45,22 +59,18 @@ def score_by_lookup(lookup: Lookup, scratch: Scratch, states: Codes2, out: Float
     has_superparents = len(plan.items) >= len(lookup.run_bounds)
     for start in range(0, states.shape[1], STRETCH):
         n = min(STRETCH, states.shape[1] - start)
-        for i in range(len(runs)):
-            runs[i] = 1
         for run in range(len(lookup.run_bounds) - 1):
-            for leaf in range(lookup.run_bounds[run], lookup.run_bounds[run + 1]):
-                spec = lookup.specs[leaf]
-                first = spec[0]
+            specs = lookup.specs[lookup.run_bounds[run] : lookup.run_bounds[run + 1]]
+            for leaf in range(len(specs)):
+                spec, first, own = specs[leaf], specs[leaf, 0], places[leaf]
                 for i in range(n):
-                    places[i] = first
+                    own[i] = first
                 for j in range(1, len(spec), 2):
                     column, stride = states[spec[j]], spec[j + 1]
                     for i in range(n if stride else 0):
-                        places[i] += column[unsigned(start + i)] * stride
-                for c in range(n_classes):
-                    product, values = runs[(run * n_classes + c) * STRETCH :], lookup.values[c:]
-                    for i in range(n):
-                        product[i] *= values[places[i]]
+                        own[i] += column[unsigned(start + i)] * stride
+            for c in range(0, n_classes, GROUP):
+                _multiply(lookup.values[c:], places[: len(specs)], n, runs[(run * n_classes + c) * STRETCH :])
         for i in range(n):
             for v in range(len(known) if has_superparents else 0):
                 known[v] = states[v, start + i]

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from streambnc._kernels.combine import TINY, Products
-from streambnc._kernels.lookup import STRETCH, Lookup, Scratch
+from streambnc._kernels.lookup import GROUP, STRETCH, Lookup, Scratch
 from streambnc._kernels.records import Plan
 from streambnc.scoring.terms import Model, plan_of, tabulate, term_values
 
@@ -41,7 +41,7 @@ def build_lookup(model: Model, n_rows: int) -> Lookup | None:
     specs = np.zeros((len(leaves), max(map(len, spec_of.values()))), np.int32)
     for spec, term in zip(specs, plan.items[leaves].tolist(), strict=True):
         spec[: len(spec_of[term])] = spec_of[term]
-    return Lookup(np.concatenate(values), specs, *_in_runs(plan, smallest), variables)
+    return Lookup(np.concatenate([*values, np.ones(GROUP)]), specs, *_in_runs(plan, smallest), variables)
 
 
 def _in_runs(plan: Plan, smallest: dict[int, float]) -> tuple[np.ndarray, Plan]:
@@ -67,8 +67,7 @@ def _in_runs(plan: Plan, smallest: dict[int, float]) -> tuple[np.ndarray, Plan]:
 
 def scratch_for(lookup: Lookup) -> Scratch:
     n_classes = len(lookup.plan.class_order)
-    runs, known = (
-        np.empty((len(lookup.run_bounds) - 1) * n_classes * STRETCH),
-        np.empty(len(lookup.variables), np.int64),
-    )
-    return Scratch(runs, np.empty(STRETCH, np.uint32), known, Products(*np.zeros((3, n_classes))))
+    runs = np.empty(((len(lookup.run_bounds) - 1) * n_classes + GROUP) * STRETCH)
+    places = np.empty((np.diff(lookup.run_bounds).max(), STRETCH), np.uint32)
+    known = np.empty(len(lookup.variables), np.int64)
+    return Scratch(runs, places, known, Products(*np.zeros((3, n_classes))))
