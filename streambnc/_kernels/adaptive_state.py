@@ -110,7 +110,7 @@ class Constants(NamedTuple):
     margin_rows: float = 10_000.0
     most_deep_tables: float = 120.0
     # A table goes when it saves less than this share of the log loss that all of them save.
-    least_share: float = 2e-3
+    least_share: float = 1e-4
     gap_share: float = 0.3
     # Words are read with a light and a heavy back-off, and at the slowest forgetting; in rows for each class.
     light_word_backoff: float = 0.5
