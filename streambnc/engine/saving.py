@@ -65,7 +65,7 @@ def to_saved(state: State, with_replay: bool = True) -> Saved:
             "grids": list(settings.grids),
             "grace_period": settings.grace_period,
             "uses_pairs": settings.uses_pairs,
-            "schema": _schema_state(state.schema),
+            "schema": _schema_state(state.schema, with_replay),
             "networks": [_network_state(network) for network in state.networks],
             # With no rows to fill its tables, it is left to the next check to propose again.
             "postponed": _postponed_state(state.postponed) if state.postponed and with_replay else None,
@@ -176,7 +176,7 @@ def _require(condition: object, part: str) -> None:
         raise ValueError(f"inconsistency in {part}")
 
 
-def _schema_state(schema: Schema) -> Saved:
+def _schema_state(schema: Schema, with_replay: bool) -> Saved:
     features = [
         {name: getattr(feature, name) for name in _FEATURE_FIELDS}
         | {"categories": list(feature.codes), "variables": [list(pair) for pair in feature.variables.items()]}
@@ -193,7 +193,7 @@ def _schema_state(schema: Schema) -> Saved:
         "classes": classes,
         "class_capacity": schema.class_capacity,
         "is_sparse": schema.is_sparse,
-        "defers_numbers": schema.defers_numbers,
+        "defers_numbers": schema.defers_numbers and with_replay,
         "words": {
             "keys": [key for key, _ in schema.words.codes],
             "values": [value for _, value in schema.words.codes],

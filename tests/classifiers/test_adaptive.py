@@ -317,3 +317,10 @@ def test_a_young_model_gives_new_numbers_their_states_at_checks_and_loses_no_row
     # The number decides the label, so a row left under a neighbour's state would lower this.
     entropy = -sum(share * math.log(share) for share in (1 / 3, 2 / 3))
     assert model._summary().features[0].information == pytest.approx(entropy)
+
+
+def test_a_young_model_saved_without_its_rows_keeps_its_counts_when_a_new_number_comes(tmp_path):
+    numbers = [i % 4 for i in range(600)]
+    by_rows(new(), [{"n": n} for n in numbers], [n == 1 for n in numbers]).save(tmp_path / "m", replay=False)
+    model = by_rows(sb.load(tmp_path / "m"), [{"n": 9}] + [{"n": 0}] * 400, [False] * 401)
+    assert model.predict_proba_one({"n": 1})[True] > 0.9
