@@ -58,18 +58,18 @@ class FileSource:
 
     def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
         """The rows after `position`: the rest of the file that it is in, then the files not yet begun."""
-        with closing(self._chunks(position)) as chunks, ThreadPoolExecutor(1) as reader:
+        files = find_files(self._paths)
+        # The next chunk is read while this one is used; but not if a pipe could then hold up a stop.
+        reads_ahead = all(isinstance(file.path, Address) or file.stamp() for file in files)
+        with closing(self._chunks(files, position)) as chunks, ThreadPoolExecutor(1) as reader:
             chunk = next(chunks, None)
             while chunk is not None:
-                # The next is read while this one is used; but not from a pipe, which could hold up a stop.
-                is_file = chunk.position.get("cursor", {}).get("stamp") is not None and len(chunk.table)
-                coming = reader.submit(next, chunks, None) if is_file else None
+                coming = reader.submit(next, chunks, None) if reads_ahead else None
                 yield chunk
                 chunk = coming.result() if coming else next(chunks, None)
 
-    def _chunks(self, position: dict[str, Any] | None) -> Generator[Chunk, None, None]:
+    def _chunks(self, files: list[File], position: dict[str, Any] | None) -> Generator[Chunk, None, None]:
         self._reader = reader = TableReader(self._given)
-        files = find_files(self._paths)
         # Cursors by file. They are replaced and never changed, so that positions can share them.
         done: dict[str, dict[str, Any]] = {}
         if position:

@@ -2,6 +2,7 @@ import gzip
 import io
 import os
 import sys
+import threading
 from itertools import islice
 
 import pyarrow as pa
@@ -75,3 +76,13 @@ def test_a_pipe_cannot_be_resumed(pipe):
     *_, last = FileSource(["-"]).chunks()
     with pytest.raises(DataError, match="cannot resume: standard input"):
         read_paths("-", position=last.position)
+
+
+def test_a_pipe_after_a_file_is_not_opened_before_its_turn(tmp_path):
+    """Opening it would wait for a writer, and so would closing the chunks."""
+    (tmp_path / "a.csv").write_text("x,y\n1,a\n2,b\n")
+    os.mkfifo(tmp_path / "pipe")
+    n_threads, chunks = threading.active_count(), FileSource([tmp_path / "a.csv", tmp_path / "pipe"]).chunks()
+    assert len(next(chunks).table) == 2
+    assert threading.active_count() == n_threads
+    chunks.close()
