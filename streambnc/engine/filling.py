@@ -75,6 +75,7 @@ class Filling:
     def __init__(self, state: State) -> None:
         assert state.postponed is not None
         self.postponed, self.sizes = state.postponed, state.schema.sizes
+        self.given_up = state.budget.given_up
         draft, bins = state.draft(of_schema=True), state.postponed.bins
         draft.schema.replace_bins(bins)
         self.schema = draft.schema
@@ -93,7 +94,8 @@ class Filling:
         self.n_pieces = sum(part.n_pieces for part in self.parts)
 
     def is_for(self, state: State) -> bool:
-        return self.postponed is state.postponed and self.sizes is state.schema.sizes
+        is_same = self.postponed is state.postponed and self.sizes is state.schema.sizes
+        return is_same and self.given_up == state.budget.given_up
 
     def advance(self, state: State, n_pieces: int) -> None:
         """Count until so many pieces are done."""
