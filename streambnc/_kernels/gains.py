@@ -55,7 +55,7 @@ def sum_gains(
 
 @inlined
 def _fill_keys(states: Codes2, sizes: Ints, variables: Ints, keys: Ints) -> float:
-    """A key is negative if a state is missing. Returns how many keys there could be."""
+    """A key is negative if a state is missing or unknown. Returns how many keys there could be."""
     n_keys = 1.0
     for row in range(len(keys)):
         keys[row] = 0
@@ -65,5 +65,5 @@ def _fill_keys(states: Codes2, sizes: Ints, variables: Ints, keys: Ints) -> floa
             n_keys *= size
             for row in range(len(keys)):
                 key = (keys[row] * size + column[row]) & (2**62 - 1)
-                keys[row] = -1 if (keys[row] | column[row]) < 0 else key
+                keys[row] = -1 if (keys[row] | column[row] | (size - 1 - column[row])) < 0 else key
     return n_keys

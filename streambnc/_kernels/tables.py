@@ -67,11 +67,12 @@ def _probe(tables: Tables, table: int, key: int) -> int:
     start, width = tables.layout[unsigned(table)].start, tables.layout[unsigned(table)].row_width
     mask = tables.layout[unsigned(table)].n_slots - 1
     slot = np.int64((unsigned(key) * unsigned(0x9E3779B97F4A7C15)) >> unsigned(32)) & mask
-    while True:
+    for _ in range(mask):  # only counts from a wrongly made file could fill a table
         held = tables.counts[unsigned(start + slot * width + width - 1)]
         if held == 0 or held == key + 1:
-            return start + slot * width
+            break
         slot = (slot + 1) & mask
+    return start + slot * width
 
 
 @inlined

@@ -125,3 +125,15 @@ def test_few_new_classes_lay_the_tables_out_again(monkeypatch):
     assert len(calls) < 100
     assert model.predict_proba_one({"a": "v"}) == pytest.approx(dict.fromkeys(range(1, 501), 1 / 500))
     assert model.classes == list(range(1, 501))
+
+
+def test_a_table_without_its_lists_starts_cannot_stall_a_new_layout():
+    model = by_chunks(sb.KDBClassifier(), ROWS, LABELS, 1200)
+    tables = model._engine.state.store
+    key = max(tables.keys, key=lambda key: len(key.variables))
+    slowest, _, _, places = tables.columns(key)
+    contexts = np.arange(1024) * tables.tables.layout["context_rows"][tables.index[key]]
+    slowest[:], places[:] = 0, 0
+    slowest[:1024], places[:1024, 1] = 1, (contexts + 1) * (tables.tables.n_classes + 1) + 2
+    model = by_rows(pickle.loads(pickle.dumps(model)), ROWS[:60], list(range(1000, 1060)))
+    assert sum(model.predict_proba_one(ROWS[0]).values()) == pytest.approx(1)
