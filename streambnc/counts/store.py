@@ -254,6 +254,8 @@ class TableStore:
 
     def twins(self, keys: Sequence[TableKey]) -> np.ndarray:
         """For each key, a table here over the same variables, or -1."""
+        if not len(keys):
+            return np.empty(0, np.int64)
         if "twins" not in self.cache:
             self.cache["twins"] = {key.variables: i for i, key in enumerate(self.keys)}
         by_variables: dict[tuple[int, ...], int] = self.cache["twins"]  # type: ignore[assignment]

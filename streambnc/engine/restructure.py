@@ -38,6 +38,8 @@ _GOLDEN = 0.618034
 _TINY_WEIGHT = 0.02
 # From so many rows at hand, times tables and rates, filling tables would be a noticeable pause.
 _WORK_TO_SPREAD = 6_000_000
+# Fewer rows are filled in as one piece, so waiting would spread nothing.
+_ROWS_TO_SPREAD = 1024
 
 
 class Proposal(NamedTuple):
@@ -126,7 +128,7 @@ def _is_long(state: State) -> bool:
     n_tables = len(state.store.keys) * len(state.store.half_lives) + len(state.pairs.store.keys)
     n_rows = state.n_rows - state.history.start(state.n_rows)
     is_steady = not state.history.window and state.n_rows < state.schedule.next_trim
-    return is_steady and n_rows * n_tables >= _WORK_TO_SPREAD
+    return is_steady and n_rows > _ROWS_TO_SPREAD and n_rows * n_tables >= _WORK_TO_SPREAD
 
 
 def _rebin(state: State, bins: dict[int, Bins], change: Change, filled: Filled | None = None) -> Change:
