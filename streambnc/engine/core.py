@@ -34,7 +34,7 @@ from streambnc.engine.journal import (
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
 from streambnc.errors import BudgetWarning, warn
-from streambnc.threads import Call, Owed, Turns, n_threads, shallow
+from streambnc.threads import Call, Owed, Turns, n_threads, shallow, uncollected
 
 T = TypeVar("T")
 
@@ -227,7 +227,7 @@ class Engine:
             if draft.postponed and not is_explicit:
                 restructure.install_postponed(draft, self._advanced_filling().finish(draft))
             else:
-                self._propose(draft, is_explicit)
+                uncollected(partial(self._propose, draft, is_explicit))
             self.state = draft
 
     def _propose(self, draft: State, is_explicit: bool) -> None:
