@@ -1,6 +1,6 @@
 """What the default model costs: beside its peers, on words, on wide rows, with many classes, and in pauses.
 
-python benchmarks/cost.py [ten] [words] [wide] [pauses] [--release FOLDER] [--quick]
+python benchmarks/cost.py [ten] [forest] [words] [wide] [pauses] [--release FOLDER] [--quick]
 
 Needs `pip install vowpalwabbit`. FOLDER is a checkout of another version, to be timed in the same run.
 """
@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from adaptive import rivers, row_loop
 from common import cpu_seconds, load, print_table, quality
 from river import naive_bayes
 from streams import TEN, Stream, first_rows, real_stream
@@ -94,6 +95,13 @@ def ten() -> None:
     table = pd.DataFrame(columns, names)
     table.loc["**total**"] = table.sum()
     print_table(["CPU seconds", *table], table.round(2).itertuples())
+
+
+def beside_the_forest() -> Iterator[list[str]]:
+    stream, model = shortened(real_stream("covertype")), warm(adaptive)
+    ours = cpu_seconds(lambda: model.predict_then_learn_many(stream.X, stream.y))[0]
+    theirs = cpu_seconds(lambda: row_loop(rivers(stream), stream))[0]
+    yield [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
 
 
 def drawn_words(n_rows: int) -> tuple[list[dict[str, int]], list[int]]:
@@ -190,10 +198,12 @@ def main() -> None:
         function, *arguments = json.loads(sys.argv[2])
         print(json.dumps(globals()[function](*arguments)))
         return
-    known = ["ten", "words", "wide", "pauses"]
+    known = ["ten", "forest", "words", "wide", "pauses"]
     parts = [word for word in sys.argv if word in known] or known
     if "ten" in parts:
         ten()
+    if "forest" in parts:
+        print_table(["adaptive, CPU seconds on covertype", "River's forest", "ratio"], beside_the_forest())
     if "words" in parts:
         print_table(["stream", "model", "accuracy", "log loss", "CPU seconds"], words())
     if "wide" in parts:
