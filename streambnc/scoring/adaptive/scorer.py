@@ -32,7 +32,7 @@ _LONGEST_LAG = 4096
 # So early, columns are still getting their bins, and weights are set afresh for each new layout.
 _FIRST_ROWS = 64
 _JUDGED_CELLS = 100_000
-_LONGEST_TRIAL, _GAP_IN_A_RUN = 3000, 300
+_LONGEST_TRIAL, _GAP_IN_A_RUN = 3000, 64
 # Each regime's powers and caution before there is evidence.
 _FIRST_POOLS = {PROMPT: ((1, 0.1, 0.9), 0.01), LATE: ((1, 0.6, 0.2), 0.02), UNPREDICTED: ((1, 1, 0), 0)}
 
