@@ -14,6 +14,7 @@ import streambnc as sb
 from streambnc.storage.container import FORMAT
 from streambnc.storage.files import read_state
 from tests.classifiers.test_sparse import bags, texts
+from tests.counts.test_many_classes import LABELS, ROWS
 from tests.streams import CLASSIFIERS, assert_same_model, build, by_rows, unruly_stream
 
 FOLDER = Path(__file__).parent
@@ -72,8 +73,14 @@ if __name__ == "__main__":
     models["window"] = sb.TANClassifier("price", window=60, drift_detector="adwin")
     models["words"] = sb.AdaptiveKDBClassifier(seed=7, text_attributes=["note"], max_size=2)
     models["sparse"] = sb.KDBClassifier(missing="informative", half_life=500, max_size=2)
+    models["many_classes"] = sb.KDBClassifier(half_life=500)
+    streams = {
+        "words": texts,
+        "sparse": bags,
+        "many_classes": lambda _: (ROWS[:300], list(map(str, LABELS[:300]))),
+    }
     for name, model in models.items():
-        rows, labels = {"words": texts, "sparse": bags}.get(name, unruly_stream)(200)
+        rows, labels = streams.get(name, unruly_stream)(200)
         path = FOLDER / f"format{FORMAT}" / f"{name}.sbnc"
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
