@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import operator
 import os
 import threading
@@ -25,20 +24,6 @@ def shallow(thing: T) -> T:
     twin = object.__new__(type(thing))
     twin.__dict__ = thing.__dict__.copy()
     return twin
-
-
-def uncollected(work: Callable[[], T]) -> T:
-    """For work that makes very many lasting objects, which Python's collector would go through many times."""
-    if not gc.isenabled():
-        return work()
-    try:
-        gc.disable()
-        result = work()
-        gc.enable()  # not in `finally`, where an interrupt could come before it
-        return result
-    except BaseException:
-        gc.enable()
-        raise
 
 
 def holding(lock: Any, work: Callable[[], T], turnstile: Any = None) -> T:

@@ -6,7 +6,6 @@ A parameter annotated with a bare `np.ndarray` or `Any` leaves its function to b
 from __future__ import annotations
 
 import contextlib
-import gc
 import hashlib
 import importlib
 import itertools
@@ -24,6 +23,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+
+from streambnc.collector import uncollected
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -128,15 +129,12 @@ class Kernel(CPUDispatcher):
         """Compile, or load from the cache."""
         if not self.is_prepared:
             with global_compiler_lock:
-                collects = gc.isenabled()
-                try:
-                    gc.disable()  # compiling makes so many objects that collecting would take a tenth of it
-                    for signature in self.declared():
-                        self.entry = self.compile(signature)
-                finally:
-                    if collects:
-                        gc.enable()
+                uncollected(self._compile_declared)  # or collecting would take a tenth of the time
             self.is_prepared = True
+
+    def _compile_declared(self) -> None:
+        for signature in self.declared():
+            self.entry = self.compile(signature)
 
     def _compile_for_args(self, *args: Any, **kws: Any) -> Any:
         self.prepare()

@@ -17,6 +17,7 @@ import numpy as np
 from streambnc._kernels.compiler import prepare
 from streambnc._kernels.records import WEIGHT_LANE, Block
 from streambnc._kernels.rows import NO_ROW
+from streambnc.collector import uncollected
 from streambnc.counts.tally import MIN_ROWS_FOR_HISTOGRAMS, as_digits, tally
 from streambnc.encoding.batches import Arrivals, WordArrivals
 from streambnc.engine import admission, idle, restructure
@@ -34,7 +35,7 @@ from streambnc.engine.journal import (
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
 from streambnc.errors import BudgetWarning, warn
-from streambnc.threads import Call, Owed, Turns, n_threads, shallow, uncollected
+from streambnc.threads import Call, Owed, Turns, n_threads, shallow
 
 T = TypeVar("T")
 
