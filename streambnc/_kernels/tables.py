@@ -44,6 +44,12 @@ def is_listed(tables: Tables, table: int) -> bool:
 
 
 @inlined
+def column_of(tables: Tables, table: int, label: int) -> int:
+    """Where a class's count lies among those of its row."""
+    return 0 if is_listed(tables, table) else label
+
+
+@inlined
 def fades(tables: Tables, table: int) -> bool:
     return tables.rates[unsigned(n_rates(tables, table) - 1)] > 0
 
@@ -194,7 +200,7 @@ def add_row(tables: Tables, table: int, state: Ints, label: int, amounts: Floats
     cell, total = claim(tables, table, cell_key, label), claim(tables, table, total_key, label)
     bring_into(tables, table, cell, epoch)
     bring_into(tables, table, total, epoch)
-    n_classes, column = tables.layout[unsigned(table)].n_classes, 0 if is_listed(tables, table) else label
+    n_classes, column = tables.layout[unsigned(table)].n_classes, column_of(tables, table, label)
     for rate in range(n_rates(tables, table)):
         tables.counts[unsigned(cell + rate_start(n_classes, rate) + column)] += amounts[unsigned(rate)]
         tables.counts[unsigned(total + rate_start(n_classes, rate) + column)] += amounts[unsigned(rate)]
@@ -208,6 +214,6 @@ def remove_row(tables: Tables, state: Ints, label: int, weight: float, residue: 
         cell_key, total_key = keys_of(tables, table, state)
         if cell_key >= 0:
             for key in (cell_key, total_key):
-                cell = find(tables, table, key, label) + (0 if is_listed(tables, table) else label)
+                cell = find(tables, table, key, label) + column_of(tables, table, label)
                 left = tables.counts[cell] - weight
                 tables.counts[cell] = left if left > residue else 0.0

@@ -12,6 +12,7 @@ from streambnc._kernels.tables import (
     FADED,
     bring_into,
     claim,
+    column_of,
     epoch_of,
     inflation,
     is_listed,
@@ -120,6 +121,8 @@ def transfer(
                     )
                     for label in range(first, first + n_together):
                         amount = source.counts[row + rate_start(spec.n_classes, rate) + label] * factor
-                        place = rate_start(n_places, rate) + min(class_map[first_label + label], n_places - 1)
+                        place = rate_start(n_places, rate) + column_of(
+                            target, table, class_map[first_label + label]
+                        )
                         target.counts[cell + place] += amount
                         target.counts[total + place] += amount

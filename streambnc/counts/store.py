@@ -94,13 +94,14 @@ class TableStore:
         """Of a shallow dense table."""
         return len(self.half_lives) * n_classes + bool(self.tables.epoch_rows)
 
-    def _shape(self, layout: np.ndarray, forms: np.ndarray | int, n_classes: int) -> np.ndarray:
-        """Give the tables these forms. Returns the widths of their rows."""
+    def _row_widths(self, layout: np.ndarray, forms: np.ndarray | int, n_classes: int) -> np.ndarray:
         n_rates = np.where(layout["arity"] > SHALLOW_ARITY, self.tables.n_deep_rates, len(self.half_lives))
-        layout["form"], layout["n_classes"] = forms, np.where(forms == LISTED, 1, n_classes)
-        n_others = bool(self.tables.epoch_rows) + _N_PLACES.take(layout["form"], mode="clip")
-        layout["row_width"] = n_rates * layout["n_classes"] + n_others
-        return layout["row_width"].copy()
+        n_others = bool(self.tables.epoch_rows) + _N_PLACES.take(forms, mode="clip")
+        return n_rates * _classes_in_a_row(forms, n_classes) + n_others
+
+    def _set_forms(self, layout: np.ndarray, forms: np.ndarray, n_classes: int) -> None:
+        layout["form"], layout["n_classes"] = forms, _classes_in_a_row(forms, n_classes)
+        layout["row_width"] = self._row_widths(layout, forms, n_classes)
 
     @property
     def n_bytes(self) -> int:
@@ -150,7 +151,7 @@ class TableStore:
         has_room = (old["n_used"] + incoming[unchanged]) * 8 < old["n_slots"] * 5
         unchanged[unchanged] = has_room | (old["form"] == DENSE)
 
-        width = self._shape(layout, DENSE, n_classes)
+        width = self._row_widths(layout, DENSE, n_classes)
         may_be_sparse = (n_keys * width * 8.0 > dense_bytes) & (layout["arity"] > 1) & ~unchanged
         n_live = incoming.copy()
         for store, tables in ((self, sources), (lender, lent)):
@@ -162,9 +163,9 @@ class TableStore:
         n_slots = 2 ** np.ceil(np.log2(np.maximum(n_live * np.where(n_live < 1024, 4, 2), 128)))
         is_listed = (n_classes >= MANY_CLASSES) & (n_keys * (n_classes + 1) <= MAX_KEYS)
         forms = np.where(is_listed, LISTED, HASHED)
-        in_dense_rows = np.where(is_listed, self._shape(layout, forms, n_classes) / width, 1)
+        in_dense_rows = np.where(is_listed, self._row_widths(layout, LISTED, n_classes) / width, 1)
         is_sparse = may_be_sparse & (n_keys > 1.5 * n_slots * in_dense_rows)
-        self._shape(layout, np.where(is_sparse, forms, DENSE), n_classes)
+        self._set_forms(layout, np.where(is_sparse, forms, DENSE), n_classes)
         layout["n_slots"] = np.minimum(np.where(is_sparse, n_slots, n_keys), MAX_KEYS)
         layout[unchanged] = self.tables.layout[own[unchanged]]
         n_bytes = 8.0 * layout["n_slots"] * layout["row_width"] + TABLE_OVERHEAD
@@ -317,7 +318,9 @@ class TableStore:
         layout, axes, n_keys = _strides(self.variables, self.is_parent, sizes)
         zero_row = self.row_width(n_classes)
         n_slots, forms = shapes.T
-        widths, is_sparse, layout["n_slots"] = self._shape(layout, forms, n_classes), forms != DENSE, n_slots
+        self._set_forms(layout, forms, n_classes)
+        layout["n_slots"] = n_slots
+        widths, is_sparse = layout["row_width"], forms != DENSE
         last_keys = np.where(forms == LISTED, n_keys * (n_classes + 1), n_keys)
         lengths = _lengths(layout)
         hashable = np.isin(forms, (HASHED, LISTED)) & (n_slots >= 64)
@@ -345,6 +348,10 @@ class TableStore:
         if keys is not self.keys and keys != self.keys:
             self.keys, self.index, self.cache = keys, {key: i for i, key in enumerate(keys)}, {}
         self.sizes, self.tables = sizes, tables
+
+
+def _classes_in_a_row(forms: np.ndarray | int, n_classes: int) -> np.ndarray:
+    return np.where(forms == LISTED, 1, n_classes)
 
 
 def _lengths(layout: np.ndarray) -> np.ndarray:
