@@ -99,8 +99,7 @@ def run_updates(
 def _driver(state: State) -> Engine:
     """Its checks are done at once, since the batch must be counted into whatever tables they add."""
     state.postponed = None
-    if state.schema.defers_numbers:
-        restructure.stop_deferring(state)
+    restructure.stop_deferring(state)
     return Engine(state, spreads_checks=False)
 
 

@@ -20,7 +20,7 @@ from streambnc.threads import shallow
 
 # Rows times tables times rates in a piece, which then takes a few milliseconds.
 _PIECE_WORK = 1_000_000
-_FEWEST_ROWS = 1024
+FEWEST_PIECE_ROWS = 1024
 # Tables that would need more of max_size than this, beside the model's own, are filled when installed.
 _BUDGET_SHARE = 0.25
 
@@ -36,7 +36,7 @@ class _Tables:
         self._lay_out(keys, 0)
         self.end = state.postponed.row
         self.first = self.clock = state.history.start(self.end)
-        fewest = MIN_ROWS_FOR_HISTOGRAMS if like.uses_histograms else _FEWEST_ROWS
+        fewest = MIN_ROWS_FOR_HISTOGRAMS if like.uses_histograms else FEWEST_PIECE_ROWS
         n_rows = max(_PIECE_WORK // max(len(keys) * len(like.half_lives), 1), fewest)
         self.piece_rows = min(n_rows, block_rows(state.schema))
         # Histograms gain from long blocks. Other models amplify rounding, so their pieces never vary.

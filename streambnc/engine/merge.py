@@ -52,8 +52,7 @@ def _add_model(state: State, other: State) -> None:
         )
     is_first, clock = not state.n_rows, state.n_rows + other.n_rows
     state.postponed = None
-    if state.schema.defers_numbers:
-        restructure.stop_deferring(state)
+    restructure.stop_deferring(state)
     adopt_states(state, other.schema)
     if is_first:
         is_first = _adopt_networks(state, other)

@@ -15,7 +15,7 @@ from streambnc.encoding.bins import MAX_EXACT, Bins, Quantiles, exact_bins
 from streambnc.encoding.values import sort_key
 from streambnc.engine import idle
 from streambnc.engine.drift import LISTENING_PERIOD
-from streambnc.engine.filling import Filled, Filling
+from streambnc.engine.filling import FEWEST_PIECE_ROWS, Filled, Filling
 from streambnc.engine.state import Postponed, State
 from streambnc.scoring.scorer import Change
 from streambnc.structure.networks import Network
@@ -38,8 +38,6 @@ _GOLDEN = 0.618034
 _TINY_WEIGHT = 0.02
 # From so many rows at hand, times tables and rates, filling tables would be a noticeable pause.
 _WORK_TO_SPREAD = 6_000_000
-# Fewer rows are filled in as one piece, so waiting would spread nothing.
-_ROWS_TO_SPREAD = 1024
 
 
 class Proposal(NamedTuple):
@@ -128,7 +126,8 @@ def _is_long(state: State) -> bool:
     n_tables = len(state.store.keys) * len(state.store.half_lives) + len(state.pairs.store.keys)
     n_rows = state.n_rows - state.history.start(state.n_rows)
     is_steady = not state.history.window and state.n_rows < state.schedule.next_trim
-    return is_steady and n_rows > _ROWS_TO_SPREAD and n_rows * n_tables >= _WORK_TO_SPREAD
+    # Fewer rows are filled in as one piece, so waiting would spread nothing.
+    return is_steady and n_rows > FEWEST_PIECE_ROWS and n_rows * n_tables >= _WORK_TO_SPREAD
 
 
 def _rebin(state: State, bins: dict[int, Bins], change: Change, filled: Filled | None = None) -> Change:
@@ -267,6 +266,8 @@ def _admit_numbers(state: State) -> dict[int, Bins]:
 
 def stop_deferring(state: State) -> None:
     """Before counts that were made elsewhere are added, which could not be made again."""
+    if not state.schema.defers_numbers:
+        return
     admitted = _admit_numbers(state) if state.n_rows else {}
     state.schema.defers_numbers = False
     state.schema.refresh()

@@ -28,9 +28,9 @@ three_kinds = pytest.mark.parametrize(
 @pytest.fixture(autouse=True)
 def every_check_is_long(monkeypatch):
     monkeypatch.setattr(restructure, "_WORK_TO_SPREAD", 0)
-    monkeypatch.setattr(restructure, "_ROWS_TO_SPREAD", 0)
+    monkeypatch.setattr(restructure, "FEWEST_PIECE_ROWS", 0)
     monkeypatch.setattr(filling, "_PIECE_WORK", 0)
-    monkeypatch.setattr(filling, "_FEWEST_ROWS", PIECE_ROWS)
+    monkeypatch.setattr(filling, "FEWEST_PIECE_ROWS", PIECE_ROWS)
     monkeypatch.setattr(filling, "MIN_ROWS_FOR_HISTOGRAMS", PIECE_ROWS)
 
 
