@@ -6,9 +6,10 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.compiler import array_of, helper, inlined, vector_helper
+from streambnc._kernels.compiler import array_of, helper, inlined
 from streambnc._kernels.ratios import LEAST, single
 from streambnc._kernels.records import Floats, Floats2, Singles, Singles2, Singles3
+from streambnc._kernels.vectors import LANES, load, load_first, summed, widened
 
 # How the latest labels have come: at once, late, or for rows that were never predicted.
 PROMPT, LATE, UNPREDICTED = range(3)
@@ -51,15 +52,19 @@ def draw(seed: int, number: int) -> int:
     return np.int64((x ^ (x >> np.uint64(31))) >> np.uint64(1))  # type: ignore[return-value]
 
 
-@vector_helper
+@helper
 def weigh(weights: Singles2, inputs: Singles2, n_inputs: int, scores: Floats) -> None:
     """Summed in double precision, so that the terms' contributions add up to the score."""
-    shared = weights[-1]
+    n_last = n_inputs % LANES
+    last, shared = n_inputs - n_last, (len(weights) - 1) * weights.shape[1]
     for c in range(len(scores)):
-        own, x, score = weights[c], inputs[c], 0.0
-        for i in range(n_inputs):
-            score += np.float64(shared[i] + own[i]) * np.float64(x[i])
-        scores[c] = score
+        own, x = c * weights.shape[1], c * inputs.shape[1]
+        weight = load_first(weights, shared + last, n_last) + load_first(weights, own + last, n_last)
+        sums = widened(weight) * widened(load_first(inputs, x + last, n_last))
+        for i in range(0, last, LANES):
+            weight = load(weights, shared + i) + load(weights, own + i)
+            sums = sums + widened(weight) * widened(load(inputs, x + i))
+        scores[c] = summed(sums)
 
 
 @helper
@@ -72,6 +77,12 @@ def softmax(scores: Floats) -> None:
         total += scores[c]
     for c in range(len(scores)):
         scores[c] /= total
+
+
+@inlined
+def is_in_play(chances: Floats, c: int, label: int, weight: float) -> bool:
+    """Most classes are ruled out, and their steps are too small to pay for."""
+    return abs((c == label) - chances[c]) * weight >= _SMALL_ERROR
 
 
 @helper
@@ -91,8 +102,7 @@ def descend(
     for i in range(n_inputs):
         gradient[i] = 0
     for c in range(len(chances)):
-        # Most classes are ruled out, and their steps are too small to pay for.
-        if abs((c == label) - chances[c]) * weight >= _SMALL_ERROR:
+        if is_in_play(chances, c, label, weight):
             error, is_moved = single(((c == label) - chances[c]) * weight), True
             x, own, squares = inputs[c], heads.weights[head, c], heads.squares[head, c]
             for i in range(n_inputs):

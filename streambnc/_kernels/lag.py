@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from streambnc._kernels.binding import Address, BoundKernel
 from streambnc._kernels.compiler import unsigned
-from streambnc._kernels.ratios import LEAST, Reading, single
+from streambnc._kernels.ratios import LEAST, Reading, n_terms_at, single
 from streambnc._kernels.records import Codes2, Floats, Ints, Singles
 from streambnc._kernels.rows import Rows
 
@@ -35,7 +35,7 @@ class Arguments(NamedTuple):
 
 @BoundKernel
 def take_out_latest(bound: Annotated[Any, Address(Arguments)]) -> None:
-    """From the counts in the inputs. A rate that forgets too fast for that is left with none."""
+    """From the reading's counts. A rate that forgets too fast for that is left with none."""
     rows, reading, (delay, states, labels, weights), shorter, last_variables, matches = bound[0]
     clock, rates = rows.progress[0].clock, rows.tables.rates
     for age in range(len(labels)):
@@ -45,14 +45,14 @@ def take_out_latest(bound: Annotated[Any, Address(Arguments)]) -> None:
             matches[t] = matches[unsigned(shorter[t])] * single(states[at, v] == rows.known[v])
         for rate in range(len(rates)):
             amount = single(min(weights[at] * 2.0 ** -min(age * rates[rate], 40), 1e30))
-            inputs = reading.inputs[labels[at], reading.starts[rate] : reading.starts[rate + 1]]
-            for t in range(min(len(inputs), len(matches))):
-                inputs[t] -= amount * matches[t]
+            counts = reading.counts[rate, labels[at]]
+            for t in range(n_terms_at(reading, rate)):
+                counts[t] -= amount * matches[t]
     for rate in range(len(rates)):
         halvings = delay * rates[rate]
         is_lost = rate and (halvings > _MOST_HALVINGS or delay > len(labels))
         scale = single(0 if is_lost else 2.0 ** min(halvings, _MOST_HALVINGS))
         for c in range(len(reading.inputs)):
-            inputs = reading.inputs[c, reading.starts[rate] : reading.starts[rate + 1]]
-            for t in range(len(inputs)):
-                inputs[t] = max(inputs[t] * scale, single(LEAST))
+            counts = reading.counts[rate, c]
+            for t in range(n_terms_at(reading, rate)):
+                counts[t] = max(counts[t] * scale, single(LEAST))

@@ -9,16 +9,17 @@ be reordered by the compiler: an export must get the same bits for a term alone 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streambnc._kernels.compiler import helper, inlined, unsigned
-from streambnc._kernels.records import Floats, Ints, Singles, Singles2, Tables
+from streambnc._kernels.records import DENSE, Floats, Floats2, Ints, Singles2, Singles3, Tables
 from streambnc._kernels.tables import (
     ZERO_ROW,
     epoch_of,
     find,
+    home_of,
     inflation,
     is_listed,
     keys_of,
@@ -26,15 +27,31 @@ from streambnc._kernels.tables import (
     spread,
     staleness,
 )
+from streambnc._kernels.vectors import (
+    LANES,
+    N_COLUMNS,
+    at_most,
+    columns,
+    exponent_and_mantissa,
+    gather,
+    load,
+    prefetch,
+    repeat,
+    store,
+)
 
 single = np.float32
 # Counts and chances are held within these, well clear of overflow and of slow subnormal numbers.
 LEAST, _MOST = 1e-18, 1e18
-_ROOT_HALF = int(single(0.5**0.5).view(np.int32))
+# A cache line, in counts.
+_LINE = 8
 
 
 class Reading(NamedTuple):
-    """The class's own term is first, and every term comes after its base."""
+    """The class's own term is first, and every term comes after its base.
+
+    Each array by term but the first has a vector's room to spare, and so has the memory behind `inputs`.
+    """
 
     tables: Ints
     bases: Ints
@@ -44,92 +61,160 @@ class Reading(NamedTuple):
     starts: Ints
     backoff: float
     recent_backoff: float
-    # Class codes by inputs: first the counts, then the log ratios.
+    # For each rate, what is left of a count after 0, 1, 2... epochs.
+    fading: Floats2
+    # By rate, class code and term.
+    counts: Singles3
+    # Class codes by inputs: the log ratios.
     inputs: Singles2
     # Class codes by terms, at the slowest rate.
     chances: Singles2
     logs: Singles2
-    # For each term: where its cell lies in the pool, one over its smoothed total, and its base.
+    # For each term: where its cell lies in the pool, the epochs since that was written, and what turns its
+    # counts into today's.
     cells: Ints
-    inverses: Singles
-    base: Singles
+    ages: Ints
+    factors: Floats
+    # One over each term's smoothed total, by rate.
+    inverses: Singles2
     # For each class, its count in a listed cell.
     listed: Floats
 
 
 @inlined
-def _log(x: single) -> single:
-    """To 4e-5, in operations that vectorise."""
-    bits = single(x).view(np.int32)
-    exponent = np.int32(np.int32(bits - _ROOT_HALF) >> 23)
-    u = np.int32(bits - (exponent << 23)).view(single) - single(1)
-    tail = single(0.33602878) + u * (single(-0.26813126) + u * single(0.17518957))
-    return single(exponent) * single(0.69314718) + u * (
-        single(0.99997512) + u * (single(-0.4996027) + u * tail)
-    )
+def n_terms_at(reading: Reading, rate: int) -> int:
+    return min(reading.starts[rate + 1] - reading.starts[rate], len(reading.tables))
 
 
 @helper
 def read_counts(tables: Tables, reading: Reading, known: Ints, clock: int, n_rates: int) -> None:
-    """Put the counts of the row's cells in the inputs of the first `n_rates` rates."""
-    inputs, epoch = reading.inputs, epoch_of(tables, clock - 1)
-    for t, table in enumerate(reading.tables):
-        key = keys_of(tables, table, known)[0]
-        reading.cells[t] = ZERO_ROW if key < 0 else find(tables, table, key, -1)
+    """Fill in the counts of the row's cells at the first `n_rates` rates."""
+    epoch, has_lists = epoch_of(tables, clock - 1), _find_cells(tables, reading, known, n_rates)
+    cells, ages, factors, pool = reading.cells, reading.ages, reading.factors, tables.counts
+    oldest, n_classes, stride = 0, reading.counts.shape[1], reading.counts.shape[2]
+    for t in range(len(reading.tables) if tables.rates[n_rates - 1] else 0):
+        stamp = pool[unsigned(cells[t] + tables.n_classes)]
+        ages[t] = age = np.int64(epoch - stamp) & -np.int64(stamp != 0)
+        oldest |= age
     for rate in range(n_rates):
-        first, scale = reading.starts[rate], 1 / inflation(tables, rate, clock - 1)
-        for t in range(min(reading.starts[rate + 1] - first, len(reading.tables))):
-            counts, cell, factor = tables.counts, reading.cells[t], scale
-            if is_listed(tables, reading.tables[t]):
-                spread(tables, reading.tables[t], cell, rate, epoch, reading.listed)
-                counts, cell = reading.listed, 0
-            else:
-                factor *= staleness(tables, cell + tables.n_classes, rate, epoch)
-                cell += rate_start(tables.n_classes, rate)
-            for c in range(len(inputs)):
-                inputs[c, unsigned(first + t)] = min(counts[unsigned(cell + c)] * factor + LEAST, _MOST)
+        scale, n_terms = 1 / inflation(tables, rate, clock - 1), n_terms_at(reading, rate)
+        if unsigned(oldest) < unsigned(reading.fading.shape[1]):
+            for t in range(n_terms):
+                factors[t] = scale * reading.fading[rate, unsigned(ages[t] & oldest)]
+        else:
+            for t in range(n_terms):
+                factors[t] = scale * staleness(tables, cells[t] + tables.n_classes, rate, epoch)
+        # The last vector's spare lanes may be of deeper tables, whose rows end before this rate.
+        for t in range(n_terms, n_terms + LANES):
+            cells[t] = ZERO_ROW
+        for c in range(0, n_classes, N_COLUMNS):
+            origin, n_left = rate_start(tables.n_classes, rate) + c, n_classes - c
+            for t in range(0, n_terms, LANES):
+                vectors = columns(pool, origin, n_left, cells, factors, t, LEAST)
+                at = (rate * n_classes + c) * stride + t
+                store(reading.counts, at, at_most(vectors[0], _MOST))
+                if n_left > 1:
+                    store(reading.counts, at + stride, at_most(vectors[1], _MOST))
+                if n_left > 2:
+                    store(reading.counts, at + 2 * stride, at_most(vectors[2], _MOST))
+                if n_left > 3:
+                    store(reading.counts, at + 3 * stride, at_most(vectors[3], _MOST))
+    if has_lists:
+        _read_lists(tables, reading, known, clock, n_rates)
 
 
 @inlined
-def _invert_totals(reading: Reading, first: int, n_terms: int, weight: single) -> None:
-    inverses = reading.inverses
-    for t in range(n_terms):
-        inverses[t] = weight
-    for c in range(len(reading.inputs)):
-        for t in range(n_terms):
-            inverses[t] += reading.inputs[c, unsigned(first + t)]
-    for t in range(n_terms):
-        inverses[t] = single(1) / inverses[t]
+def _find_cells(tables: Tables, reading: Reading, known: Ints, n_rates: int) -> bool:
+    """All are asked for before any is waited for. Listed ones are left empty; True if there are such."""
+    cells, has_sparse, has_lists = reading.cells, False, False
+    reach = rate_start(tables.n_classes, n_rates) - 1
+    for t, table in enumerate(reading.tables):
+        spec, key = tables.layout[unsigned(table)], keys_of(tables, table, known)[0]
+        if key < 0 or is_listed(tables, table):
+            cells[t], has_lists = ZERO_ROW, has_lists or key >= 0
+            continue
+        if spec.form == DENSE:
+            cells[t] = row = spec.start + key * spec.row_width
+            last = min(reach, spec.row_width - 1)
+        else:
+            cells[t], has_sparse = ~key, True
+            row, last = spec.start + home_of(tables, table, key) * spec.row_width, spec.row_width - 1
+        prefetch(tables.counts, row)
+        prefetch(tables.counts, row + min(last, _LINE))
+        prefetch(tables.counts, row + min(last, 2 * _LINE))
+        prefetch(tables.counts, row + last)
+    for t in range(len(reading.tables) * has_sparse):
+        if cells[t] < 0:
+            cells[t] = find(tables, reading.tables[t], ~cells[t], -1)
+    return has_lists
+
+
+@helper
+def _read_lists(tables: Tables, reading: Reading, known: Ints, clock: int, n_rates: int) -> None:
+    for rate in range(n_rates):
+        epoch, scale = epoch_of(tables, clock - 1), 1 / inflation(tables, rate, clock - 1)
+        for t, table in enumerate(reading.tables[: n_terms_at(reading, rate)]):
+            key = keys_of(tables, table, known)[0]
+            if key >= 0 and is_listed(tables, table):
+                spread(tables, table, find(tables, table, key, -1), rate, epoch, reading.listed)
+                for c in range(reading.counts.shape[1]):
+                    reading.counts[rate, c, t] = min(reading.listed[c] * scale + LEAST, _MOST)
+
+
+@inlined
+def _log(x: Any) -> Any:
+    """Of a vector, to 4e-5."""
+    exponent, mantissa = exponent_and_mantissa(x)
+    u = mantissa - 1.0
+    tail = u * (u * 0.17518957 - 0.26813126) + 0.33602878
+    return exponent * 0.69314718 + u * (u * (u * tail - 0.4996027) + 0.99997512)
+
+
+@inlined
+def _invert_totals(reading: Reading, rate: int, weight: single) -> None:
+    _, n_classes, stride = reading.counts.shape
+    for t in range(0, n_terms_at(reading, rate), LANES):
+        total = repeat(weight)
+        for c in range(rate * n_classes, (rate + 1) * n_classes):
+            total = total + load(reading.counts, c * stride + t)
+        store(reading.inverses, rate * stride + t, repeat(single(1)) / total)
 
 
 @helper
 def to_ratios(reading: Reading, n_rates: int) -> None:
-    """Turn the counts in the inputs into log ratios."""
-    n_classes, n_terms = reading.chances.shape
-    inverses, base, weight, total = reading.inverses, reading.base, single(reading.backoff), 0.0
-    _invert_totals(reading, 0, n_terms, weight)
+    """Turn the counts into the inputs of the first `n_rates` rates. The others are left undefined."""
+    counts, chances, logs, inputs = reading.counts, reading.chances, reading.logs, reading.inputs
+    (n_classes, stride), n_terms, total = chances.shape, len(reading.tables), 0.0
+    inverses, bases, weight = reading.inverses, reading.bases, single(reading.backoff)
+    _invert_totals(reading, 0, weight)
     for c in range(n_classes):
-        total += reading.inputs[c, 0] + 1.0
+        total += counts[0, c, 0] + 1.0
     for c in range(n_classes):
-        inputs, chances, logs = reading.inputs[c], reading.chances[c], reading.logs[c]
-        chances[0] = (inputs[0] + 1.0) / total
-        for level in range(len(reading.levels) - 1):
-            low, high = unsigned(reading.levels[level]), unsigned(reading.levels[level + 1])
-            for t in range(low, high):
-                base[t] = chances[unsigned(reading.bases[t])]
-            for t in range(low, high):
-                chances[t] = (inputs[t] + weight * base[t]) * inverses[t] + single(LEAST)
-        for t in range(n_terms):
-            logs[t] = _log(chances[t])
-        for t in range(n_terms):
-            inputs[t] = logs[t] - logs[unsigned(reading.bases[t])]
-        inputs[0] = _log(chances[0] * single(n_classes))
+        chances[c, 0] = (counts[0, c, 0] + 1.0) / total
+    for level in range(len(reading.levels) - 1):
+        for t in range(reading.levels[level], reading.levels[level + 1], LANES):
+            for c in range(n_classes):
+                at = c * stride
+                base = gather(chances, at, bases, t) if level else repeat(chances[c, 0])
+                store(chances, at + t, (load(counts, at + t) + base * weight) * load(inverses, t) + LEAST)
+    for c in range(n_classes):
+        for t in range(0, n_terms, LANES):
+            store(logs, c * stride + t, _log(load(chances, c * stride + t)))
 
-    weight = single(reading.recent_backoff)
+    weight, n_roots = single(reading.recent_backoff), reading.levels[1]
     for rate in range(1, n_rates):
-        first, n_terms = reading.starts[rate], reading.starts[rate + 1] - reading.starts[rate]
-        _invert_totals(reading, first, n_terms, weight)
-        for c in range(n_classes):
-            inputs, chances, logs = reading.inputs[c, first:], reading.chances[c], reading.logs[c]
-            for t in range(n_terms):
-                inputs[t] = _log((inputs[t] + weight * chances[t]) * inverses[t] + single(LEAST)) - logs[t]
+        _invert_totals(reading, rate, weight)
+    # In order, since a vector's spare lanes fall on the inputs that follow.
+    for c in range(n_classes):
+        at, first = c * stride, c * inputs.shape[1]
+        store(inputs, first, _log(repeat(chances[c, 0] * single(n_classes))))
+        for t in range(1, n_roots, LANES):
+            store(inputs, first + t, load(logs, at + t) - logs[c, 0])
+        for t in range(n_roots, n_terms, LANES):
+            store(inputs, first + t, load(logs, at + t) - gather(logs, at, bases, t))
+        for rate in range(1, n_rates):
+            own, start = (rate * n_classes + c) * stride, first + reading.starts[rate]
+            for t in range(0, n_terms_at(reading, rate), LANES):
+                smoothed = load(counts, own + t) + load(chances, at + t) * weight
+                chance = smoothed * load(inverses, rate * stride + t) + LEAST
+                store(inputs, start + t, _log(chance) - load(logs, at + t))

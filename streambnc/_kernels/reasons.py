@@ -19,7 +19,7 @@ from streambnc._kernels.encode import row_to_states
 from streambnc._kernels.heads import FREQUENCIES, LATE, OF_STEADY, OF_TIMELY, STEADY_MEAN, UNPREDICTED
 from streambnc._kernels.records import AUDITED, FALLBACK, JOINT, OF_CLASS, Floats, Floats2, Ints
 from streambnc._kernels.rows import NO_ROW, Rows
-from streambnc._kernels.tables import ZERO_ROW
+from streambnc._kernels.tables import keys_of
 
 # An answer's head, in which classes are places in their sorted order. One reason for each feature follows,
 # and then one for each group of words.
@@ -69,7 +69,7 @@ def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answe
         for rate in range(bound.steady_rates if is_steady else len(reading.starts) - 1):
             first, parts = reading.starts[rate], by_term[_LASTING if rate < bound.steady_rates else _RECENT]
             for i in range(first, min(reading.starts[rate + 1], first + len(reading.tables))):
-                if reading.cells[i - first] != ZERO_ROW:
+                if keys_of(bound.rows.tables, reading.tables[i - first], bound.rows.known)[0] >= 0:
                     parts[i - first] += powers[part] * (
                         np.float64(weights[-1, i] + weights[ours, i]) * inputs[ours, i]
                         - np.float64(weights[-1, i] + weights[theirs, i]) * inputs[theirs, i]

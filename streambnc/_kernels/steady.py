@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from streambnc._kernels.adaptive_state import ROUND, WORD_SCALE, Bound
 from streambnc._kernels.binding import copy_bytes
-from streambnc._kernels.compiler import helper, inlined, unsigned
+from streambnc._kernels.compiler import helper, inlined
 from streambnc._kernels.encode import row_to_states
 from streambnc._kernels.heads import (
     LATE,
@@ -17,7 +17,7 @@ from streambnc._kernels.heads import (
     softmax,
     weigh,
 )
-from streambnc._kernels.ratios import LEAST, read_counts, single, to_ratios
+from streambnc._kernels.ratios import LEAST, n_terms_at, read_counts, single, to_ratios
 from streambnc._kernels.records import (
     WEIGHT_LANE,
     Floats,
@@ -87,12 +87,10 @@ def _step_steady(bound: Bound) -> None:
     n_rates = bound.steady_rates if status.n_offered > constants.steady_rates_rows else 1
     read_counts(rows.tables, reading, bound.other_known, clock, n_rates)
     for rate in range(n_rates if age < bound.window else 0):
-        own, inputs = (
-            single(min(weight * 2.0 ** (-age * rows.tables.rates[rate]), 1e30)),
-            reading.inputs[label],
-        )
-        for i in range(unsigned(reading.starts[rate]), unsigned(reading.starts[rate + 1])):
-            inputs[i] = max(inputs[i] - own, single(LEAST))
+        own = single(min(weight * 2.0 ** (-age * rows.tables.rates[rate]), 1e30))
+        counts = reading.counts[rate, label]
+        for t in range(n_terms_at(reading, rate)):
+            counts[t] = max(counts[t] - own, single(LEAST))
     to_ratios(reading, n_rates)
     read_words(bound, bound.other_cells, 0, age if age < bound.window else -1)
     n_inputs = reading.starts[n_rates]

@@ -68,11 +68,17 @@ def keys_of(tables: Tables, table: int, state: Ints) -> tuple[int, int]:
 
 
 @inlined
+def home_of(tables: Tables, table: int, key: int) -> int:
+    """The first slot of a sparse table in which to look."""
+    mixed = (unsigned(key) * unsigned(0x9E3779B97F4A7C15)) >> unsigned(32)
+    return np.int64(mixed) & (tables.layout[unsigned(table)].n_slots - 1)
+
+
+@inlined
 def _probe(tables: Tables, table: int, key: int) -> int:
     """The sparse row that holds `key`, or the empty one where it belongs."""
     start, width = tables.layout[unsigned(table)].start, tables.layout[unsigned(table)].row_width
-    mask = tables.layout[unsigned(table)].n_slots - 1
-    slot = np.int64((unsigned(key) * unsigned(0x9E3779B97F4A7C15)) >> unsigned(32)) & mask
+    mask, slot = tables.layout[unsigned(table)].n_slots - 1, home_of(tables, table, key)
     for _ in range(mask):  # only counts from a wrongly made file could fill a table
         held = tables.counts[unsigned(start + slot * width + width - 1)]
         if held == 0 or held == key + 1:
@@ -197,14 +203,24 @@ def add_row(tables: Tables, table: int, state: Ints, label: int, amounts: Floats
     cell_key, total_key = keys_of(tables, table, state)
     if cell_key < 0:
         return False
-    cell, total = claim(tables, table, cell_key, label), claim(tables, table, total_key, label)
-    bring_into(tables, table, cell, epoch)
-    bring_into(tables, table, total, epoch)
-    n_classes, column = tables.layout[unsigned(table)].n_classes, column_of(tables, table, label)
-    for rate in range(n_rates(tables, table)):
-        tables.counts[unsigned(cell + rate_start(n_classes, rate) + column)] += amounts[unsigned(rate)]
-        tables.counts[unsigned(total + rate_start(n_classes, rate) + column)] += amounts[unsigned(rate)]
-    return 4 * tables.layout[unsigned(table)].n_used >= 3 * tables.layout[unsigned(table)].n_slots
+    spec, counts, is_crowded = tables.layout[unsigned(table)], tables.counts, False
+    if spec.form == DENSE:
+        cell, total = spec.start + cell_key * spec.row_width, spec.start + total_key * spec.row_width
+    else:
+        cell, total = claim(tables, table, cell_key, label), claim(tables, table, total_key, label)
+        label, is_crowded = column_of(tables, table, label), 4 * spec.n_used >= 3 * spec.n_slots
+    n_classes, its_rates = spec.n_classes, n_rates(tables, table)
+    if tables.rates[unsigned(its_rates - 1)]:
+        if counts[unsigned(cell + n_classes)] != epoch:
+            _restamp(tables, table, cell, epoch)
+        if counts[unsigned(total + n_classes)] != epoch:
+            _restamp(tables, table, total, epoch)
+    for rate in range(its_rates):
+        amount = amounts[unsigned(rate)]
+        counts[unsigned(cell + label)] += amount
+        counts[unsigned(total + label)] += amount
+        label += n_classes + (rate == 0)
+    return is_crowded
 
 
 @inlined

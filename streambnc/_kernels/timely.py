@@ -17,6 +17,7 @@ from streambnc._kernels.heads import (
     blend,
     descend,
     draw,
+    is_in_play,
     pooled,
     softmax,
     weigh,
@@ -146,14 +147,17 @@ def judge(bound: Bound, slot: int, lateness: int, place: int) -> None:
         reach = min(status.n_late, n_slots, int(RECENT_LABELS * (status.lateness + 1)))
         slot = first + (status.n_late - 1 - draw(bound.seed, ~n_steps) % reach) % n_slots
         chances = bound.chances[: predictions.records[slot].n_classes]
+    record = predictions.records[slot]
+    if regime == PROMPT:
+        softmax(chances)
     for c in range(len(chances)):
-        source, target = predictions.inputs[slot, c], inputs[c]
-        for i in range(len(source)):
-            target[i] = single(source[i]) * single(INPUT_STEP)
+        if regime == LATE or is_in_play(chances, c, record.label, record.weight):
+            source, target = predictions.inputs[slot, c], inputs[c]
+            for i in range(len(source)):
+                target[i] = single(source[i]) * single(INPUT_STEP)
     if regime == LATE:
         weigh(heads.weights[LATE], inputs, inputs.shape[1], chances)
-    softmax(chances)
-    record = predictions.records[slot]
+        softmax(chances)
     descend(heads, regime, inputs, inputs.shape[1], chances, record.label, record.weight, bound.steps[regime])
     if n_steps % ROUND == 0:
         blend(

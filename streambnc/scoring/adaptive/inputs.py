@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,12 +11,15 @@ import numpy as np
 from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.ratios import Reading
 from streambnc._kernels.tables import SHALLOW_ARITY
+from streambnc._kernels.vectors import LANES
 from streambnc._kernels.words import WordReading
 from streambnc.counts.words import word_reading
 from streambnc.scoring.term_index import Term
 from streambnc.scoring.terms import Model
 
 N_WORD_INPUTS = 3
+# Most cells were written within so many epochs.
+_TABULATED_EPOCHS = 256
 
 
 class Inputs(NamedTuple):
@@ -62,20 +66,27 @@ class Inputs(NamedTuple):
                 chain.insert(0, bases[chain[0]])
             chosen, bases = np.array(chain), np.maximum(np.arange(len(chain)) - 1, 0)
             starts = np.cumsum([0, *np.searchsorted(chosen, np.diff(starts))])
-        n_terms, depths = len(chosen), self.depths[chosen]
+        tables, depths = model.store.tables, self.depths[chosen]
+        room, n_inputs = (len(chosen) // LANES + 2) * LANES, n_classes * starts[-1]
         reading = Reading(
             rows["table"][chosen],
-            bases,
+            np.append(bases, np.zeros(LANES, np.int64)),
             np.append(1, np.searchsorted(depths, np.arange(depths[-1] + 1), side="right")),
             starts,
             constants.backoff,
             constants.recent_backoff,
-            np.zeros((n_classes, starts[-1]), np.float32),
-            np.empty((n_classes, n_terms), np.float32),
-            np.empty((n_classes, n_terms), np.float32),
-            np.empty(n_terms, np.int64),
-            np.empty(n_terms, np.float32),
-            np.empty(n_terms, np.float32),
-            np.empty(model.store.tables.n_classes),
+            _fading(model.store.half_lives, tables.epoch_rows),
+            np.zeros((len(tables.rates), n_classes, room), np.float32),
+            np.zeros(n_inputs + LANES, np.float32)[:n_inputs].reshape(n_classes, starts[-1]),
+            *np.zeros((2, n_classes, room), np.float32),
+            *np.zeros((2, room), np.int64),
+            np.zeros(room),
+            np.zeros((len(tables.rates), room), np.float32),
+            np.empty(tables.n_classes),
         )
         return reading, chosen
+
+
+@functools.lru_cache(maxsize=16)
+def _fading(half_lives: tuple[float, ...], epoch_rows: int) -> np.ndarray:
+    return np.exp2(np.outer(1 / np.array(half_lives), -np.arange(float(_TABULATED_EPOCHS)) * epoch_rows))
