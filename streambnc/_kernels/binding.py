@@ -55,7 +55,6 @@ def _load_field(context: Any, builder: Any, kind: Address, address: Any, name: s
 
 
 Bytes = Annotated[bytes, types.Bytes(types.uint8, 1, "C", readonly=True)]
-ByteArray = Annotated[bytearray, types.ByteArray(types.uint8, 1, "C")]
 
 
 def _store(arguments: Any, address: Any) -> None:

@@ -48,9 +48,16 @@ def align(products: Products) -> tuple[float, float]:
 
 @inlined
 def combine(
-    plan: Plan, values: Floats, stride: int, known: Ints, products: Products, posterior: Floats, votes: Codes
+    plan: Plan,
+    values: Floats,
+    leaf_stride: int,
+    stride: int,
+    known: Ints,
+    products: Products,
+    posterior: Floats,
+    votes: Codes,
 ) -> None:
-    """For class c, leaf i is `values[plan.items[i] + c * stride]`."""
+    """For class c, leaf i is `values[plan.items[i] * leaf_stride + c * stride]`."""
     n_classes, how, items, joint = len(plan.class_order), plan.rules.combine, plan.items, products.aligned
     for j in range(n_classes):
         posterior[j] = 0
@@ -70,9 +77,9 @@ def combine(
         total, shifts, is_tiny = 0.0, 0.0, False
         for j in range(n_classes):
             offset = plan.class_order[j] * stride
-            product = values[unsigned(items[first] + offset)]
+            product = values[unsigned(items[first] * leaf_stride + offset)]
             for leaf in range(first + unsigned(1), stop):
-                product *= values[unsigned(items[leaf] + offset)]
+                product *= values[unsigned(items[leaf] * leaf_stride + offset)]
             joint[j] = product
             total += product
             is_tiny |= product < TINY
@@ -80,7 +87,8 @@ def combine(
             for j in range(n_classes):
                 products.mantissas[j], products.shifts[j] = 1.0, 0.0
                 for leaf in range(first, stop):
-                    multiply(products, j, values[unsigned(items[leaf] + plan.class_order[j] * stride)])
+                    place = items[leaf] * leaf_stride + plan.class_order[j] * stride
+                    multiply(products, j, values[unsigned(place)])
             total, shifts = align(products)
 
         if len(votes) or how == BY_VOTE:

@@ -177,7 +177,7 @@ def prepare(*modules: str) -> None:
 
 def prepare_all() -> str | None:
     """Returns the cache's folder. If there is none, nothing is compiled, as it would be in vain."""
-    if folder := kernels_in("rows")[0].stats.cache_path:
+    if folder := kernels_in("encode")[0].stats.cache_path:
         prepare(*(module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])))
     return folder
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from streambnc._kernels.compiler import inlined, kernel, scalar_kernel, unsigned
-from streambnc._kernels.records import Block, Codes2, Floats, Ints, Tables
+from streambnc._kernels.records import Block, Codes, Codes2, Floats, Floats2, Ints, Tables
 from streambnc._kernels.rows import Progress
-from streambnc._kernels.tables import add_row, bring_into, epoch_of, fades, inflation, n_rates, rate_start
+from streambnc._kernels.tables import add_row, bring_into, epoch_of, fades, inflation, n_rates
 
 STRETCH = 2048
 
@@ -31,46 +31,66 @@ def add_sparse(
 
 @kernel
 def add_block(
-    tables: Tables, which: Ints, block: Block, first: int, rate: int, clock: int, places: Codes2
+    tables: Tables,
+    which: Ints,
+    block: Block,
+    amounts: Floats2,
+    firsts: Ints,
+    clock: int,
+    places: Codes2,
 ) -> None:
-    """Count the rows from `first` on. The slowest rate must come before the others."""
+    """Add each row's `amounts`, by rate and as stored at `clock`. A rate skips rows before its first."""
+    epoch, n_rows = epoch_of(tables, clock), len(block.labels)
     for table in which:
-        _add_to_table(tables, table, block, first, rate, clock, places)
+        its_rates, start = min(n_rates(tables, table), len(amounts)), firsts[0]
+        while start < n_rows:
+            stop, n_active = min(start + STRETCH, n_rows), 0
+            while n_active < its_rates and firsts[n_active] <= start:
+                n_active += 1
+            if n_active < its_rates:
+                stop = min(stop, firsts[n_active])
+            _fill_keys(tables, table, block, start, stop, places)
+            labels, active = block.labels[start:stop], amounts[:n_active]
+            for part in range(1 + tables.has_totals):
+                _add_to_rows(tables, table, places[part], labels, active, start, epoch)
+            start = stop
 
 
 @inlined
-def _add_to_table(
-    tables: Tables, table: int, block: Block, first: int, rate: int, clock: int, places: Codes2
+def _fill_keys(tables: Tables, table: int, block: Block, start: int, stop: int, places: Codes2) -> None:
+    """Of the cells and of their totals; negative where a state is missing."""
+    cells, totals, signs, n = places[0], places[1], places[2], stop - start
+    for i in range(n):
+        cells[i], totals[i], signs[i] = 1, 0, 0
+    for j in range(tables.layout[table].arity):
+        axis = tables.axes[table, j]
+        column, cell_stride, total_stride = block.states[axis.variable], axis.cell_stride, axis.total_stride
+        for i in range(n):
+            state = column[unsigned(start + i)]
+            cells[i] += state * cell_stride
+            totals[i] += state * total_stride
+            signs[i] |= state
+    for i in range(n):
+        cells[i] |= signs[i] >> 31
+        totals[i] |= signs[i] >> 31
+
+
+@inlined
+def _add_to_rows(
+    tables: Tables, table: int, keys: Codes, labels: Codes, amounts: Floats2, start: int, epoch: float
 ) -> None:
-    if rate >= n_rates(tables, table):
+    origin, width, n_classes = tables.layout[table].start, tables.layout[table].row_width, tables.n_classes
+    counts, slowest = tables.counts, amounts[0, start:]
+    if not fades(tables, table):
+        for i in range(len(labels)):
+            if keys[i] >= 0:
+                counts[unsigned(origin + keys[i] * width + labels[i])] += slowest[i]
         return
-    spec, n_rows = tables.layout[table], len(block.labels)
-    cells, totals, signs = places[0], places[1], places[2]
-    epoch, scale = epoch_of(tables, clock), inflation(tables, rate, clock)
-    origin, width = spec.start, spec.row_width
-    counts = tables.counts[origin + rate_start(tables.n_classes, rate) :]
-    for start in range(first, n_rows, STRETCH):
-        n = min(STRETCH, n_rows - start)
-        for i in range(n):
-            cells[i], totals[i], signs[i] = 1, 0, 0
-        for j in range(spec.arity):
-            axis = tables.axes[table, j]
-            column, cell_stride, total_stride = (
-                block.states[axis.variable],
-                axis.cell_stride,
-                axis.total_stride,
-            )
-            for i in range(n):
-                state = column[unsigned(start + i)]
-                cells[i] += state * cell_stride
-                totals[i] += state * total_stride
-                signs[i] |= state
-        for i in range(n if rate == 0 and fades(tables, table) else 0):
-            if signs[i] >= 0:
-                bring_into(tables, table, origin + cells[i] * width, epoch)
-                bring_into(tables, table, origin + totals[i] * width, epoch)
-        for i in range(n):
-            if signs[i] >= 0:
-                amount, label = block.weights[unsigned(start + i)] * scale, block.labels[unsigned(start + i)]
-                counts[unsigned(cells[i] * width + label)] += amount
-                counts[unsigned(totals[i] * width + label)] += amount
+    for i in range(len(labels)):
+        if keys[i] >= 0:
+            row = origin + keys[i] * width
+            if counts[unsigned(row + n_classes)] != epoch:
+                bring_into(tables, table, row, epoch)
+            counts[unsigned(row + labels[i])] += slowest[i]
+            for rate in range(1, len(amounts)):
+                counts[unsigned(row + rate * n_classes + 1 + labels[i])] += amounts[rate, unsigned(start + i)]

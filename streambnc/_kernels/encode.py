@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from streambnc._kernels.compiler import inlined, kernel, unsigned
+from streambnc._kernels.compiler import helper, inlined, kernel, unsigned
 from streambnc._kernels.records import WEIGHT_LANE, Codes, Codes2, Floats, Floats2, Grids, Ints
+
+STRETCH = 1024
 
 
 @inlined
@@ -36,8 +38,9 @@ def cells_to_states(grids: Grids, variables: Ints, cells: Floats2, states: Codes
             for i in range(n_rows):
                 states[v, i] = -1
         else:
-            _search(grids, v, cells[number_lane], states[v])
-            for i in range(first_new if grids.variables[v].is_exact else 0):
+            search(grids, v, cells[number_lane], states[v])
+            is_sure = not grids.variables[v].is_exact or _are_known(grids, v, cells[number_lane, :first_new])
+            for i in range(0 if is_sure else first_new):
                 number = cells[number_lane, i]
                 is_learned = number == number and cells[WEIGHT_LANE, i] > 0
                 if is_learned and is_new_number(grids, v, number, states[v, i]):
@@ -52,11 +55,25 @@ def cells_to_states(grids: Grids, variables: Ints, cells: Floats2, states: Codes
 
 
 @inlined
-def _search(grids: Grids, variable: int, numbers: Floats, states: Codes) -> None:
+def _are_known(grids: Grids, variable: int, numbers: Floats) -> bool:
+    """Whether each is missing or has a state of its own."""
+    spec, n_known = grids.variables[variable], 0
+    for start in range(0, len(numbers), STRETCH):
+        stretch = numbers[start : start + STRETCH]
+        for i in range(len(stretch)):
+            n_known += stretch[i] != stretch[i]
+        for value in grids.edges[spec.first_edge + spec.n_numbers - 1 :][: spec.n_numbers]:
+            for i in range(len(stretch)):
+                n_known += stretch[i] == value
+    return n_known == len(numbers)
+
+
+@helper
+def search(grids: Grids, variable: int, numbers: Floats, states: Codes) -> None:
     """Edge by edge over a cache-sized stretch, so that the comparisons run on vector registers."""
     first = grids.variables[variable].first_edge
-    for start in range(0, len(numbers), 1024):
-        stop = min(start + 1024, len(numbers))
+    for start in range(0, len(numbers), STRETCH):
+        stop = min(start + STRETCH, len(numbers))
         for i in range(start, stop):
             states[unsigned(i)] = 0 if numbers[unsigned(i)] == numbers[unsigned(i)] else -1
         for e in range(first, first + grids.variables[variable].n_numbers - 1):

@@ -190,8 +190,9 @@ def _add_sums(
         if keys[0, i] >= 0:
             cell, total = origin + keys[0, i] * width, origin + keys[1, i] * width
             bring_into(tables, table, cell, epoch)
-            bring_into(tables, table, total, epoch)
             for label in range(n_classes):
-                amount = sums[unsigned(i * n_classes + label)] * scale
-                counts[unsigned(cell + label)] += amount
-                counts[unsigned(total + label)] += amount
+                counts[unsigned(cell + label)] += sums[unsigned(i * n_classes + label)] * scale
+            if tables.has_totals:
+                bring_into(tables, table, total, epoch)
+                for label in range(n_classes):
+                    counts[unsigned(total + label)] += sums[unsigned(i * n_classes + label)] * scale

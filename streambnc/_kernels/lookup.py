@@ -74,4 +74,4 @@ def score_by_lookup(lookup: Lookup, scratch: Scratch, states: Codes2, out: Float
         for i in range(n):
             for v in range(len(known) if has_superparents else 0):
                 known[v] = states[v, start + i]
-            combine(plan, runs[i:], STRETCH, known, products, out[start + i], votes[start + i])
+            combine(plan, runs[i:], 1, STRETCH, known, products, out[start + i], votes[start + i])

@@ -19,7 +19,7 @@ class Arguments(NamedTuple):
     rows: Rows
     plan: Plan
     terms: TermValues
-    # The terms' values at the slowest rate, class after class.
+    # The terms' values at the slowest rate, term after term.
     flat_values: Floats
     products: Products
     losses: Floats2
@@ -39,7 +39,9 @@ def run(bound: Annotated[Any, Address(Arguments)]) -> None:
                 sum_words(rows.words, words, rows.block.cells, row, progress.clock, -1)
                 _give_to_class(plan, terms.values[0], words.sums[0])
         if progress.is_scored:
-            combine(plan, flat_values, stride, rows.known, products, rows.probabilities[row], rows.votes[row])
+            combine(
+                plan, flat_values, stride, 1, rows.known, products, rows.probabilities[row], rows.votes[row]
+            )
         if is_audited:
             _audit(plan, terms.values[0], products, losses, rows.block.labels[row], rows.block.weights[row])
         finish_row(rows)
@@ -53,7 +55,7 @@ def _give_to_class(plan: Plan, values: Floats2, log_ratios: Floats) -> None:
         top = max(top, log_ratio)
     for t in range(len(plan.terms)):
         for c in range(len(log_ratios) * (plan.terms[t].child < 0)):
-            values[c, t] *= max(np.exp(log_ratios[c] - top), TINY)
+            values[t, c] *= max(np.exp(log_ratios[c] - top), TINY)
 
 
 @helper
@@ -70,7 +72,7 @@ def _audit(
             products.mantissas[c], products.shifts[c] = 1.0, 0.0
         for leaf in range(network.first_leaf, network.first_required):
             for c in range(n_classes):
-                multiply(products, c, values[c, plan.items[leaf]])
+                multiply(products, c, values[plan.items[leaf], c])
             total, _ = align(products)
             # Log loss would punish overconfidence, and so drop features that make a model more accurate.
             squares = 0.0

@@ -28,8 +28,8 @@ from streambnc._kernels.tables import (
     staleness,
 )
 from streambnc._kernels.vectors import (
+    DOUBLE_LANES,
     LANES,
-    N_COLUMNS,
     at_most,
     columns,
     exponent_and_mantissa,
@@ -94,7 +94,7 @@ def read_counts(tables: Tables, reading: Reading, known: Ints, clock: int, n_rat
     oldest, n_classes, stride = 0, reading.counts.shape[1], reading.counts.shape[2]
     for t in range(len(reading.tables) if tables.rates[n_rates - 1] else 0):
         stamp = pool[unsigned(cells[t] + tables.n_classes)]
-        ages[t] = age = np.int64(epoch - stamp) & -np.int64(stamp != 0)
+        ages[t] = age = int(epoch - stamp) & -int(stamp != 0)
         oldest |= age
     for rate in range(n_rates):
         scale, n_terms = 1 / inflation(tables, rate, clock - 1), n_terms_at(reading, rate)
@@ -107,7 +107,7 @@ def read_counts(tables: Tables, reading: Reading, known: Ints, clock: int, n_rat
         # The last vector's spare lanes may be of deeper tables, whose rows end before this rate.
         for t in range(n_terms, n_terms + LANES):
             cells[t] = ZERO_ROW
-        for c in range(0, n_classes, N_COLUMNS):
+        for c in range(0, n_classes, DOUBLE_LANES):
             origin, n_left = rate_start(tables.n_classes, rate) + c, n_classes - c
             for t in range(0, n_terms, LANES):
                 vectors = columns(pool, origin, n_left, cells, factors, t, LEAST)

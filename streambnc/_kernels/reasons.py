@@ -125,7 +125,7 @@ def of_product(
     terms, parts, odds = plan.terms, sharing.by_term[_LASTING], sharing.by_term[_ALONE]
     prior = len(terms)
     for t in range(len(terms)):
-        odds[t] = np.log(max(values[ours, t], _LEAST_CHANCE) / max(values[theirs, t], _LEAST_CHANCE))
+        odds[t] = np.log(max(values[t, ours], _LEAST_CHANCE) / max(values[t, theirs], _LEAST_CHANCE))
         if terms[t].kind == OF_CLASS and terms[t].shorter == len(terms):
             prior = t
 

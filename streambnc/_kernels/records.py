@@ -114,6 +114,8 @@ class Tables(NamedTuple):
     epoch_rows: int
     # A deep table is kept at so many of the rates.
     n_deep_rates: int
+    # 0 or 1, as a binding holds no bool. Without, their rows are left alone, since nothing reads them.
+    has_totals: int
 
 
 class Rules(NamedTuple):

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.compiler import array_of, kernel, unsigned
-from streambnc._kernels.records import MISSING_BYTE, Floats2, Ints, Octets2
+from streambnc._kernels.compiler import kernel, unsigned
+from streambnc._kernels.records import MISSING_BYTE, Floats2, Ints, Octets2, Singles2
 
-Singles2 = Annotated[np.ndarray, array_of(np.float32, 2)]
+
+class Lanes(NamedTuple):
+    """Lane i is row `places[i]` of the matrix that `kinds[i]` names. Later lanes are all missing."""
+
+    kinds: Ints
+    places: Ints
+    bytes: Octets2
+    singles: Singles2
+    doubles: Floats2
 
 
 @kernel
@@ -29,9 +37,8 @@ def narrowest(cells: Floats2, kinds: Ints) -> None:
 
 
 @kernel
-def pack_lanes(
-    cells: Floats2, kinds: Ints, places: Ints, bytes_: Octets2, singles: Singles2, doubles: Floats2
-) -> None:
+def pack_lanes(cells: Floats2, packed: Lanes) -> None:
+    kinds, places, bytes_, singles, doubles = packed
     for lane in range(len(cells)):
         place, source = places[lane], cells[lane]
         if kinds[lane] == 0:
@@ -46,18 +53,9 @@ def pack_lanes(
 
 
 @kernel
-def unpack_lanes(
-    kinds: Ints,
-    places: Ints,
-    bytes_: Octets2,
-    singles: Singles2,
-    doubles: Floats2,
-    lanes: Ints,
-    first: int,
-    cells: Floats2,
-    low: int,
-    high: int,
-) -> None:
+def unpack_lanes(packed: Lanes, lanes: Ints, first: int, cells: Floats2, low: int, high: int) -> None:
+    """Write the rows from `first` on into `cells[lanes, low:high]`."""
+    kinds, places, bytes_, singles, doubles = packed
     for lane in lanes:
         target = cells[lane, low:high]
         if lane >= len(kinds):

@@ -5,16 +5,12 @@ A kernel cannot be interrupted, so a row's counts, its error and the clock alway
 
 from __future__ import annotations
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.binding import Address, ByteArray, Bytes, call, copy_bytes
-from streambnc._kernels.compiler import array_of, compiled_with, helper, inlined
-from streambnc._kernels.encode import row_to_states
+from streambnc._kernels.compiler import array_of, helper, inlined
 from streambnc._kernels.records import (
-    LABEL_LANE,
-    WEIGHT_LANE,
     Block,
     Codes2,
     Floats,
@@ -45,11 +41,10 @@ PROGRESS = record(
     "stop_clock",  # it learns no row from here on
     "refuses_gaps",  # a missing value is one that must first be given a state
     "scorer",  # the address of the scorer's kernel
+    "familiar",  # and of a `Familiar`
 )
 Progress = Annotated[np.ndarray, array_of(PROGRESS)]
 NO_ROW, EVERY_ROW, UNLEARNED_ROWS = range(3)
-# What `run_row` returns.
-REFUSED, DONE, WORK_IS_DUE = range(3)
 # A row this many times the window's mean weight has rounded away digits of the others.
 _HEAVY = 1e5
 
@@ -141,33 +136,3 @@ def _take_out(rows: Rows, old: int, newest_weight: float) -> None:
         for label in range(tables.n_classes):
             total += tables.counts[tables.layout[progress.class_table].start + label]
         progress.has_residue = weight * progress.window > _HEAVY * total
-
-
-RowsAddress = Annotated[Any, Address(Rows)]
-
-
-# It holds the GIL, so threads share the bound arrays, and none is inside once `is_open` has been cleared.
-@compiled_with()
-def run_row(packed: Bytes, key: int, answer: ByteArray, bound: RowsAddress) -> int:
-    """Learn one row's packed cells, or if they have no weight, pack their probabilities into `answer`."""
-    rows = bound[0]
-    progress, block = rows.progress[0], rows.block
-    if not progress.is_open:
-        return REFUSED
-    copy_bytes(block.cells, packed, len(packed))
-    has_states, weight = row_to_states(rows.grids, block.cells, block.states), block.cells[WEIGHT_LANE, 0]
-    if weight > 0:
-        for v in range(len(block.states) * progress.refuses_gaps):
-            has_states &= block.states[v, 0] >= 0
-        if not has_states or progress.clock >= progress.stop_clock:
-            return REFUSED
-        copy_bytes(rows.journal[progress.clock - progress.first_clock], packed, len(packed))
-    block.labels[0], block.weights[0], block.keys[0] = block.cells[LABEL_LANE, 0], weight, key
-    progress.row, progress.predicted = 0, UNLEARNED_ROWS
-    progress.is_scored = weight == 0 or len(rows.errors) > 0
-    call(progress.scorer, bound)
-    copy_bytes(answer, rows.probabilities, len(answer))
-    if weight > 0 and (progress.clock == progress.stop_clock or progress.is_crowded | progress.has_residue):
-        progress.is_open = False
-        return WORK_IS_DUE
-    return DONE

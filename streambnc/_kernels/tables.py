@@ -204,6 +204,7 @@ def add_row(tables: Tables, table: int, state: Ints, label: int, amounts: Floats
     if cell_key < 0:
         return False
     spec, counts, is_crowded = tables.layout[unsigned(table)], tables.counts, False
+    total_key = total_key if tables.has_totals else cell_key
     if spec.form == DENSE:
         cell, total = spec.start + cell_key * spec.row_width, spec.start + total_key * spec.row_width
     else:
@@ -218,7 +219,8 @@ def add_row(tables: Tables, table: int, state: Ints, label: int, amounts: Floats
     for rate in range(its_rates):
         amount = amounts[unsigned(rate)]
         counts[unsigned(cell + label)] += amount
-        counts[unsigned(total + label)] += amount
+        if tables.has_totals:
+            counts[unsigned(total + label)] += amount
         label += n_classes + (rate == 0)
     return is_crowded
 

@@ -39,15 +39,13 @@ from streambnc._kernels.tables import (
     spread,
     staleness,
 )
+from streambnc._kernels.vectors import DOUBLE_LANES, load, load_first, prefetch, store
 
 
 class TermValues(NamedTuple):
-    # By rate, class code and term, with a last term of 1. While they are being worked out, these hold
-    # the numerators, short of the carry, and the denominators.
+    # By rate, term and class code, with a last term of 1, and with the classes padded to whole vectors.
     values: Floats3
-    bases: Floats3
-    # For each term: its carry, and where its cell and its total lie in the pool.
-    carries: Floats
+    # For each term: where its cell and its total lie in the pool.
     cells: Ints
     totals: Ints
     # Each class's count in a listed cell, and then in its total.
@@ -73,33 +71,27 @@ def evaluate_terms(
     tables: Tables, plan: Plan, variables: Variables, known: Ints, out: TermValues, clock: int
 ) -> None:
     """For the row whose states are `known`, with `clock` rows counted."""
-    terms, carries = plan.terms, out.carries
-    for t in range(len(terms)):
-        cell_key, total_key = keys_of(tables, terms[t].table, known)
-        out.cells[t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t].table, cell_key, -1)
-        out.totals[t] = ZERO_ROW if cell_key < 0 else find(tables, terms[t].table, total_key, -1)
-
+    for t, term in enumerate(plan.terms):
+        cell_key, total_key = keys_of(tables, term.table, known)
+        out.cells[t] = cell = ZERO_ROW if cell_key < 0 else find(tables, term.table, cell_key, -1)
+        out.totals[t] = ZERO_ROW if cell_key < 0 else find(tables, term.table, total_key, -1)
+        prefetch(tables.counts, cell)
+        prefetch(tables.counts, cell + tables.n_classes - 1)
     epoch = epoch_of(tables, clock - 1)
-    for rate in range(len(tables.rates)):
+    for rate in range(len(out.values)):
         scale = 1 / inflation(tables, rate, clock - 1)
-        n_read = plan.n_recent if rate else len(terms)
-        for t in range(n_read):
-            _read_term(tables, plan, variables, out, t, rate, epoch, scale)
-        for label in range(len(plan.class_order)):
-            value, base, slowest = out.values[rate, label], out.bases[rate, label], out.values[0, label]
-            if rate:
-                for t in range(n_read):
-                    value[t] = (value[t] + carries[t] * slowest[t]) / base[t]
-                    base[t] = slowest[t]
-            else:
-                for t in range(n_read):
-                    shorter = value[unsigned(terms[t].shorter)]
-                    value[t] = (value[t] + carries[t] * shorter) / base[t]
-                    base[t] = shorter
+        for t in range(plan.n_recent if rate else len(plan.terms)):
+            _evaluate(tables, plan, variables, out, t, rate, epoch, scale)
 
 
 @inlined
-def _read_term(
+def base_of(plan: Plan, term: int, rate: int) -> int:
+    """The term whose value at the slowest rate this one backs off to."""
+    return term if rate else plan.terms[unsigned(term)].shorter
+
+
+@inlined
+def _evaluate(
     tables: Tables,
     plan: Plan,
     variables: Variables,
@@ -109,8 +101,8 @@ def _read_term(
     epoch: float,
     scale: float,
 ) -> None:
-    t, rules, n_classes = unsigned(index), plan.rules, len(plan.class_order)
-    cell, total, term = out.cells[t], out.totals[t], plan.terms[t]
+    term, rules, n_classes = plan.terms[unsigned(index)], plan.rules, len(plan.class_order)
+    cell, total = out.cells[unsigned(index)], out.totals[unsigned(index)]
     counts, is_known, cell_scale, total_scale = tables.counts, cell != ZERO_ROW, scale, scale
     if is_listed(tables, term.table):
         spread(tables, term.table, cell, rate, epoch, out.listed[: tables.n_classes])
@@ -142,10 +134,12 @@ def _read_term(
             if term.kind == WITHOUT_CLASS:
                 prior += _over_classes(counts, cell, n_classes) * cell_scale
                 cell_scale = 0.0
-    out.carries[t] = carry
-    for label in range(n_classes):
-        out.values[unsigned(rate), label, t] = counts[unsigned(cell + label)] * cell_scale + prior
-        out.bases[unsigned(rate), label, t] = counts[unsigned(total + label)] * total_scale + mass
+    _, n_terms, stride = out.values.shape
+    own, base = (rate * n_terms + index) * stride, base_of(plan, index, rate) * stride
+    for c in range(0, n_classes, DOUBLE_LANES):
+        above = load_first(counts, cell + c, n_classes - c) * cell_scale + prior
+        below = load_first(counts, total + c, n_classes - c) * total_scale + mass
+        store(out.values, own + c, (above + load(out.values, base + c) * carry) / below)
 
 
 @kernel
@@ -168,5 +162,5 @@ def tabulate_terms(
         for rate in range(len(out)):
             for t in range(first, len(plan.terms)):
                 for c in range(out.shape[3]):
-                    base = terms.bases[rate, c, t] if as_ratios else 1.0
-                    out[rate, row, t - first, c] = terms.values[rate, c, t] / base
+                    base = terms.values[0, base_of(plan, t, rate), c] if as_ratios else 1.0
+                    out[rate, row, t - first, c] = terms.values[rate, t, c] / base

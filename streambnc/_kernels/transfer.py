@@ -46,21 +46,25 @@ def _is_live(tables: Tables, table: int, row: int, clock: int) -> bool:
     return False
 
 
+@helper
+def n_live_rows(tables: Tables, table: int, clock: int, as_listed: bool) -> int:
+    """The slots that a table's counts would take in a sparse one."""
+    spec, n_live = tables.layout[table], 0
+    for slot in range(spec.n_slots):
+        row = spec.start + slot * spec.row_width
+        if _is_live(tables, table, row, clock):
+            n_live += 1
+            for label in range(spec.n_classes if as_listed and spec.form != LISTED else 0):
+                n_live += tables.counts[row + label] > 0
+        elif spec.form == LISTED and tables.counts[row + spec.row_width - 1]:
+            n_live += key_and_label(tables, table, slot)[1] < 0
+    return n_live
+
+
 @scalar_kernel
 def count_live_rows(tables: Tables, which: Ints, clock: int, as_listed: bool, n_live: Ints) -> None:
-    """The slots that each table's counts would take in a sparse one."""
-    for i in range(len(which)):
-        table = which[i]
-        spec = tables.layout[table]
-        n_live[i] = 0
-        for slot in range(spec.n_slots):
-            row = spec.start + slot * spec.row_width
-            if _is_live(tables, table, row, clock):
-                n_live[i] += 1
-                for label in range(spec.n_classes if as_listed and spec.form != LISTED else 0):
-                    n_live[i] += tables.counts[row + label] > 0
-            elif spec.form == LISTED and tables.counts[row + spec.row_width - 1]:
-                n_live[i] += key_and_label(tables, table, slot)[1] < 0
+    for i, table in enumerate(which):
+        n_live[i] = n_live_rows(tables, table, clock, as_listed)
 
 
 @kernel
@@ -112,7 +116,8 @@ def transfer(
                 if n_together < n_held and not source.counts[row + first] > 0:
                     continue
                 code = class_map[first_label + first]
-                cell, total = claim(target, table, cell_key, code), claim(target, table, total_key, code)
+                cell = claim(target, table, cell_key, code)
+                total = claim(target, table, total_key, code) if target.has_totals else cell
                 bring_into(target, table, cell, target_epoch)
                 bring_into(target, table, total, target_epoch)
                 for rate in range(n_rates(source, pairs[pair, 0])):
@@ -125,4 +130,4 @@ def transfer(
                             target, table, class_map[first_label + label]
                         )
                         target.counts[cell + place] += amount
-                        target.counts[total + place] += amount
+                        target.counts[total + place] += amount if target.has_totals else 0.0

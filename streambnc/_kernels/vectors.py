@@ -1,4 +1,4 @@
-"""Eight numbers at a time, for loops too short or too scattered for the compiler to vectorise well.
+"""Eight singles or four doubles at a time, for loops too short or scattered for the compiler to vectorise.
 
 An index counts from the first item of an array of any shape. Nothing is checked, so an array that is read or
 written whole vectors at a time needs room for the last. Each lane rounds as the scalar operation would.
@@ -15,17 +15,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 8
-# `columns` gives so many.
-N_COLUMNS = 4
+LANES, DOUBLE_LANES = 8, 4
 _INDEX, _FLOAT, _DOUBLE = ir.IntType(32), ir.FloatType(), ir.DoubleType()
 _ROOT_HALF = int(np.float32(0.5**0.5).view(np.int32))
 
 
 class _VectorType(types.Type):
-    def __init__(self, item: types.Type, lowered: ir.Type) -> None:
-        self.item, self.lowered = item, ir.VectorType(lowered, LANES)
-        super().__init__(f"vector({item})")
+    def __init__(self, item: types.Type, lowered: ir.Type, n_lanes: int) -> None:
+        self.item, self.lowered = item, ir.VectorType(lowered, n_lanes)
+        super().__init__(f"vector({item}, {n_lanes})")
 
 
 @register_model(_VectorType)
@@ -34,7 +32,9 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, kind, kind.lowered)
 
 
-_SINGLES, _DOUBLES = _VectorType(types.float32, _FLOAT), _VectorType(types.float64, _DOUBLE)
+_SINGLES, _WIDENED = _VectorType(types.float32, _FLOAT, LANES), _VectorType(types.float64, _DOUBLE, LANES)
+# What is read from an array of each type.
+_VECTOR_OF = {types.float32: _SINGLES, types.float64: _VectorType(types.float64, _DOUBLE, DOUBLE_LANES)}
 
 
 def _define(function: Any, instruction: str) -> None:
@@ -48,7 +48,7 @@ def _define(function: Any, instruction: str) -> None:
     def lowering(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         (ours, theirs), (left, right) = signature.args, operands
         if theirs != ours:
-            right = _repeated(builder, context.cast(builder, right, theirs, ours.item), LANES)
+            right = _repeated(builder, context.cast(builder, right, theirs, ours.item), ours.lowered.count)
         return getattr(builder, instruction)(left, right)
 
 
@@ -84,34 +84,34 @@ def repeat(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _repeated(builder, arguments[0], LANES)
 
-    return (_SINGLES if value == types.float32 else _DOUBLES)(value), generate
+    return _SINGLES(types.float32), generate
 
 
 @intrinsic
-def load(_: Any, singles: Any, index: Any) -> Any:
+def load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _pointer(context, builder, singles, *arguments)
-        return builder.load(builder.bitcast(pointer, _SINGLES.lowered.as_pointer()), align=4)
+        pointer = _pointer(context, builder, array, *arguments)
+        return builder.load(builder.bitcast(pointer, signature.return_type.lowered.as_pointer()), align=4)
 
-    return _SINGLES(singles, types.int64), generate
+    return _VECTOR_OF[array.dtype](array, types.int64), generate
 
 
 @intrinsic
-def load_first(_: Any, singles: Any, index: Any, n_wanted: Any) -> Any:
+def load_first(_: Any, array: Any, index: Any, n_wanted: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _pointer(context, builder, singles, *arguments[:2])
-        return _read_first(builder, pointer, _SINGLES.lowered, arguments[2])
+        pointer = _pointer(context, builder, array, *arguments[:2])
+        return _read_first(builder, pointer, signature.return_type.lowered, arguments[2])
 
-    return _SINGLES(singles, types.int64, types.int64), generate
+    return _VECTOR_OF[array.dtype](array, types.int64, types.int64), generate
 
 
 @intrinsic
-def store(_: Any, singles: Any, index: Any, vector: Any) -> Any:
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _pointer(context, builder, singles, *arguments[:2])
-        builder.store(arguments[2], builder.bitcast(pointer, _SINGLES.lowered.as_pointer()), align=4)
+        pointer = _pointer(context, builder, array, *arguments[:2])
+        builder.store(arguments[2], builder.bitcast(pointer, arguments[2].type.as_pointer()), align=4)
 
-    return types.void(singles, types.int64, _SINGLES), generate
+    return types.void(array, types.int64, _VECTOR_OF[array.dtype]), generate
 
 
 @intrinsic
@@ -138,15 +138,18 @@ def columns(
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items, kind = _pointer(context, builder, doubles, *arguments[:2]), ir.VectorType(_DOUBLE, N_COLUMNS)
+        items, kind = (
+            _pointer(context, builder, doubles, *arguments[:2]),
+            ir.VectorType(_DOUBLE, DOUBLE_LANES),
+        )
         offsets = _pointer(context, builder, places, arguments[3], arguments[5])
         scales, rows = _pointer(context, builder, factors, arguments[4], arguments[5]), []
         for lane in map(_INDEX, range(LANES)):
             start = builder.gep(items, [builder.load(builder.gep(offsets, [lane]))])
-            scale = _repeated(builder, builder.load(builder.gep(scales, [lane])), N_COLUMNS)
+            scale = _repeated(builder, builder.load(builder.gep(scales, [lane])), DOUBLE_LANES)
             row = builder.fmul(_read_first(builder, start, kind, arguments[2]), scale)
-            row = builder.fadd(row, _repeated(builder, arguments[6], N_COLUMNS))
-            rows.append(builder.fptrunc(row, ir.VectorType(_FLOAT, N_COLUMNS)))
+            row = builder.fadd(row, _repeated(builder, arguments[6], DOUBLE_LANES))
+            rows.append(builder.fptrunc(row, ir.VectorType(_FLOAT, DOUBLE_LANES)))
         # Two transposes of four by four, side by side.
         a, b, c, d = (_shuffled(builder, rows[j], rows[j + 4], range(LANES)) for j in range(4))
         vectors = []
@@ -157,7 +160,7 @@ def columns(
         return context.make_tuple(builder, signature.return_type, vectors)
 
     whole = types.int64
-    result = types.UniTuple(_SINGLES, N_COLUMNS)
+    result = types.UniTuple(_SINGLES, DOUBLE_LANES)
     return result(doubles, whole, whole, places, factors, whole, types.float64), generate
 
 
@@ -188,9 +191,9 @@ def exponent_and_mantissa(_: Any, vector: Any) -> Any:
 @intrinsic
 def widened(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fpext(arguments[0], _DOUBLES.lowered)
+        return builder.fpext(arguments[0], _WIDENED.lowered)
 
-    return _DOUBLES(_SINGLES), generate
+    return _WIDENED(_SINGLES), generate
 
 
 @intrinsic

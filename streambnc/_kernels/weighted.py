@@ -8,10 +8,10 @@ import numpy as np
 
 from streambnc._kernels.binding import Address, BoundKernel, call
 from streambnc._kernels.combine import Products, combine
-from streambnc._kernels.compiler import inlined, vector_helper
+from streambnc._kernels.compiler import inlined, unsigned, vector_helper
 from streambnc._kernels.records import Floats, Floats3, Plan
 from streambnc._kernels.rows import Rows, finish_row, next_row
-from streambnc._kernels.terms import TermValues, evaluate_terms
+from streambnc._kernels.terms import TermValues, base_of, evaluate_terms
 
 _ROOT_HALF = int(np.float64(0.5**0.5).view(np.int64))
 
@@ -63,7 +63,7 @@ def run(bound: Annotated[Any, Address(Arguments)]) -> None:
 def vote(bound: Annotated[Any, Address(Arguments)]) -> None:
     rows, plan, terms, _, flat_values, products, fit = bound[0]
     votes = rows.votes[rows.progress[0].row]
-    combine(plan, flat_values, terms.values.shape[2], rows.known, products, fit.chances, votes)
+    combine(plan, flat_values, terms.values.shape[2], 1, rows.known, products, fit.chances, votes)
 
 
 @inlined
@@ -87,10 +87,12 @@ def _weigh(plan: Plan, terms: TermValues, fit: Fit) -> None:
     for c in range(len(chances)):
         score = 0.0
         for rate in range(len(fit.weights)):
-            value, base, ratio = terms.values[rate, c], terms.bases[rate, c], fit.ratios[rate, c]
+            ratio = fit.ratios[rate, c, : plan.n_recent if rate else len(plan.terms)]
             shared, own = fit.weights[rate, -1], fit.weights[rate, c]
-            for t in range(plan.n_recent if rate else len(plan.terms)):
-                ratio[t] = log(value[t] / base[t])
+            for t in range(len(ratio)):
+                ratio[t] = terms.values[rate, t, c] / terms.values[0, unsigned(base_of(plan, t, rate)), c]
+            for t in range(len(ratio)):
+                ratio[t] = log(ratio[t])
                 score += (shared[t] + own[t]) * ratio[t]
         chances[c] = score
         top = max(top, score)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -29,6 +30,11 @@ def as_block(cells: np.ndarray, states: np.ndarray) -> Block:
     return (
         Block(states, labels, weights, cells) if cells.dtype == np.float64 else Block(states, labels, weights)
     )
+
+
+@functools.lru_cache(maxsize=4)
+def _jittered(n_rows: int) -> np.ndarray:
+    return np.arange(n_rows) + np.random.RandomState(0).random_sample(n_rows)
 
 
 class History:
@@ -61,15 +67,15 @@ class History:
             yield first, self.block(first, min(first + step, stop), variables)
 
     def block(self, start: int, stop: int, variables: np.ndarray | None = None) -> Block:
-        lanes = None
-        if variables is not None:
-            chosen = self.schema.grids.variables[variables]
-            used = np.append(chosen["number_lane"], chosen["code_lane"])
-            lanes = np.union1d(used[used >= 0], [LABEL_LANE, WEIGHT_LANE])
-        cells = self.replay.read(start, stop, self.schema.n_lanes, lanes)
-        return as_block(cells, self.schema.states(cells, variables)[0])
+        """If only the states of some `variables` are wanted, it has no cells."""
+        if variables is None:
+            cells = self.replay.read(start, stop, self.schema.n_lanes)
+            return as_block(cells, self.schema.states(cells)[0])
+        head = self.replay.read(start, stop, WEIGHT_LANE + 1)
+        states = self.replay.states(start, stop, self.schema.grids, variables)
+        return Block(states, head[LABEL_LANE].astype(np.int32), head[WEIGHT_LANE])
 
-    def sample(self, max_rows: int) -> np.ndarray:
+    def sample(self, max_rows: int, lanes: np.ndarray | None = None) -> np.ndarray:
         """The cells of up to `max_rows` rows spread over the buffer, their weights faded by age."""
         end = self.replay.end
         start = self.start(end)
@@ -77,10 +83,10 @@ class History:
             rows = np.arange(start, end)
         else:
             # One row from each equal stretch. A fixed stride could beat against a periodic column.
-            jitter = np.random.RandomState(0).random_sample(max_rows)
-            rows = start + ((np.arange(max_rows) + jitter) * ((end - start) / max_rows)).astype(np.int64)
-        cells = self.replay.take(rows, self.schema.n_lanes)
-        cells[WEIGHT_LANE] *= self._fading(end - 1 - rows)
+            rows = start + (_jittered(max_rows) * ((end - start) / max_rows)).astype(np.int64)
+        cells = self.replay.take(rows, self.schema.n_lanes, lanes)
+        if self.half_life < math.inf:
+            cells[WEIGHT_LANE] *= self._fading(end - 1 - rows)
         return cells
 
     def latest(self, n_rows: int, lanes: np.ndarray | None = None) -> Iterator[np.ndarray]:

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streambnc._kernels.replay import narrowest, pack_lanes, unpack_lanes
+from streambnc._kernels.encode import STRETCH
+from streambnc._kernels.recall import lanes_to_states, take_rows
+from streambnc._kernels.records import Grids
+from streambnc._kernels.replay import Lanes, narrowest, pack_lanes, unpack_lanes
 from streambnc.threads import shallow
 
 # Each lane of a piece takes the narrowest of these that holds it exactly. In a byte, 255 is missing.
@@ -18,16 +21,16 @@ _SMALL_PIECE = 1024
 
 @dataclass
 class Piece:
-    """Consecutive rows. Lane i is row `places[i]` of `matrices[kinds[i]]`; later lanes are all missing."""
+    """Consecutive rows, in a matrix for each of `LANE_TYPES`."""
 
     kinds: np.ndarray
     matrices: tuple[np.ndarray, ...]
 
     def __post_init__(self) -> None:
-        self.places = np.zeros(len(self.kinds), np.int64)
+        places = np.zeros(len(self.kinds), np.int64)
         for kind, matrix in enumerate(self.matrices):
-            self.places[self.kinds == kind] = np.arange(len(matrix))
-        self.n_rows = self.matrices[0].shape[1]
+            places[self.kinds == kind] = np.arange(len(matrix))
+        self.lanes, self.n_rows = Lanes(self.kinds, places, *self.matrices), self.matrices[0].shape[1]
 
     @classmethod
     def of(cls, cells: np.ndarray) -> Piece:
@@ -40,14 +43,13 @@ class Piece:
             np.empty((n, cells.shape[1]), kind) for n, kind in zip(n_lanes, LANE_TYPES, strict=True)
         )
         piece = cls(kinds, matrices)
-        pack_lanes(cells, kinds, piece.places, *matrices)
+        pack_lanes(cells, piece.lanes)
         return piece
 
-    def unpack(self, lanes: np.ndarray | None, first: int, cells: np.ndarray, low: int, high: int) -> None:
-        """Write the rows from `first` on into `cells[lanes, low:high]`."""
-        wanted = np.arange(len(cells)) if lanes is None else lanes
-        bytes_, singles, doubles = self.matrices
-        unpack_lanes(self.kinds, self.places, bytes_, singles, doubles, wanted, first, cells, low, high)
+    def cells(self, n_lanes: int) -> np.ndarray:
+        cells = np.empty((n_lanes, self.n_rows))
+        unpack_lanes(self.lanes, np.arange(n_lanes), 0, cells, 0, self.n_rows)
+        return cells
 
 
 def recoded(lane: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -114,25 +116,29 @@ class Replay:
 
     def read(self, start: int, stop: int, n_lanes: int, lanes: np.ndarray | None = None) -> np.ndarray:
         """The cells of rows `start:stop` of the stream. Only `lanes` are filled, if they are given."""
-        assert self.first <= start <= stop <= self.end
-        cells = np.empty((n_lanes, stop - start))
-        for piece_start, piece in self._pieces_backwards():
-            low, high = max(start, piece_start), min(stop, piece_start + piece.n_rows)
-            if low < high:
-                piece.unpack(lanes, low - piece_start, cells, low - start, high - start)
-            if piece_start <= start:
-                break
+        cells, wanted = np.empty((n_lanes, stop - start)), np.arange(n_lanes) if lanes is None else lanes
+        for piece, first, low, high in self._parts(start, stop):
+            unpack_lanes(piece.lanes, wanted, first, cells, low, high)
         return cells
 
-    def take(self, rows: np.ndarray, n_lanes: int) -> np.ndarray:
+    def states(self, start: int, stop: int, grids: Grids, variables: np.ndarray) -> np.ndarray:
+        """Of rows `start:stop`, variables by rows. Only `variables` are filled."""
+        states, scratch = (
+            np.empty((len(grids.variables), stop - start), np.int32),
+            np.empty(STRETCH, np.float32),
+        )
+        for piece, first, low, high in self._parts(start, stop):
+            lanes_to_states(piece.lanes, grids, variables, first, states, low, high, scratch)
+        return states
+
+    def take(self, rows: np.ndarray, n_lanes: int, lanes: np.ndarray | None = None) -> np.ndarray:
         """`read`, for a sorted choice of rows."""
-        cells = np.empty((n_lanes, len(rows)))
-        for piece_start, piece in self._pieces_backwards():
-            low, high = np.searchsorted(rows, [piece_start, piece_start + piece.n_rows])
+        cells, wanted = np.empty((n_lanes, len(rows))), np.arange(n_lanes) if lanes is None else lanes
+        starts = np.cumsum([self.first, *(piece.n_rows for piece in self.pieces)])
+        bounds = np.searchsorted(rows, starts).tolist()
+        for piece, start, low, high in zip(self.pieces, starts.tolist(), bounds, bounds[1:], strict=False):
             if low < high:
-                chosen = rows[low:high] - piece_start
-                matrices = tuple(matrix.take(chosen, axis=1) for matrix in piece.matrices)
-                Piece(piece.kinds, matrices).unpack(None, 0, cells, low, high)
+                take_rows(piece.lanes, wanted, rows[low:high] - start, cells, low)
         return cells
 
     def replace(self, cells: np.ndarray) -> None:
@@ -155,13 +161,15 @@ class Replay:
         """Give up the pieces one by one, as cells."""
         old, self.pieces, self.end = list(self.pieces), [], self.first
         while old:
-            piece = old.pop(0)
-            cells = np.empty((n_lanes, piece.n_rows))
-            piece.unpack(None, 0, cells, 0, piece.n_rows)
-            yield cells
+            yield old.pop(0).cells(n_lanes)
 
-    def _pieces_backwards(self) -> Iterator[tuple[int, Piece]]:
-        start = self.end
+    def _parts(self, start: int, stop: int) -> Iterator[tuple[Piece, int, int, int]]:
+        """Each piece with some of these rows: the first of them within it, and their bounds among all."""
+        assert self.first <= start <= stop <= self.end
+        end = self.end
         for piece in reversed(self.pieces):
-            start -= piece.n_rows
-            yield start, piece
+            if end <= start:
+                break
+            low, high, end = max(start, end - piece.n_rows), min(stop, end), end - piece.n_rows
+            if low < high:
+                yield piece, low - end, low - start, high - start

@@ -10,13 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streambnc._kernels.layout import (
+    CLEARED,
+    MAX_KEYS,
+    MOVED,
+    SAME,
+    Origins,
+    choose_forms,
+    set_forms,
+    set_strides,
+)
 from streambnc._kernels.records import AXIS, DENSE, HASHED, LISTED, TABLE, Tables
-from streambnc._kernels.tables import SHALLOW_ARITY
 from streambnc._kernels.transfer import SOURCE_VARIABLE, copy_tables, count_live_rows, transfer
 from streambnc.threads import shallow
 
-# A key is stored as a float64, which holds whole numbers exactly up to here.
-MAX_KEYS = 2.0**52
 # What Python and the layout need for each table, beside its counts.
 TABLE_OVERHEAD = 400
 # From so many classes on, a sparse table keeps for each cell only those that it has had.
@@ -44,14 +51,11 @@ class Layout:
     variables: np.ndarray
     is_parent: np.ndarray
     sizes: np.ndarray
-    n_classes: int
-    layout: np.ndarray
-    axes: np.ndarray
-    # For each table, the present one that it goes on from, or -1; and whether it stays as it is.
-    sources: np.ndarray
+    # Still with the old pool.
+    tables: Tables
+    origins: Origins
+    # Whether each table stays as it is.
     unchanged: np.ndarray
-    # Tables to be filled from the second store, as (its table, this one).
-    borrowed: np.ndarray
     n_bytes: np.ndarray
 
 
@@ -69,7 +73,11 @@ class TableStore:
     """A shallow copy shares the pool. It may be laid out anew, but must `detach` to count."""
 
     def __init__(
-        self, half_lives: Sequence[float], uses_histograms: bool = True, n_deep_rates: int = 1
+        self,
+        half_lives: Sequence[float],
+        uses_histograms: bool = True,
+        n_deep_rates: int = 1,
+        has_totals: bool = True,
     ) -> None:
         self.half_lives, self.uses_histograms = tuple(half_lives), uses_histograms
         self.keys: list[TableKey] = []
@@ -81,27 +89,33 @@ class TableStore:
         epoch_rows = int(min(512 * shortest, 2.0**60)) if math.isfinite(shortest) else 0
         layout, axes = np.zeros(0, TABLE), np.zeros((0, 0), AXIS)
         rates = 1 / np.array(self.half_lives, float)
-        self.tables = Tables(np.zeros(0), layout, axes, rates, 0, epoch_rows, min(n_deep_rates, len(rates)))
-        self._top = 0
+        self.tables = Tables(
+            np.zeros(0), layout, axes, rates, 0, epoch_rows, min(n_deep_rates, len(rates)), int(has_totals)
+        )
+        # Where the tables end, and, shared with every copy, where the pool's untouched zeros begin.
+        self._top, self._reach = 0, [0]
         # Whatever is derived from the keys and is worth keeping until they change.
         self.cache: dict[object, object] = {}
 
-    def emptied(self) -> TableStore:
+    def emptied(self, has_totals: bool = True) -> TableStore:
         """One of the same kind with no tables."""
-        return TableStore(self.half_lives, self.uses_histograms, self.tables.n_deep_rates)
+        return TableStore(self.half_lives, self.uses_histograms, self.tables.n_deep_rates, has_totals)
 
     def row_width(self, n_classes: int) -> int:
         """Of a shallow dense table."""
         return len(self.half_lives) * n_classes + bool(self.tables.epoch_rows)
 
-    def _row_widths(self, layout: np.ndarray, forms: np.ndarray | int, n_classes: int) -> np.ndarray:
-        n_rates = np.where(layout["arity"] > SHALLOW_ARITY, self.tables.n_deep_rates, len(self.half_lives))
-        n_others = bool(self.tables.epoch_rows) + _N_PLACES.take(forms, mode="clip")
-        return n_rates * _classes_in_a_row(forms, n_classes) + n_others
-
-    def _set_forms(self, layout: np.ndarray, forms: np.ndarray, n_classes: int) -> None:
-        layout["form"], layout["n_classes"] = forms, _classes_in_a_row(forms, n_classes)
-        layout["row_width"] = self._row_widths(layout, forms, n_classes)
+    def _described(
+        self, variables: np.ndarray, is_parent: np.ndarray, sizes: np.ndarray, n_classes: int
+    ) -> tuple[Tables, np.ndarray]:
+        """Dense tables with no place in the pool yet, and each one's number of keys as a float."""
+        layout, axes = np.zeros(len(variables), TABLE), np.zeros(variables.shape, AXIS)
+        tables, n_keys = (
+            self.tables._replace(layout=layout, axes=axes, n_classes=n_classes),
+            np.empty(len(axes)),
+        )
+        set_strides(tables, variables, is_parent, sizes, n_keys)
+        return tables, n_keys
 
     @property
     def n_bytes(self) -> int:
@@ -130,50 +144,27 @@ class TableStore:
         """
         same_keys = keys is self.keys or keys == self.keys
         variables, is_parent = (self.variables, self.is_parent) if same_keys else _variable_matrix(keys)
-        layout, axes, n_keys = _strides(variables, is_parent, sizes)
+        tables, n_keys = self._described(variables, is_parent, sizes, n_classes)
         own = np.arange(len(keys)) if same_keys else np.array([self.index.get(key, -1) for key in keys], int)
-        is_cleared = _marked(cleared, len(sizes))[variables].any(axis=1)
-        own[is_cleared] = -1
         sources, lent = own.copy(), np.full(len(keys), -1)
-        new = np.flatnonzero((own < 0) & ~is_cleared)
-        if len(new):
+        if not same_keys and len(new := np.flatnonzero(own < 0)):
             sources[new] = self.twins([keys[i] for i in new])
-            new = new[sources[new] < 0]
             if lender is not None:
+                new = new[sources[new] < 0]
                 lent[new] = lender.twins([keys[i] for i in new])
-
-        changed = _marked(moved, len(sizes))
-        changed[: len(self.sizes)] |= self.sizes != sizes[: len(self.sizes)]
-        unchanged = (own >= 0) & ~changed[variables].any(axis=1) & (n_classes == self.tables.n_classes)
-        old = self.tables.layout[own[unchanged]]
+        changes = np.full(len(sizes), SAME)
+        changes[: len(self.sizes)][self.sizes != sizes[: len(self.sizes)]] = MOVED
+        changes[list(moved)], changes[list(cleared)] = MOVED, CLEARED
         incoming = np.zeros(len(keys), np.int64) if extra_rows is None else extra_rows
-        # Growing every table that is well on its way to crowded saves many small rearrangements.
-        has_room = (old["n_used"] + incoming[unchanged]) * 8 < old["n_slots"] * 5
-        unchanged[unchanged] = has_room | (old["form"] == DENSE)
-
-        width = self._row_widths(layout, DENSE, n_classes)
-        may_be_sparse = (n_keys * width * 8.0 > dense_bytes) & (layout["arity"] > 1) & ~unchanged
-        n_live = incoming.copy()
-        for store, tables in ((self, sources), (lender, lent)):
-            chosen = may_be_sparse & (tables >= 0)
-            if store is not None and chosen.any():
-                # A twin's totals are over another child, so each of its cells may bring a new total.
-                n_rows = store.live_rows(tables[chosen], clock, n_classes)
-                n_live[chosen] += n_rows * np.where(own[chosen] < 0, 2, 1)
-        n_slots = 2 ** np.ceil(np.log2(np.maximum(n_live * np.where(n_live < 1024, 4, 2), 128)))
-        is_listed = (n_classes >= MANY_CLASSES) & (n_keys * (n_classes + 1) <= MAX_KEYS)
-        forms = np.where(is_listed, LISTED, HASHED)
-        in_dense_rows = np.where(is_listed, self._row_widths(layout, LISTED, n_classes) / width, 1)
-        is_sparse = may_be_sparse & (n_keys > 1.5 * n_slots * in_dense_rows)
-        self._set_forms(layout, np.where(is_sparse, forms, DENSE), n_classes)
-        layout["n_slots"] = np.minimum(np.where(is_sparse, n_slots, n_keys), MAX_KEYS)
-        layout[unchanged] = self.tables.layout[own[unchanged]]
-        n_bytes = 8.0 * layout["n_slots"] * layout["row_width"] + TABLE_OVERHEAD
-        n_bytes[n_keys > MAX_KEYS] = np.inf
-        borrowed = np.column_stack([lent[lent >= 0], np.flatnonzero(lent >= 0)])
-        return Layout(
-            keys, variables, is_parent, sizes, n_classes, layout, axes, sources, unchanged, borrowed, n_bytes
+        origins, unchanged = Origins(own, sources, lent, incoming), np.zeros(len(keys), bool)
+        stores, limits = (
+            (self.tables, (lender or self).tables),
+            (float(dense_bytes), n_classes >= MANY_CLASSES),
         )
+        choose_forms(tables, *stores, origins, changes, n_keys, clock - 1, *limits, unchanged)
+        n_bytes = 8.0 * tables.layout["n_slots"] * tables.layout["row_width"] + TABLE_OVERHEAD
+        n_bytes[n_keys > MAX_KEYS] = np.inf
+        return Layout(keys, variables, is_parent, sizes, tables, origins, unchanged, n_bytes)
 
     def apply(
         self,
@@ -184,37 +175,35 @@ class TableStore:
         lender: TableStore | None = None,
     ) -> list[TableKey]:
         """Take on the layout, and return the tables that start empty."""
-        old, layout, kept = self.tables, new.layout, new.unchanged
-        lengths = _lengths(layout)
-        counts = old.counts
+        old, layout, kept = self.tables, new.tables.layout, new.unchanged
+        lengths, counts, (_, sources, lent, _) = _lengths(layout), old.counts, new.origins
+        ends, n_cells = np.cumsum(lengths[~kept]), int(lengths.sum())
+        top = self._top + (int(ends[-1]) if len(ends) else 0)
         max_cells = int(max_bytes - TABLE_OVERHEAD * len(layout)) // 8
-        fits = self._top + lengths[~kept].sum() <= len(counts) <= max_cells
-        if fits and new.n_classes == old.n_classes and 3 * lengths.sum() > len(counts):
-            layout["start"][~kept] = self._top + np.cumsum(lengths[~kept]) - lengths[~kept]
-            top, self._top = self._top, self._top + int(lengths[~kept].sum())
-            counts[top : self._top] = 0  # a copy that was abandoned may have written here
+        if (
+            top <= len(counts) <= max_cells
+            and new.tables.n_classes == old.n_classes
+            and 3 * n_cells > len(counts)
+        ):
+            layout["start"][~kept] = self._top + ends - lengths[~kept]
+            counts[self._top : self._reach[0]] = 0  # a copy that was abandoned has written here
+            self._reach[0] = top
         else:
-            zero_row = self.row_width(new.n_classes)
-            self._top = zero_row + int(lengths.sum())
-            counts = np.zeros(max(self._top, min(self._top * 3 // 2, max_cells)))
+            zero_row = self.row_width(new.tables.n_classes)
+            top = zero_row + n_cells
+            counts, self._reach = np.zeros(max(top, min(top * 3 // 2, max_cells))), [top]
             old_starts = layout["start"][kept]
             layout["start"] = zero_row + np.cumsum(lengths) - lengths
             copy_tables(old.counts, counts, np.array([old_starts, layout["start"][kept]]), lengths[kept])
 
-        before = shallow(self)
-        self._adopt(
-            new.keys,
-            new.sizes,
-            old._replace(counts=counts, layout=layout, axes=new.axes, n_classes=new.n_classes),
-        )
+        before, self._top = shallow(self), top
+        self._adopt(new.keys, new.sizes, new.tables._replace(counts=counts))
         self.variables, self.is_parent = new.variables, new.is_parent
-        rebuilt = np.flatnonzero((new.sources >= 0) & ~kept)
-        self.add(before, np.column_stack([new.sources[rebuilt], rebuilt]), clock, clock, state_maps)
-        is_empty = new.sources < 0
-        if lender is not None:
-            self.add(lender, new.borrowed, clock, clock)
-            is_empty[new.borrowed[:, 1]] = False
-        return [self.keys[i] for i in np.flatnonzero(is_empty)]
+        if len(rebuilt := np.flatnonzero((sources >= 0) & ~kept)):
+            self.add(before, np.column_stack([sources[rebuilt], rebuilt]), clock, clock, state_maps)
+        if lender is not None and len(borrowed := np.flatnonzero(lent >= 0)):
+            self.add(lender, np.column_stack([lent[borrowed], borrowed]), clock, clock)
+        return [self.keys[i] for i in np.flatnonzero((sources & lent) < 0).tolist()]
 
     def add(
         self,
@@ -253,6 +242,9 @@ class TableStore:
         self.add(source, np.array(both), clock, clock)
         return [key for key in keys if key not in source.index]
 
+    def variables_of(self, tables: np.ndarray | slice) -> np.ndarray:
+        return np.flatnonzero(np.bincount(self.variables[tables].ravel() + 1)[1:])
+
     def twins(self, keys: Sequence[TableKey]) -> np.ndarray:
         """For each key, a table here over the same variables, or -1."""
         if not len(keys):
@@ -263,11 +255,16 @@ class TableStore:
         return np.array([by_variables.get(key.variables, -1) for key in keys], np.int64)
 
     def live_rows(self, tables: np.ndarray, clock: int, n_classes: int) -> np.ndarray:
-        """The slots that they would take as sparse tables of so many classes."""
+        """The slots that they would take as sparse tables of so many classes, with totals."""
         n_live = np.empty(len(tables), np.int64)
         count_live_rows(
             self.tables, np.ascontiguousarray(tables), clock - 1, n_classes >= MANY_CLASSES, n_live
         )
+        if not self.tables.has_totals:
+            n_contexts = np.where(self.is_parent[tables], self.sizes[self.variables[tables]], 1.0).prod(
+                axis=1
+            )
+            n_live += np.minimum(n_live, np.inf if n_classes >= MANY_CLASSES else n_contexts).astype(np.int64)
         return n_live
 
     def columns(self, key: TableKey) -> Columns:
@@ -283,9 +280,11 @@ class TableStore:
             counts=np.zeros(len(self.tables.counts)), layout=self.tables.layout.copy()
         )
         self.tables.layout["n_used"] = 0
+        self._reach = [self._top]
 
     def detach(self) -> None:
         self.tables = self.tables._replace(counts=self.tables.counts.copy(), layout=self.tables.layout.copy())
+        self._reach = list(self._reach)
 
     @property
     def is_crowded(self) -> bool:
@@ -315,11 +314,9 @@ class TableStore:
         self.variables, self.is_parent = _variable_matrix(keys)
         if any(not 0 <= v < len(sizes) for key in keys for v in key.variables):
             raise ValueError("a table names an unknown variable")
-        layout, axes, n_keys = _strides(self.variables, self.is_parent, sizes)
-        zero_row = self.row_width(n_classes)
-        n_slots, forms = shapes.T
-        self._set_forms(layout, forms, n_classes)
-        layout["n_slots"] = n_slots
+        tables, n_keys = self._described(self.variables, self.is_parent, sizes, n_classes)
+        layout, zero_row, (n_slots, forms) = tables.layout, self.row_width(n_classes), shapes.T.copy()
+        set_forms(tables, forms, n_slots)
         widths, is_sparse = layout["row_width"], forms != DENSE
         last_keys = np.where(forms == LISTED, n_keys * (n_classes + 1), n_keys)
         lengths = _lengths(layout)
@@ -339,10 +336,8 @@ class TableStore:
                 or not ((held >= 0) & (held <= last_keys[table])).all()
             ):
                 raise ValueError("a sparse table has impossible keys")
-        self._top = len(counts)
-        self._adopt(
-            keys, sizes, self.tables._replace(counts=counts, layout=layout, axes=axes, n_classes=n_classes)
-        )
+        self._top, self._reach = len(counts), [len(counts)]
+        self._adopt(keys, sizes, tables._replace(counts=counts))
 
     def _adopt(self, keys: list[TableKey], sizes: np.ndarray, tables: Tables) -> None:
         if keys is not self.keys and keys != self.keys:
@@ -350,19 +345,8 @@ class TableStore:
         self.sizes, self.tables = sizes, tables
 
 
-def _classes_in_a_row(forms: np.ndarray | int, n_classes: int) -> np.ndarray:
-    return np.where(forms == LISTED, 1, n_classes)
-
-
 def _lengths(layout: np.ndarray) -> np.ndarray:
     return layout["n_slots"] * layout["row_width"]
-
-
-def _marked(variables: Collection[int], n_variables: int) -> np.ndarray:
-    """A flag for each variable, and a false one for the padding -1."""
-    marks = np.zeros(n_variables + 1, bool)
-    marks[list(variables)] = True
-    return marks
 
 
 def _variable_matrix(keys: Sequence[TableKey]) -> tuple[np.ndarray, np.ndarray]:
@@ -373,21 +357,3 @@ def _variable_matrix(keys: Sequence[TableKey]) -> tuple[np.ndarray, np.ndarray]:
     variables = np.array(rows, np.int64).reshape(len(keys), depth)
     n_children = np.array([len(key.children) for key in keys], np.int64)
     return variables, (np.arange(depth) >= n_children[:, None]) & (variables >= 0)
-
-
-def _strides(
-    variables: np.ndarray, is_parent: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A layout with no place in a pool yet, its axes, and each table's number of keys as a float."""
-    radix = np.append(sizes, 1).astype(float)[variables]
-    child_radix, parent_radix = np.where(is_parent, 1, radix), np.where(is_parent, radix, 1)
-    context_rows = child_radix.prod(axis=1) + 1
-    parent_strides = context_rows[:, None] * np.cumprod(parent_radix, axis=1) / parent_radix
-    strides = np.where(is_parent, parent_strides, np.cumprod(child_radix, axis=1) / child_radix)
-    layout, axes = np.zeros(len(variables), TABLE), np.zeros(variables.shape, AXIS)
-    layout["context_rows"] = np.minimum(context_rows, MAX_KEYS)
-    layout["arity"] = (variables >= 0).sum(axis=1)
-    axes["variable"] = variables
-    axes["cell_stride"] = np.minimum(strides, MAX_KEYS)
-    axes["total_stride"] = axes["cell_stride"] * is_parent
-    return layout, axes, context_rows * parent_radix.prod(axis=1)

@@ -108,8 +108,7 @@ class Shard:
         return self.n_counted + len(self.priorities)
 
     def sampled_rows(self) -> Rows:
-        cells = np.empty((self.schema.n_lanes, len(self.priorities)))
-        self.sample.unpack(None, 0, cells, 0, len(self.priorities))
+        cells = self.sample.cells(self.schema.n_lanes)
         return raw_rows(self.schema, cells)
 
 

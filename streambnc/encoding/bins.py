@@ -36,13 +36,6 @@ class Bins:
         inner = self.edges[:-1] / 2 + self.edges[1:] / 2
         return np.concatenate([self.edges[:1], inner, np.nextafter(self.edges[-1:], np.inf)])
 
-    def misfit(self, numbers: np.ndarray, weights: np.ndarray) -> float:
-        """The largest share of these numbers that has crossed an edge since the edges were derived."""
-        if not len(self.edges):
-            return float(numbers.min() < numbers.max())
-        below = np.cumsum(np.bincount(self.states_of(numbers), weights, len(self)))
-        return float(np.abs(below[:-1] / below[-1] - self.shares).max())
-
 
 def exact_bins(values: np.ndarray) -> Bins:
     """A state for each of the sorted `values`. Any other number takes the nearest."""
@@ -63,12 +56,25 @@ class Quantiles:
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if self.weights.min() == self.weights.max():  # sorting is then enough, and far quicker
-            values, counts = np.unique(self.numbers, return_counts=True)
-            mass = counts * self.weights[0]
+            ordered = np.sort(self.numbers)
+            bounds = np.concatenate([[0], np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, [len(ordered)]])
+            values, mass = ordered[bounds[:-1]], (bounds[1:] - bounds[:-1]) * self.weights[0]
         else:
             values, positions = np.unique(self.numbers, return_inverse=True)
             mass = np.bincount(positions, self.weights)
         return values, mass, np.cumsum(mass)
+
+    @cached_property
+    def n_effective(self) -> float:
+        return 1 / np.square(self.weights / self.weights.sum()).sum()
+
+    def misfit(self, bins: Bins) -> float:
+        """The largest share of the numbers that has crossed an edge since the edges were derived."""
+        values, _, below = self._sorted
+        if not len(bins.edges):
+            return float(len(values) > 1)
+        n_below = values.searchsorted(bins.edges, "right")
+        return float(np.abs(below[n_below - 1] * (n_below > 0) / below[-1] - bins.shares).max())
 
     def bins(self, n_bins: int) -> Bins:
         values, mass, below = self._sorted

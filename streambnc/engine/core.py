@@ -111,8 +111,21 @@ class Engine:
         """In a step, between rows: do a share of what would otherwise be left to the next check."""
         if self.state.postponed:
             self._filling = self._advanced_filling()
-        elif self.state.pairs.lags_far(self.state.n_rows):
+        elif self.state.pairs.lags_far(self.state.n_rows) or self._is_about_to_check():
             self._catch_up()
+
+    def rows_until_work(self) -> int:
+        """Until something is due, or `work_ahead` should be called."""
+        state = self.state
+        if state.postponed:
+            return 1
+        n_rows = state.schedule.next_event - state.n_rows
+        return max(n_rows - self._is_about_to_check(n_rows), 1)
+
+    def _is_about_to_check(self, n_rows: int = 1) -> bool:
+        """Whether a check comes in so many rows, and its pair counts would by then be well behind."""
+        row = self.state.n_rows + n_rows
+        return row == self.state.schedule.next_check and self.state.pairs.will_lag(row)
 
     def _advanced_filling(self) -> Filling:
         """The engine does not hold it meanwhile, so one that is interrupted is lost."""
@@ -263,11 +276,13 @@ class Engine:
         """Compile all that this model may need, so that nothing compiles once rows are flowing."""
         if not (self.can_learn if to_learn else self.can_predict):
             is_light = self.settings.is_light
-            prepare("encode", "replay", "rows", *["small", "terms", "lookup"] * is_light)
+            prepare("encode", "replay", "dicts", *["small", "terms", "lookup"] * is_light)
             if to_learn:
                 prepare(
                     "counting",
                     "transfer",
+                    "layout",
+                    "recall",
                     "information",
                     "words",
                     *["histograms"] * is_light,

@@ -23,6 +23,7 @@ _PIECE_WORK = 1_000_000
 FEWEST_PIECE_ROWS = 1024
 # Tables that would need more of max_size than this, beside the model's own, are filled when installed.
 _BUDGET_SHARE = 0.25
+_MOST_FORESEEN = 8192
 
 
 class _Tables:
@@ -30,12 +31,12 @@ class _Tables:
 
     def __init__(self, state: State, like: TableStore, keys: list[TableKey], dense_bytes: float) -> None:
         assert state.postponed is not None
-        self.store, self.dense_bytes = like.emptied(), dense_bytes
+        self.store, self.dense_bytes = like.emptied(has_totals=False), dense_bytes
         self.shape = state.schema.sizes, state.schema.class_capacity
         self.max_bytes = state.settings.max_bytes * _BUDGET_SHARE
-        self._lay_out(keys, 0)
         self.end = state.postponed.row
         self.first = self.clock = state.history.start(self.end)
+        self._lay_out(keys, 0, min((self.end - self.first) // 8, _MOST_FORESEEN))
         fewest = MIN_ROWS_FOR_HISTOGRAMS if like.uses_histograms else FEWEST_PIECE_ROWS
         n_rows = max(_PIECE_WORK // max(len(keys) * len(like.half_lives), 1), fewest)
         self.piece_rows = min(n_rows, block_rows(state.schema))
@@ -43,12 +44,16 @@ class _Tables:
         self.most_rows = block_rows(state.schema) if like.uses_histograms else self.piece_rows
         self.n_pieces = math.ceil((self.end - self.first) / self.piece_rows) if self.store.keys else 0
 
-    def _lay_out(self, keys: list[TableKey], clock: int) -> None:
-        layout = self.store.lay_out(keys, *self.shape, clock, self.dense_bytes)
-        if layout.n_bytes.sum() > self.max_bytes:
-            self.store = self.store.emptied()
-        else:
+    def _lay_out(self, keys: list[TableKey], clock: int, n_foreseen: int = 0) -> None:
+        """Room for cells that are yet to come spares sparse tables from growing many times."""
+        extra_rows = np.full(len(keys), n_foreseen)
+        layout = self.store.lay_out(keys, *self.shape, clock, self.dense_bytes, extra_rows=extra_rows)
+        if layout.n_bytes.sum() <= self.max_bytes:
             self.store.apply(layout, clock, {}, self.max_bytes)
+        elif n_foreseen:
+            self._lay_out(keys, clock)
+        else:
+            self.store = self.store.emptied()
 
     def advance(self, history: History, n_pieces: int) -> None:
         stop = min(self.first + n_pieces * self.piece_rows, self.end)
@@ -56,8 +61,7 @@ class _Tables:
             self.count(history, min(self.clock + self.most_rows, stop), self.end)
 
     def count(self, history: History, stop: int, now: int) -> None:
-        variables = np.unique(self.store.variables)
-        block: Block | None = history.block(self.clock, stop, variables[variables >= 0])
+        block: Block | None = history.block(self.clock, stop, self.store.variables_of(slice(None)))
         while block is not None and self.store.keys:
             block, self.clock, is_crowded = count_block(self.store, self.store.keys, block, self.clock, now)
             if is_crowded:

@@ -31,7 +31,7 @@ _MOST_LAG = 2_000_000
 class PairCounts:
     def __init__(self, history: History, settings: Settings) -> None:
         self.history, self.settings = history, settings
-        self.store = TableStore(settings.half_lives[:1], settings.is_light)
+        self.store = TableStore(settings.half_lives[:1], settings.is_light, has_totals=False)
         self.clock = 0
         # Features by their claim to a place, and those that have one.
         self.priority: list[int] = []
@@ -53,7 +53,7 @@ class PairCounts:
         empty = self.store.apply(layout, self.clock, moved, layout.n_bytes.sum() * 1.1)
         if filled is not None:
             empty = self.store.take(filled, empty, self.clock)
-        self.refill([key for key in empty if not any(v in change.unseen for v in key.variables)])
+        self.refill([key for key in empty if change.has_seen(key)])
 
     def keys(self) -> list[TableKey]:
         """A table for each feature, in order, then one for each two of `paired`."""
@@ -71,6 +71,10 @@ class PairCounts:
         """Whether catching up now would spare the next check a long pause."""
         n_rows = 0 if self.history.window else clock - self.clock
         return n_rows >= MIN_ROWS_FOR_HISTOGRAMS and n_rows * len(self.store.keys) >= _MOST_LAG
+
+    def will_lag(self, clock: int) -> bool:
+        """Whether a check at `clock` should find them caught up by the row before."""
+        return not self.history.window and (clock - self.clock) * len(self.store.keys) >= _MOST_LAG // 8
 
     def catch_up(self, clock: int, perform: Callable[[list[Call]], None] = run_calls) -> None:
         """A window is counted afresh, into a pool of its own; otherwise this writes to the shared one."""
@@ -91,8 +95,7 @@ class PairCounts:
     def _blocks(self, which: np.ndarray, start: int, stop: int) -> Iterable[tuple[int, Block]]:
         if start >= stop:
             return ()
-        variables = np.unique(self.store.variables[which])
-        return self.history.blocks(start, stop, variables[variables >= 0])
+        return self.history.blocks(start, stop, self.store.variables_of(which))
 
     def _choose(self) -> tuple[list[int], bool]:
         if not self.settings.uses_pairs:

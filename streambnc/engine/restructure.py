@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -278,11 +278,8 @@ def stop_deferring(state: State) -> None:
 def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:
     """Add the further grids. Returns other bins for the variables whose own no longer fit."""
     schema, history = state.schema, state.history
-    sample = functools.cache(
-        lambda: history.sample(max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // schema.n_lanes)))
-    )
     is_exhaustive = is_explicit and history.is_complete(state.n_rows)
-    replaced, period = {}, state.settings.bin_period
+    wanted, period = [], state.settings.bin_period
     for index, feature in enumerate(schema.features):
         # Taking turns spreads the refilling of tables over several checks.
         is_due = is_explicit or state.schedule.are_bins_due(state.n_rows, period, index * _GOLDEN % 1)
@@ -290,22 +287,18 @@ def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:
         grids = [
             n_bins for n_bins in _further_grids(state, main) if is_due or n_bins not in feature.variables
         ]
-        if (main.values is not None or not is_due) and not grids:
-            continue
-        if is_exhaustive:
-            numbers, weights = history.numbers(feature.number_lane)
-        else:
-            cells = sample()
-            is_known = ~np.isnan(cells[feature.number_lane])
-            numbers, weights = cells[feature.number_lane, is_known], cells[WEIGHT_LANE, is_known]
+        if (main.values is None and is_due) or grids:
+            wanted.append((index, feature, is_due, grids))
+    replaced: dict[int, Bins] = {}
+    lanes = [feature.number_lane for _, feature, _, _ in wanted]
+    samples = map(history.numbers, lanes) if is_exhaustive else _sampled_numbers(state, lanes)
+    for (index, feature, is_due, grids), (numbers, weights) in zip(wanted, samples, strict=False):
         if not len(numbers):
             continue
         quantiles = Quantiles(numbers, weights)
         for v in feature.variables_in_use() if is_due else ():
             variable = schema.variables[v]
-            if variable.bins.values is None and (
-                is_exhaustive or _is_outgrown(variable.bins, numbers, weights)
-            ):
+            if variable.bins.values is None and (is_exhaustive or _is_outgrown(variable.bins, quantiles)):
                 bins = quantiles.bins(variable.n_bins)
                 if np.array_equal(bins.edges, variable.bins.edges):
                     variable.bins = bins
@@ -315,6 +308,15 @@ def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:
             if n_bins not in feature.variables:
                 schema.add_variable(index, n_bins, quantiles.bins(n_bins))
     return replaced
+
+
+def _sampled_numbers(state: State, lanes: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    n_rows = max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // state.schema.n_lanes))
+    cells = state.history.sample(n_rows, np.array([WEIGHT_LANE, *lanes]))
+    for lane in lanes:
+        is_known = cells[lane] == cells[lane]
+        rows = slice(None) if is_known.all() else is_known
+        yield cells[lane, rows], cells[WEIGHT_LANE, rows]
 
 
 def _further_grids(state: State, main: Bins) -> list[int]:
@@ -330,8 +332,7 @@ def _retire_coarse_grids(state: State) -> bool:
     return state.n_rows >= _COARSE_ROWS and any([feature.retire_grids() for feature in exact])  # noqa: C419
 
 
-def _is_outgrown(bins: Bins, numbers: np.ndarray, weights: np.ndarray) -> bool:
-    if len(numbers) >= 2 * bins.sample_size and bins.sample_size < _SAMPLE_ROWS / 4:
+def _is_outgrown(bins: Bins, quantiles: Quantiles) -> bool:
+    if len(quantiles.numbers) >= 2 * bins.sample_size and bins.sample_size < _SAMPLE_ROWS / 4:
         return True
-    n_effective = 1 / np.square(weights / weights.sum()).sum()
-    return bins.misfit(numbers, weights) > max(_MISFIT / max(len(bins), 4), 2 / math.sqrt(n_effective))
+    return quantiles.misfit(bins) > max(_MISFIT / max(len(bins), 4), 2 / math.sqrt(quantiles.n_effective))

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from streambnc._kernels.dicts import DONE, REFUSED, WORK_IS_DUE, Familiar, pack_dict, run_dict, run_row
 from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
-from streambnc._kernels.rows import DONE, REFUSED, WORK_IS_DUE, run_row
 from streambnc.counts.history import as_block, block_rows
 from streambnc.encoding.keys import category_key, row_key
-from streambnc.encoding.schema import Feature, as_category
+from streambnc.encoding.schema import Feature, Schema, as_category
 from streambnc.encoding.values import MAX_WEIGHT, checked_label, checked_row, checked_weight
 from streambnc.encoding.words import Word
 from streambnc.engine.admission import admitted, fitting_categories
@@ -24,22 +24,35 @@ from streambnc.engine.core import Engine
 from streambnc.engine.journal import Journal, bind, leaving_rows, new_output, new_progress
 from streambnc.engine.predicting import score_row
 
-_JOURNAL_ROWS = 1024
-_NO_ANSWER = bytearray()
-# What an unfamiliar row raises on the quick path: an absent key, a new category, a value of another type.
-_UNFAMILIAR = (LookupError, TypeError, ValueError, ArithmeticError, struct.error)
+_JOURNAL_ROWS, _WINDOW_JOURNAL_ROWS = 4096, 1024
+_UNFAMILIAR = (LookupError, TypeError, ValueError, ArithmeticError)
 
 
-def _coders(feature: Feature) -> Iterator[tuple[int, Hashable, Callable[[Any], float]]]:
+def _coders(feature: Feature) -> Iterator[tuple[int, Hashable, Callable[[Any], float] | None]]:
     """For each of its lanes, what turns a familiar value into a cell. Among numbers, no category is one."""
     if feature.number_lane < 0:
         yield feature.code_lane, feature.name, feature.codes.__getitem__
     elif feature.code_lane < 0:
-        yield feature.number_lane, feature.name, operator.pos
+        yield feature.number_lane, feature.name, None
     else:
         absent = feature.codes.get(None, math.nan)
         yield feature.number_lane, feature.name, lambda v: math.nan if v is None else +v
         yield feature.code_lane, feature.name, lambda v: absent if v is None or v != v else math.nan
+
+
+def _familiar(schema: Schema, remembers: bool) -> Familiar:
+    lanes = sorted(item for feature in schema.features for item in _coders(feature))
+    keyed = [f.name for f in schema.features if f.number_lane < 0 and remembers]
+    return Familiar(
+        names=tuple(name for _, name, _ in lanes),
+        coders=tuple(coder for *_, coder in lanes),
+        n_features=None if schema.has_words else len(schema.features),
+        class_codes=schema.class_codes,
+        keyer=(lambda x: sum(map(category_key, keyed, map(x.__getitem__, keyed)))) if keyed else None,
+        errors=_UNFAMILIAR,
+        classes=tuple(schema.classes),
+        blank=dict.fromkeys(schema.classes),
+    )
 
 
 class RowPath:
@@ -49,29 +62,15 @@ class RowPath:
         """In a step. The new path is the engine's."""
         state = engine.state
         self.schema = schema = state.schema
-        self.classes, self.class_codes = schema.classes, schema.class_codes
-        self.output_bytes = 8 * len(schema.classes)
-        self.unpack = struct.Struct(f"{len(schema.classes)}d").unpack
-        self.n_features, self.n_arrivals = len(schema.features), 0
+        self.n_arrivals, self.remembers = 0, state.scorer.remembers
         self.pack = struct.Struct(f"{schema.n_lanes}d").pack
+        self.familiar = _familiar(schema, self.remembers)
 
-        coders = sorted(item for feature in schema.features for item in _coders(feature))
-        names = [name for _, name, _ in coders]
-        self.values: Callable[[Any], Any] = (
-            operator.itemgetter(*names) if len(names) > 1 else lambda x: [x[name] for name in names]
-        )
-        is_numeric = all(feature.code_lane < 0 for feature in schema.features)
-        self.coders = None if is_numeric else [coder for *_, coder in coders]
-        # No row with words is familiar.
-        self.row_type = None if schema.has_words else dict
-
-        self.remembers = state.scorer.remembers
-        self.keyed = [f.name for f in schema.features if f.number_lane < 0 and self.remembers]
-
+        n_rows = min(_JOURNAL_ROWS, max(block_rows(schema) // 4, 16))
         # The path expires, because the rows that leave the window are read only so far ahead.
-        n_rows = min(_JOURNAL_ROWS, block_rows(schema), state.history.window or _JOURNAL_ROWS)
-        n_rows = 1 if state.postponed else min(n_rows, state.schedule.next_event - state.n_rows)
-        n_rows *= engine.can_learn and not engine.turns.sharers
+        if window := state.history.window:
+            n_rows = min(n_rows, window, _WINDOW_JOURNAL_ROWS)
+        n_rows = min(n_rows, engine.rows_until_work()) * (engine.can_learn and not engine.turns.sharers)
         progress = new_progress(state.n_rows, stop_clock=state.n_rows + n_rows, is_open=True)
         progress["refuses_gaps"] = schema.is_informative
         errors = np.empty(0 if state.drift is None else n_rows, np.uint8)
@@ -83,26 +82,16 @@ class RowPath:
             new_output(1, len(schema.classes)),
         )
         self.address = bind(state, state.scorer, progress, block, output, leaving, journal)
-        progress["scorer"] = state.scorer.kernel.address
-        self.run = run_row.entry  # type: ignore[attr-defined]
+        progress["scorer"], progress["familiar"] = state.scorer.kernel.address, id(self.familiar)
+        self.address.kept += (self.familiar,)
+        self.run, self.run_dict = run_row.entry, run_dict.entry  # type: ignore[attr-defined]
         # Made on first use, by whoever explains rows through this path.
         self.explainer: Any = None
         state.journal = journal
         engine.path = self
 
-    def pack_familiar(self, x: Mapping[Any, Any], label: int, weight: float) -> bytes | None:
-        # A subclass such as defaultdict may make up, and keep, a value for an absent key.
-        if type(x) is not self.row_type:
-            return None
-        try:
-            if self.coders is None:
-                return self.pack(label, weight, *self.values(x))
-            return self.pack(label, weight, *map(operator.call, self.coders, self.values(x)))
-        except _UNFAMILIAR:
-            return None
-
-    def familiar_key(self, x: Mapping[Any, Any]) -> int:
-        return sum(map(category_key, self.keyed, map(x.__getitem__, self.keyed)))
+    def pack_familiar(self, x: Mapping[Any, Any]) -> bytes | None:
+        return pack_dict.entry(x, self.address) or None  # type: ignore[attr-defined]
 
     def key(self, row: Mapping[Hashable, Any], words: list[Word]) -> int:
         return row_key(self.schema, row, words) if self.remembers else 0
@@ -119,17 +108,16 @@ class RowPath:
 def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
     path = engine.path
     if path is not None:
+        if answer := path.run_dict(x, None, 0.0, path.address):
+            return answer
         n_arrivals = path.n_arrivals
-        if packed := path.pack_familiar(x, 0, 0.0):
-            key = path.familiar_key(x) if path.keyed else 0
-        else:
-            packed, key = path.pack_unknown(checked_row(x))
+        packed, key = path.pack_unknown(checked_row(x))
         if packed is None:
             return engine.step(lambda: score_row(engine.state, x, is_prediction=True)).row(0)
-        out = bytearray(path.output_bytes)
+        answer = path.run(packed, key, path.address)
         # A category that was packed as unknown may have been learned by another thread since.
-        if path.run(packed, key, out, path.address) and path.n_arrivals == n_arrivals:
-            return dict(zip(path.classes, path.unpack(out)))  # noqa: B905  (strict costs a tenth of the call)
+        if answer and path.n_arrivals == n_arrivals:
+            return answer
     row = checked_row(x)
     if not engine.n_rows:
         return {}
@@ -146,15 +134,9 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
     weight = w if type(w) is float and 0 < w <= MAX_WEIGHT else checked_weight(w)
     path, outcome = engine.path, REFUSED
     if path is not None and weight:
-        try:
-            label = path.class_codes[y] if len(x) == path.n_features else None
-        except _UNFAMILIAR:
-            label = None
-        packed = None if label is None else path.pack_familiar(x, label, weight)
-        if packed is not None:
-            outcome = path.run(packed, path.familiar_key(x) if path.keyed else 0, _NO_ANSWER, path.address)
-            if outcome == DONE:
-                return
+        outcome = path.run_dict(x, y, weight, path.address)
+        if outcome == DONE:
+            return
     if outcome == REFUSED:
         row, label_value = checked_row(x), checked_label(y)
         if not weight:
@@ -192,7 +174,7 @@ def _learn_if_it_fits(engine: Engine, row: Mapping[Hashable, Any], label: Hashab
     if features or arrived:
         additions.append(partial(setattr, path, "n_arrivals", path.n_arrivals + 1))
     # No bytecode runs between these, so the categories join their vocabularies just if the row is counted.
-    calls = partial(path.run, path.pack(*cells), path.key(row, words), _NO_ANSWER, path.address), *additions
+    calls = partial(path.run, path.pack(*cells), path.key(row, words), path.address), *additions
     return sum(filter(None, takewhile(partial(operator.ne, REFUSED), map(operator.call, calls))))
 
 

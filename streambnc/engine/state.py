@@ -149,7 +149,7 @@ class State:
         empty = self._lay_out(wanted, self.n_rows, change, self.pairs.store if can_lend else None)
         if filled is not None:
             empty = self._take(filled, empty)
-        self.refill([key for key in empty if not any(v in change.unseen for v in key.variables)])
+        self.refill([key for key in empty if change.has_seen(key)])
 
     def _take(self, filled: TableStore, empty: list[TableKey]) -> list[TableKey]:
         """Returns the tables that are still empty."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import DENSE, LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.records import DENSE, WEIGHT_LANE, Block
 from streambnc.counts.information import information, state_weights
 from streambnc.counts.store import TableKey
 from streambnc.engine.state import State
@@ -59,24 +59,29 @@ def _n_codes(state: State, variable: int) -> int:
     return state.schema.class_capacity if variable == CLASS else int(state.schema.sizes[variable])
 
 
-def _meets(state: State, condition: Condition, cells: np.ndarray, states: np.ndarray) -> np.ndarray:
-    variable, code, number = condition
+def _has_word(state: State, code: int, cells: np.ndarray) -> np.ndarray:
+    return (cells[list(state.schema.words.lanes)] == code).any(axis=0)
+
+
+def _meets(state: State, condition: Condition, block: Block) -> np.ndarray:
+    (variable, code, number), cells = condition, block.cells
     if variable == WORD:
-        return (cells[list(state.schema.words.lanes)] == code).any(axis=0)
+        return _has_word(state, code, cells)
     if number is not None:
         return cells[state.schema.grids.variables["number_lane"][variable]] == number
-    return (cells[LABEL_LANE] if variable == CLASS else states[variable]) == code
+    return (block.labels if variable == CLASS else block.states[variable]) == code
 
 
 def _from_buffer(state: State, conditions: Sequence[Condition], asked: int) -> np.ndarray:
     history, counts = state.history, np.zeros(_n_codes(state, asked))
     needed = {asked, *(each.variable for each in conditions)} - {CLASS}
-    variables = None if WORD in needed else np.array(sorted(needed), np.int64)
+    needs_cells = WORD in needed or any(each.number is not None for each in conditions)
+    variables = None if needs_cells else np.array(sorted(needed), np.int64)
     for first, block in history.blocks(history.start(state.n_rows), state.n_rows, variables):
         codes = block.labels if asked == CLASS else block.states[asked]
         is_met = codes >= 0
         for condition in conditions:
-            is_met &= _meets(state, condition, block.cells, block.states)
+            is_met &= _meets(state, condition, block)
         rows = np.flatnonzero(is_met)
         weights = block.weights[rows] * np.exp2((first + rows + 1 - state.n_rows) / history.half_life)
         counts += np.bincount(codes[rows], weights, len(counts))
@@ -136,7 +141,7 @@ def _distances(state: State, conditions: Sequence[Condition], cells: np.ndarray)
     """A row is the farther, the more that the features in which it differs tell about the class."""
     schema, distances = state.schema, np.zeros(cells.shape[1])
     for word in (each for each in conditions if each.variable == WORD):
-        distances += _WORD_DISTANCE * ~_meets(state, word, cells, cells)
+        distances += _WORD_DISTANCE * ~_has_word(state, word.code, cells)
     conditions = [each for each in conditions if each.variable != WORD]
     states = schema.states(cells, np.array([each.variable for each in conditions], np.int64))[0]
     features = np.array([schema.variables[each.variable].feature for each in conditions], np.int64)

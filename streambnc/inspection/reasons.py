@@ -111,7 +111,7 @@ def explain_row(engine: Engine, x: Mapping[Any, Any]) -> Explanation:
     path = engine.path
     if path is not None and (explainer := path.explainer) is not None:
         n_arrivals = path.n_arrivals
-        if not (packed := path.pack_familiar(x, 0, 0.0)):
+        if not (packed := path.pack_familiar(x)):
             x = checked_row(x)
             packed = path.pack_unknown(x)[0]
         if packed is None:  # it has more words than the path has room for

@@ -7,6 +7,7 @@ import numpy as np
 from streambnc._kernels.counting import STRETCH, add_block
 from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc.counts.history import as_block, block_rows
+from streambnc.counts.tally import inflations
 from streambnc.counts.words import WordCounts
 from streambnc.encoding.schema import Feature, Schema
 from streambnc.engine.journal import bind, count_sparse, new_output, new_progress
@@ -76,7 +77,8 @@ def without(state: State, cells: np.ndarray) -> State:
     block = as_block(cells, state.schema.states(cells)[0])
     calls, dense = count_sparse(twin.store, np.arange(len(tables.layout)), block, new_progress(clock))
     run_calls(calls)
-    add_block(tables, dense, block, 0, 0, clock, np.empty((3, STRETCH), np.int32))
+    amounts, places = block.weights[None] * inflations(tables, clock)[0], np.empty((3, STRETCH), np.int32)
+    add_block(tables, dense, block, amounts, np.zeros(1, np.int64), clock, places)
     np.maximum(tables.counts, 0, out=tables.counts)  # rounding may leave a little less than nothing
     if len(tables.rates) > 1:
         for key in twin.store.keys:

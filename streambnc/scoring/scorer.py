@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -25,11 +25,14 @@ class Change(NamedTuple):
     state_maps: Mapping[int, np.ndarray] = {}
     # Variables whose bins were replaced, and new ones that no row has had.
     cleared: Collection[int] = ()
-    unseen: Collection[int] = ()
+    unseen: Set[int] = frozenset()
     # Old code to new code, for each lane whose rare categories were forgotten.
     code_maps: Mapping[int, np.ndarray] = {}
     # If features were removed: the old lanes that stay. The terms `before` then have the new variables.
     lanes: np.ndarray | None = None
+
+    def has_seen(self, key: TableKey) -> bool:
+        return self.unseen.isdisjoint(key.children + key.parents)
 
 
 class Translation(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from streambnc._kernels.combine import Products
 from streambnc._kernels.records import Plan, Rules
 from streambnc._kernels.terms import TermValues, tabulate_terms
+from streambnc._kernels.vectors import DOUBLE_LANES
 from streambnc.counts.history import History
 from streambnc.counts.store import TableStore
 from streambnc.counts.words import WordCounts
@@ -42,19 +43,19 @@ def plan_of(model: Model) -> Plan:
     return model.index.plan(model.schema.class_order, model.rules)
 
 
-def new_term_values(model: Model, plan: Plan) -> TermValues:
-    n_terms = len(plan.terms)
-    values, bases = np.ones((2, len(model.store.half_lives), len(plan.class_order), n_terms + 1))
-    cells, totals = np.empty((2, n_terms), np.int64)
-    return TermValues(
-        values, bases, np.empty(n_terms), cells, totals, np.empty(2 * model.store.tables.n_classes)
+def new_term_values(model: Model, plan: Plan, n_rates: int) -> TermValues:
+    n_lanes = math.ceil(len(plan.class_order) / DOUBLE_LANES) * DOUBLE_LANES
+    values, (cells, totals) = (
+        np.ones((n_rates, len(plan.terms) + 1, n_lanes)),
+        np.empty((2, len(plan.terms)), np.int64),
     )
+    return TermValues(values, cells, totals, np.empty(2 * model.store.tables.n_classes))
 
 
-def product_arguments(model: Model) -> tuple[Plan, TermValues, np.ndarray, Products]:
+def product_arguments(model: Model, n_rates: int = 1) -> tuple[Plan, TermValues, np.ndarray, Products]:
     """What a kernel needs to multiply the networks' terms: the plan, and scratch of its own."""
     plan = plan_of(model)
-    terms = new_term_values(model, plan)
+    terms = new_term_values(model, plan, n_rates)
     return plan, terms, terms.values[0].reshape(-1), Products(*np.zeros((3, len(plan.class_order))))
 
 
@@ -73,7 +74,7 @@ def term_values(
     variables = model.schema.grids.variables if variables is None else variables
     n_rates, n_terms = len(model.store.half_lives) if as_ratios else 1, len(plan.terms) if term is None else 1
     out = np.empty((n_rates, states.shape[1], n_terms, len(plan.class_order)))
-    scratch = np.empty(len(variables), np.int64), new_term_values(model, plan)
+    scratch = np.empty(len(variables), np.int64), new_term_values(model, plan, n_rates)
     tabulate_terms(model.store.tables, plan, variables, *scratch, model.n_rows, states, as_ratios, out)
     return out if as_ratios else out[0]
 

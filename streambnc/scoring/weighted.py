@@ -38,10 +38,11 @@ class WeightedScorer(Scorer):
         self.weights = np.zeros((2, 0, 1, 0))
 
     def arguments(self, model: Model, rows: Rows) -> weighted.Arguments:
-        plan, terms, flat_values, products = product_arguments(model)
+        plan, terms, flat_values, products = product_arguments(model, len(model.store.half_lives))
         constants = self.constants
         steps = constants.shared_step, constants.class_step, int(constants.short_table_rows)
-        scratch = np.empty_like(terms.values), np.zeros(len(plan.class_order)), np.empty(len(plan.terms))
+        ratios = np.empty((len(terms.values), len(plan.class_order), len(plan.terms)))
+        scratch = ratios, np.zeros(len(plan.class_order)), np.empty(len(plan.terms))
         fit = weighted.Fit(self.weights[WEIGHT], self.weights[SQUARES], *steps, *scratch)
         voter = weighted.vote.address if rows.votes.shape[1] else 0
         return weighted.Arguments(rows, plan, terms, voter, flat_values, products, fit)

@@ -1,0 +1,87 @@
+"""Reading some of the replay buffer's lanes, without unpacking it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streambnc._kernels.binding import copy_bytes
+from streambnc._kernels.compiler import inlined, kernel, scalar_kernel, unsigned
+from streambnc._kernels.encode import STRETCH, search
+from streambnc._kernels.records import MISSING_BYTE, Codes, Codes2, Floats2, Grids, Ints, Singles
+from streambnc._kernels.replay import Lanes
+
+
+@scalar_kernel
+def take_rows(packed: Lanes, lanes: Ints, rows: Ints, cells: Floats2, low: int) -> None:
+    """Write these rows into `cells[lanes, low:]`."""
+    for lane in lanes:
+        kind = packed.kinds[lane] if lane < len(packed.kinds) else -1
+        target, place = cells[lane, low:], unsigned(packed.places[lane] if kind >= 0 else 0)
+        for i in range(len(rows)):
+            row, cell = unsigned(rows[i]), np.nan
+            if kind == 0:
+                cell = np.nan if packed.bytes[place, row] == MISSING_BYTE else packed.bytes[place, row]
+            elif kind > 0:
+                cell = packed.singles[place, row] if kind == 1 else packed.doubles[place, row]
+            target[i] = cell
+
+
+@kernel
+def lanes_to_states(
+    packed: Lanes,
+    grids: Grids,
+    variables: Ints,
+    first: int,
+    states: Codes2,
+    low: int,
+    high: int,
+    scratch: Singles,
+) -> None:
+    """`cells_to_states` for the rows from `first` on, into `states[variables, low:high]`."""
+    for v in variables:
+        spec = grids.variables[v]
+        for start in range(low, high, STRETCH):
+            own, row = states[v, start : min(start + STRETCH, high)], first + start - low
+            if not 0 <= spec.number_lane < len(packed.kinds):
+                for i in range(len(own)):
+                    own[i] = -1
+            elif packed.kinds[spec.number_lane] == 2:
+                search(grids, v, packed.doubles[packed.places[spec.number_lane], row : row + len(own)], own)
+            else:
+                _as_singles(packed, spec.number_lane, row, scratch[: len(own)])
+                _search_singles(grids, v, scratch, own)
+            if 0 <= spec.code_lane < len(packed.kinds):
+                n_numbers = np.int32(spec.n_numbers)
+                if packed.kinds[spec.code_lane] == 2:
+                    for i, code in enumerate(
+                        packed.doubles[packed.places[spec.code_lane], row : row + len(own)]
+                    ):
+                        own[i] = np.int32(code) + n_numbers if code == code else own[i]
+                else:
+                    _as_singles(packed, spec.code_lane, row, scratch[: len(own)])
+                    for i in range(len(own)):
+                        own[i] = np.int32(scratch[i]) + n_numbers if scratch[i] == scratch[i] else own[i]
+
+
+@inlined
+def _as_singles(packed: Lanes, lane: int, row: int, singles: Singles) -> None:
+    if packed.kinds[lane]:
+        copy_bytes(singles, packed.singles[packed.places[lane], row:], 4 * len(singles))
+        return
+    small = packed.bytes[packed.places[lane], row:]
+    for i in range(len(singles)):
+        singles[i] = np.float32(np.nan) if small[i] == MISSING_BYTE else np.float32(small[i])
+
+
+@inlined
+def _search_singles(grids: Grids, variable: int, numbers: Singles, states: Codes) -> None:
+    spec = grids.variables[variable]
+    for i in range(len(states)):
+        states[i] = 0 if numbers[i] == numbers[i] else -1
+    for edge in grids.edges[spec.first_edge : spec.first_edge + spec.n_numbers - 1]:
+        # No single lies between an edge and the next single below it.
+        below = np.float32(edge)
+        if below > edge:
+            below = np.nextafter(below, np.float32(-np.inf))
+        for i in range(len(states)):
+            states[i] += np.int32(numbers[i] > below)
