@@ -13,11 +13,11 @@ from typing import Any
 
 import kafka.errors
 from kafka import KafkaConsumer, TopicPartition
-from kafka.consumer.fetcher import Fetcher
 
 from streambnc_connectors.errors import KafkaError
 from streambnc_connectors.kafka.address import Address
 from streambnc_connectors.kafka.options import ClientOptions
+from streambnc_connectors.kafka.records import Records
 
 _TIMEOUT_MS = 6000  # with the program's own start, a dead broker is reported within 15 seconds
 
@@ -141,23 +141,18 @@ def _hear_last_words(manager: Any) -> None:
 
 
 def repair_fetching(consumer: KafkaConsumer) -> None:
-    """Mend three faults in how kafka-python 3.0 fetches from partitions that were assigned to it."""
+    """Mend how kafka-python 3.0 fetches from partitions that were assigned to it."""
     subscription = consumer._subscription
     # It reads nothing while the group's coordinator is away or forbidden, though only commits need that.
     consumer._coordinator.poll = lambda timeout_ms: True
 
-    class Records(Fetcher.PartitionRecords):
+    class InEpoch(Records):
         def __init__(self, offset: int, partition: TopicPartition, *rest: Any, **settings: Any) -> None:
             super().__init__(offset, partition, *rest, **settings)
             # Else an empty fetch forgets the leader epoch, the only evidence of a log that was cut.
             self.leader_epoch = subscription.assignment[partition].position.leader_epoch
 
-        def _contains_abort_marker(self, batch: Any) -> bool:
-            # Compaction can leave a control batch with no record in it (KAFKA-7467).
-            marker = next(iter(batch), None) if batch.is_control_batch else None
-            return marker is not None and marker.abort
-
-    consumer._fetcher.PartitionRecords = Records
+    consumer._fetcher.PartitionRecords = InEpoch
 
 
 def watch_readable_ends(consumer: KafkaConsumer, isolation: int) -> dict[int, int]:
