@@ -68,7 +68,9 @@ def _score(bound: Bound, is_lagged: bool, is_remembered: bool) -> None:
     to_ratios(reading, n_rates)
     read_words(bound, rows.block.cells, rows.progress[0].row, -1)
     weigh(heads.weights[STEADY_MEAN], reading.inputs, reading.starts[steady_rates], scores[OF_STEADY])
-    weigh(heads.weights[min(regime, LATE)], reading.inputs, reading.starts[n_rates], scores[OF_TIMELY])
+    # In that regime the pool gives it no say.
+    n_timely = reading.starts[n_rates] if regime != UNPREDICTED or is_remembered else 0
+    weigh(heads.weights[min(regime, LATE)], reading.inputs, n_timely, scores[OF_TIMELY])
     for c in range(scores.shape[1]):
         scores[FREQUENCIES, c] = reading.inputs[c, 0]
         scores[OF_STEADY, c] -= reading.inputs[c, 0]

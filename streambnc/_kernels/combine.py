@@ -8,6 +8,7 @@ import numpy as np
 
 from streambnc._kernels.compiler import inlined, unsigned
 from streambnc._kernels.records import AUDITED, BY_JOINT, BY_VOTE, FALLBACK, MEMBER, Codes, Floats, Ints, Plan
+from streambnc._kernels.vectors import DOUBLE_LANES, load, store
 
 TINY, _HUGE = 2.0**-300, 2.0**300
 
@@ -19,6 +20,13 @@ class Products(NamedTuple):
     shifts: Floats
     # The products on one scale.
     aligned: Floats
+    # Plain products by class code, padded to whole vectors.
+    by_code: Floats
+
+
+def new_products(n_classes: int) -> Products:
+    mantissas, shifts, aligned = np.zeros((3, n_classes))
+    return Products(mantissas, shifts, aligned, np.zeros(n_classes + DOUBLE_LANES))
 
 
 @inlined
@@ -51,13 +59,12 @@ def combine(
     plan: Plan,
     values: Floats,
     leaf_stride: int,
-    stride: int,
     known: Ints,
     products: Products,
     posterior: Floats,
     votes: Codes,
 ) -> None:
-    """For class c, leaf i is `values[plan.items[i] * leaf_stride + c * stride]`."""
+    """For class c, leaf i is `values[plan.items[i] * leaf_stride + c]`, which is read in whole vectors."""
     n_classes, how, items, joint = len(plan.class_order), plan.rules.combine, plan.items, products.aligned
     for j in range(n_classes):
         posterior[j] = 0
@@ -75,19 +82,20 @@ def combine(
         n_answers += 1
         first, stop = unsigned(network.first_leaf), unsigned(network.first_required)
         total, shifts, is_tiny = 0.0, 0.0, False
-        for j in range(n_classes):
-            offset = plan.class_order[j] * stride
-            product = values[unsigned(items[first] * leaf_stride + offset)]
+        for c in range(0, n_classes, DOUBLE_LANES):
+            some = load(values, items[first] * leaf_stride + c)
             for leaf in range(first + unsigned(1), stop):
-                product *= values[unsigned(items[leaf] * leaf_stride + offset)]
-            joint[j] = product
+                some = some * load(values, items[leaf] * leaf_stride + c)
+            store(products.by_code, c, some)
+        for j in range(n_classes):
+            joint[j] = product = products.by_code[unsigned(plan.class_order[j])]
             total += product
             is_tiny |= product < TINY
         if is_tiny:
             for j in range(n_classes):
                 products.mantissas[j], products.shifts[j] = 1.0, 0.0
                 for leaf in range(first, stop):
-                    place = items[leaf] * leaf_stride + plan.class_order[j] * stride
+                    place = items[leaf] * leaf_stride + plan.class_order[j]
                     multiply(products, j, values[unsigned(place)])
             total, shifts = align(products)
 

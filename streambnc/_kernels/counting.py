@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from streambnc._kernels.compiler import inlined, kernel, scalar_kernel, unsigned
-from streambnc._kernels.records import Block, Codes, Codes2, Floats, Floats2, Ints, Tables
+from streambnc._kernels.records import Block, Codes, Codes2, Floats, Floats2, Ints, Ints2, Tables
 from streambnc._kernels.rows import Progress
-from streambnc._kernels.tables import add_row, bring_into, epoch_of, fades, inflation, n_rates
+from streambnc._kernels.tables import add_row, bring_into, epoch_of, find_keys, inflation, n_rates
 
 STRETCH = 2048
 
 
 @scalar_kernel
 def add_sparse(
-    tables: Tables, which: Ints, block: Block, progress: Progress, state: Ints, amounts: Floats
+    tables: Tables, which: Ints, block: Block, progress: Progress, state: Ints, amounts: Floats, keys: Ints2
 ) -> None:
     """Row by row until a table is crowded, so that it grows at the same row however the stream was cut."""
     done = progress[0]
@@ -21,10 +21,15 @@ def add_sparse(
             state[v] = block.states[v, done.row]
         for rate in range(len(amounts)):
             amounts[rate] = block.weights[done.row] * inflation(tables, rate, done.clock)
-        for table in which if block.weights[done.row] else which[:0]:
-            done.is_crowded |= add_row(
-                tables, table, state, block.labels[done.row], amounts, epoch_of(tables, done.clock)
-            )
+        label, epoch, wanted = (
+            block.labels[done.row],
+            epoch_of(tables, done.clock),
+            which[: len(which) * (block.weights[done.row] != 0)],
+        )
+        for table in wanted:
+            find_keys(tables, table, state, label, keys)
+        for table in wanted:
+            done.is_crowded |= add_row(tables, table, keys, label, amounts, epoch)
         done.clock += block.weights[done.row] > 0
         done.row += 1
 
@@ -50,9 +55,9 @@ def add_block(
             if n_active < its_rates:
                 stop = min(stop, firsts[n_active])
             _fill_keys(tables, table, block, start, stop, places)
-            labels, active = block.labels[start:stop], amounts[:n_active]
-            for part in range(1 + tables.has_totals):
-                _add_to_rows(tables, table, places[part], labels, active, start, epoch)
+            for part in range(1 + (tables.n_total_rates > 0)):
+                active = amounts[: min(n_active, tables.n_total_rates) if part else n_active]
+                _add_to_rows(tables, table, places[part], block.labels[start:stop], active, start, epoch)
             start = stop
 
 
@@ -81,7 +86,7 @@ def _add_to_rows(
 ) -> None:
     origin, width, n_classes = tables.layout[table].start, tables.layout[table].row_width, tables.n_classes
     counts, slowest = tables.counts, amounts[0, start:]
-    if not fades(tables, table):
+    if not tables.rates[len(amounts) - 1]:
         for i in range(len(labels)):
             if keys[i] >= 0:
                 counts[unsigned(origin + keys[i] * width + labels[i])] += slowest[i]

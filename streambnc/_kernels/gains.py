@@ -3,54 +3,62 @@
 from __future__ import annotations
 
 from streambnc._kernels.compiler import RolledLibrary, compiled_with, inlined, unsigned
-from streambnc._kernels.heads import draw
 from streambnc._kernels.ratios import single
-from streambnc._kernels.records import Codes2, Floats2, Ints, Ints2, Singles2
+from streambnc._kernels.records import Codes2, Floats2, Ints, Ints2, Singles, Singles2
+from streambnc._kernels.tables import mixed
+from streambnc._kernels.vectors import LANES, load, load_first, repeat, store, summed
 
 
-@compiled_with(library=RolledLibrary, nogil=True, fastmath={"reassoc"})
+@compiled_with(library=RolledLibrary, nogil=True)
 def sum_gains(
     states: Codes2,
     sizes: Ints,
     candidates: Ints2,
     moments: Singles2,
+    n_classes: int,
     shrinkage: float,
     keys: Ints2,
-    sums: Singles2,
+    sums: Singles,
     gains: Floats2,
 ) -> None:
     """For each candidate: what a Newton step in each of its cells gains beyond chance, and that's variance.
 
-    `moments` holds each row's residuals, their squares and their curvatures, each for every class. `sums`
-    holds zeros, a row for each cell that comes. `keys` is scratch, all -1: a hash table's keys and its rows
+    `moments` holds each row's residuals, their squares and their curvatures, each for every class, in whole
+    vectors. `sums` holds as many zeros. `keys` is scratch, all -1: a hash table's keys and its rows
     of `sums`, the slots in use, and the rows' keys.
     """
-    n_classes, mask = moments.shape[1] // 3, keys.shape[1] - 1
+    mask, width = keys.shape[1] - 1, moments.shape[1]
     held, places, used, of_row = keys[0], keys[1], keys[2], keys[3, : len(moments)]
     for k in range(len(candidates)):
         is_hashed, n_used = _fill_keys(states, sizes, candidates[k], of_row) > mask, 0
         for row, key in enumerate(of_row):
             if key >= 0:
-                slot = unsigned(draw(key, 0) & mask if is_hashed else key)
-                while held[slot] != key and held[slot] >= 0:
+                slot = unsigned(mixed(key) & mask if is_hashed else key)
+                while is_hashed and held[slot] != key and held[slot] >= 0:
                     slot = unsigned((slot + unsigned(1)) & unsigned(mask))
-                if held[slot] < 0:
-                    held[slot], places[slot], used[n_used] = key, n_used, slot
-                    n_used += 1
-                cell, own = sums[unsigned(places[slot])], moments[row]
-                for j in range(len(own)):
-                    cell[j] += own[j]
-        gain = variance = 0.0
+                # With no branch, since whether a cell is new cannot be foreseen.
+                is_new = held[slot] < 0
+                place = n_used if is_new else places[slot]
+                held[slot], places[slot], used[unsigned(n_used)] = key, place, slot
+                n_used += is_new
+                for j in range(0, width, LANES):
+                    store(
+                        sums,
+                        place * width + j,
+                        load(sums, place * width + j) + load(moments, row * width + j),
+                    )
+        gain = variance = repeat(single(0))
         for place in range(n_used):
-            cell, squares, curvatures = sums[place], sums[place, n_classes:], sums[place, 2 * n_classes :]
-            for c in range(n_classes):
-                inverse = single(1) / (curvatures[c] + single(shrinkage))
-                gain += (cell[c] * cell[c] - squares[c]) * inverse
-                variance += (squares[c] * inverse) * (squares[c] * inverse)
-            for j in range(len(cell)):
-                cell[j] = 0
+            for c in range(0, n_classes, LANES):
+                at, n_left = place * width + c, n_classes - c
+                residuals, squares = load_first(sums, at, n_left), load_first(sums, at + n_classes, n_left)
+                inverse = repeat(single(1)) / (load_first(sums, at + 2 * n_classes, n_left) + shrinkage)
+                gain = gain + (residuals * residuals - squares) * inverse
+                variance = variance + (squares * inverse) * (squares * inverse)
             held[used[place]] = -1
-        gains[k, 0], gains[k, 1] = gain, 2 * variance
+        for j in range(n_used * width):
+            sums[j] = 0
+        gains[k, 0], gains[k, 1] = summed(gain), 2 * summed(variance)
 
 
 @inlined

@@ -10,6 +10,7 @@ from streambnc._kernels.compiler import array_of, inlined, kernel, unsigned
 from streambnc._kernels.counting import STRETCH
 from streambnc._kernels.records import Block, Floats, Ints, Ints2, Octets2, Tables, record
 from streambnc._kernels.tables import bring_into, epoch_of, inflation, n_rates, rate_start
+from streambnc._kernels.vectors import add_product
 
 # Level j is the histogram with its first j variables kept or summed out.
 LEVEL = record(
@@ -104,26 +105,51 @@ def _fill_histogram(
     for v in carrier[::-1]:
         offset += (1 - digits.has_missing[v]) * n_cells
         n_cells *= digits.radix[v]
-    for cell in range(n_cells):
-        histogram[cell] = 0
     n_rows = digits.values.shape[1]
+    # A run of rows in one cell would wait for each other's sums. So odd rows go to a copy, if that is cheap.
+    copy = n_cells if 8 * n_cells <= n_rows else 0
+    for cell in range(n_cells + copy):
+        histogram[cell] = 0
+    others = histogram[copy:]
     for start in range(0, n_rows, STRETCH):
-        n, labels = min(STRETCH, n_rows - start), digits.values[-1, start:]
-        for i in range(n):
-            places[i] = labels[i] - offset  # wraps round, and back again
-        stride = n_classes
-        for v in carrier[::-1]:
-            column = digits.values[v, start:]
-            for i in range(n):
-                places[i] += column[i] * stride
-            stride *= digits.radix[v]
+        n = min(STRETCH, n_rows - start)
+        _fill_places(carrier, digits, n_classes, offset, start, places[:n])
         if len(weights):
             for i in range(n):
                 histogram[places[i]] += weights[unsigned(start + i)]
-        else:
-            for i in range(n):
-                histogram[places[i]] += 1
+            continue
+        for quarter in range(n // 4):
+            i = unsigned(4 * quarter)
+            histogram[places[i]] += 1
+            others[places[i + unsigned(1)]] += 1
+            histogram[places[i + unsigned(2)]] += 1
+            others[places[i + unsigned(3)]] += 1
+        for last in range(n // 4 * 4, n):
+            histogram[places[last]] += 1
+    for cell in range(copy):
+        histogram[cell] += others[cell]
     return n_cells
+
+
+@inlined
+def _fill_places(
+    carrier: Ints, digits: Digits, n_classes: int, offset: int, start: int, places: Places
+) -> None:
+    """In 16 bits, which wrap round and back again. Three variables at a time spare passes over the places."""
+    labels, stride = digits.values[-1, start:], n_classes
+    for i in range(len(places)):
+        places[i] = labels[i] - offset
+    for j in range(len(carrier) - 1, -1, -3):
+        u, v, w = carrier[j], carrier[max(j - 1, 0)], carrier[max(j - 2, 0)]
+        first, second, third = digits.values[u, start:], digits.values[v, start:], digits.values[w, start:]
+        a = np.uint16(stride)
+        b = np.uint16(stride * digits.radix[u] * (j > 0))
+        c = np.uint16(stride * digits.radix[u] * digits.radix[v] * (j > 1))
+        stride *= digits.radix[u] * digits.radix[v] * digits.radix[w]
+        for i in range(len(places)):
+            places[i] = add_product(
+                add_product(add_product(places[i], first[i], a), second[i], b), third[i], c
+            )
 
 
 @inlined
@@ -192,7 +218,7 @@ def _add_sums(
             bring_into(tables, table, cell, epoch)
             for label in range(n_classes):
                 counts[unsigned(cell + label)] += sums[unsigned(i * n_classes + label)] * scale
-            if tables.has_totals:
+            if rate < tables.n_total_rates:
                 bring_into(tables, table, total, epoch)
                 for label in range(n_classes):
                     counts[unsigned(total + label)] += sums[unsigned(i * n_classes + label)] * scale

@@ -9,11 +9,10 @@ import numpy as np
 from streambnc._kernels.combine import Products, combine
 from streambnc._kernels.compiler import array_of, inlined, kernel, unsigned
 from streambnc._kernels.records import Codes2, Floats, Floats2, Ints, Plan, Variables
+from streambnc._kernels.vectors import DOUBLE_LANES, load, store
 
-# Rows multiplied at a time. Not a power of two, or the classes would compete for the same cache lines.
+# Rows multiplied at a time.
 STRETCH = 200
-# Classes multiplied at a time, in registers. The values and the runs have room for a short last group.
-GROUP = 4
 Places = Annotated[np.ndarray, array_of(np.uint32, 2)]
 
 
@@ -29,7 +28,7 @@ class Lookup(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    # By run, class code and row of the stretch.
+    # By run, row of the stretch and class code, with the classes padded to whole vectors.
     runs: Floats
     # By leaf of a run, and row of the stretch.
     places: Places
@@ -38,19 +37,19 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def _multiply(values: Floats, places: Places, n_rows: int, products: Floats) -> None:
-    for i in range(n_rows):
-        a = b = c = d = 1.0
-        for leaf in range(len(places)):
-            at = np.int64(places[leaf, i])
-            a, b, c, d = a * values[at], b * values[at + 1], c * values[at + 2], d * values[at + 3]
-        products[i], products[STRETCH + i], products[2 * STRETCH + i], products[3 * STRETCH + i] = a, b, c, d
+def _multiply(values: Floats, places: Places, n_rows: int, width: int, products: Floats) -> None:
+    for c in range(0, width, DOUBLE_LANES):
+        for i in range(n_rows):
+            some = load(values, places[0, i] + c)
+            for leaf in range(1, len(places)):
+                some = some * load(values, places[unsigned(leaf), i] + c)
+            store(products, i * width + c, some)
 
 
 @kernel
 def score_by_lookup(lookup: Lookup, scratch: Scratch, states: Codes2, out: Floats2, votes: Codes2) -> None:
     """This overwrites the unseen `states` with -1."""
-    n_classes, plan = out.shape[1], lookup.plan
+    width, plan = (out.shape[1] + DOUBLE_LANES - 1) // DOUBLE_LANES * DOUBLE_LANES, lookup.plan
     runs, places, known, products = scratch
     for v in range(len(known)):
         n_seen = np.int32(lookup.variables[v].n_seen)
@@ -69,9 +68,10 @@ def score_by_lookup(lookup: Lookup, scratch: Scratch, states: Codes2, out: Float
                     column, stride = states[spec[j]], spec[j + 1]
                     for i in range(n if stride else 0):
                         own[i] += column[unsigned(start + i)] * stride
-            for c in range(0, n_classes, GROUP):
-                _multiply(lookup.values[c:], places[: len(specs)], n, runs[(run * n_classes + c) * STRETCH :])
+            _multiply(lookup.values, places[: len(specs)], n, width, runs[run * STRETCH * width :])
         for i in range(n):
             for v in range(len(known) if has_superparents else 0):
                 known[v] = states[v, start + i]
-            combine(plan, runs[i:], 1, STRETCH, known, products, out[start + i], votes[start + i])
+            combine(
+                plan, runs[i * width :], STRETCH * width, known, products, out[start + i], votes[start + i]
+            )

@@ -39,9 +39,7 @@ def run(bound: Annotated[Any, Address(Arguments)]) -> None:
                 sum_words(rows.words, words, rows.block.cells, row, progress.clock, -1)
                 _give_to_class(plan, terms.values[0], words.sums[0])
         if progress.is_scored:
-            combine(
-                plan, flat_values, stride, 1, rows.known, products, rows.probabilities[row], rows.votes[row]
-            )
+            combine(plan, flat_values, stride, rows.known, products, rows.probabilities[row], rows.votes[row])
         if is_audited:
             _audit(plan, terms.values[0], products, losses, rows.block.labels[row], rows.block.weights[row])
         finish_row(rows)

@@ -7,7 +7,7 @@ import numpy as np
 from streambnc._kernels.binding import copy_bytes
 from streambnc._kernels.compiler import inlined, kernel, scalar_kernel, unsigned
 from streambnc._kernels.encode import STRETCH, search
-from streambnc._kernels.records import MISSING_BYTE, Codes, Codes2, Floats2, Grids, Ints, Singles
+from streambnc._kernels.records import MISSING_BYTE, Codes, Codes2, Floats2, Grids, Ints, Octets, Singles
 from streambnc._kernels.replay import Lanes
 
 
@@ -47,6 +47,8 @@ def lanes_to_states(
                     own[i] = -1
             elif packed.kinds[spec.number_lane] == 2:
                 search(grids, v, packed.doubles[packed.places[spec.number_lane], row : row + len(own)], own)
+            elif packed.kinds[spec.number_lane] == 0 and spec.n_numbers <= 2:
+                _split_bytes(grids, v, packed.bytes[packed.places[spec.number_lane], row:], own)
             else:
                 _as_singles(packed, spec.number_lane, row, scratch[: len(own)])
                 _search_singles(grids, v, scratch, own)
@@ -61,6 +63,16 @@ def lanes_to_states(
                     _as_singles(packed, spec.code_lane, row, scratch[: len(own)])
                     for i in range(len(own)):
                         own[i] = np.int32(scratch[i]) + n_numbers if scratch[i] == scratch[i] else own[i]
+
+
+@inlined
+def _split_bytes(grids: Grids, variable: int, numbers: Octets, states: Codes) -> None:
+    """For flags, which have one edge at most."""
+    spec = grids.variables[variable]
+    edge = grids.edges[spec.first_edge] if spec.n_numbers == 2 else np.inf
+    most = np.int16(np.floor(min(max(edge, -1.0), MISSING_BYTE)))
+    for i in range(len(states)):
+        states[i] = np.int32(-1) if numbers[i] == MISSING_BYTE else np.int32(numbers[i] > most)
 
 
 @inlined

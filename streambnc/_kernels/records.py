@@ -114,8 +114,8 @@ class Tables(NamedTuple):
     epoch_rows: int
     # A deep table is kept at so many of the rates.
     n_deep_rates: int
-    # 0 or 1, as a binding holds no bool. Without, their rows are left alone, since nothing reads them.
-    has_totals: int
+    # Totals are kept at only so many of the rates, which may be none.
+    n_total_rates: int
 
 
 class Rules(NamedTuple):

@@ -17,12 +17,13 @@ from streambnc._kernels.records import (
     Floats2,
     Grids,
     Ints,
+    Ints2,
     Octets,
     Tables,
     Variables,
     record,
 )
-from streambnc._kernels.tables import add_row, epoch_of, inflation, remove_row
+from streambnc._kernels.tables import add_plainly, add_row, epoch_of, find_keys, inflation, remove_row
 from streambnc._kernels.words import Words, add_words
 
 PROGRESS = record(
@@ -72,6 +73,8 @@ class Rows(NamedTuple):
     known: Ints
     # Its weight as stored at each rate.
     amounts: Floats
+    # In each table, its cell's key and its total's.
+    keys: Ints2
 
 
 @inlined
@@ -112,8 +115,11 @@ def finish_row(rows: Rows) -> None:
     for rate in range(len(tables.rates)):
         rows.amounts[rate] = weight * inflation(tables, rate, clock)
     is_crowded, epoch = False, epoch_of(tables, clock)
-    for table in range(len(tables.layout)):
-        is_crowded |= add_row(tables, table, state, label, rows.amounts, epoch)
+    n_plain = add_plainly(tables, state, label, weight)
+    for table in range(n_plain, len(tables.layout)):
+        find_keys(tables, table, state, label, rows.keys)
+    for table in range(n_plain, len(tables.layout)):
+        is_crowded |= add_row(tables, table, rows.keys, label, rows.amounts, epoch)
     progress.is_crowded = is_crowded
     if len(rows.words.lanes):
         add_words(rows.words, rows.block.cells, row, 1.0, clock)

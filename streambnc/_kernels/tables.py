@@ -18,7 +18,8 @@ from __future__ import annotations
 import numpy as np
 
 from streambnc._kernels.compiler import helper, inlined, unsigned
-from streambnc._kernels.records import DENSE, LISTED, Floats, Ints, Tables
+from streambnc._kernels.records import DENSE, LISTED, Floats, Ints, Ints2, Tables
+from streambnc._kernels.vectors import prefetch
 
 ZERO_ROW = 0
 # Only tables over so few variables are kept at every rate. Deeper ones would be nearly empty.
@@ -68,10 +69,14 @@ def keys_of(tables: Tables, table: int, state: Ints) -> tuple[int, int]:
 
 
 @inlined
+def mixed(key: int) -> int:
+    return np.int64((unsigned(key) * unsigned(0x9E3779B97F4A7C15)) >> unsigned(32))  # type: ignore[return-value]
+
+
+@inlined
 def home_of(tables: Tables, table: int, key: int) -> int:
     """The first slot of a sparse table in which to look."""
-    mixed = (unsigned(key) * unsigned(0x9E3779B97F4A7C15)) >> unsigned(32)
-    return np.int64(mixed) & (tables.layout[unsigned(table)].n_slots - 1)
+    return mixed(key) & (tables.layout[unsigned(table)].n_slots - 1)
 
 
 @inlined
@@ -198,31 +203,73 @@ def bring_into(tables: Tables, table: int, row: int, epoch: float) -> None:
 
 
 @inlined
-def add_row(tables: Tables, table: int, state: Ints, label: int, amounts: Floats, epoch: float) -> bool:
-    """Add `amounts`, one for each rate. True if the table is sparse and now needs room."""
-    cell_key, total_key = keys_of(tables, table, state)
-    if cell_key < 0:
-        return False
-    spec, counts, is_crowded = tables.layout[unsigned(table)], tables.counts, False
-    total_key = total_key if tables.has_totals else cell_key
+def _ask_for(tables: Tables, table: int, key: int, label: int) -> None:
+    """Start to fetch a row's count of one class at the slowest rate, or where a search for that begins."""
+    spec = tables.layout[unsigned(table)]
     if spec.form == DENSE:
-        cell, total = spec.start + cell_key * spec.row_width, spec.start + total_key * spec.row_width
+        prefetch(tables.counts, spec.start + key * spec.row_width + label)
     else:
-        cell, total = claim(tables, table, cell_key, label), claim(tables, table, total_key, label)
-        label, is_crowded = column_of(tables, table, label), 4 * spec.n_used >= 3 * spec.n_slots
-    n_classes, its_rates = spec.n_classes, n_rates(tables, table)
-    if tables.rates[unsigned(its_rates - 1)]:
-        if counts[unsigned(cell + n_classes)] != epoch:
-            _restamp(tables, table, cell, epoch)
-        if counts[unsigned(total + n_classes)] != epoch:
-            _restamp(tables, table, total, epoch)
-    for rate in range(its_rates):
-        amount = amounts[unsigned(rate)]
-        counts[unsigned(cell + label)] += amount
-        if tables.has_totals:
-            counts[unsigned(total + label)] += amount
-        label += n_classes + (rate == 0)
-    return is_crowded
+        prefetch(tables.counts, spec.start + (home_of(tables, table, key) + 1) * spec.row_width - 1)
+
+
+@inlined
+def _add_to(
+    tables: Tables, table: int, key: int, label: int, amounts: Floats, n_added: int, epoch: float
+) -> None:
+    spec, counts = tables.layout[unsigned(table)], tables.counts
+    if spec.form == DENSE:
+        row = spec.start + key * spec.row_width
+    else:
+        row, label = claim(tables, table, key, label), column_of(tables, table, label)
+    n_classes = spec.n_classes
+    if tables.rates[unsigned(n_added - 1)] and counts[unsigned(row + n_classes)] != epoch:
+        _restamp(tables, table, row, epoch)
+    counts[unsigned(row + label)] += amounts[0]
+    for rate in range(1, n_added):
+        counts[unsigned(row + rate * n_classes + 1 + label)] += amounts[unsigned(rate)]
+
+
+@inlined
+def add_plainly(tables: Tables, state: Ints, label: int, weight: float) -> int:
+    """Count a row into the leading dense tables, if nothing fades. Returns how many those are."""
+    if tables.epoch_rows or len(tables.rates) > 1 or not tables.n_total_rates:
+        return 0
+    for table, spec in enumerate(tables.layout):
+        if spec.form != DENSE:
+            return table
+        cell, total = keys_of(tables, table, state)
+        if cell >= 0:
+            tables.counts[unsigned(spec.start + cell * spec.row_width + label)] += weight
+            tables.counts[unsigned(spec.start + total * spec.row_width + label)] += weight
+    return len(tables.layout)
+
+
+@inlined
+def add_row(tables: Tables, table: int, keys: Ints2, label: int, amounts: Floats, epoch: float) -> bool:
+    """Add `amounts`, one for each rate, at the table's `keys_of`. True if it is sparse and now needs room."""
+    spec, its_rates = tables.layout[unsigned(table)], n_rates(tables, table)
+    if keys[unsigned(table), 0] < 0:
+        return False
+    _add_to(tables, table, keys[unsigned(table), 0], label, amounts, its_rates, epoch)
+    if tables.n_total_rates:
+        _add_to(
+            tables,
+            table,
+            keys[unsigned(table), 1],
+            label,
+            amounts,
+            min(its_rates, tables.n_total_rates),
+            epoch,
+        )
+    return 4 * spec.n_used >= 3 * spec.n_slots
+
+
+@inlined
+def find_keys(tables: Tables, table: int, state: Ints, label: int, keys: Ints2) -> None:
+    """Do this for all tables before `add_row` for any, and their rows are fetched side by side."""
+    keys[unsigned(table), 0], keys[unsigned(table), 1] = cell_key, total_key = keys_of(tables, table, state)
+    _ask_for(tables, table, cell_key, label)
+    _ask_for(tables, table, total_key, label)
 
 
 @inlined

@@ -74,6 +74,9 @@ def write_prediction(bound: Bound, slot: int) -> None:
             target[i] = min(max(np.int32(source[i] * single(1 / INPUT_STEP)), -32767), 32767)
         for part in range(3):
             predictions.scores[slot, part, c] = scores[part, c]
+    for c in range(len(inputs), predictions.inputs.shape[1]):
+        for i in range(inputs.shape[1]):
+            predictions.inputs[slot, c, i] = 0
 
 
 @inlined

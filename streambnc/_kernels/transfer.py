@@ -85,10 +85,13 @@ def transfer(
     class_map: Ints,
     source_clock: int,
     target_clock: int,
+    rescaling: Floats,
     state: Ints,
 ) -> None:
     """Add each source table of `pairs` to its target, which must have the room."""
     source_epoch, target_epoch = epoch_of(source, source_clock), epoch_of(target, target_clock)
+    for rate in range(len(source.rates)):
+        rescaling[rate] = inflation(target, rate, target_clock) / inflation(source, rate, source_clock)
     for pair in range(len(pairs)):
         spec, table = source.layout[pairs[pair, 0]], pairs[pair, 1]
         for slot in range(spec.n_slots):
@@ -117,17 +120,16 @@ def transfer(
                     continue
                 code = class_map[first_label + first]
                 cell = claim(target, table, cell_key, code)
-                total = claim(target, table, total_key, code) if target.has_totals else cell
+                total = claim(target, table, total_key, code) if target.n_total_rates else cell
                 bring_into(target, table, cell, target_epoch)
-                bring_into(target, table, total, target_epoch)
+                if target.rates[max(target.n_total_rates - 1, 0)]:
+                    bring_into(target, table, total, target_epoch)
                 for rate in range(n_rates(source, pairs[pair, 0])):
-                    factor = staleness(source, row + spec.n_classes, rate, source_epoch) * (
-                        inflation(target, rate, target_clock) / inflation(source, rate, source_clock)
-                    )
+                    factor = staleness(source, row + spec.n_classes, rate, source_epoch) * rescaling[rate]
                     for label in range(first, first + n_together):
                         amount = source.counts[row + rate_start(spec.n_classes, rate) + label] * factor
                         place = rate_start(n_places, rate) + column_of(
                             target, table, class_map[first_label + label]
                         )
                         target.counts[cell + place] += amount
-                        target.counts[total + place] += amount if target.has_totals else 0.0
+                        target.counts[total + place] += amount if rate < target.n_total_rates else 0.0

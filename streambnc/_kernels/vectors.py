@@ -219,3 +219,13 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [pointer, _INDEX(0), _INDEX(3), _INDEX(1)])
 
     return types.void(array, types.int64), generate
+
+
+@intrinsic
+def add_product(_: Any, total: Any, digit: Any, stride: Any) -> Any:
+    """In 16 bits. Numba would widen to 64, and a vector would then hold a quarter as many."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.add(arguments[0], builder.mul(arguments[1], arguments[2]))
+
+    return types.uint16(types.uint16, types.uint16, types.uint16), generate

@@ -63,7 +63,7 @@ def run(bound: Annotated[Any, Address(Arguments)]) -> None:
 def vote(bound: Annotated[Any, Address(Arguments)]) -> None:
     rows, plan, terms, _, flat_values, products, fit = bound[0]
     votes = rows.votes[rows.progress[0].row]
-    combine(plan, flat_values, terms.values.shape[2], 1, rows.known, products, fit.chances, votes)
+    combine(plan, flat_values, terms.values.shape[2], rows.known, products, fit.chances, votes)
 
 
 @inlined

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
+
+import numpy as np
 
 from streambnc.encoding.frames import Frame
 from streambnc.encoding.schema import Schema
@@ -25,6 +27,7 @@ _GAPS = {"", "?", "NA", "N/A", "null", "nan", "NaN", None}
 _FIRST_LOOK, _MOST_ROWS, _MOST_CELLS = 10, 640, 50_000
 # So many values that all differ are an id, whatever its name.
 _SURELY_AN_ID = 80
+_PLAIN = (str, int, float)
 
 
 class Watch:
@@ -41,23 +44,30 @@ class Watch:
         self._n_rows, self._n_cells, self._next_look = 0, 0, _FIRST_LOOK
 
     def see_row(self, x: Mapping[Hashable, Any]) -> None:
-        self._keep(x)
+        self._n_rows += 1
+        for name, value in x.items():
+            self._keep(name, (value,))
         if self._n_rows >= self._next_look:
             self._look()
 
     def see_frame(self, frame: Frame) -> None:
         is_first = not self._n_rows
         n_rows = min(len(frame), _MOST_ROWS, _FIRST_LOOK + _MOST_CELLS // max(len(frame.columns), 1))
-        for row in frame.slice(0, n_rows).rows():
-            self._keep(row)
+        self._n_rows += n_rows
+        for name, column in frame.slice(0, n_rows).columns.items():
+            values = column[np.flatnonzero(~column.gaps())].listed()
+            if name is Packed.ENTRIES:
+                for key, value in chain.from_iterable(values):
+                    self._keep(key, (value,))
+            else:
+                self._keep(name, values)
         if is_first or self._n_rows >= self._next_look:
             self._look()
 
-    def _keep(self, x: Mapping[Hashable, Any]) -> None:
-        self._n_rows, self._n_cells = self._n_rows + 1, self._n_cells + len(x)
-        for name, value in x.items():
-            if isinstance(value, str | int | float) and value not in _GAPS:
-                self._values[name].append(value)
+    def _keep(self, name: Hashable, values: Sequence[Any]) -> None:
+        self._n_cells += len(values)
+        if kept := [value for value in values if isinstance(value, _PLAIN) and value not in _GAPS]:
+            self._values[name] += kept
 
     def _look(self) -> None:
         columns = {name: values for name, values in self._values.items() if name not in self._warned}

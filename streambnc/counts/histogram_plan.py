@@ -27,7 +27,7 @@ def plan_histograms(
     widest_group = max_combinations ** (1 / max(1, (scopes >= 0).sum(axis=1).max()))
     carriers: list[list[int]] = []
     best_gain, carrier_of = 0.0, np.full(len(which), -1)
-    for share in (0, 0.5, 1) if len(which) > 3 * len(radix) else (0,):
+    for share in (0.5, 1) if len(which) > 3 * len(radix) else (0,):
         group_of, groups = _groups(np.unique(scopes[scopes >= 0]), sizes, widest_group * share)
         group_sizes = np.array([*(sizes[group].prod() for group in groups), 1.0])
         hosts, host_of = _hosts(group_of[scopes], group_sizes, max_combinations)

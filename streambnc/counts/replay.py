@@ -90,7 +90,7 @@ class Replay:
         # Merging like a binary counter keeps pieces few without copying a row often.
         joined, n_merged = n_rows, 0
         for piece in reversed(self.pieces):
-            if piece.n_rows > min(joined, _SMALL_PIECE) or cells.dtype == np.uint8:
+            if piece.n_rows > min(joined, _SMALL_PIECE) or n_rows > _SMALL_PIECE or cells.dtype == np.uint8:
                 break
             joined, n_merged = joined + piece.n_rows, n_merged + 1
         if n_merged:

@@ -77,7 +77,7 @@ class TableStore:
         half_lives: Sequence[float],
         uses_histograms: bool = True,
         n_deep_rates: int = 1,
-        has_totals: bool = True,
+        n_total_rates: int = 1,
     ) -> None:
         self.half_lives, self.uses_histograms = tuple(half_lives), uses_histograms
         self.keys: list[TableKey] = []
@@ -90,7 +90,7 @@ class TableStore:
         layout, axes = np.zeros(0, TABLE), np.zeros((0, 0), AXIS)
         rates = 1 / np.array(self.half_lives, float)
         self.tables = Tables(
-            np.zeros(0), layout, axes, rates, 0, epoch_rows, min(n_deep_rates, len(rates)), int(has_totals)
+            np.zeros(0), layout, axes, rates, 0, epoch_rows, min(n_deep_rates, len(rates)), n_total_rates
         )
         # Where the tables end, and, shared with every copy, where the pool's untouched zeros begin.
         self._top, self._reach = 0, [0]
@@ -99,7 +99,12 @@ class TableStore:
 
     def emptied(self, has_totals: bool = True) -> TableStore:
         """One of the same kind with no tables."""
-        return TableStore(self.half_lives, self.uses_histograms, self.tables.n_deep_rates, has_totals)
+        return TableStore(
+            self.half_lives,
+            self.uses_histograms,
+            self.tables.n_deep_rates,
+            self.tables.n_total_rates * has_totals,
+        )
 
     def row_width(self, n_classes: int) -> int:
         """Of a shallow dense table."""
@@ -232,7 +237,18 @@ class TableStore:
         pairs, theirs = np.ascontiguousarray(pairs, np.int64), source.tables
         if source.half_lives != self.half_lives:  # as in a model from an older file; the slowest agree
             theirs = theirs._replace(rates=theirs.rates[:1], n_deep_rates=1)
-        transfer(theirs, self.tables, pairs, spec, flat_maps, classes, source_clock - 1, clock - 1, state)
+        transfer(
+            theirs,
+            self.tables,
+            pairs,
+            spec,
+            flat_maps,
+            classes,
+            source_clock - 1,
+            clock - 1,
+            np.empty(len(theirs.rates)),
+            state,
+        )
 
     def take(self, source: TableStore, keys: list[TableKey], clock: int) -> list[TableKey]:
         """Add the counts of those of `keys` that `source` has, and return the others."""
@@ -260,7 +276,7 @@ class TableStore:
         count_live_rows(
             self.tables, np.ascontiguousarray(tables), clock - 1, n_classes >= MANY_CLASSES, n_live
         )
-        if not self.tables.has_totals:
+        if not self.tables.n_total_rates:
             n_contexts = np.where(self.is_parent[tables], self.sizes[self.variables[tables]], 1.0).prod(
                 axis=1
             )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from operator import truediv
 
 import numpy as np
 
@@ -91,14 +90,13 @@ def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def _cuts(mass: np.ndarray, n_bins: int) -> np.ndarray:
+    light = mass.sum()
+    if mass.max() * n_bins < light:
+        return _even_cuts(mass, n_bins)  # no value can reach from one quantile to the next
     heavy: list[int] = []
     runs = [(0, len(mass))]
-    light = mass.sum()
     # Rounding keeps ties in a fixed order whatever the order of the additions was.
-    may_fill_a_bin = mass.max() * n_bins >= light
-    for value in (
-        np.argsort(-np.round(mass / light, 12), kind="stable")[:n_bins].tolist() if may_fill_a_bin else ()
-    ):
+    for value in np.argsort(-np.round(mass / light, 12), kind="stable")[:n_bins].tolist():
         split = _runs_between(sorted([*heavy, value]), len(mass))
         if mass[value] * (n_bins - len(heavy)) < light or len(heavy) + 1 + len(split) > n_bins:
             break
@@ -107,18 +105,22 @@ def _cuts(mass: np.ndarray, n_bins: int) -> np.ndarray:
 
     # The stretches between heavy values share the other bins by their weight.
     run_mass, allotted = [float(mass[start:stop].sum()) for start, stop in runs], [1] * len(runs)
+    each = list(run_mass)
     for _ in range(n_bins - len(heavy) - len(runs)):
-        each = list(map(truediv, run_mass, allotted))
-        allotted[each.index(max(each))] += 1
-    cuts = {cut for value in heavy for cut in (value - 1, value)}
+        run = each.index(max(each))
+        allotted[run] += 1
+        each[run] = run_mass[run] / allotted[run]
+    found = {cut for value in heavy for cut in (value - 1, value)}
     for (start, stop), n_run_bins in zip(runs, allotted, strict=True):
-        if n_run_bins == 1:
-            continue
-        below = np.cumsum(mass[start:stop])
-        targets = below[-1] * np.arange(1, n_run_bins) / n_run_bins
-        # Cut at whichever side of a value is nearer to the quantile.
-        cuts.update((start - 1 + np.searchsorted(below - mass[start:stop] / 2, targets)).tolist())
-    return np.array(sorted(cut for cut in cuts if 0 <= cut < len(mass) - 1), int)
+        if n_run_bins > 1:
+            found.update((start + _even_cuts(mass[start:stop], n_run_bins)).tolist())
+    return np.array(sorted(cut for cut in found if 0 <= cut < len(mass) - 1), int)
+
+
+def _even_cuts(mass: np.ndarray, n_bins: int) -> np.ndarray:
+    """Each is at whichever side of a value is nearer to the quantile."""
+    below = mass.cumsum()
+    return (below - mass / 2).searchsorted(below[-1] * np.arange(1, n_bins) / n_bins) - 1
 
 
 def _runs_between(heavy: list[int], n_values: int) -> list[tuple[int, int]]:

@@ -152,7 +152,7 @@ class Engine:
         Those of weight 0 are only scored. Returns how many were taken, which is fewer if a table got crowded.
         """
         n_rows = cells.shape[1]
-        n_learned, history = int(np.count_nonzero(block.weights)), state.history
+        n_learned, history = int(np.count_nonzero(block.weights != 0)), state.history
         if self._counts_pairs(n_learned, n_rows):
             self._catch_up()
         is_scored = output is not None or state.drift is not None

@@ -82,7 +82,7 @@ def bind(
     schema, tables = model.schema, model.store.tables
     errors = np.empty(0, np.uint8) if journal is None else journal.errors
     kept = journal.cells.T if journal is not None and journal.block is None else NO_ROWS.cells
-    scratch = *np.empty((2, len(schema.variables)), np.int64), np.empty(len(tables.rates))
+    scratch = *np.empty((2, len(schema.variables)), np.int64), *_counting_scratch(model.store)
     words = model.words.in_lanes(schema, len(block.cells))
     rows = Rows(
         progress,
@@ -100,6 +100,10 @@ def bind(
     return scorer.bind(model, rows)
 
 
+def _counting_scratch(store: TableStore) -> tuple[np.ndarray, np.ndarray]:
+    return np.empty(len(store.half_lives)), np.empty((len(store.keys), 2), np.int64)
+
+
 def count_sparse(
     store: TableStore, which: np.ndarray, block: Block, progress: np.ndarray
 ) -> tuple[list[Call], np.ndarray]:
@@ -109,7 +113,7 @@ def count_sparse(
         progress["row"] = len(block.labels)
         progress["clock"] += len(block.labels)
         return [], which
-    scratch = np.empty(len(block.states), np.int64), np.empty(len(store.half_lives))
+    scratch = np.empty(len(block.states), np.int64), *_counting_scratch(store)
     return [partial(add_sparse, store.tables, which[is_sparse], block, progress, *scratch)], which[~is_sparse]
 
 

@@ -55,7 +55,8 @@ class State:
         sizes = settings.max_bytes, settings.replay_bytes
         self.history = History(self.schema, settings.half_lives[0], settings.window, *sizes)
         self.pairs = PairCounts(self.history, settings)
-        self.store = TableStore(settings.half_lives, settings.is_light, settings.n_deep_rates)
+        n_total_rates = len(settings.half_lives) if settings.scorer.reads_recent_totals else 1
+        self.store = TableStore(settings.half_lives, settings.is_light, settings.n_deep_rates, n_total_rates)
         self.words = WordCounts.none(settings.half_lives[: settings.n_deep_rates])
         self.scorer = settings.scorer.emptied()
         self.budget = Budget(self.pairs, self.scorer)

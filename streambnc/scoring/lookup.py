@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from streambnc._kernels.combine import TINY, Products
-from streambnc._kernels.lookup import GROUP, STRETCH, Lookup, Scratch
+from streambnc._kernels.combine import TINY, new_products
+from streambnc._kernels.lookup import STRETCH, Lookup, Scratch
 from streambnc._kernels.records import Plan
+from streambnc._kernels.vectors import DOUBLE_LANES
 from streambnc.scoring.terms import Model, plan_of, tabulate, term_values
 
 _MAX_LOOKUP_CELLS = 4_000_000
@@ -41,7 +42,9 @@ def build_lookup(model: Model, n_rows: int) -> Lookup | None:
     specs = np.zeros((len(leaves), max(map(len, spec_of.values()))), np.int32)
     for spec, term in zip(specs, plan.items[leaves].tolist(), strict=True):
         spec[: len(spec_of[term])] = spec_of[term]
-    return Lookup(np.concatenate([*values, np.ones(GROUP)]), specs, *_in_runs(plan, smallest), variables)
+    return Lookup(
+        np.concatenate([*values, np.ones(DOUBLE_LANES)]), specs, *_in_runs(plan, smallest), variables
+    )
 
 
 def _in_runs(plan: Plan, smallest: dict[int, float]) -> tuple[np.ndarray, Plan]:
@@ -53,7 +56,7 @@ def _in_runs(plan: Plan, smallest: dict[int, float]) -> tuple[np.ndarray, Plan]:
         for term in plan.items[first:required].tolist():
             product *= smallest[term]
             if product < TINY:
-                items.append(len(run_starts) * len(plan.class_order) * STRETCH)
+                items.append(len(run_starts))
                 run_starts.append(n_leaves)
                 product = smallest[term]
             n_leaves += 1
@@ -67,7 +70,7 @@ def _in_runs(plan: Plan, smallest: dict[int, float]) -> tuple[np.ndarray, Plan]:
 
 def scratch_for(lookup: Lookup) -> Scratch:
     n_classes = len(lookup.plan.class_order)
-    runs = np.empty(((len(lookup.run_bounds) - 1) * n_classes + GROUP) * STRETCH)
+    runs = np.empty((len(lookup.run_bounds) - 1) * STRETCH * (n_classes + DOUBLE_LANES))
     places = np.empty((np.diff(lookup.run_bounds).max(), STRETCH), np.uint32)
     known = np.empty(len(lookup.variables), np.int64)
-    return Scratch(runs, places, known, Products(*np.zeros((3, n_classes))))
+    return Scratch(runs, places, known, new_products(n_classes))

@@ -65,6 +65,8 @@ class Scorer(ABC):
     is_additive: ClassVar[bool] = True
     # What the budget reckons that it holds for each term, in table rows.
     rows_per_term: ClassVar[int] = 2
+    # Otherwise the tables keep their totals at the slowest rate only.
+    reads_recent_totals: ClassVar[bool] = False
     # The running losses of the audited networks, for the structure function.
     losses: np.ndarray = np.zeros((0, 1))
     # No more rows will be learned, so no prediction need be remembered.

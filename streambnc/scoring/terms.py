@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from streambnc._kernels.combine import Products
+from streambnc._kernels.combine import Products, new_products
 from streambnc._kernels.records import Plan, Rules
 from streambnc._kernels.terms import TermValues, tabulate_terms
 from streambnc._kernels.vectors import DOUBLE_LANES
@@ -56,7 +56,7 @@ def product_arguments(model: Model, n_rates: int = 1) -> tuple[Plan, TermValues,
     """What a kernel needs to multiply the networks' terms: the plan, and scratch of its own."""
     plan = plan_of(model)
     terms = new_term_values(model, plan, n_rates)
-    return plan, terms, terms.values[0].reshape(-1), Products(*np.zeros((3, len(plan.class_order))))
+    return plan, terms, terms.values[0].reshape(-1), new_products(len(plan.class_order))
 
 
 def term_values(

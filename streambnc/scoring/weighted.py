@@ -31,6 +31,7 @@ class Constants(NamedTuple):
 
 class WeightedScorer(Scorer):
     kind, kernel, rows_per_term = "weighted", weighted.run, 4
+    reads_recent_totals = True
 
     def __init__(self, constants: Constants | None = None) -> None:
         self.constants = constants or Constants()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.gains import sum_gains
+from streambnc._kernels.vectors import LANES
 from streambnc.encoding.schema import Schema
 
 # A table's variables: its child, then its parents. Each prefix of a chain is a table too.
@@ -41,15 +43,15 @@ def drawn_candidates(
     if not roots or len(schema.features) < 2:
         return []
     feature_of = np.array([variable.feature for variable in schema.variables])
-    of_variable = np.zeros(len(feature_of))
-    for chain, value in worth.items():
-        of_variable[list(chain)] += value
+    values = np.repeat(list(worth.values()), list(map(len, worth)))
+    of_variable = np.bincount(list(itertools.chain.from_iterable(worth)), values, len(feature_of))
     of_feature = np.bincount(feature_of, of_variable) / np.bincount(feature_of)
 
     def drawn(values: np.ndarray, shape: tuple[int, ...]) -> list:
         shares = np.sqrt(values + 1e-12)
         shares = (1 - _EVEN_SHARE) * shares / shares.sum() + _EVEN_SHARE / len(shares)
-        return random.choice(len(shares), shape, p=shares).tolist()
+        bounds = shares.cumsum()
+        return (bounds / bounds[-1]).searchsorted(random.random(shape), "right").tolist()
 
     n_draws, features = 3 * n_candidates, feature_of.tolist()
     draws = zip(
@@ -58,11 +60,14 @@ def drawn_candidates(
         (1 + (random.random(n_draws) < _TWO_AT_ONCE)).tolist(),
         strict=True,
     )
-    taken, candidates = {frozenset(chain) for chain in worth}, []
+    taken, candidates = set(map(frozenset, worth)), []
     for root, added, n_added in draws:
-        chain = (*roots[root], *(variables[i] for i in added[:n_added]))[: k + 1]
-        if len({features[v] for v in chain}) == len(chain) and frozenset(chain) not in taken:
-            taken.add(frozenset(chain))
+        chain = (*roots[root], *map(variables.__getitem__, added[:n_added]))[: k + 1]
+        if (
+            len(set(map(features.__getitem__, chain))) == len(chain)
+            and (scope := frozenset(chain)) not in taken
+        ):
+            taken.add(scope)
             candidates.append(chain)
             if len(candidates) == n_candidates:
                 break
@@ -72,16 +77,19 @@ def drawn_candidates(
 def best_candidates(
     schema: Schema, candidates: list[Chain], rows: Residuals, margin: float, constants: Constants
 ) -> list[Chain]:
-    errors = (np.arange(rows.chances.shape[1]) == rows.labels[:, None]) - rows.chances
-    weights = (rows.weights / rows.weights.mean())[:, None]
+    n_rows, n_classes = rows.chances.shape
+    errors = -rows.chances
+    errors[np.arange(n_rows), rows.labels.astype(int)] += 1
+    weights = (rows.weights / rows.weights.mean()).astype(np.float32)[:, None]
     # The model may be sure and wrong, so its own curvature is not trusted alone.
     curvatures = weights * (rows.chances * (1 - rows.chances) + errors**2) / 2
-    moments = np.hstack([weights * errors, (weights * errors) ** 2, curvatures]).astype(np.float32)
+    padding = np.zeros((n_rows, -3 * n_classes % LANES), np.float32)
+    moments = np.hstack([weights * errors, (weights * errors) ** 2, curvatures, padding])
     depth, n_slots = max(map(len, candidates)), 2 ** (2 * len(moments)).bit_length()
     padded = np.array([chain + (-1,) * (depth - len(chain)) for chain in candidates])
-    scratch = np.full((4, n_slots), -1), np.zeros_like(moments)
+    scratch = np.full((4, n_slots), -1), np.zeros(moments.size, np.float32)
     gains = np.zeros((len(candidates), 2))
-    sum_gains(rows.states, schema.sizes, padded, moments, constants.shrinkage, *scratch, gains)
+    sum_gains(rows.states, schema.sizes, padded, moments, n_classes, constants.shrinkage, *scratch, gains)
 
     scores = gains[:, 0] - margin * np.sqrt(gains[:, 1] + _LEAST_VARIANCE)
     features = np.array([*(variable.feature for variable in schema.variables), -1])[padded]
@@ -89,7 +97,7 @@ def best_candidates(
     while len(best) < constants.n_added and scores.max() > 0:
         chosen = int(scores.argmax())
         best.append(candidates[chosen])
-        scores *= _OVERLAP ** np.isin(features, features[chosen, : len(best[-1])]).sum(axis=1)
+        scores *= _OVERLAP ** (features[:, :, None] == features[chosen, : len(best[-1])]).sum(axis=(1, 2))
         scores[chosen] = 0
     return best
 

@@ -1,6 +1,6 @@
 """Sizing the adaptive model's memories, and carrying what they hold into new sizes.
 
-Each is allocated whole, as zeros, which take no room until they are written. Only used parts are copied.
+Each is allocated whole, and takes no room until it is written. Only used parts are copied.
 """
 
 from __future__ import annotations
@@ -117,7 +117,7 @@ def new_predictions(used: Used, sizes: Sizes, status: np.void, sources: np.ndarr
     predictions = Predictions(
         _padded(used.fingerprints[waiting], half),
         np.zeros(2 * half, PREDICTION),
-        np.zeros((2 * half, sizes.n_classes, sizes.n_inputs), np.int16),
+        np.empty((2 * half, sizes.n_classes, sizes.n_inputs), np.int16),
         np.zeros((2 * half, 3, sizes.n_classes)),
     )
     for first, chosen, (records, inputs, scores) in ((0, waiting, used.waiting), (half, late, used.late)):
@@ -128,6 +128,7 @@ def new_predictions(used: Used, sizes: Sizes, status: np.void, sources: np.ndarr
                 inputs[:, :, sources < 0] = 0
             predictions.records[slots] = records[chosen]
             predictions.inputs[slots, : inputs.shape[1]] = inputs
+            predictions.inputs[slots, inputs.shape[1] :] = 0
             predictions.scores[slots, :, : scores.shape[2]] = scores[chosen]
     return predictions
 

@@ -13,7 +13,6 @@ from streambnc._kernels.adaptive_state import STATUS, WORD_SCALE, Arguments, Con
 from streambnc._kernels.binding import Binding, Callee
 from streambnc._kernels.contributions import tabulate_inputs
 from streambnc._kernels.heads import LATE, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
-from streambnc._kernels.memory import Kept
 from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
 from streambnc._kernels.rows import Rows
 from streambnc.counts.replay import recoded
@@ -89,13 +88,13 @@ class AdaptiveScorer(Scorer):
     def used(self) -> memory.Used:
         return self.memory.used(self.status[0], self.pools)
 
-    def hold(self, used: memory.Used, sources: np.ndarray | None = None, kept: Kept | None = None) -> None:
-        """Make the memories anew, at `self.sizes`, with `used` in them. `kept` is one that may stay."""
+    def hold(self, used: memory.Used, sources: np.ndarray | None = None, is_as_long: bool = False) -> None:
+        """Make the memories anew, at `self.sizes`, with `used` in them; if `is_as_long`, the predictions."""
         self.status, self.pools = self.status.copy(), self.pools.copy()
-        self.memory = memory.Memory(
-            kept or memory.new_kept(used, self.sizes, self.status[0]),
+        self.memory: memory.Memory = memory.Memory(
+            self.memory.kept if is_as_long else memory.new_kept(used, self.sizes, self.status[0]),
             memory.new_predictions(used, self.sizes, self.status[0], sources),
-            memory.new_track(used, self.sizes, self.pools),
+            self.memory.track if is_as_long else memory.new_track(used, self.sizes, self.pools),
         )
 
     def bind(self, model: Model, rows: Rows) -> Binding:
@@ -179,7 +178,7 @@ class AdaptiveScorer(Scorer):
         is_kept = sizes[:-1] == self.sizes[:-1] and not has_other_cells
         self.inputs, self.sizes = inputs, sizes
         self._carry_weights(model, sources)
-        self.hold(used, None if is_same else sources, self.memory.kept if is_kept else None)
+        self.hold(used, None if is_same else sources, is_kept)
 
     def _sized(self, model: Model, n_lanes: int, n_inputs: int) -> memory.Sizes:
         horizon = model.history.window or 3 * model.store.half_lives[0]
@@ -229,26 +228,27 @@ class AdaptiveScorer(Scorer):
             (v,): 0.0 for feature in schema.features for v in feature.variables_in_use()
         }
         untried: set[Chain] = set()
+        # A grid that has gone out of use gives way to its feature's main bins.
+        in_use = [
+            v if (v,) in worth else schema.features[each.feature].main
+            for v, each in enumerate(schema.variables)
+        ]
+        trial = min(n_offered // 3, _LONGEST_TRIAL)
         if self.inputs is not None:
             for term, value, born in zip(
                 self.inputs.terms, self.worth().tolist(), self.born.tolist(), strict=True
             ):
                 if term.child >= 0:
-                    # A grid that has gone out of use gives way to its feature's main bins.
-                    chain = tuple(
-                        v if (v,) in worth else schema.features[schema.variables[v].feature].main
-                        for v in (term.child, *term.parents)
-                    )
+                    chain = tuple(map(in_use.__getitem__, (term.child, *term.parents)))
                     worth[chain] = value
-                    if n_offered - born < min(n_offered // 3, _LONGEST_TRIAL):
+                    if n_offered - born < trial:
                         untried.add(chain)
         before = set(worth)
         rows = self._residuals(model, change)
         if rows is not None:
             random = np.random.default_rng([self.options.seed, model.n_rows])
-            candidates = growth.drawn_candidates(
-                schema, worth, self.options.k, int(constants.n_candidates), random
-            )
+            n_candidates = int(constants.n_candidates)
+            candidates = growth.drawn_candidates(schema, worth, self.options.k, n_candidates, random)
             margin = constants.margin * min(n_offered / constants.margin_rows, 1)
             for chain in (
                 growth.best_candidates(schema, candidates, rows, margin, constants) if candidates else ()
@@ -269,7 +269,7 @@ class AdaptiveScorer(Scorer):
         )
         if n_rows < 20 or n_classes < 2:
             return None
-        slots = np.argsort(-clocks, kind="stable")[:n_rows]
+        slots = np.argsort(np.arange(len(clocks)) - clocks * len(clocks))[:n_rows]
         cells = np.ascontiguousarray(_recoded(used.kept_cells[slots], change).T)
         states = model.schema.states(cells)[0]
         return growth.Residuals(
