@@ -1,8 +1,9 @@
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streambnc.counts.replay import Replay
+from streambnc._kernels.records import VARIABLE, Grids
+from streambnc.counts.replay import Piece, Replay
 
 cell = st.one_of(st.floats(), st.integers(0, 256).map(float), st.just(0.5))
 batches = st.lists(
@@ -21,6 +22,41 @@ def test_the_last_rows_come_back_exactly(pieces, n_kept):
         replay.take(np.arange(replay.first, replay.end, 2), 2), cells[:, -n_kept:][:, ::2]
     )
     assert np.isnan(replay.read(replay.first, replay.end, 3)[2]).all()
+
+
+# Lanes that are packed as bytes, singles and doubles; and edges that a single cannot hold.
+NUMBERS = (
+    [0, 1, 2, 254, np.nan],
+    [0, -1, 255, float(np.float32(0.1)), np.inf, np.nan],
+    [0.1, 1, -1e300, np.nan],
+)
+EDGES = [-1e300, -1, -0.5, 0, 1e-50, 0.1, float(np.float32(0.1)), 0.5, 1, 254, 254.5, 255, 70_000, 1e300]
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.sampled_from(NUMBERS).flatmap(lambda pool: st.lists(st.sampled_from(pool), min_size=1)), min_size=1
+    ),
+    st.sets(st.sampled_from(EDGES), max_size=3).map(sorted),
+    st.sampled_from([3, 300, 2**24 + 1]),
+)
+def test_packed_rows_get_the_states_of_their_cells(pieces, edges, code):
+    replay, numbers = Replay(), np.concatenate(pieces)
+    for piece in pieces:
+        cells = np.array([piece, [code if np.isnan(each) else np.nan for each in piece]], float)
+        replay.add_piece(Piece.of(cells), len(piece))
+    variables = np.zeros(3, VARIABLE)
+    variables["n_numbers"], variables["number_lane"], variables["code_lane"] = (
+        len(edges) + 1,
+        (0, 0, 2),
+        (-1, 1, -1),
+    )
+    states = replay.states(1, len(numbers), Grids(variables, np.array(edges, float)), np.arange(3))
+    bins, is_gap = np.searchsorted(edges, numbers[1:]), np.isnan(numbers[1:])
+    assert states[0].tolist() == np.where(is_gap, -1, bins).tolist()
+    assert states[1].tolist() == np.where(is_gap, len(edges) + 1 + code, bins).tolist()
+    assert (states[2] == -1).all()
 
 
 def test_small_whole_numbers_take_a_byte():

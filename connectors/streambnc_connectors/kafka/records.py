@@ -24,7 +24,8 @@ class Records(Fetcher.PartitionRecords):
         self, offset: int, partition: TopicPartition, records: Any, *rest: Any, **settings: Any
     ) -> None:
         super().__init__(offset, partition, records, *rest, **settings)
-        self.record_iterator, self._untaken = self._batches(records), []
+        self.record_iterator = self._batches(records)
+        self._untaken: list[ConsumerRecord] = []
 
     def take(self, n: int) -> list[ConsumerRecord]:
         self._maybe_raise_next_inline_exception()
@@ -146,7 +147,7 @@ class Records(Fetcher.PartitionRecords):
                     -1,
                 )
                 messages.append(new(ConsumerRecord, fields))
-        except (IndexError, ValueError):
+        except (IndexError, ValueError, CorruptRecordError):
             end = -1
         if end != len(data):
             raise CorruptRecordError(f"the batch at offset {first_offset} of {self._place} is malformed")

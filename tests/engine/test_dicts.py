@@ -1,0 +1,136 @@
+"""A kernel reads a familiar dict through Python's C functions, where a slip would leak or crash."""
+
+import collections
+import decimal
+import enum
+import fractions
+import gc
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import streambnc as sb
+
+KINDS = [sb.KDBClassifier, lambda: sb.AdaptiveKDBClassifier(seed=0)]
+Sky = enum.Enum("Sky", "GREY BLUE")
+
+
+def trained(kind, labels=("rain", "dry"), skies=("grey", "blue")):
+    """Past the first rows, whose values are kept to be warned about."""
+    model, random = kind(), np.random.default_rng(0)
+    for i in random.integers(0, 2, 700).tolist():
+        x = {"sky": skies[i], "wind": 10 * i + 20 * random.random()}
+        model.predict_proba_one(x)
+        model.learn_one(x, labels[i])
+    return model
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_reference_is_kept_or_lost(kind):
+    model = trained(kind)
+    # Equal to what the model holds, but objects of their own.
+    sky, label, wind, odd = "".join(["gr", "ey"]), "".join(["ra", "in"]), float("12.5"), "".join(["o", "dd"])
+    rows = [{"sky": sky, "wind": wind}, {"wind": wind}, {"sky": odd, "wind": wind}, {"sky": sky, "wind": odd}]
+
+    def counts_after(n_rounds):
+        for _ in range(n_rounds):
+            model.learn_one(rows[0], label)
+            for x in rows:
+                model.predict_proba_one(x)
+        gc.collect()
+        return [sys.getrefcount(each) for each in (sky, label, wind, odd, *rows)]
+
+    assert counts_after(1) == counts_after(50)
+
+
+def test_predicting_leaves_no_objects_behind():
+    model = trained(sb.KDBClassifier)
+
+    def n_blocks(n_rounds):
+        for _ in range(n_rounds):
+            model.predict_proba_one({"sky": "grey", "wind": 3.5})
+            model.predict_proba_one({"sky": "pink", "wind": 3.5})
+            model.predict_proba_one({"sky": "grey"})
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = n_blocks(100)
+    assert n_blocks(5000) - before < 1000
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_answer_is_the_callers_own(kind):
+    model, x = trained(kind), {"sky": "grey", "wind": 3.5}
+    first = model.predict_proba_one(x)
+    expected = dict(first)
+    first.clear()
+    assert model.predict_proba_one(x) == expected
+    assert sum(expected.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "wind", [12, np.int8(12), np.float32(12), decimal.Decimal(12), fractions.Fraction(12)]
+)
+@pytest.mark.parametrize("mapping", [dict, collections.OrderedDict, types.MappingProxyType])
+def test_any_number_in_any_mapping_is_read_alike(wind, mapping):
+    ours, theirs = trained(sb.KDBClassifier), trained(sb.KDBClassifier)
+    x = mapping({"wind": wind, "sky": np.str_("blue")})
+    ours.learn_one(x, "rain")
+    theirs.learn_one({"sky": "blue", "wind": 12.0}, "rain")
+    assert ours.predict_proba_one(x) == theirs.predict_proba_one({"sky": "blue", "wind": 12.0})
+
+
+def test_minus_one_is_a_number_and_no_failure():
+    model = sb.NaiveBayesClassifier()
+    for _ in range(50):
+        model.learn_one({"sign": -1}, -1)
+        model.learn_one({"sign": 1.0}, 1)
+    assert [model.predict_one({"sign": sign}) for sign in (-1, -1.0, 1)] == [-1, -1, 1]
+
+
+def test_members_of_an_enum_are_categories_and_classes():
+    model, plain = trained(sb.KDBClassifier, list(Sky), list(Sky)), trained(sb.KDBClassifier)
+    answer, expected = (
+        model.predict_proba_one({"sky": Sky.GREY, "wind": 15.0}),
+        plain.predict_proba_one({"sky": "grey", "wind": 15.0}),
+    )
+    assert answer == pytest.approx({Sky.GREY: expected["rain"], Sky.BLUE: expected["dry"]})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
+def test_an_exception_from_a_value_comes_through_and_changes_nothing(kind, error):
+    class Failing(str):
+        def __hash__(self):
+            raise error
+
+    model, twin, x = trained(kind), trained(kind), {"sky": "grey", "wind": 3.5}
+    with pytest.raises(error):
+        model.learn_one({"sky": Failing("grey"), "wind": 3.5}, "rain")
+    with pytest.raises(error):
+        model.learn_one(x, Failing("rain"))
+    with pytest.raises(error):
+        model.predict_proba_one({"sky": Failing("grey"), "wind": 3.5})
+    assert model.predict_proba_one(x) == twin.predict_proba_one(x)
+
+
+def test_the_model_may_change_while_a_row_is_read():
+    """As it would if another thread ran just then."""
+    model, twin, pending = trained(sb.KDBClassifier), trained(sb.KDBClassifier), [{"sky": "red", "dew": 1}]
+
+    class Meddling(str):
+        def __hash__(self):
+            while pending:
+                model.learn_one(pending.pop(), "snow")
+                gc.collect()
+            return str.__hash__(self)
+
+    twin.learn_one(pending[0], "snow")
+    twin.learn_one({"sky": "grey", "wind": 3.5}, "rain")
+    model.predict_proba_one({"sky": "grey", "wind": 3.5})
+    model.learn_one({"sky": Meddling("grey"), "wind": 3.5}, "rain")
+    assert model.predict_proba_one({"sky": "grey", "dew": 1}) == twin.predict_proba_one(
+        {"sky": "grey", "dew": 1}
+    )
