@@ -119,11 +119,11 @@ def _fill_histogram(
                 histogram[places[i]] += weights[unsigned(start + i)]
             continue
         for quarter in range(n // 4):
-            i = unsigned(4 * quarter)
-            histogram[places[i]] += 1
-            others[places[i + unsigned(1)]] += 1
-            histogram[places[i + unsigned(2)]] += 1
-            others[places[i + unsigned(3)]] += 1
+            at = unsigned(4 * quarter)
+            histogram[places[at]] += 1
+            others[places[at + unsigned(1)]] += 1
+            histogram[places[at + unsigned(2)]] += 1
+            others[places[at + unsigned(3)]] += 1
         for last in range(n // 4 * 4, n):
             histogram[places[last]] += 1
     for cell in range(copy):
