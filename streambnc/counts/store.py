@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, count, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -148,9 +148,10 @@ class TableStore:
         A new table takes its counts from one over the same variables, here or in `lender`.
         """
         same_keys = keys is self.keys or keys == self.keys
-        variables, is_parent = (self.variables, self.is_parent) if same_keys else _variable_matrix(keys)
+        own, variables, is_parent = (
+            (np.arange(len(keys)), self.variables, self.is_parent) if same_keys else self._located(keys)
+        )
         tables, n_keys = self._described(variables, is_parent, sizes, n_classes)
-        own = np.arange(len(keys)) if same_keys else np.array([self.index.get(key, -1) for key in keys], int)
         sources, lent = own.copy(), np.full(len(keys), -1)
         if not same_keys and len(new := np.flatnonzero(own < 0)):
             sources[new] = self.twins([keys[i] for i in new])
@@ -170,6 +171,20 @@ class TableStore:
         n_bytes = 8.0 * tables.layout["n_slots"] * tables.layout["row_width"] + TABLE_OVERHEAD
         n_bytes[n_keys > MAX_KEYS] = np.inf
         return Layout(keys, variables, is_parent, sizes, tables, origins, unchanged, n_bytes)
+
+    def _located(self, keys: list[TableKey]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each key's table here or -1, and their `_variable_matrix`, made anew only for new keys."""
+        own = np.fromiter(map(self.index.get, keys, repeat(-1)), np.int64, len(keys))
+        is_new = own < 0
+        added, added_parents = _variable_matrix(list(compress(keys, is_new.tolist())))
+        kept = own[~is_new]
+        depth = int(self.tables.layout["arity"][kept].max(initial=0))
+        shape = len(keys), max(depth, added.shape[1])
+        variables, is_parent = np.full(shape, -1, np.int64), np.zeros(shape, bool)
+        variables[~is_new, :depth], variables[is_new, : added.shape[1]] = self.variables[kept, :depth], added
+        is_parent[~is_new, :depth] = self.is_parent[kept, :depth]
+        is_parent[is_new, : added.shape[1]] = added_parents
+        return own, variables, is_parent
 
     def apply(
         self,
@@ -263,8 +278,8 @@ class TableStore:
 
     def twins(self, keys: Sequence[TableKey]) -> np.ndarray:
         """For each key, a table here over the same variables, or -1."""
-        if not len(keys):
-            return np.empty(0, np.int64)
+        if all(max(key.variables, default=-1) >= len(self.sizes) for key in keys):  # over a new variable
+            return np.full(len(keys), -1)
         if "twins" not in self.cache:
             self.cache["twins"] = {key.variables: i for i, key in enumerate(self.keys)}
         by_variables: dict[tuple[int, ...], int] = self.cache["twins"]  # type: ignore[assignment]
@@ -357,7 +372,7 @@ class TableStore:
 
     def _adopt(self, keys: list[TableKey], sizes: np.ndarray, tables: Tables) -> None:
         if keys is not self.keys and keys != self.keys:
-            self.keys, self.index, self.cache = keys, {key: i for i, key in enumerate(keys)}, {}
+            self.keys, self.index, self.cache = keys, dict(zip(keys, count(), strict=False)), {}
         self.sizes, self.tables = sizes, tables
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from streambnc.collector import uncollected
 from streambnc.encoding.bins import Bins
 from streambnc.encoding.schema import MAX_CLASSES, Feature, Schema, StateMaps
 from streambnc.encoding.values import sort_key
@@ -107,7 +109,7 @@ class Admission:
             if waiting := state.postponed:
                 state.postponed = waiting._replace(networks=self._with_new_features(waiting.networks))
             state.schedule = state.schedule.after_new_feature(state.n_rows)
-        state.follow_schema(Change(self.state_maps, unseen=unseen), networks)
+        uncollected(partial(state.follow_schema, Change(self.state_maps, unseen=unseen), networks))
         if not state.networks:
             state.install(Change(unseen=unseen), derive_networks(state, gather_statistics(state), Change()))
 

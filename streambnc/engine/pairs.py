@@ -57,9 +57,10 @@ class PairCounts:
 
     def keys(self) -> list[TableKey]:
         """A table for each feature, in order, then one for each two of `paired`."""
-        mains = [feature.main for feature in self.history.schema.features]
-        pairs = itertools.combinations([mains[f] for f in self.paired], 2)
-        return [*(TableKey((v,)) for v in mains), *(TableKey((b,), (a,)) for a, b in pairs)]
+        mains = [(feature.main,) for feature in self.history.schema.features]
+        pairs = map(reversed, itertools.combinations([mains[f] for f in self.paired], 2))
+        # Each new feature comes through here, and the class's own constructor would be most of its cost.
+        return [*map(TableKey, mains), *map(partial(tuple.__new__, TableKey), pairs)]
 
     def refill(self, keys: list[TableKey]) -> None:
         if keys and not self.history.window:
