@@ -40,10 +40,10 @@ def plan_histograms(
             carrier_of = np.where(pays, np.cumsum(pays) - 1, -1)[host_of]
             carriers = [[v for g in host if g >= 0 for v in groups[g]] for host in hosts[gains > 0].tolist()]
 
-    size_of, padded = sizes.tolist(), np.full((len(carriers) + 1, max(map(len, carriers), default=0)), -1)
-    for row, carrier in zip(padded, carriers, strict=False):
-        # The widest variable is last, because summing out any other then runs over long stretches.
-        row[: len(carrier)] = sorted(carrier, key=lambda v: (size_of[v], v))
+    # The widest variable is last, because summing out any other then runs over long stretches.
+    place = np.argsort(np.argsort(sizes, kind="stable")).tolist().__getitem__
+    width = max(map(len, carriers), default=0)
+    padded = np.array([sorted(c, key=place) + [-1] * (width - len(c)) for c in (*carriers, [])], np.int64)
     # Neighbours then sum out the same leading variables, and can share that work.
     is_kept = (padded[carrier_of][:, :, None] == scopes[:, None, :]).any(axis=2)
     order = np.lexsort([*is_kept.T[::-1], carrier_of, carrier_of < 0])

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, count, repeat
+from itertools import compress, count, repeat, starmap
+from operator import concat
 from typing import NamedTuple
 
 import numpy as np
@@ -281,9 +282,9 @@ class TableStore:
         if all(max(key.variables, default=-1) >= len(self.sizes) for key in keys):  # over a new variable
             return np.full(len(keys), -1)
         if "twins" not in self.cache:
-            self.cache["twins"] = {key.variables: i for i, key in enumerate(self.keys)}
+            self.cache["twins"] = dict(zip(_variable_sets(self.keys), count(), strict=False))
         by_variables: dict[tuple[int, ...], int] = self.cache["twins"]  # type: ignore[assignment]
-        return np.array([by_variables.get(key.variables, -1) for key in keys], np.int64)
+        return np.fromiter(map(by_variables.get, _variable_sets(keys), repeat(-1)), np.int64, len(keys))
 
     def live_rows(self, tables: np.ndarray, clock: int, n_classes: int) -> np.ndarray:
         """The slots that they would take as sparse tables of so many classes, with totals."""
@@ -378,6 +379,11 @@ class TableStore:
 
 def _lengths(layout: np.ndarray) -> np.ndarray:
     return layout["n_slots"] * layout["row_width"]
+
+
+def _variable_sets(keys: Sequence[TableKey]) -> Iterator[tuple[int, ...]]:
+    """Each key's `variables`, with no Python call for each."""
+    return map(tuple, map(sorted, starmap(concat, keys)))
 
 
 def _variable_matrix(keys: Sequence[TableKey]) -> tuple[np.ndarray, np.ndarray]:

@@ -195,7 +195,7 @@ class State:
     def refill(self, keys: list[TableKey]) -> None:
         """Count the replay buffer into empty tables."""
         if keys:
-            variables = np.array(sorted({v for key in keys for v in key.variables}), np.int64)
+            variables = np.array(sorted({v for key in keys for side in key for v in side}), np.int64)
             for clock, block in self.history.blocks(self.history.start(self.n_rows), self.n_rows, variables):
                 self.count(block, clock, keys)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from streambnc._kernels.records import GIVEN_CLASS, JOINT, NETWORK, OF_CLASS, TE
 from streambnc._kernels.tables import SHALLOW_ARITY
 from streambnc.counts.store import TableKey
 from streambnc.structure.networks import Network, Role
+
+# A wide ensemble has very many terms, and a named tuple's own constructor would be much of their cost.
+_new = tuple.__new__
 
 
 class Term(NamedTuple):
@@ -30,10 +34,10 @@ class Term(NamedTuple):
 
     @property
     def table(self) -> TableKey:
-        if self.kind == JOINT:
-            return TableKey(tuple(sorted(self.parents)))
-        parents = tuple(sorted(self.parents)) if len(self.parents) > 1 else self.parents
-        return TableKey((self.child,) if self.child >= 0 else (), parents)
+        kind, child, parents = self
+        if len(parents) > 1:
+            parents = tuple(sorted(parents))
+        return _new(TableKey, (parents, ()) if kind == JOINT else ((child,) if child >= 0 else (), parents))
 
 
 @dataclass
@@ -76,24 +80,20 @@ def index_terms(
     find: Callable[[Any], int | None] = terms.get
 
     def add(term: Term, shorter: int) -> int | None:
-        index = terms.get(term)
-        if index is None and (table := term.table) not in given_up:
-            index = terms[term] = len(term_rows)
-            term_rows.append((tables.setdefault(table, len(tables)), shorter, term.kind, term.child))
+        if (table := term.table) in given_up:
+            return None
+        index = terms[term] = len(term_rows)
+        term_rows.append((tables.setdefault(table, len(tables)), shorter, term[0], term[1]))
         return index
 
     def chain(kind: int, child: int, parents: tuple[int, ...]) -> tuple[int, int]:
         """The chain's last term, and how many parents it reaches."""
-        if (whole := find((kind, child, parents))) is not None:
-            return whole, len(parents)
-        last = -1
-        for depth in range(len(parents) + 1):
-            if (index := find(fields := (kind, child, parents[:depth]))) is None:
-                index = add(Term._make(fields), last)
-            if index is None:
-                return last, depth - 1
-            last = index
-        return last, len(parents)
+        if (index := find(fields := (kind, child, parents))) is not None:
+            return index, len(parents)
+        last, depth = chain(kind, child, parents[:-1]) if parents else (-1, -1)
+        if depth == len(parents) - 1 and (index := add(_new(Term, fields), last)) is not None:
+            return index, depth + 1
+        return last, depth
 
     scored, network_rows = [], []
     items: list[int] = []
@@ -106,7 +106,9 @@ def index_terms(
         first, families = len(items), []
         # The textbook smooths the class and the superparents as one table.
         is_joint = bool(superparents) and not rules.backoff
-        joint = add(Term(JOINT, -1, superparents), -1) if is_joint else None
+        joint = find(term := Term(JOINT, -1, superparents)) if is_joint else None
+        if is_joint and joint is None:
+            joint = add(term, -1)
         if joint is None:
             leaf, depth = chain(OF_CLASS, -1, tuple(variable[p] for p in network.class_parents))
             items.append(leaf)
@@ -114,27 +116,28 @@ def index_terms(
             items.append(joint)
             families, depth = list(network.families[: len(superparents)]), 0
         class_parents = network.class_parents[:depth]
+        orphans = network.superparents if is_joint else ()
         for family in network.families[len(families) :]:
-            parents = () if is_joint and family.child in network.superparents else family.parents
-            kind = GIVEN_CLASS if family.has_class_parent else WITHOUT_CLASS
-            leaf, depth = chain(kind, variable[family.child], tuple(map(variable.__getitem__, parents)))
+            child, parents, has_class_parent = family
+            if parents == network.superparents and child not in orphans:
+                given = superparents
+            else:
+                given = () if child in orphans else tuple(map(variable.__getitem__, parents))
+            leaf, depth = chain(GIVEN_CLASS if has_class_parent else WITHOUT_CLASS, variable[child], given)
             items.append(leaf)
-            families.append(
-                family if depth == len(family.parents) else family._replace(parents=parents[:depth])
-            )
+            families.append(family if depth == len(parents) else family._replace(parents=parents[:depth]))
         network_rows.append((first, len(items), len(items) + len(superparents), network.role))
         items.extend(superparents)
         scored.append(network._replace(families=tuple(families), class_parents=class_parents))
 
     # Shallow terms first: neighbours then never wait for each other's division.
-    by_depth = sorted(terms, key=lambda term: len(term.parents))
-    order = np.array([terms[term] for term in by_depth], np.int64)
+    depths = np.array([len(parents) for _, _, parents in terms], np.int64)
+    order = np.argsort(depths, kind="stable")
+    by_depth = dict(zip(map(list(terms).__getitem__, order.tolist()), count(), strict=False))
     place = np.append(np.argsort(order), len(order))
     rows, flat_items = np.array(term_rows, TERM)[order], np.array(items, np.int64)
     rows["shorter"], bounds = place[rows["shorter"]], np.array(network_rows, NETWORK)
     for first, end, *_ in network_rows:
         flat_items[first:end] = place[flat_items[first:end]]
-    n_recent = sum(len(term.parents) < SHALLOW_ARITY for term in terms)
-    return TermIndex(
-        scored, {term: i for i, term in enumerate(by_depth)}, list(tables), rows, bounds, flat_items, n_recent
-    )
+    n_recent = int((depths < SHALLOW_ARITY).sum())
+    return TermIndex(scored, by_depth, list(tables), rows, bounds, flat_items, n_recent)
