@@ -88,11 +88,15 @@ def index_terms(
 
     def chain(kind: int, child: int, parents: tuple[int, ...]) -> tuple[int, int]:
         """The chain's last term, and how many parents it reaches."""
-        if (index := find(fields := (kind, child, parents))) is not None:
-            return index, len(parents)
-        last, depth = chain(kind, child, parents[:-1]) if parents else (-1, -1)
-        if depth == len(parents) - 1 and (index := add(_new(Term, fields), last)) is not None:
-            return index, depth + 1
+        depth = len(parents)
+        while (last := find((kind, child, parents[:depth]))) is None and depth:
+            depth -= 1
+        if last is None:
+            last = depth = -1
+        while depth < len(parents):
+            if (index := add(_new(Term, (kind, child, parents[: depth + 1])), last)) is None:
+                break
+            last, depth = index, depth + 1
         return last, depth
 
     scored, network_rows = [], []
