@@ -13,11 +13,12 @@ def learn_within_budget(make, X, y):
     """Learn, and check the memory that Python really holds afterwards."""
     with warnings.catch_warnings(action="ignore"):
         make().learn_many(X.iloc[:, :6], y)  # loading the kernels allocates too
+    parts = np.array_split(np.arange(len(X)), 3)  # made first, or they would count as the model's
     tracemalloc.start()
     try:
         model = make()
         with pytest.warns(sb.BudgetWarning, match="max_size") as warned:
-            for part in np.array_split(np.arange(len(X)), 3):
+            for part in parts:
                 model.learn_many(X.iloc[part], y[part])
         gc.collect()
         held = tracemalloc.get_traced_memory()[0]
