@@ -37,11 +37,21 @@ def test_a_pickled_tracker_goes_on_to_the_figures_that_0_1_reached():
     assert summary["bias_variance"] == pytest.approx({"error": 142 / 300, "bias": 0.45, "variance": 7 / 300})
 
 
-@pytest.mark.parametrize(
-    "path", sorted(FOLDER.glob("format*/*.sbnc")), ids=lambda path: f"{path.parent.name}/{path.stem}"
-)
+def unpickled(path):
+    return pickle.loads(gzip.decompress(path.read_bytes()))
+
+
+MODELS = [
+    path
+    for pattern in ("*.sbnc", "classifiers/*.sbnc", "classifiers/*.pickle.gz")
+    for path in FOLDER.glob(f"format*/{pattern}")
+]
+
+
+@pytest.mark.parametrize("path", sorted(MODELS), ids=lambda path: str(path.relative_to(FOLDER)))
 def test_it_opens_predicts_as_it_did_and_learns_on(path):
-    expected, model = json.loads(path.with_suffix(".json").read_text()), sb.load(path)
+    expected = json.loads(path.with_name(path.name.partition(".")[0] + ".json").read_text())
+    model = sb.load(path) if path.suffix == ".sbnc" else unpickled(path)
     rows = expected.pop("rows")
     actual = observed(model, rows)
     for now, then in zip(actual.pop("posteriors"), expected.pop("posteriors"), strict=True):
@@ -60,9 +70,9 @@ def test_every_classifier_has_a_file_of_each_released_format(folder):
 def test_a_pickle_of_format_1_opens(path):
     """It held what the file does, but for the class's name."""
     state, model = read_state(path), sb.load(path)
-    unpickled = object.__new__(getattr(sb, state.pop("classifier")))
-    unpickled.__setstate__(state | {"format": 1, "attributes": {}})
-    assert_same_model(unpickled, model, unruly_stream(20)[0], tolerance=0)
+    restored = object.__new__(getattr(sb, state.pop("classifier")))
+    restored.__setstate__(state | {"format": 1, "attributes": {}})
+    assert_same_model(restored, model, unruly_stream(20)[0], tolerance=0)
 
 
 if __name__ == "__main__":
