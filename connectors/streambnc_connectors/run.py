@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from streambnc.errors import DataError, StreamBNCError
-from streambnc_connectors.advice import Advisor
-from streambnc_connectors.checkpoints import Checkpoints
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.labelled import LabelledRows
-from streambnc_connectors.learner import Learner
-from streambnc_connectors.rejects import MAX_REJECTED, RejectCounter, RejectFile, RejectSink
-from streambnc_connectors.resuming import new_record, resumed_record
-from streambnc_connectors.source import Chunk, LiveSource, Reject, Source, Topic
-from streambnc_connectors.stopping import Stop
+from streambnc_connectors.pipeline.checkpoints import Checkpoints
+from streambnc_connectors.pipeline.labelled import LabelledRows
+from streambnc_connectors.pipeline.learner import Learner
+from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter, RejectFile, RejectSink
+from streambnc_connectors.pipeline.resuming import new_record, resumed_record
+from streambnc_connectors.pipeline.source import Chunk, LiveSource, Reject, Source, Topic
+from streambnc_connectors.pipeline.stopping import Stop
+from streambnc_connectors.values.advice import Advisor
 
 __all__ = ["Checkpoints", "RejectFile", "Run", "RunError"]
 

@@ -87,7 +87,7 @@ def export(
 
 def target_of(model: Any) -> str:
     """The column that the model learned to predict, if it was learned on the command line."""
-    from streambnc_connectors.checkpoints import RunRecord
+    from streambnc_connectors.pipeline.checkpoints import RunRecord
 
     record = RunRecord.of(model)
     return (record and record.target) or getattr(model, "target", "class")

@@ -84,7 +84,7 @@ def _facts(model: Any, path: Path | Address) -> dict[str, Any]:
 
 def _feature(feature: FeatureSummary | None, worth: Worth) -> dict[str, Any]:
     """Words have no summary."""
-    from streambnc_connectors.predicting import column_type
+    from streambnc_connectors.pipeline.predicting import column_type
 
     return {
         "name": worth.names[0],
@@ -110,7 +110,7 @@ def _network(network: NetworkSummary) -> dict[str, Any]:
 
 def _run(model: Any) -> dict[str, Any] | None:
     from streambnc.evaluation.tracker import Tracker
-    from streambnc_connectors.checkpoints import RunRecord
+    from streambnc_connectors.pipeline.checkpoints import RunRecord
 
     record = RunRecord.of(model)
     if record is None:
@@ -133,7 +133,7 @@ def _run(model: Any) -> dict[str, Any] | None:
 
 
 def _print_overview(facts: dict[str, Any], top: int) -> None:
-    from streambnc_connectors.resuming import describe_source
+    from streambnc_connectors.pipeline.resuming import describe_source
 
     settings = ", ".join(f"{name}={facts['settings'][name]!r}" for name in facts["changed_settings"])
     run = facts["run"] or {}

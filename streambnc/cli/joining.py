@@ -17,10 +17,10 @@ from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address
 
 if TYPE_CHECKING:
-    from streambnc_connectors.checkpoints import Checkpoints
     from streambnc_connectors.join.predictions import PredictionSink
     from streambnc_connectors.join.run import JoinRun
-    from streambnc_connectors.source import Source
+    from streambnc_connectors.pipeline.checkpoints import Checkpoints
+    from streambnc_connectors.pipeline.source import Source
     from streambnc_connectors.values import ReadOptions
 
 _OBJECTS_PER_COLLECTION = 100_000

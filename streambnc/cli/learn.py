@@ -17,7 +17,7 @@ from streambnc.storage.stores import Address
 
 if TYPE_CHECKING:
     from streambnc_connectors.join.run import JoinRun
-    from streambnc_connectors.learner import Learner
+    from streambnc_connectors.pipeline.learner import Learner
 
 
 def _saving(name: str, text: str, **settings: Any) -> Any:
@@ -161,8 +161,8 @@ def learn(
         sheet=sheet,
     )
 
-    from streambnc_connectors.metrics import Every, MetricsFile
     from streambnc_connectors.monitoring import Monitor, snapshot
+    from streambnc_connectors.monitoring.metrics import Every, MetricsFile
     from streambnc_connectors.run import Checkpoints, Run
 
     with ExitStack() as stack:

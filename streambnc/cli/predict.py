@@ -14,7 +14,7 @@ from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address
 
 if TYPE_CHECKING:
-    from streambnc_connectors.predicting import Destination, Threshold
+    from streambnc_connectors.pipeline.predicting import Destination, Threshold
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
 Out = Annotated[
@@ -98,11 +98,11 @@ def predict(
         sheet=sheet,
     )
 
-    from streambnc_connectors.metrics import MetricsFile
     from streambnc_connectors.monitoring import Monitor
-    from streambnc_connectors.predicting import ModelFile, Predictor, as_learned
-    from streambnc_connectors.rejects import RejectCounter
-    from streambnc_connectors.source import LiveSource
+    from streambnc_connectors.monitoring.metrics import MetricsFile
+    from streambnc_connectors.pipeline.predicting import ModelFile, Predictor, as_learned
+    from streambnc_connectors.pipeline.rejects import RejectCounter
+    from streambnc_connectors.pipeline.source import LiveSource
 
     model_file = ModelFile(model)
     rule = threshold_for(model_file.model, threshold, positive)
@@ -154,8 +154,8 @@ def _is_new_or_plain_file(out: str) -> bool:
 
 
 def threshold_for(model: Any, level: float | None, positive: str | None) -> Threshold | None:
-    from streambnc_connectors.class_names import class_names
-    from streambnc_connectors.predicting import Threshold
+    from streambnc_connectors.pipeline.class_names import class_names
+    from streambnc_connectors.pipeline.predicting import Threshold
 
     if level is None:
         if positive is not None:
@@ -185,6 +185,6 @@ def _destination(out: str | None, kafka: dict[str, str], raw_cells: bool, goes_o
         raise StreamBNCError(
             f"{out} exists, and the group is past the messages that it answers; name a new file"
         )
-    from streambnc_connectors.destinations import open_destination
+    from streambnc_connectors.pipeline.destinations import open_destination
 
     return open_destination(out, raw_cells=raw_cells)

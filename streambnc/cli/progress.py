@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from streambnc.cli import console
 
 if TYPE_CHECKING:
-    from streambnc_connectors.learner import Learner
+    from streambnc_connectors.pipeline.learner import Learner
 
 _TERMINAL_SECONDS = 0.2
 _LOG_SECONDS = 5.0
@@ -19,7 +19,7 @@ _LOG_SECONDS = 5.0
 @contextmanager
 def show_progress() -> Iterator[Callable[[Learner], None]]:
     """An observer that redraws one line on a terminal, and elsewhere adds a line now and then."""
-    from streambnc_connectors.metrics import Every
+    from streambnc_connectors.monitoring.metrics import Every
 
     if not sys.stderr.isatty():
         yield Every(_LOG_SECONDS, _Log(), at_once=False)

@@ -49,7 +49,7 @@ def query(
     import streambnc
     from streambnc import export
     from streambnc.inspection.summary import ABSENT_STATE
-    from streambnc_connectors.class_names import class_names
+    from streambnc_connectors.pipeline.class_names import class_names
 
     loaded = streambnc.load(model)
     schema, target = protocol.engine_of(loaded).current().schema, target or target_of(loaded)

@@ -15,7 +15,7 @@ from streambnc.errors import StreamBNCError
 from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
-    from streambnc_connectors.predicting import Threshold
+    from streambnc_connectors.pipeline.predicting import Threshold
 
 
 def _listening(name: str, text: str, **settings: Any) -> Any:
@@ -94,9 +94,9 @@ def serve(
         dates=dates,
     )
 
-    from streambnc_connectors.checkpoints import Checkpoints
-    from streambnc_connectors.metrics import MetricsFile
-    from streambnc_connectors.predicting import ModelFile
+    from streambnc_connectors.monitoring.metrics import MetricsFile
+    from streambnc_connectors.pipeline.checkpoints import Checkpoints
+    from streambnc_connectors.pipeline.predicting import ModelFile
     from streambnc_connectors.serving import server
     from streambnc_connectors.serving.access import Access
     from streambnc_connectors.serving.app import build_app
@@ -150,7 +150,7 @@ def _token(path: Path | None) -> str | None:
 
 def _growing_threshold(model: Any, level: float | None, positive: str | None) -> Threshold | None:
     """A model that learns may not have met the positive class yet."""
-    from streambnc_connectors.predicting import Threshold
+    from streambnc_connectors.pipeline.predicting import Threshold
 
     if level is None or len(model.classes) > 1:
         return predict.threshold_for(model, level, positive)

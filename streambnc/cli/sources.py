@@ -17,8 +17,8 @@ from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
-    from streambnc_connectors.rejects import RejectSink
-    from streambnc_connectors.source import Source
+    from streambnc_connectors.pipeline.rejects import RejectSink
+    from streambnc_connectors.pipeline.source import Source
     from streambnc_connectors.values import ReadOptions
 
 _KAFKA_BATCH = 5000
@@ -139,7 +139,7 @@ def open_rejects(place: str, kafka: dict[str, str] | None = None) -> closing[Rej
         from streambnc_connectors.kafka.sinks import RejectTopic
 
         return closing(RejectTopic(place, kafka))
-    from streambnc_connectors.rejects import RejectFile, RejectObject
+    from streambnc_connectors.pipeline.rejects import RejectFile, RejectObject
 
     found = locate(place)
     return closing(RejectObject(found) if isinstance(found, Address) else RejectFile(found))

@@ -10,8 +10,8 @@ import typer
 from streambnc.cli import console, timeouts
 
 if TYPE_CHECKING:
-    from streambnc_connectors.checkpoints import RunRecord
-    from streambnc_connectors.versions import History, Version
+    from streambnc_connectors.pipeline.checkpoints import RunRecord
+    from streambnc_connectors.pipeline.versions import History, Version
 
 
 def _flag(name: str, text: str, **settings: Any) -> Any:
@@ -48,7 +48,7 @@ def history_settings(keep_versions: int | None, hold: str | None) -> dict[str, A
 
 def versions(model: Model, as_json: AsJson = False) -> None:
     """List a model's checkpoints, each with its time, its rows and its rolling scores."""
-    from streambnc_connectors.rollback import read_history
+    from streambnc_connectors.pipeline.rollback import read_history
 
     history = read_history(model)
     served, latest = history.served, history.latest()
@@ -80,7 +80,7 @@ def versions(model: Model, as_json: AsJson = False) -> None:
 
 def rollback(model: Model, version: Number, skip_to_end: SkipToEnd = False) -> None:
     """Restore one of a model's versions. Stop its learner first; predictors follow by themselves."""
-    from streambnc_connectors.rollback import roll_back
+    from streambnc_connectors.pipeline.rollback import roll_back
 
     restored, record = roll_back(model, version, skip_to_end)
     console.say(f"{model} is version {version} again, as version {restored.number}: {restored.rows:,} rows")

@@ -12,7 +12,7 @@ from streambnc.errors import StreamBNCError
 from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
-    from streambnc_connectors.prometheus import PrometheusEndpoint
+    from streambnc_connectors.monitoring.prometheus import PrometheusEndpoint
 
 
 def _flag(name: str, text: str, **settings: Any) -> Any:
@@ -30,7 +30,7 @@ Prometheus = Annotated[
 
 def prometheus_endpoint(address: str) -> PrometheusEndpoint:
     try:
-        from streambnc_connectors.prometheus import PrometheusEndpoint
+        from streambnc_connectors.monitoring.prometheus import PrometheusEndpoint
     except ImportError:
         raise StreamBNCError(missing_extra("--prometheus", "kafka")) from None
     endpoint = PrometheusEndpoint(address)

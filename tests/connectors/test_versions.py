@@ -9,8 +9,8 @@ import pytest
 
 import streambnc as sb
 from streambnc_connectors.join import LabelJoin
+from streambnc_connectors.pipeline.versions import least_missed
 from streambnc_connectors.run import Checkpoints
-from streambnc_connectors.versions import least_missed
 from tests.cli.running import assert_same_model, cli, learned, weather, write_csv
 
 __all__ = ["cli"]

@@ -17,7 +17,7 @@ from streambnc_connectors.files.paths import File, absolute, find_files
 from streambnc_connectors.files.rows import ChangedError, Rows
 from streambnc_connectors.files.streams import DAMAGE, PATIENCE_SECONDS, decompressed, open_stream
 from streambnc_connectors.files.text import read_text
-from streambnc_connectors.source import Chunk, Reject
+from streambnc_connectors.pipeline.source import Chunk, Reject
 from streambnc_connectors.values import ReadOptions, Spelling, TableReader
 from streambnc_connectors.values.faults import Fault, excerpt, listed, shown
 

@@ -23,14 +23,14 @@ from streambnc._kernels.rows import UNLEARNED_ROWS
 from streambnc.encoding.frames import Labels, read_labels, read_weights
 from streambnc.errors import DataError
 from streambnc.scoring.scores import Scores
-from streambnc_connectors.checkpoints import Checkpoints, RunRecord
-from streambnc_connectors.class_names import class_names
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.guard import spread
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Books, Entry, Matcher, Message
 from streambnc_connectors.join.store import Store, remove_store, store_path
-from streambnc_connectors.learner import Learner
-from streambnc_connectors.rows import as_json_rows, as_table, parsed
+from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.pipeline.class_names import class_names
+from streambnc_connectors.pipeline.guard import spread
+from streambnc_connectors.pipeline.learner import Learner
+from streambnc_connectors.pipeline.rows import as_json_rows, as_table, parsed
 
 DEFAULT_TIMEOUT = 30 * 86_400.0
 STEP = 5000  # messages, and timeouts, that are worked on together

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from streambnc.errors import DataError
 from streambnc_connectors.join.lanes import Lane
 from streambnc_connectors.join.matching import LABEL, SKIPPED_LABEL, Message
-from streambnc_connectors.source import Chunk, LiveSource, Reject, Source, Topic
+from streambnc_connectors.pipeline.source import Chunk, LiveSource, Reject, Source, Topic
 from streambnc_connectors.values import dates, kept_column, shown
 from streambnc_connectors.values.numbers import matches
 

@@ -12,10 +12,10 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from streambnc_connectors.class_names import class_names
-from streambnc_connectors.destinations import PREDICTION, as_messages, open_destination
-from streambnc_connectors.marked import MarkedFile
-from streambnc_connectors.predicting import Predictions
+from streambnc_connectors.pipeline.class_names import class_names
+from streambnc_connectors.pipeline.destinations import PREDICTION, as_messages, open_destination
+from streambnc_connectors.pipeline.marked import MarkedFile
+from streambnc_connectors.pipeline.predicting import Predictions
 
 _LINES_AT_A_TIME = 20_000
 

@@ -16,20 +16,20 @@ import pyarrow as pa
 from streambnc import protocol
 from streambnc.errors import DataError, StreamBNCError
 from streambnc.scoring.scores import Scores
-from streambnc_connectors.advice import Advisor
-from streambnc_connectors.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join.core import DEFAULT_TIMEOUT, LabelJoin, checked_labels
 from streambnc_connectors.join.feeds import Feed, as_rejects
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Message
 from streambnc_connectors.join.predictions import PredictionSink
-from streambnc_connectors.predicting import Predictions
-from streambnc_connectors.rejects import MAX_REJECTED, RejectCounter, RejectSink
-from streambnc_connectors.resuming import check_same_run, new_record, resumed_record
-from streambnc_connectors.rows import as_json_rows
-from streambnc_connectors.source import Chunk, Source
-from streambnc_connectors.stopping import Stop
+from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.pipeline.predicting import Predictions
+from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter, RejectSink
+from streambnc_connectors.pipeline.resuming import check_same_run, new_record, resumed_record
+from streambnc_connectors.pipeline.rows import as_json_rows
+from streambnc_connectors.pipeline.source import Chunk, Source
+from streambnc_connectors.pipeline.stopping import Stop
 from streambnc_connectors.values import shown
+from streambnc_connectors.values.advice import Advisor
 from streambnc_connectors.values.names import fold
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import Any
 from streambnc_connectors.kafka.formats.connect import TOMBSTONE
 from streambnc_connectors.kafka.formats.messages import Formats
 from streambnc_connectors.kafka.formats.registry import Registry
-from streambnc_connectors.source import Chunk, Reject
+from streambnc_connectors.pipeline.source import Chunk, Reject
 from streambnc_connectors.values import ReadOptions, TableReader
 from streambnc_connectors.values.limits import CHUNK_CELLS
 from streambnc_connectors.values.records import tabulate

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streambnc_connectors.destinations import as_messages
 from streambnc_connectors.kafka.writer import TopicWriter
-from streambnc_connectors.predicting import Predictions
-from streambnc_connectors.rejects import as_json
-from streambnc_connectors.source import Reject
+from streambnc_connectors.pipeline.destinations import as_messages
+from streambnc_connectors.pipeline.predicting import Predictions
+from streambnc_connectors.pipeline.rejects import as_json
+from streambnc_connectors.pipeline.source import Reject
 
 
 class RejectTopic:

@@ -16,8 +16,8 @@ from streambnc_connectors.kafka.formats.registry import Registry, RegistryAwayEr
 from streambnc_connectors.kafka.options import ClientOptions
 from streambnc_connectors.kafka.reader import TopicReader
 from streambnc_connectors.kafka.waiting import RETRY_SECONDS, Wait
-from streambnc_connectors.rejects import RejectCounter
-from streambnc_connectors.source import Chunk
+from streambnc_connectors.pipeline.rejects import RejectCounter
+from streambnc_connectors.pipeline.source import Chunk
 from streambnc_connectors.values import ReadOptions
 
 log = logging.getLogger(__name__)

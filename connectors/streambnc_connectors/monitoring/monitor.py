@@ -14,16 +14,16 @@ import pyarrow as pa
 from streambnc import protocol
 from streambnc.encoding.frames import Frame, frame_of_rows, read_frame
 from streambnc.inspection.marginals import Marginals
-from streambnc_connectors.class_names import class_names
 from streambnc_connectors.monitoring.features import feature_figures
 from streambnc_connectors.monitoring.scores import window_scores
-from streambnc_connectors.rows import parsed
+from streambnc_connectors.pipeline.class_names import class_names
+from streambnc_connectors.pipeline.rows import parsed
 from streambnc_connectors.values.dates import CALENDAR_PARTS
 
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer
     from streambnc.scoring.scores import Scores
-    from streambnc_connectors.predicting import Threshold
+    from streambnc_connectors.pipeline.predicting import Threshold
 
 T = TypeVar("T")
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streambnc_connectors.class_names import class_names
+from streambnc_connectors.pipeline.class_names import class_names
 
 if TYPE_CHECKING:
     from streambnc.evaluation.thresholds import Thresholds
     from streambnc.evaluation.tracker import Observer
-    from streambnc_connectors.predicting import Threshold
+    from streambnc_connectors.pipeline.predicting import Threshold
 
 _HEADLINE = ("rows", "error", "log_loss", "majority_log_loss", "warning", "pr_auc")
 

@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from typing import Any
 
 from streambnc import protocol
-from streambnc_connectors.class_names import class_names
-from streambnc_connectors.predicting import Threshold
-from streambnc_connectors.reasons import explain_row
+from streambnc_connectors.pipeline.class_names import class_names
+from streambnc_connectors.pipeline.predicting import Threshold
+from streambnc_connectors.pipeline.reasons import explain_row
 from streambnc_connectors.serving.rows import Row, RowReader
 from streambnc_connectors.values import ReadOptions
 

@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope
 
-from streambnc_connectors import prometheus
+from streambnc_connectors.monitoring import prometheus
 from streambnc_connectors.serving import describing
 from streambnc_connectors.serving.access import Access, Headers
 from streambnc_connectors.serving.errors import Refusal

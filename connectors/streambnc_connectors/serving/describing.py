@@ -6,8 +6,8 @@ from typing import Any
 
 from streambnc import protocol
 from streambnc.inspection.summary import FeatureSummary
-from streambnc_connectors.checkpoints import RunRecord
-from streambnc_connectors.class_names import class_names
+from streambnc_connectors.pipeline.checkpoints import RunRecord
+from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.serving.answers import Served
 from streambnc_connectors.values.options import DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
 

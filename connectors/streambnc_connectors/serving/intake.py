@@ -8,11 +8,11 @@ from typing import Any
 
 from streambnc import protocol
 from streambnc.errors import DataError
-from streambnc_connectors.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join import LabelJoin
-from streambnc_connectors.predicting import as_learned
-from streambnc_connectors.resuming import chosen_options, model_changes
+from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.pipeline.predicting import as_learned
+from streambnc_connectors.pipeline.resuming import chosen_options, model_changes
 from streambnc_connectors.serving.errors import Refusal
 from streambnc_connectors.serving.rows import Row, RowReader
 from streambnc_connectors.values import ReadOptions, shown

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from streambnc.errors import DataError
 from streambnc_connectors.join import LabelJoin
-from streambnc_connectors.predicting import Threshold
+from streambnc_connectors.pipeline.predicting import Threshold
 from streambnc_connectors.serving.answers import Answer, Served
 from streambnc_connectors.serving.desk import Desk
 from streambnc_connectors.serving.errors import Refusal

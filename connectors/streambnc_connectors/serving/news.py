@@ -9,12 +9,12 @@ from typing import Any
 from streambnc.errors import StreamBNCError
 from streambnc.evaluation.tracker import Observer
 from streambnc.storage.stores import Address
-from streambnc_connectors.checkpoints import RunRecord
-from streambnc_connectors.class_names import class_names
 from streambnc_connectors.monitoring.monitor import MOST_CLASSES
 from streambnc_connectors.monitoring.scores import window_scores
+from streambnc_connectors.pipeline.checkpoints import RunRecord
+from streambnc_connectors.pipeline.class_names import class_names
+from streambnc_connectors.pipeline.versions import History, folder_of
 from streambnc_connectors.serving.answers import Served
-from streambnc_connectors.versions import History, folder_of
 
 
 class LearnerNews:

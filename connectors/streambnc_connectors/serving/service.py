@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from streambnc import protocol
 from streambnc_connectors.monitoring import Monitor, snapshot
-from streambnc_connectors.predicting import ModelFile, Threshold, as_learned
+from streambnc_connectors.pipeline.predicting import ModelFile, Threshold, as_learned
 from streambnc_connectors.serving.answers import Answer, Served
 from streambnc_connectors.serving.news import LearnerNews
 from streambnc_connectors.values import ReadOptions

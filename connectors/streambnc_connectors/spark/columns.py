@@ -86,7 +86,7 @@ def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarr
 
 
 def feature_types(model: Any) -> dict[str, str]:
-    from streambnc_connectors.predicting import column_type
+    from streambnc_connectors.pipeline.predicting import column_type
 
     return {f.name: column_type(f) for f in protocol.summary_of(model).features if isinstance(f.name, str)}
 

@@ -15,7 +15,7 @@ from streambnc.distributed.driver import SAMPLE_ROWS, batch_update, check_sharda
 from streambnc.distributed.shards import Rows, Shard, ShardSpec, bounded_sample
 from streambnc.errors import DataError
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.rejects import MAX_REJECTED
+from streambnc_connectors.pipeline.rejects import MAX_REJECTED
 from streambnc_connectors.spark.columns import Layout, RowReader, Spellings, Tally, find_column
 from streambnc_connectors.spark.passes import Passes
 from streambnc_connectors.spark.record import SparkRecord

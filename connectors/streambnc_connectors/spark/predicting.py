@@ -35,7 +35,7 @@ def predict(
 
     The model is used as it is at this call. Both columns are null for a row that cannot be read.
     """
-    from streambnc_connectors.predicting import as_learned
+    from streambnc_connectors.pipeline.predicting import as_learned
 
     check_frame(df)
     check_model(model)

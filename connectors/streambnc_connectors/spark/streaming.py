@@ -15,7 +15,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 from streambnc import protocol
 from streambnc.distributed.driver import SAMPLE_ROWS
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.rejects import MAX_REJECTED
+from streambnc_connectors.pipeline.rejects import MAX_REJECTED
 from streambnc_connectors.spark.learning import Learner, layout_of
 from streambnc_connectors.spark.model_files import ModelPath
 from streambnc_connectors.spark.passes import Passes

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 
 import streambnc as sb
-from streambnc_connectors.checkpoints import Checkpoints
 from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.monitoring import Monitor, snapshot
+from streambnc_connectors.pipeline.checkpoints import Checkpoints
 from tests.connectors.processes import ROOT, need
 
 pytest.importorskip("prometheus_client", reason="needs the kafka or the serve extra")
 
-from streambnc_connectors import prometheus
+from streambnc_connectors.monitoring import prometheus
 from streambnc_connectors.serving.traffic import Traffic
 from tests.connectors.serving.servers import features, payments
 

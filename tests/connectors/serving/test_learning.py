@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import streambnc as sb
-from streambnc_connectors.rollback import read_history
+from streambnc_connectors.pipeline.rollback import read_history
 from streambnc_connectors.serving import desk
 from streambnc_connectors.serving.errors import Refusal
 from tests.cli.running import json_lines, write_csv

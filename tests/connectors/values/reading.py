@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from streambnc.errors import DataError
-from streambnc_connectors.source import Reject
+from streambnc_connectors.pipeline.source import Reject
 from streambnc_connectors.values import ReadOptions
 from streambnc_connectors.values.records import tabulate
 from streambnc_connectors.values.tables import TableReader

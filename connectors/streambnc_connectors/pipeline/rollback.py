@@ -11,9 +11,9 @@ from typing import Any
 
 from streambnc.errors import ModelFileError
 from streambnc.storage.stores import locate
-from streambnc_connectors.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.versions import History, Version
+from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.pipeline.versions import History, Version
 
 
 def read_history(path: str | os.PathLike[str]) -> History:

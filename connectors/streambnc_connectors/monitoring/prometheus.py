@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from streambnc import protocol
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.metrics import Every
 from streambnc_connectors.monitoring import Watched, snapshot
+from streambnc_connectors.monitoring.metrics import Every
 
 _COUNTERS = {
     "rows": "Rows learned.",

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 
 from streambnc.storage.stores import Address
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.marked import MarkedFile
-from streambnc_connectors.source import Reject
+from streambnc_connectors.pipeline.marked import MarkedFile
+from streambnc_connectors.pipeline.source import Reject
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambnc.storage.stores import Address, locate
-from streambnc_connectors.class_names import class_names, spelt
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.predicting import Destination, Predictions
+from streambnc_connectors.pipeline.class_names import class_names, spelt
+from streambnc_connectors.pipeline.predicting import Destination, Predictions
 
 PREDICTION = "prediction"
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")

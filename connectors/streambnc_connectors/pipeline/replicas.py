@@ -14,8 +14,8 @@ from streambnc.errors import ModelFileError
 from streambnc.storage.container import pack
 from streambnc.storage.files import read_state, replace_atomically
 from streambnc.storage.stores import Address
-from streambnc_connectors.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.errors import RunError
+from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer

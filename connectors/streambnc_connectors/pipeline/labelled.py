@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambnc_connectors.source import Chunk, Reject
+from streambnc_connectors.pipeline.source import Chunk, Reject
 
 
 @dataclass

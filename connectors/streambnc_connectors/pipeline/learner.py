@@ -6,9 +6,9 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from streambnc_connectors.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.replicas import resume_replicas, save_replicas
+from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.pipeline.replicas import resume_replicas, save_replicas
 
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer

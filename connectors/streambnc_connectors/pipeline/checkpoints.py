@@ -19,8 +19,8 @@ import streambnc
 from streambnc.errors import ModelFileError
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.guard import HOLD_SECONDS, Guard
-from streambnc_connectors.versions import GUARD_FILE, KEEP_VERSIONS, History, folder_of
+from streambnc_connectors.pipeline.guard import HOLD_SECONDS, Guard
+from streambnc_connectors.pipeline.versions import GUARD_FILE, KEEP_VERSIONS, History, folder_of
 
 __all__ = ["Checkpoints"]
 

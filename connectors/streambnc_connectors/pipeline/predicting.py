@@ -17,15 +17,15 @@ import streambnc
 from streambnc import protocol
 from streambnc.errors import ModelFileError, StreamBNCError
 from streambnc.storage.stores import Address, locate
-from streambnc_connectors.advice import Advisor, Span
-from streambnc_connectors.checkpoints import RunRecord
-from streambnc_connectors.class_names import class_names
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.reasons import Why, explain_table
-from streambnc_connectors.rejects import RejectCounter
-from streambnc_connectors.source import Chunk, LiveSource, Source
-from streambnc_connectors.stopping import Stop
+from streambnc_connectors.pipeline.checkpoints import RunRecord
+from streambnc_connectors.pipeline.class_names import class_names
+from streambnc_connectors.pipeline.reasons import Why, explain_table
+from streambnc_connectors.pipeline.rejects import RejectCounter
+from streambnc_connectors.pipeline.source import Chunk, LiveSource, Source
+from streambnc_connectors.pipeline.stopping import Stop
 from streambnc_connectors.values import ReadOptions, kept_column
+from streambnc_connectors.values.advice import Advisor, Span
 from streambnc_connectors.values.options import NUMBER, PLAIN, TEXT, TIME
 from streambnc_connectors.values.tables import stored_readings
 

@@ -8,9 +8,9 @@ from dataclasses import asdict
 from typing import Any
 
 from streambnc import protocol
-from streambnc_connectors.checkpoints import RunRecord
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.source import Source
+from streambnc_connectors.pipeline.checkpoints import RunRecord
+from streambnc_connectors.pipeline.source import Source
 from streambnc_connectors.values import ReadOptions
 
 _WAY_OUT = "Give the same command as before, or start again with --overwrite"

@@ -1,0 +1,1 @@
+"""The loop that every command shares: source, stages, sink and checkpoints."""
