@@ -45,7 +45,7 @@ from streambnc.inspection.reasons import explain_frame, explain_row
 from streambnc.inspection.summary import ModelSummary, members_of, structure_of, summarize
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scores import Scores
-from streambnc.storage import format1
+from streambnc.storage import format1, format2
 from streambnc.storage.container import FORMAT, pack
 from streambnc.storage.files import replace_atomically
 from streambnc.structure.networks import Network
@@ -381,6 +381,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
     def _restore(self, state: dict[str, Any]) -> None:
         if state.get("format", 1) == 1:
             state = format1.upgraded(state, self._kind())
+        if state["format"] == 2:
+            state = format2.upgraded(state, self._kind())
         parameters = dict(state["parameters"])
         if isinstance(detector := parameters.get("drift_detector"), dict):
             parameters["drift_detector"] = named_detector(detector["name"], detector["parameters"])

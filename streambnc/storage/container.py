@@ -14,7 +14,7 @@ import numpy as np
 from streambnc.errors import ModelFileError
 from streambnc.storage.values import from_json, to_json
 
-FORMAT = 2
+FORMAT = 3
 MAGIC = b"\x89SBNC\r\n\n"
 # The magic, the format, the length of the unpacked header, and that of all the unpacked arrays.
 _PREAMBLE = struct.Struct("<8sIQQ")
