@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from streambnc.classifiers.selective_kdb import SelectiveKDBClassifier
     from streambnc.classifiers.tan import TANClassifier
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AdaptiveKDBClassifier",
