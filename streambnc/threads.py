@@ -48,46 +48,46 @@ def run_calls(calls: Iterable[Call]) -> None:
     deque(map(operator.call, calls), 0)
 
 
-class Owed:
-    """Kernel calls and built-in assignments, which each run exactly once however often `pay` is stopped."""
+class PendingCalls:
+    """Kernel calls and built-in assignments, which each run exactly once however often `run` is stopped."""
 
     def __init__(self, calls: Iterable[Call]) -> None:
         self._calls, self._lock = deque(calls), threading.RLock()
 
-    def pay(self) -> None:
-        holding(self._lock, self._pay)
+    def run(self) -> None:
+        holding(self._lock, self._run)
 
-    def _pay(self) -> None:
+    def _run(self) -> None:
         while self._calls:
             run_calls((self._calls[0], self._calls.popleft))
 
 
-class Turns:
-    """A fair lock, beside which any number of readers may share what it guards."""
+class FairLock:
+    """A lock, beside which any number of readers may share what it guards."""
 
     def __init__(self) -> None:
         self._lock: Any = threading.RLock()
         self._turnstile = threading.RLock()
-        self.sharers: set[Any] = set()
+        self.readers: set[Any] = set()
 
-    def take(self, work: Callable[[], T]) -> T:
+    def run(self, work: Callable[[], T]) -> T:
         if self._lock._is_owned():  # noqa: SLF001
             raise RuntimeError(
                 "the model is in the middle of a step; raise from a signal handler, and save after"
             )
         return holding(self._lock, work, self._turnstile)
 
-    def share(self, begin: Callable[[], S], work: Callable[[S], T]) -> T:
-        """Take a turn to `begin`, then `work` on what that gives while others have theirs."""
+    def run_shared(self, begin: Callable[[], S], work: Callable[[S], T]) -> T:
+        """`begin` under the lock, then `work` on what that gives while others may hold it."""
         token = threading.RLock()
         try:
-            return holding(token, lambda: work(self.take(lambda: (begin(), self.sharers.add(token))[0])))  # type: ignore[func-returns-value]
+            return holding(token, lambda: work(self.run(lambda: (begin(), self.readers.add(token))[0])))  # type: ignore[func-returns-value]
         finally:
-            self.sharers.discard(token)
+            self.readers.discard(token)
 
-    def wait_for_sharers(self) -> None:
-        for token in tuple(self.sharers):
-            holding(token, partial(self.sharers.discard, token))
+    def wait_for_readers(self) -> None:
+        for token in tuple(self.readers):
+            holding(token, partial(self.readers.discard, token))
 
 
 def n_threads() -> int:

@@ -15,7 +15,7 @@ import streambnc as sb
 from benchmarks.papers.setting import codes, cross_validated, options, uci_sets
 from streambnc.evaluation import compare
 from streambnc.structure.held_out import HeldOut
-from streambnc.structure.rows import Rows
+from streambnc.structure.sampled_rows import Rows
 from streambnc.structure.statistics import Sample
 
 CRITERIA = ("error", "bias", "mi", "variance", "random")

@@ -24,7 +24,7 @@ from streambnc._kernels.memory import (
     keep,
 )
 from streambnc._kernels.ratios import read_counts, to_ratios
-from streambnc._kernels.rows import EVERY_ROW, UNLEARNED_ROWS, finish_row, next_row
+from streambnc._kernels.row_loop import EVERY_ROW, UNLEARNED_ROWS, finish_row, next_row
 from streambnc._kernels.steady import fit_steady, read_words
 from streambnc._kernels.timely import follow_labels, judge, match_prediction, remember, write_prediction
 
@@ -103,8 +103,10 @@ def _learn(bound: Bound) -> None:
     place = keep(kept, status.n_kept, label)
     status.n_kept = max(status.n_kept, place + 1)
     kept.rows[place].label, kept.rows[place].clock, kept.rows[place].scored_clock = label, clock, -1
-    for lane in range(kept.cells.shape[1]):
-        kept.cells[place, lane] = rows.block.cells[lane, row] if lane < len(rows.block.cells) else np.nan
+    for column in range(kept.cells.shape[1]):
+        kept.cells[place, column] = (
+            rows.block.cells[column, row] if column < len(rows.block.cells) else np.nan
+        )
 
     slot, lateness, weight = -1, lag.delay, weight / status.mean_weight
     if lag.delay < 0:

@@ -27,7 +27,7 @@ from streambnc._kernels.records import (
     Ints,
     floats_and_ints,
 )
-from streambnc._kernels.rows import Rows
+from streambnc._kernels.row_loop import Rows
 from streambnc._kernels.words import WordReading
 
 STATUS = floats_and_ints(
@@ -144,7 +144,7 @@ class Arguments(NamedTuple):
     predictions: Predictions
     track: Track
     lag: Lag
-    number_lanes: Ints
+    number_columns: Ints
     # Kernels that few models need, and so are compiled apart.
     vote: Callee
     take_out_latest: Callee

@@ -6,7 +6,7 @@ from streambnc._kernels.binding import copy_bytes
 from streambnc._kernels.compiler import scalar_kernel
 from streambnc._kernels.ratios import Reading, read_counts, to_ratios
 from streambnc._kernels.records import Codes2, Ints, Singles3, Tables, Variables
-from streambnc._kernels.rows import mask_unseen
+from streambnc._kernels.row_loop import mask_unseen
 
 
 @scalar_kernel

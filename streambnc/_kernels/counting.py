@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from streambnc._kernels.compiler import inlined, kernel, scalar_kernel, unsigned
 from streambnc._kernels.records import Block, Codes, Codes2, Floats, Floats2, Ints, Ints2, Tables
-from streambnc._kernels.rows import Progress
+from streambnc._kernels.row_loop import Progress
 from streambnc._kernels.tables import add_row, bring_into, epoch_of, find_keys, inflation, n_rates
 
-STRETCH = 2048
+CHUNK_ROWS = 2048
 
 
 @scalar_kernel
@@ -49,7 +49,7 @@ def add_block(
     for table in which:
         its_rates, start = min(n_rates(tables, table), len(amounts)), firsts[0]
         while start < n_rows:
-            stop, n_active = min(start + STRETCH, n_rows), 0
+            stop, n_active = min(start + CHUNK_ROWS, n_rows), 0
             while n_active < its_rates and firsts[n_active] <= start:
                 n_active += 1
             if n_active < its_rates:

@@ -12,21 +12,21 @@ from streambnc._kernels.binding import Address, call, copy_bytes
 from streambnc._kernels.compiler import compiled_with, helper
 from streambnc._kernels.encode import row_to_states
 from streambnc._kernels.objects import Object
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE, Floats
-from streambnc._kernels.rows import UNLEARNED_ROWS, Rows
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Floats
+from streambnc._kernels.row_loop import UNLEARNED_ROWS, Rows
 
 RowsAddress = Annotated[Any, Address(Rows)]
 # What learning a row returns. A prediction is a dict, or is refused.
 REFUSED, DONE, WORK_IS_DUE = range(3)
 
 
-class Familiar(NamedTuple):
+class DictCoder(NamedTuple):
     """How to read a row that has nothing new, and how to answer."""
 
-    # For each lane after the weight: its cell is `coder(row[name])`, or for a coder of None, `row[name]`.
+    # For each column after the weight: its cell is `coder(row[name])`, or for a coder of None, `row[name]`.
     names: tuple[Hashable, ...]
     coders: tuple[Callable[[Any], float] | None, ...]
-    # None if no row is familiar.
+    # None if no row is known.
     n_features: int | None
     class_codes: dict[Hashable, int]
     # What gives a row its key, if the scorer needs one.
@@ -38,12 +38,12 @@ class Familiar(NamedTuple):
     blank: dict[Hashable, None]
 
 
-_NAMES, _CODERS, _N_FEATURES, _CLASS_CODES, _KEYER, _ERRORS, _CLASSES, _BLANK = range(len(Familiar._fields))
+_NAMES, _CODERS, _N_FEATURES, _CLASS_CODES, _KEYER, _ERRORS, _CLASSES, _BLANK = range(len(DictCoder._fields))
 
 
 @helper
 def _part(bound: RowsAddress, field: int) -> Object:
-    return py.item(py.at(bound.progress[0].familiar), field)
+    return py.item(py.at(bound.progress[0].dict_coder), field)
 
 
 @helper
@@ -62,12 +62,12 @@ def _cell(row: Object, name: Object, coder: Object) -> float:
 
 @helper
 def _pack(row: Object, label: float, weight: float, bound: RowsAddress) -> Object:
-    names, coders, first = _part(bound, _NAMES), _part(bound, _CODERS), WEIGHT_LANE + 1
+    names, coders, first = _part(bound, _NAMES), _part(bound, _CODERS), WEIGHT_COLUMN + 1
     packed = py.new_floats(len(bound.block.cells))
     if py.is_null(packed):
         return packed
     cells = py.floats_in(packed)
-    cells[LABEL_LANE], cells[WEIGHT_LANE] = label, weight
+    cells[LABEL_COLUMN], cells[WEIGHT_COLUMN] = label, weight
     for i in range(len(bound.block.cells) - first):
         cells[first + i] = cell = _cell(row, py.item(names, i), py.item(coders, i))
         if cell == -1 and py.has_failed():
@@ -77,14 +77,14 @@ def _pack(row: Object, label: float, weight: float, bound: RowsAddress) -> Objec
 
 
 @helper
-def _may_be_familiar(row: Object, bound: RowsAddress) -> bool:
+def _may_be_known(row: Object, bound: RowsAddress) -> bool:
     """A subclass such as defaultdict may make up, and keep, a value for an absent key."""
     return py.is_dict(row) and not py.is_none(_part(bound, _N_FEATURES))
 
 
 @helper
 def _refusal(bound: RowsAddress) -> Object:
-    """An exception that only says that the row is unfamiliar is dropped."""
+    """An exception that only says that the row is not known is dropped."""
     if py.has_failed() and not py.exception_is(_part(bound, _ERRORS)):
         return py.null()
     py.drop_exception()
@@ -93,15 +93,15 @@ def _refusal(bound: RowsAddress) -> Object:
 
 @compiled_with()
 def pack_dict(row: Object, bound: RowsAddress) -> Object:
-    """A familiar row's cells as bytes, with no weight."""
-    packed = _pack(row, 0.0, 0.0, bound) if _may_be_familiar(row, bound) else py.null()
+    """A known row's cells as bytes, with no weight."""
+    packed = _pack(row, 0.0, 0.0, bound) if _may_be_known(row, bound) else py.null()
     return _refusal(bound) if py.is_null(packed) else packed
 
 
 @compiled_with()
 def run_dict(row: Object, label: Object, weight: float, bound: RowsAddress) -> Object:
-    """`run_row` for a familiar row. One to be predicted may have further keys."""
-    if not _may_be_familiar(row, bound):
+    """`run_row` for a known row. One to be predicted may have further keys."""
+    if not _may_be_known(row, bound):
         return py.from_int(REFUSED)
     code, key = 0.0, 0
     if weight:
@@ -128,16 +128,16 @@ def _run(packed: Object, key: int, bound: RowsAddress) -> Object:
     progress, block, cells = bound.progress[0], bound.block, py.floats_in(packed)
     if not progress.is_open:
         return py.from_int(REFUSED)
-    for lane in range(len(block.cells)):
-        block.cells[lane, 0] = cells[lane]
-    has_states, weight = row_to_states(bound.grids, block.cells, block.states), cells[WEIGHT_LANE]
+    for column in range(len(block.cells)):
+        block.cells[column, 0] = cells[column]
+    has_states, weight = row_to_states(bound.grids, block.cells, block.states), cells[WEIGHT_COLUMN]
     if weight > 0:
         for v in range(len(block.states) * progress.refuses_gaps):
             has_states &= block.states[v, 0] >= 0
         if not has_states or progress.clock >= progress.stop_clock:
             return py.from_int(REFUSED)
         copy_bytes(bound.journal[progress.clock - progress.first_clock], block.cells, 8 * len(block.cells))
-    block.labels[0], block.weights[0], block.keys[0] = cells[LABEL_LANE], weight, key
+    block.labels[0], block.weights[0], block.keys[0] = cells[LABEL_COLUMN], weight, key
     progress.row, progress.predicted = 0, UNLEARNED_ROWS
     progress.is_scored = weight == 0 or len(bound.errors) > 0
     call(progress.scorer, bound)

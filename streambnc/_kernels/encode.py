@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from streambnc._kernels.compiler import helper, inlined, kernel, unsigned
-from streambnc._kernels.records import WEIGHT_LANE, Codes, Codes2, Floats, Floats2, Grids, Ints
+from streambnc._kernels.records import WEIGHT_COLUMN, Codes, Codes2, Floats, Floats2, Grids, Ints
 
-STRETCH = 1024
+CHUNK_ROWS = 1024
 
 
 @inlined
@@ -33,23 +33,25 @@ def cells_to_states(grids: Grids, variables: Ints, cells: Floats2, states: Codes
     n_rows = cells.shape[1]
     first_new = n_rows
     for v in variables:
-        number_lane, code_lane = grids.variables[v].number_lane, grids.variables[v].code_lane
-        if number_lane < 0:
+        number_column, code_column = grids.variables[v].number_column, grids.variables[v].code_column
+        if number_column < 0:
             for i in range(n_rows):
                 states[v, i] = -1
         else:
-            search(grids, v, cells[number_lane], states[v])
-            is_sure = not grids.variables[v].is_exact or _are_known(grids, v, cells[number_lane, :first_new])
+            search(grids, v, cells[number_column], states[v])
+            is_sure = not grids.variables[v].is_exact or _are_known(
+                grids, v, cells[number_column, :first_new]
+            )
             for i in range(0 if is_sure else first_new):
-                number = cells[number_lane, i]
-                is_learned = number == number and cells[WEIGHT_LANE, i] > 0
+                number = cells[number_column, i]
+                is_learned = number == number and cells[WEIGHT_COLUMN, i] > 0
                 if is_learned and is_new_number(grids, v, number, states[v, i]):
                     first_new = i
                     break
-        if code_lane >= 0:
+        if code_column >= 0:
             n_numbers = grids.variables[v].n_numbers
             for i in range(n_rows):
-                code = cells[code_lane, i]
+                code = cells[code_column, i]
                 states[v, i] = np.int32(code + n_numbers) if code == code else states[v, i]
     return first_new
 
@@ -58,22 +60,22 @@ def cells_to_states(grids: Grids, variables: Ints, cells: Floats2, states: Codes
 def _are_known(grids: Grids, variable: int, numbers: Floats) -> bool:
     """Whether each is missing or has a state of its own."""
     spec, n_known = grids.variables[variable], 0
-    for start in range(0, len(numbers), STRETCH):
-        stretch = numbers[start : start + STRETCH]
-        for i in range(len(stretch)):
-            n_known += stretch[i] != stretch[i]
+    for start in range(0, len(numbers), CHUNK_ROWS):
+        chunk = numbers[start : start + CHUNK_ROWS]
+        for i in range(len(chunk)):
+            n_known += chunk[i] != chunk[i]
         for value in grids.edges[spec.first_edge + spec.n_numbers - 1 :][: spec.n_numbers]:
-            for i in range(len(stretch)):
-                n_known += stretch[i] == value
+            for i in range(len(chunk)):
+                n_known += chunk[i] == value
     return n_known == len(numbers)
 
 
 @helper
 def search(grids: Grids, variable: int, numbers: Floats, states: Codes) -> None:
-    """Edge by edge over a cache-sized stretch, so that the comparisons run on vector registers."""
+    """Edge by edge over a cache-sized chunk, so that the comparisons run on vector registers."""
     first = grids.variables[variable].first_edge
-    for start in range(0, len(numbers), STRETCH):
-        stop = min(start + STRETCH, len(numbers))
+    for start in range(0, len(numbers), CHUNK_ROWS):
+        stop = min(start + CHUNK_ROWS, len(numbers))
         for i in range(start, stop):
             states[unsigned(i)] = 0 if numbers[unsigned(i)] == numbers[unsigned(i)] else -1
         for e in range(first, first + grids.variables[variable].n_numbers - 1):
@@ -87,12 +89,12 @@ def row_to_states(grids: Grids, cells: Floats2, states: Codes2) -> bool:
     """`cells_to_states` for one row's cells. False if one of its numbers has no state."""
     known = True
     for v in range(len(grids.variables)):
-        number_lane, code_lane = grids.variables[v].number_lane, grids.variables[v].code_lane
+        number_column, code_column = grids.variables[v].number_column, grids.variables[v].code_column
         state = -1
-        if number_lane >= 0 and cells[number_lane, 0] == cells[number_lane, 0]:
-            state = number_state(grids, v, cells[number_lane, 0])
-            known &= not is_new_number(grids, v, cells[number_lane, 0], state)
-        elif code_lane >= 0 and cells[code_lane, 0] == cells[code_lane, 0]:
-            state = grids.variables[v].n_numbers + int(cells[code_lane, 0])
+        if number_column >= 0 and cells[number_column, 0] == cells[number_column, 0]:
+            state = number_state(grids, v, cells[number_column, 0])
+            known &= not is_new_number(grids, v, cells[number_column, 0], state)
+        elif code_column >= 0 and cells[code_column, 0] == cells[code_column, 0]:
+            state = grids.variables[v].n_numbers + int(cells[code_column, 0])
         states[v, 0] = state
     return known

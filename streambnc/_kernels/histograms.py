@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from streambnc._kernels.compiler import array_of, inlined, kernel, unsigned
-from streambnc._kernels.counting import STRETCH
+from streambnc._kernels.counting import CHUNK_ROWS
 from streambnc._kernels.records import Block, Floats, Ints, Ints2, Octets2, Tables, record
 from streambnc._kernels.tables import bring_into, epoch_of, inflation, n_rates, rate_start
 from streambnc._kernels.vectors import add_product
@@ -111,8 +111,8 @@ def _fill_histogram(
     for cell in range(n_cells + copy):
         histogram[cell] = 0
     others = histogram[copy:]
-    for start in range(0, n_rows, STRETCH):
-        n = min(STRETCH, n_rows - start)
+    for start in range(0, n_rows, CHUNK_ROWS):
+        n = min(CHUNK_ROWS, n_rows - start)
         _fill_places(carrier, digits, n_classes, offset, start, places[:n])
         if len(weights):
             for i in range(n):

@@ -8,7 +8,7 @@ from streambnc._kernels.binding import Address, BoundKernel
 from streambnc._kernels.compiler import unsigned
 from streambnc._kernels.ratios import LEAST, Reading, n_terms_at, single
 from streambnc._kernels.records import Codes2, Floats, Ints, Singles
-from streambnc._kernels.rows import Rows
+from streambnc._kernels.row_loop import Rows
 
 # Single precision cannot take the last rows out of counts that they outweigh by more halvings than this.
 _MOST_HALVINGS = 12

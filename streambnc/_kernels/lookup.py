@@ -12,7 +12,7 @@ from streambnc._kernels.records import Codes2, Floats, Floats2, Ints, Plan, Vari
 from streambnc._kernels.vectors import DOUBLE_LANES, load, store
 
 # Rows multiplied at a time.
-STRETCH = 200
+CHUNK_ROWS = 200
 Places = Annotated[np.ndarray, array_of(np.uint32, 2)]
 
 
@@ -28,9 +28,9 @@ class Lookup(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    # By run, row of the stretch and class code, with the classes padded to whole vectors.
+    # By run, row of the chunk and class code, with the classes padded to whole vectors.
     runs: Floats
-    # By leaf of a run, and row of the stretch.
+    # By leaf of a run, and row of the chunk.
     places: Places
     known: Ints
     products: Products
@@ -56,8 +56,8 @@ def score_by_lookup(lookup: Lookup, scratch: Scratch, states: Codes2, out: Float
         for row in range(states.shape[1]):
             states[v, row] = states[v, row] if states[v, row] < n_seen else -1
     has_superparents = len(plan.items) >= len(lookup.run_bounds)
-    for start in range(0, states.shape[1], STRETCH):
-        n = min(STRETCH, states.shape[1] - start)
+    for start in range(0, states.shape[1], CHUNK_ROWS):
+        n = min(CHUNK_ROWS, states.shape[1] - start)
         for run in range(len(lookup.run_bounds) - 1):
             specs = lookup.specs[lookup.run_bounds[run] : lookup.run_bounds[run + 1]]
             for leaf in range(len(specs)):
@@ -68,10 +68,10 @@ def score_by_lookup(lookup: Lookup, scratch: Scratch, states: Codes2, out: Float
                     column, stride = states[spec[j]], spec[j + 1]
                     for i in range(n if stride else 0):
                         own[i] += column[unsigned(start + i)] * stride
-            _multiply(lookup.values, places[: len(specs)], n, width, runs[run * STRETCH * width :])
+            _multiply(lookup.values, places[: len(specs)], n, width, runs[run * CHUNK_ROWS * width :])
         for i in range(n):
             for v in range(len(known) if has_superparents else 0):
                 known[v] = states[v, start + i]
             combine(
-                plan, runs[i * width :], STRETCH * width, known, products, out[start + i], votes[start + i]
+                plan, runs[i * width :], CHUNK_ROWS * width, known, products, out[start + i], votes[start + i]
             )

@@ -10,7 +10,7 @@ from streambnc._kernels.binding import Address, BoundKernel
 from streambnc._kernels.combine import TINY, Products, align, combine, multiply
 from streambnc._kernels.compiler import helper
 from streambnc._kernels.records import AUDITED, Floats, Floats2, Plan
-from streambnc._kernels.rows import Rows, finish_row, next_row
+from streambnc._kernels.row_loop import Rows, finish_row, next_row
 from streambnc._kernels.terms import TermValues, evaluate_terms
 from streambnc._kernels.words import WordReading, sum_words
 
@@ -35,7 +35,7 @@ def run(bound: Annotated[Any, Address(Arguments)]) -> None:
         is_audited = len(losses) > 0 and rows.block.weights[row] > 0
         if progress.is_scored or is_audited:
             evaluate_terms(rows.tables, plan, rows.grids.variables, rows.known, terms, progress.clock)
-            if len(rows.words.lanes):
+            if len(rows.words.columns):
                 sum_words(rows.words, words, rows.block.cells, row, progress.clock, -1)
                 _give_to_class(plan, terms.values[0], words.sums[0])
         if progress.is_scored:

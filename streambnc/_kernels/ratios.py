@@ -24,7 +24,7 @@ from streambnc._kernels.tables import (
     is_listed,
     keys_of,
     rate_start,
-    spread,
+    read_list,
     staleness,
 )
 from streambnc._kernels.vectors import (
@@ -156,7 +156,7 @@ def _read_lists(tables: Tables, reading: Reading, known: Ints, clock: int, n_rat
         for t, table in enumerate(reading.tables[: n_terms_at(reading, rate)]):
             key = keys_of(tables, table, known)[0]
             if key >= 0 and is_listed(tables, table):
-                spread(tables, table, find(tables, table, key, -1), rate, epoch, reading.listed)
+                read_list(tables, table, find(tables, table, key, -1), rate, epoch, reading.listed)
                 for c in range(reading.counts.shape[1]):
                     reading.counts[rate, c, t] = min(reading.listed[c] * scale + LEAST, _MOST)
 

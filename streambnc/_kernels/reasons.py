@@ -18,7 +18,7 @@ from streambnc._kernels.compiler import Kernel, RolledLibrary, helper
 from streambnc._kernels.encode import row_to_states
 from streambnc._kernels.heads import FREQUENCIES, LATE, OF_STEADY, OF_TIMELY, STEADY_MEAN, UNPREDICTED
 from streambnc._kernels.records import AUDITED, FALLBACK, JOINT, OF_CLASS, Floats, Floats2, Ints
-from streambnc._kernels.rows import NO_ROW, Rows
+from streambnc._kernels.row_loop import NO_ROW, Rows
 from streambnc._kernels.tables import keys_of
 
 # An answer's head, in which classes are places in their sorted order. One reason for each feature follows,

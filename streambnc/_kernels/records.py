@@ -34,15 +34,15 @@ def floats_and_ints(floats: tuple[str, ...], ints: tuple[str, ...]) -> np.dtype:
     )
 
 
-# Cells are a float64 matrix with a column for each row of data and a row for each lane: the label's code,
+# Cells are a float64 matrix of columns by rows. The columns are the label's code,
 # the weight, then each feature's raw numbers or category codes. NaN is missing, or in a byte, 255.
-LABEL_LANE, WEIGHT_LANE = 0, 1
+LABEL_COLUMN, WEIGHT_COLUMN = 0, 1
 MISSING_BYTE = 255
 
 # A variable's states run: numbers, categories, then the one that rare values share.
 VARIABLE = record(
-    "number_lane",  # or -1
-    "code_lane",  # or -1
+    "number_column",  # or -1
+    "code_column",  # or -1
     "first_edge",  # in Grids.edges
     "n_numbers",  # states for numbers
     "is_exact",  # whether each of those is one number, and another number must first get its own
@@ -96,7 +96,7 @@ class Block(NamedTuple):
     states: Codes2
     labels: Codes
     weights: Floats
-    # Lanes by rows. Rows that are only counted may come without.
+    # PackedColumns by rows. Rows that are only counted may come without.
     cells: Floats2 = np.empty((0, 0))
     # For a scorer that remembers its predictions: a number for each row's categories.
     keys: Ints = np.empty(0, np.int64)

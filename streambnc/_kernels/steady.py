@@ -19,11 +19,11 @@ from streambnc._kernels.heads import (
 )
 from streambnc._kernels.ratios import LEAST, n_terms_at, read_counts, single, to_ratios
 from streambnc._kernels.records import (
-    WEIGHT_LANE,
+    WEIGHT_COLUMN,
     Floats,
     Floats2,
 )
-from streambnc._kernels.rows import mask_unseen
+from streambnc._kernels.row_loop import mask_unseen
 from streambnc._kernels.words import sum_words
 
 
@@ -78,7 +78,7 @@ def _step_steady(bound: Bound) -> None:
     place = draw(bound.seed, status.n_steady) % status.n_kept
     label, weight, age = (
         kept.rows[place].label,
-        kept.cells[place, WEIGHT_LANE],
+        kept.cells[place, WEIGHT_COLUMN],
         clock - 1 - kept.rows[place].clock,
     )
     copy_bytes(bound.other_cells, kept.cells[place], kept.cells.strides[0])

@@ -177,7 +177,7 @@ def _restamp(tables: Tables, table: int, row: int, epoch: float) -> None:
 
 
 @helper
-def spread(tables: Tables, table: int, row: int, rate: int, epoch: float, counts: Floats) -> None:
+def read_list(tables: Tables, table: int, row: int, rate: int, epoch: float, counts: Floats) -> None:
     """The counts of each class in `epoch`, from the list that starts at `row`."""
     spec = tables.layout[unsigned(table)]
     for label in range(len(counts)):

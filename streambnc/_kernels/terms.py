@@ -27,7 +27,7 @@ from streambnc._kernels.records import (
     Tables,
     Variables,
 )
-from streambnc._kernels.rows import mask_unseen
+from streambnc._kernels.row_loop import mask_unseen
 from streambnc._kernels.tables import (
     ZERO_ROW,
     epoch_of,
@@ -36,7 +36,7 @@ from streambnc._kernels.tables import (
     is_listed,
     keys_of,
     rate_start,
-    spread,
+    read_list,
     staleness,
 )
 from streambnc._kernels.vectors import DOUBLE_LANES, load, load_first, prefetch, store
@@ -105,8 +105,8 @@ def _evaluate(
     cell, total = out.cells[unsigned(index)], out.totals[unsigned(index)]
     counts, is_known, cell_scale, total_scale = tables.counts, cell != ZERO_ROW, scale, scale
     if is_listed(tables, term.table):
-        spread(tables, term.table, cell, rate, epoch, out.listed[: tables.n_classes])
-        spread(tables, term.table, total, rate, epoch, out.listed[tables.n_classes :])
+        read_list(tables, term.table, cell, rate, epoch, out.listed[: tables.n_classes])
+        read_list(tables, term.table, total, rate, epoch, out.listed[tables.n_classes :])
         counts, cell, total = out.listed, 0, tables.n_classes
     else:
         cell_scale *= staleness(tables, cell + tables.n_classes, rate, epoch)

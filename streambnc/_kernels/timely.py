@@ -37,9 +37,9 @@ from streambnc._kernels.steady import note_chances
 def _fingerprint(bound: Bound) -> int:
     block, row = bound.rows.block, bound.rows.progress[0].row
     fingerprint = block.keys[row]
-    for lane in bound.number_lanes:
-        if block.cells[lane, row] == block.cells[lane, row]:
-            fingerprint ^= draw(np.float64(block.cells[lane, row] + 0.0).view(np.int64), lane)  # type: ignore[arg-type]
+    for column in bound.number_columns:
+        if block.cells[column, row] == block.cells[column, row]:
+            fingerprint ^= draw(np.float64(block.cells[column, row] + 0.0).view(np.int64), column)  # type: ignore[arg-type]
     return fingerprint
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from streambnc._kernels.binding import Address, BoundKernel
 from streambnc._kernels.combine import Products, combine
 from streambnc._kernels.records import Floats, Plan
-from streambnc._kernels.rows import Rows
+from streambnc._kernels.row_loop import Rows
 from streambnc._kernels.terms import TermValues, evaluate_terms
 
 

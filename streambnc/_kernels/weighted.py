@@ -10,7 +10,7 @@ from streambnc._kernels.binding import Address, BoundKernel, call
 from streambnc._kernels.combine import Products, combine
 from streambnc._kernels.compiler import inlined, unsigned, vector_helper
 from streambnc._kernels.records import Floats, Floats3, Plan
-from streambnc._kernels.rows import Rows, finish_row, next_row
+from streambnc._kernels.row_loop import Rows, finish_row, next_row
 from streambnc._kernels.terms import TermValues, base_of, evaluate_terms
 
 _ROOT_HALF = int(np.float64(0.5**0.5).view(np.int64))

@@ -1,7 +1,7 @@
 """Counting a row's words, and what they say of its class.
 
-A word is a word of a text, or a key that few rows have. A row's words lie as codes in lanes of their own, so
-the row costs what its words cost, whatever the vocabulary. Each word moves the log odds by
+A word is a word of a text, or a key that few rows have. A row's words lie as codes in columns of their own,
+so the row costs what its words cost, whatever the vocabulary. Each word moves the log odds by
 
     log(P(class | word) / share),   P(class | word) = (count + weight * share) / (all counts + weight)
 
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streambnc._kernels.compiler import helper, scalar_kernel
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE, Floats, Floats2, Floats3, Ints
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Floats, Floats2, Floats3, Ints
 
 
 class Words(NamedTuple):
@@ -24,7 +24,7 @@ class Words(NamedTuple):
     clocks: Ints
     # Halvings per row.
     rates: Floats
-    lanes: Ints
+    columns: Ints
 
 
 class WordReading(NamedTuple):
@@ -52,10 +52,10 @@ def _add(words: Words, word: int, label: int, weight: float, clock: int) -> None
 
 @helper
 def add_words(words: Words, cells: Floats2, row: int, sign: float, clock: int) -> None:
-    label, weight, n_words = int(cells[LABEL_LANE, row]), sign * cells[WEIGHT_LANE, row], 0
-    for lane in words.lanes:
-        if cells[lane, row] >= 0:
-            _add(words, int(cells[lane, row]), label, weight, clock)
+    label, weight, n_words = int(cells[LABEL_COLUMN, row]), sign * cells[WEIGHT_COLUMN, row], 0
+    for column in words.columns:
+        if cells[column, row] >= 0:
+            _add(words, int(cells[column, row]), label, weight, clock)
             n_words += 1
     if n_words:
         _add(words, len(words.clocks) - 1, label, weight * n_words, clock)
@@ -70,10 +70,10 @@ def count_words(words: Words, cells: Floats2, clock: int) -> None:
 @helper
 def sum_words(words: Words, reading: WordReading, cells: Floats2, row: int, clock: int, age: int) -> None:
     """If `age` is not negative, the row was counted so many rows before the last, and is left out."""
-    shares, label, n_classes = reading.shares, int(cells[LABEL_LANE, row]), len(reading.shares)
+    shares, label, n_classes = reading.shares, int(cells[LABEL_COLUMN, row]), len(reading.shares)
     for way, rate in enumerate(reading.rates):
         sums, halving = reading.sums[way], words.rates[rate]
-        own = cells[WEIGHT_LANE, row] * 2.0 ** (-age * halving) if age >= 0 else 0.0
+        own = cells[WEIGHT_COLUMN, row] * 2.0 ** (-age * halving) if age >= 0 else 0.0
         fading, total = 2.0 ** (min(words.clocks[-1] + 1 - clock, 0) * halving), 0.0
         for c in range(n_classes):
             sums[c], shares[c] = 0.0, words.counts[-1, rate, c] * fading + 1
@@ -81,10 +81,10 @@ def sum_words(words: Words, reading: WordReading, cells: Floats2, row: int, cloc
         for c in range(n_classes):
             shares[c] /= total
         weight = reading.backoffs[way] * n_classes
-        for lane in words.lanes:
-            if not cells[lane, row] >= 0:
+        for column in words.columns:
+            if not cells[column, row] >= 0:
                 continue
-            word, total = int(cells[lane, row]), 0.0
+            word, total = int(cells[column, row]), 0.0
             counts = words.counts[word, rate]
             fading = 2.0 ** (min(words.clocks[word] + 1 - clock, 0) * halving) if halving else 1.0
             for c in range(n_classes):

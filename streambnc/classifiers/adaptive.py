@@ -95,7 +95,7 @@ class AdaptiveKDBClassifier(NetworkClassifier):
         return replace(
             settings,
             scorer=AdaptiveScorer(options),
-            is_light=False,
+            uses_bulk_kernels=False,
             defers_numbers=not self.window,
             kernels=("gains",),
             uses_pairs=False,

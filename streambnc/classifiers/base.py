@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self
 from river import base
 
 from streambnc._kernels.records import Rules
-from streambnc._kernels.rows import EVERY_ROW, NO_ROW
+from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW
 from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import (
     DETECTORS,
@@ -32,7 +32,7 @@ from streambnc.engine.batches import learn_frame
 from streambnc.engine.core import Engine
 from streambnc.engine.merge import merge
 from streambnc.engine.predicting import predict_frame
-from streambnc.engine.rows import learn_row, predict_row
+from streambnc.engine.row_path import learn_row, predict_row
 from streambnc.engine.saving import from_saved, to_saved
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import State

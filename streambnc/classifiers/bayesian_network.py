@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from streambnc._kernels.rows import NO_ROW
+from streambnc._kernels.row_loop import NO_ROW
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, check_parameters, number, one_of, optional, whole
 from streambnc.encoding.frames import Column, read_frame, read_weights

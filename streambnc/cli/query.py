@@ -116,7 +116,7 @@ def _row(given: list[str], names: Mapping[str, Hashable], schema: Schema, target
         if name in row:
             raise StreamBNCError(f"--given has {name!r} twice")
         if feature := schema.by_name.get(name):
-            row[name] = _value(text, feature.codes.keys() - {None}, feature.number_lane >= 0)
+            row[name] = _value(text, feature.codes.keys() - {None}, feature.number_column >= 0)
         elif name == target:
             row[name] = _value(text, schema.class_codes, takes_numbers=False)
         else:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE, Block
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
 from streambnc.counts.replay import Replay
 from streambnc.encoding.schema import Schema
 
@@ -22,11 +22,14 @@ _FEWEST_ROWS = 1024
 
 def block_rows(schema: Schema) -> int:
     """How many rows to work on at a time."""
-    return max(16, min(_MAX_BLOCK_ROWS, _BLOCK_CELLS // max(schema.n_lanes, len(schema.variables))))
+    return max(16, min(_MAX_BLOCK_ROWS, _BLOCK_CELLS // max(schema.n_columns, len(schema.variables))))
 
 
 def as_block(cells: np.ndarray, states: np.ndarray) -> Block:
-    labels, weights = cells[LABEL_LANE].astype(np.int32), cells[WEIGHT_LANE].astype(np.float64, copy=False)
+    labels, weights = (
+        cells[LABEL_COLUMN].astype(np.int32),
+        cells[WEIGHT_COLUMN].astype(np.float64, copy=False),
+    )
     return (
         Block(states, labels, weights, cells) if cells.dtype == np.float64 else Block(states, labels, weights)
     )
@@ -69,13 +72,13 @@ class History:
     def block(self, start: int, stop: int, variables: np.ndarray | None = None) -> Block:
         """If only the states of some `variables` are wanted, it has no cells."""
         if variables is None:
-            cells = self.replay.read(start, stop, self.schema.n_lanes)
+            cells = self.replay.read(start, stop, self.schema.n_columns)
             return as_block(cells, self.schema.states(cells)[0])
-        head = self.replay.read(start, stop, WEIGHT_LANE + 1)
+        head = self.replay.read(start, stop, WEIGHT_COLUMN + 1)
         states = self.replay.states(start, stop, self.schema.grids, variables)
-        return Block(states, head[LABEL_LANE].astype(np.int32), head[WEIGHT_LANE])
+        return Block(states, head[LABEL_COLUMN].astype(np.int32), head[WEIGHT_COLUMN])
 
-    def sample(self, max_rows: int, lanes: np.ndarray | None = None) -> np.ndarray:
+    def sample(self, max_rows: int, columns: np.ndarray | None = None) -> np.ndarray:
         """The cells of up to `max_rows` rows spread over the buffer, their weights faded by age."""
         end = self.replay.end
         start = self.start(end)
@@ -84,30 +87,32 @@ class History:
         else:
             # One row from each equal stretch. A fixed stride could beat against a periodic column.
             rows = start + (_jittered(max_rows) * ((end - start) / max_rows)).astype(np.int64)
-        cells = self.replay.take(rows, self.schema.n_lanes, lanes)
+        cells = self.replay.take(rows, self.schema.n_columns, columns)
         if self.half_life < math.inf:
-            cells[WEIGHT_LANE] *= self._fading(end - 1 - rows)
+            cells[WEIGHT_COLUMN] *= self._fading(end - 1 - rows)
         return cells
 
-    def latest(self, n_rows: int, lanes: np.ndarray | None = None) -> Iterator[np.ndarray]:
-        """The cells of the last rows, a block at a time. Only `lanes` are filled, if they are given."""
+    def latest(self, n_rows: int, columns: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """The cells of the last rows, a block at a time. Only `columns` are filled, if they are given."""
         end, step = self.replay.end, block_rows(self.schema)
         for first in range(end - n_rows, end, step):
-            yield self.replay.read(first, min(first + step, end), self.schema.n_lanes, lanes)
+            yield self.replay.read(first, min(first + step, end), self.schema.n_columns, columns)
 
     def latest_weights(self) -> np.ndarray:
         end = self.replay.end
-        return self.replay.read(max(self.replay.first, end - 4096), end, WEIGHT_LANE + 1)[WEIGHT_LANE]
+        return self.replay.read(max(self.replay.first, end - 4096), end, WEIGHT_COLUMN + 1)[WEIGHT_COLUMN]
 
-    def numbers(self, lane: int) -> tuple[np.ndarray, np.ndarray]:
-        """Every number at hand in one lane, with its faded weight."""
+    def numbers(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """Every number at hand in one column, with its faded weight."""
         end, numbers, weights = self.replay.end, [np.empty(0)], [np.empty(0)]
         step = block_rows(self.schema)
         for first in range(self.start(end), end, step):
-            cells = self.replay.read(first, min(first + step, end), lane + 1, np.array([WEIGHT_LANE, lane]))
-            rows = np.flatnonzero(~np.isnan(cells[lane]))
-            numbers.append(cells[lane, rows])
-            weights.append(cells[WEIGHT_LANE, rows] * self._fading(end - 1 - first - rows))
+            cells = self.replay.read(
+                first, min(first + step, end), column + 1, np.array([WEIGHT_COLUMN, column])
+            )
+            rows = np.flatnonzero(~np.isnan(cells[column]))
+            numbers.append(cells[column, rows])
+            weights.append(cells[WEIGHT_COLUMN, rows] * self._fading(end - 1 - first - rows))
         return np.concatenate(numbers), np.concatenate(weights)
 
     def plan_trim(self) -> tuple[int, int]:
@@ -121,9 +126,9 @@ class History:
         least = min(_FEWEST_ROWS * row_bytes, max_bytes / 8)
         self.allowance = max(least, self._replay_bytes)
         capacity = int(self.allowance / row_bytes)
-        # A lane may need more bytes before the next trim, so the headroom is reckoned at the widest.
-        headroom = max(16, min(int(self.allowance / 4 / (8 * self.schema.n_lanes)), _MAX_BLOCK_ROWS))
-        reserved = math.ceil(headroom * 8 * self.schema.n_lanes / row_bytes)
+        # A column may need more bytes before the next trim, so the headroom is reckoned at the widest.
+        headroom = max(16, min(int(self.allowance / 4 / (8 * self.schema.n_columns)), _MAX_BLOCK_ROWS))
+        reserved = math.ceil(headroom * 8 * self.schema.n_columns / row_bytes)
         return math.ceil(min(max(capacity - reserved, 1), self.span)), headroom
 
     def _fading(self, ages: np.ndarray) -> np.ndarray:

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streambnc._kernels.encode import STRETCH
-from streambnc._kernels.recall import lanes_to_states, take_rows
+from streambnc._kernels.encode import CHUNK_ROWS
 from streambnc._kernels.records import Grids
-from streambnc._kernels.replay import Lanes, narrowest, pack_lanes, unpack_lanes
+from streambnc._kernels.replay import PackedColumns, narrowest, pack_columns, unpack_columns
+from streambnc._kernels.replay_reads import columns_to_states, take_rows
 from streambnc.threads import shallow
 
-# Each lane of a piece takes the narrowest of these that holds it exactly. In a byte, 255 is missing.
-LANE_TYPES = (np.uint8, np.float32, np.float64)
-_LANE_BYTES = np.array([1, 4, 8])
+# Each column of a piece takes the narrowest of these that holds it exactly. In a byte, 255 is missing.
+COLUMN_TYPES = (np.uint8, np.float32, np.float64)
+_COLUMN_BYTES = np.array([1, 4, 8])
 _SMALL_PIECE = 1024
 
 
 @dataclass
 class Piece:
-    """Consecutive rows, in a matrix for each of `LANE_TYPES`."""
+    """Consecutive rows, in a matrix for each of `COLUMN_TYPES`."""
 
     kinds: np.ndarray
     matrices: tuple[np.ndarray, ...]
@@ -30,31 +30,34 @@ class Piece:
         places = np.zeros(len(self.kinds), np.int64)
         for kind, matrix in enumerate(self.matrices):
             places[self.kinds == kind] = np.arange(len(matrix))
-        self.lanes, self.n_rows = Lanes(self.kinds, places, *self.matrices), self.matrices[0].shape[1]
+        self.columns, self.n_rows = (
+            PackedColumns(self.kinds, places, *self.matrices),
+            self.matrices[0].shape[1],
+        )
 
     @classmethod
     def of(cls, cells: np.ndarray) -> Piece:
         kinds = np.zeros(len(cells), np.int64)
         if cells.dtype == np.uint8:
-            return cls(kinds, (cells, *(np.empty((0, cells.shape[1]), kind) for kind in LANE_TYPES[1:])))
+            return cls(kinds, (cells, *(np.empty((0, cells.shape[1]), kind) for kind in COLUMN_TYPES[1:])))
         narrowest(cells, kinds)
-        n_lanes = np.bincount(kinds, minlength=len(LANE_TYPES))
+        n_columns = np.bincount(kinds, minlength=len(COLUMN_TYPES))
         matrices = tuple(
-            np.empty((n, cells.shape[1]), kind) for n, kind in zip(n_lanes, LANE_TYPES, strict=True)
+            np.empty((n, cells.shape[1]), kind) for n, kind in zip(n_columns, COLUMN_TYPES, strict=True)
         )
         piece = cls(kinds, matrices)
-        pack_lanes(cells, piece.lanes)
+        pack_columns(cells, piece.columns)
         return piece
 
-    def cells(self, n_lanes: int) -> np.ndarray:
-        cells = np.empty((n_lanes, self.n_rows))
-        unpack_lanes(self.lanes, np.arange(n_lanes), 0, cells, 0, self.n_rows)
+    def cells(self, n_columns: int) -> np.ndarray:
+        cells = np.empty((n_columns, self.n_rows))
+        unpack_columns(self.columns, np.arange(n_columns), 0, cells, 0, self.n_rows)
         return cells
 
 
-def recoded(lane: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def recoded(column: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Each code replaced by `codes[code]`. What is missing stays so."""
-    return np.append(codes, np.nan)[np.nan_to_num(lane, nan=-1).astype(np.int64)]
+    return np.append(codes, np.nan)[np.nan_to_num(column, nan=-1).astype(np.int64)]
 
 
 class Replay:
@@ -63,7 +66,7 @@ class Replay:
     def __init__(self, first: int = 0) -> None:
         self.first = self.end = first
         self.pieces: list[Piece] = []
-        # The widest type that each lane has ever needed.
+        # The widest type that each column has ever needed.
         self.kinds = np.zeros(0, np.int64)
 
     def copy(self) -> Replay:
@@ -77,7 +80,7 @@ class Replay:
 
     @property
     def row_bytes(self) -> int:
-        return max(1, int(_LANE_BYTES[self.kinds].sum()))
+        return max(1, int(_COLUMN_BYTES[self.kinds].sum()))
 
     @property
     def n_bytes(self) -> int:
@@ -114,31 +117,34 @@ class Replay:
             self.first += min(excess, piece.n_rows)
             excess -= piece.n_rows
 
-    def read(self, start: int, stop: int, n_lanes: int, lanes: np.ndarray | None = None) -> np.ndarray:
-        """The cells of rows `start:stop` of the stream. Only `lanes` are filled, if they are given."""
-        cells, wanted = np.empty((n_lanes, stop - start)), np.arange(n_lanes) if lanes is None else lanes
+    def read(self, start: int, stop: int, n_columns: int, columns: np.ndarray | None = None) -> np.ndarray:
+        """The cells of rows `start:stop` of the stream. Only `columns` are filled, if they are given."""
+        cells, wanted = (
+            np.empty((n_columns, stop - start)),
+            np.arange(n_columns) if columns is None else columns,
+        )
         for piece, first, low, high in self._parts(start, stop):
-            unpack_lanes(piece.lanes, wanted, first, cells, low, high)
+            unpack_columns(piece.columns, wanted, first, cells, low, high)
         return cells
 
     def states(self, start: int, stop: int, grids: Grids, variables: np.ndarray) -> np.ndarray:
         """Of rows `start:stop`, variables by rows. Only `variables` are filled."""
         states, scratch = (
             np.empty((len(grids.variables), stop - start), np.int32),
-            np.empty(STRETCH, np.float32),
+            np.empty(CHUNK_ROWS, np.float32),
         )
         for piece, first, low, high in self._parts(start, stop):
-            lanes_to_states(piece.lanes, grids, variables, first, states, low, high, scratch)
+            columns_to_states(piece.columns, grids, variables, first, states, low, high, scratch)
         return states
 
-    def take(self, rows: np.ndarray, n_lanes: int, lanes: np.ndarray | None = None) -> np.ndarray:
+    def take(self, rows: np.ndarray, n_columns: int, columns: np.ndarray | None = None) -> np.ndarray:
         """`read`, for a sorted choice of rows."""
-        cells, wanted = np.empty((n_lanes, len(rows))), np.arange(n_lanes) if lanes is None else lanes
+        cells, wanted = np.empty((n_columns, len(rows))), np.arange(n_columns) if columns is None else columns
         starts = np.cumsum([self.first, *(piece.n_rows for piece in self.pieces)])
         bounds = np.searchsorted(rows, starts).tolist()
         for piece, start, low, high in zip(self.pieces, starts.tolist(), bounds, bounds[1:], strict=False):
             if low < high:
-                take_rows(piece.lanes, wanted, rows[low:high] - start, cells, low)
+                take_rows(piece.columns, wanted, rows[low:high] - start, cells, low)
         return cells
 
     def replace(self, cells: np.ndarray) -> None:
@@ -146,22 +152,22 @@ class Replay:
         self.pieces, self.end = [], self.first
         self.append(cells)
 
-    def recode(self, lane: int | list[int], codes: np.ndarray) -> None:
-        """Replace each code of some lanes by `codes[code]`."""
+    def recode(self, column: int | list[int], codes: np.ndarray) -> None:
+        """Replace each code of some columns by `codes[code]`."""
         for cells in self._emptied(len(self.kinds)):
-            cells[lane] = recoded(cells[lane], codes)
+            cells[column] = recoded(cells[column], codes)
             self.append(cells)
 
-    def keep_lanes(self, lanes: np.ndarray) -> None:
-        self.kinds = self.kinds[lanes[lanes < len(self.kinds)]]
-        for cells in self._emptied(lanes[-1] + 1):
-            self.append(cells[lanes])
+    def keep_columns(self, columns: np.ndarray) -> None:
+        self.kinds = self.kinds[columns[columns < len(self.kinds)]]
+        for cells in self._emptied(columns[-1] + 1):
+            self.append(cells[columns])
 
-    def _emptied(self, n_lanes: int) -> Iterator[np.ndarray]:
+    def _emptied(self, n_columns: int) -> Iterator[np.ndarray]:
         """Give up the pieces one by one, as cells."""
         old, self.pieces, self.end = list(self.pieces), [], self.first
         while old:
-            yield old.pop(0).cells(n_lanes)
+            yield old.pop(0).cells(n_columns)
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[Piece, int, int, int]]:
         """Each piece with some of these rows: the first of them within it, and their bounds among all."""

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from streambnc._kernels.counting import STRETCH, add_block
+from streambnc._kernels.counting import CHUNK_ROWS, add_block
 from streambnc._kernels.histograms import LEVEL, Digits, HistogramPlan, Scratch, add_carried, to_digits
 from streambnc._kernels.records import Block, Tables
 from streambnc.counts.histogram_plan import plan_histograms
@@ -75,7 +75,7 @@ def tally(
             counts_once = digits.is_unweighted and not tables.rates[rate]
             scratch = Scratch(
                 np.empty(2 * plan.n_cells, np.uint32 if counts_once else np.float64),
-                np.empty(STRETCH, np.uint16),
+                np.empty(CHUNK_ROWS, np.uint16),
                 np.empty((2, plan.n_cells), np.int64),
                 np.empty(_MAX_DEPTH + 1, LEVEL),
             )
@@ -84,7 +84,7 @@ def tally(
     if len(weights) and len(which):
         if tables.epoch_rows:
             weights = weights * np.array(inflations(tables, last))[: len(weights), None]
-        places = np.empty((3, STRETCH), np.int32)
+        places = np.empty((3, CHUNK_ROWS), np.int32)
         calls.append(partial(add_block, tables, which, block, weights, firsts, last, places))
     return calls
 

@@ -22,13 +22,13 @@ class WordCounts(NamedTuple):
     def none(cls, half_lives: Sequence[float]) -> WordCounts:
         return cls(np.zeros((1, len(half_lives), 0)), np.zeros(1, np.int64), 1 / np.array(half_lives, float))
 
-    def in_lanes(self, schema: Schema, n_lanes: int = 0) -> Words:
-        """Cells that are only scored may have further lanes, for more words than a learned row has had."""
-        return Words(*self, np.array([*schema.words.lanes, *range(schema.n_lanes, n_lanes)], np.int64))
+    def in_columns(self, schema: Schema, n_columns: int = 0) -> Words:
+        """Cells that are only scored may have further columns, for more words than a learned row has had."""
+        return Words(*self, np.array([*schema.words.columns, *range(schema.n_columns, n_columns)], np.int64))
 
     def add(self, schema: Schema, cells: np.ndarray, clock: int) -> None:
-        if schema.words.lanes:
-            count_words(self.in_lanes(schema), cells, clock)
+        if schema.words.columns:
+            count_words(self.in_columns(schema), cells, clock)
 
     def fitted(self, schema: Schema) -> WordCounts:
         """With room for the schema's words and classes."""

@@ -100,7 +100,7 @@ def _driver(state: State) -> Engine:
     """Its checks are done at once, since the batch must be counted into whatever tables they add."""
     state.postponed = None
     restructure.stop_deferring(state)
-    return Engine(state, spreads_checks=False)
+    return Engine(state, postpones_checks=False)
 
 
 def _emptied(state: State) -> State:

@@ -13,15 +13,15 @@ from itertools import chain
 
 import numpy as np
 
-from streambnc._kernels.records import WEIGHT_LANE, Block
+from streambnc._kernels.records import WEIGHT_COLUMN, Block
 from streambnc.counts.history import as_block, block_rows
 from streambnc.counts.replay import Piece
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
+from streambnc.encoding.alignment import aligned, by_kind
 from streambnc.encoding.batches import encode, encode_known
 from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.schema import Schema
-from streambnc.encoding.spread import by_kind, spread
 from streambnc.encoding.values import sort_key
 from streambnc.encoding.words import Packed
 from streambnc.engine.admission import Admission, check_classes
@@ -68,12 +68,12 @@ class ShardSpec:
     @classmethod
     def of(cls, state: State, sample_rows: int) -> ShardSpec:
         return cls(
-            replace(state.settings, derive=_no_parents, half_lives=(math.inf,), is_light=True),
+            replace(state.settings, derive=_no_parents, half_lives=(math.inf,), uses_bulk_kernels=True),
             copy.deepcopy(state.schema),
             state.networks,
             state.budget.given_up,
             list(state.pairs.priority),
-            bounded_sample(sample_rows, state.schema.n_lanes),
+            bounded_sample(sample_rows, state.schema.n_columns),
             state.n_rows,
         )
 
@@ -108,7 +108,7 @@ class Shard:
         return self.n_counted + len(self.priorities)
 
     def sampled_rows(self) -> Rows:
-        cells = self.sample.cells(self.schema.n_lanes)
+        cells = self.sample.cells(self.schema.n_columns)
         return raw_rows(self.schema, cells)
 
 
@@ -188,7 +188,7 @@ class ShardCounter:
             rows = rows[_lowest(priorities[rows], self._sample_rows)]
             self._priority_limit = priorities[rows].max()
         self._held.append((cells.take(rows, axis=1), priorities[rows]))
-        cells[WEIGHT_LANE, rows] = 0
+        cells[WEIGHT_COLUMN, rows] = 0
         if sum(len(held_priorities) for _, held_priorities in self._held) > 3 * self._sample_rows:
             self._thin_sample()
 
@@ -196,9 +196,9 @@ class ShardCounter:
         """Count the held rows that have been displaced, and return the cells and priorities of the rest."""
         schema, priorities = self._state.schema, np.concatenate([priorities for _, priorities in self._held])
         cells, start = (
-            np.full((schema.n_lanes, len(priorities)), np.nan),
+            np.full((schema.n_columns, len(priorities)), np.nan),
             0,
-        )  # earlier rows may have fewer lanes
+        )  # earlier rows may have fewer columns
         for part, _ in self._held:
             cells[: len(part), start : start + part.shape[1]] = part
             start += part.shape[1]
@@ -235,7 +235,7 @@ def _admit_all(state: State, frame: Frame, labels: Labels) -> None:
     check_classes(state, classes)
     for label in classes:
         admission.add_class(label)
-    frame = spread(schema, frame)
+    frame = aligned(schema, frame)
     if Packed.WORDS in frame.columns:
         rows = frame.columns.pop(Packed.WORDS).values
         words = [word for word in dict.fromkeys(chain.from_iterable(rows)) if word not in schema.words.codes]

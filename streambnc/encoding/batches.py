@@ -1,4 +1,4 @@
-"""A stretch of a frame as cells."""
+"""A segment of a frame as cells."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
+from streambnc.encoding.alignment import aligned
 from streambnc.encoding.frames import Column, Frame, Labels
 from streambnc.encoding.schema import Feature, Schema, as_category
-from streambnc.encoding.spread import spread
 from streambnc.encoding.words import Packed, Word
 from streambnc.threads import Call
 
@@ -51,18 +51,18 @@ class WordArrivals(NamedTuple):
 
 
 @dataclass
-class Stretch:
+class Segment:
     """Leading rows that can be learned with the tables laid out as they are."""
 
     cells: np.ndarray
     n_rows: int
-    # The rows as `spread` gives them.
+    # The rows as `aligned` gives them.
     frame: Frame
     arrivals: list[Arrivals | WordArrivals] = field(default_factory=list)
 
     def stop_at(self, blocking: np.ndarray) -> None:
-        """End the stretch at the first row that is marked and will be learned."""
-        rows = np.flatnonzero(blocking & (self.cells[WEIGHT_LANE] > 0))
+        """End the segment at the first row that is marked and will be learned."""
+        rows = np.flatnonzero(blocking & (self.cells[WEIGHT_COLUMN] > 0))
         if len(rows):
             self.n_rows = min(self.n_rows, int(rows[0]))
 
@@ -74,74 +74,74 @@ def encode(
     weights: np.ndarray | None = None,
     takes_features: bool = False,
     takes_words: bool = True,
-) -> Stretch:
+) -> Segment:
     """Encode a frame from `by_kind`. With no weights, no row is to be learned and none blocks."""
-    frame, cells = spread(schema, frame), np.empty((schema.n_lanes, len(frame)))
-    stretch = Stretch(cells, len(frame), frame)
-    unfilled = set(range(WEIGHT_LANE + 1, schema.n_lanes))
-    cells[WEIGHT_LANE] = 0 if weights is None else weights
+    frame, cells = aligned(schema, frame), np.empty((schema.n_columns, len(frame)))
+    segment = Segment(cells, len(frame), frame)
+    unfilled = set(range(WEIGHT_COLUMN + 1, schema.n_columns))
+    cells[WEIGHT_COLUMN] = 0 if weights is None else weights
     if labels is None:
-        cells[LABEL_LANE] = 0
+        cells[LABEL_COLUMN] = 0
     else:
         indices, values = values_present(labels.indices, labels.values)
         codes = np.array([schema.class_codes.get(label, _UNKNOWN) for label in values], np.float64)
-        codes.take(indices, out=cells[LABEL_LANE], mode="wrap")
-        if (codes == _UNKNOWN).any() and cells[LABEL_LANE].min() == _UNKNOWN:
-            stretch.stop_at(cells[LABEL_LANE] == _UNKNOWN)
+        codes.take(indices, out=cells[LABEL_COLUMN], mode="wrap")
+        if (codes == _UNKNOWN).any() and cells[LABEL_COLUMN].min() == _UNKNOWN:
+            segment.stop_at(cells[LABEL_COLUMN] == _UNKNOWN)
 
     for name, column in frame.columns.items():
         feature = schema.by_name.get(name)
         if feature is None and (name is Packed.WORDS or not takes_features):
             continue
         if column.numbers is not None:
-            if feature is None or feature.number_lane < 0:
-                stretch.stop_at(column.numbers == column.numbers)
+            if feature is None or feature.number_column < 0:
+                segment.stop_at(column.numbers == column.numbers)
             else:
-                cells[feature.number_lane] = column.numbers
-                unfilled.remove(feature.number_lane)
+                cells[feature.number_column] = column.numbers
+                unfilled.remove(feature.number_column)
         if column.indices is not None:
-            if feature is None or feature.code_lane < 0:
-                stretch.stop_at(column.indices >= 0)
+            if feature is None or feature.code_column < 0:
+                segment.stop_at(column.indices >= 0)
             else:
-                _encode_categories(stretch, feature, column)
-                unfilled.remove(feature.code_lane)
+                _encode_categories(segment, feature, column)
+                unfilled.remove(feature.code_column)
     if unfilled:
         cells[list(unfilled)] = np.nan
     if Packed.WORDS in frame.columns:
         _encode_words(
-            stretch, schema, frame.columns[Packed.WORDS].values, takes_words and weights is not None
+            segment, schema, frame.columns[Packed.WORDS].values, takes_words and weights is not None
         )
-    return stretch
+    return segment
 
 
 def encode_known(schema: Schema, frame: Frame, labels: Labels, weights: np.ndarray) -> np.ndarray:
     """The cells of rows whose values have been admitted as far as they will be."""
     cells = encode(schema, frame, labels, weights, takes_words=False).cells
-    return cells[: schema.n_lanes]
+    return cells[: schema.n_columns]
 
 
-def _encode_words(stretch: Stretch, schema: Schema, rows: list[list[Word]], is_learning: bool) -> None:
-    """If no row is to be learned, the cells get further lanes for as many words as the rows have."""
+def _encode_words(segment: Segment, schema: Schema, rows: list[list[Word]], is_learning: bool) -> None:
+    """If no row is to be learned, the cells get further columns for as many words as the rows have."""
     vocabulary, arrivals, codes = schema.words, WordArrivals({}, []), []
     for row, (words, weight) in enumerate(
-        zip(rows[: stretch.n_rows], stretch.cells[WEIGHT_LANE], strict=False)
+        zip(rows[: segment.n_rows], segment.cells[WEIGHT_COLUMN], strict=False)
     ):
         if is_learning and not vocabulary.has_room(words, len(arrivals.rows)):
-            stretch.n_rows = row
+            segment.n_rows = row
             break
         if weight and is_learning:
             vocabulary.arrive(words, arrivals.codes)
             arrivals.rows.extend([row] * (len(arrivals.codes) - len(arrivals.rows)))
         codes.append(vocabulary.codes_of(words, arrivals.codes))
     lengths = np.array(list(map(len, codes)), np.int64)
-    if (n_further := lengths.max(initial=0) - len(vocabulary.lanes)) > 0:
-        stretch.cells = np.vstack([stretch.cells, np.full((n_further, len(rows)), np.nan)])
-    lanes = np.array([*vocabulary.lanes, *range(schema.n_lanes, len(stretch.cells))], np.int64)
+    if (n_further := lengths.max(initial=0) - len(vocabulary.columns)) > 0:
+        segment.cells = np.vstack([segment.cells, np.full((n_further, len(rows)), np.nan)])
+    columns = np.array([*vocabulary.columns, *range(schema.n_columns, len(segment.cells))], np.int64)
     of_row = np.repeat(np.arange(len(codes)), lengths)
     places = np.arange(len(of_row)) - (np.cumsum(lengths) - lengths)[of_row]
-    stretch.cells[lanes[places], of_row] = list(chain.from_iterable(codes))
+    segment.cells[columns[places], of_row] = list(chain.from_iterable(codes))
     if arrivals.rows:
-        stretch.arrivals.append(arrivals)
+        segment.arrivals.append(arrivals)
 
 
 def values_present(indices: np.ndarray, values: list[Hashable]) -> tuple[np.ndarray, list[Hashable]]:
@@ -153,26 +153,26 @@ def values_present(indices: np.ndarray, values: list[Hashable]) -> tuple[np.ndar
     return positions - n_missing, [values[i] for i in used[n_missing:].tolist()]
 
 
-def _encode_categories(stretch: Stretch, feature: Feature, column: Column) -> None:
+def _encode_categories(segment: Segment, feature: Feature, column: Column) -> None:
     assert column.indices is not None
     indices, values = values_present(column.indices, column.values)
     code_of = feature.codes.get
     found = [code_of(value, _UNKNOWN) for value in values]
-    codes, lane = np.array([*found, np.nan]), stretch.cells[feature.code_lane]
-    codes.take(indices, out=lane, mode="wrap")
-    if _UNKNOWN not in found or not (lane == _UNKNOWN).any():
+    codes, cells = np.array([*found, np.nan]), segment.cells[feature.code_column]
+    codes.take(indices, out=cells, mode="wrap")
+    if _UNKNOWN not in found or not (cells == _UNKNOWN).any():
         return
-    unknown = np.flatnonzero(lane == _UNKNOWN)
-    learned = unknown[stretch.cells[WEIGHT_LANE, unknown] > 0]
+    unknown = np.flatnonzero(cells == _UNKNOWN)
+    learned = unknown[segment.cells[WEIGHT_COLUMN, unknown] > 0]
     new, first = np.unique(indices[learned], return_index=True)
     order = np.argsort(first)
     new, rows = new[order], learned[first[order]]
     room = feature.capacity - len(feature.codes)
     if len(new) > room and not feature.is_full:
-        stretch.n_rows = min(stretch.n_rows, int(rows[room]))
+        segment.n_rows = min(segment.n_rows, int(rows[room]))
     codes[codes == _UNKNOWN] = feature.capacity if feature.is_full else np.nan
     codes[new[:room]] = len(feature.codes) + np.arange(len(new[:room]))
-    lane[unknown] = codes[indices[unknown]]
+    cells[unknown] = codes[indices[unknown]]
     if len(new) and room:
         arrived = [as_category(values[i]) for i in new[:room].tolist()]
-        stretch.arrivals.append(Arrivals(feature, arrived, len(feature.codes), rows[:room]))
+        segment.arrivals.append(Arrivals(feature, arrived, len(feature.codes), rows[:room]))

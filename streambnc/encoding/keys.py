@@ -46,7 +46,7 @@ def row_key(schema: Schema, row: Mapping[Hashable, Any], words: Sequence[Word] |
 
 
 def frame_keys(schema: Schema, frame: Frame) -> np.ndarray:
-    """For a frame from `spread`."""
+    """For a frame from `aligned`."""
     keys = np.zeros(len(frame), np.int64)
     for name, column in frame.columns.items():
         if column.indices is not None and name in schema.by_name and len(frame):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streambnc._kernels.encode import cells_to_states
-from streambnc._kernels.records import VARIABLE, WEIGHT_LANE, Grids
+from streambnc._kernels.records import VARIABLE, WEIGHT_COLUMN, Grids
 from streambnc.encoding.bins import MAX_EXACT, Bins, exact_bins, quantile_bins
 from streambnc.encoding.frames import Column, Frame
 from streambnc.encoding.values import NUMBER_TYPES, plain, sort_key
@@ -25,7 +25,7 @@ _PROMPT_NUMBERS = 3
 
 # Old state to new state, for each variable whose states moved.
 StateMaps = dict[int, np.ndarray]
-# The recent numbers of a lane, and their weights.
+# The recent numbers of a column, and their weights.
 Sampler = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 
@@ -35,8 +35,8 @@ class Feature:
     # Variables by their number of bins. None names the main one, which the pair counts use. A
     # negative number is one that no table uses any more.
     variables: dict[int | None, int]
-    number_lane: int = -1
-    code_lane: int = -1
+    number_column: int = -1
+    code_column: int = -1
     # Whether its first number was a bool. True is 1, so this only decides how its states are shown.
     is_boolean: bool = False
     # If absence is informative, None is a category like any other.
@@ -103,7 +103,7 @@ class Schema:
         self.variables: list[Variable] = []
         self.class_codes: dict[Hashable, int] = {}
         self.class_capacity = 0
-        self.n_lanes = WEIGHT_LANE + 1
+        self.n_columns = WEIGHT_COLUMN + 1
         self.own_vocabularies: set[int] = set()
         self.refresh()
 
@@ -123,7 +123,7 @@ class Schema:
 
     @property
     def has_words(self) -> bool:
-        return bool(self.text or self.is_sparse or self.words.lanes)
+        return bool(self.text or self.is_sparse or self.words.columns)
 
     def refresh(self) -> None:
         """Derive the kernels' arrays again, after a change."""
@@ -135,8 +135,8 @@ class Schema:
             n_numbers = len(bins)
             own, seen = n_numbers + feature.capacity, n_numbers + len(feature.codes)
             exact = self.admits_numbers(bins)
-            lanes = feature.number_lane, feature.code_lane
-            rows.append((*lanes, first_edge, n_numbers, exact, seen, own, own + feature.is_full))
+            columns = feature.number_column, feature.code_column
+            rows.append((*columns, first_edge, n_numbers, exact, seen, own, own + feature.is_full))
             edges += (bins.edges, bins.values) if exact else (bins.edges,)  # type: ignore[arg-type]
             first_edge += len(bins.edges) + n_numbers * exact
         self.grids = Grids(np.array(rows, VARIABLE), np.concatenate(edges))
@@ -153,25 +153,25 @@ class Schema:
     ) -> list[float]:
         """One checked row's cells, with no label or weight. Unknown values are missing.
 
-        Words for which the schema has too few lanes follow its last.
+        Words for which the schema has too few columns follow its last.
         """
-        cells = [math.nan] * self.n_lanes
+        cells = [math.nan] * self.n_columns
         for name, value in self.feature_values(row).items():
             feature = self.by_name.get(name)
             if feature is None:
                 continue
             if self.is_number(name, value):
-                if feature.number_lane >= 0:
-                    cells[feature.number_lane] = float(value)
+                if feature.number_column >= 0:
+                    cells[feature.number_column] = float(value)
             elif value in feature.codes:
-                cells[feature.code_lane] = feature.codes[value]
+                cells[feature.code_column] = feature.codes[value]
             elif learning and feature.is_full:
-                cells[feature.code_lane] = feature.capacity
-        if lanes := self.words.lanes:
+                cells[feature.code_column] = feature.capacity
+        if columns := self.words.columns:
             codes = self.words.codes_of(self.words_of(row)) if word_codes is None else word_codes
-            for lane, code in zip(lanes, codes, strict=False):
-                cells[lane] = code
-            cells += codes[len(lanes) :]
+            for column, code in zip(columns, codes, strict=False):
+                cells[column] = code
+            cells += codes[len(columns) :]
         return cells
 
     def raw_frame(self, cells: np.ndarray) -> Frame:
@@ -179,14 +179,14 @@ class Schema:
         columns: dict[Hashable, Column] = {}
         for feature in self.features:
             column = columns[feature.name] = Column(values=list(feature.codes), is_boolean=feature.is_boolean)
-            if feature.number_lane >= 0:
-                column.numbers = cells[feature.number_lane]
-            if feature.code_lane >= 0:
-                codes = cells[feature.code_lane]
+            if feature.number_column >= 0:
+                column.numbers = cells[feature.number_column]
+            if feature.code_column >= 0:
+                codes = cells[feature.code_column]
                 is_known = (codes < len(feature.codes)) & (codes != feature.codes.get(None, -1))
                 column.indices = np.where(is_known, codes, -1).astype(np.int64)
-        if self.words.lanes:
-            words, rows = list(self.words.codes), cells[list(self.words.lanes)].T
+        if self.words.columns:
+            words, rows = list(self.words.codes), cells[list(self.words.columns)].T
             values = [tuple(words[int(code)] for code in row[row >= 0]) for row in rows]
             columns[Packed.WORDS] = Column(indices=np.arange(len(rows)), values=values)
         return Frame(columns, cells.shape[1])
@@ -194,8 +194,8 @@ class Schema:
     def presence(self, cells: np.ndarray) -> np.ndarray:
         """Features by rows: whether each has a value."""
         padded = np.vstack([cells, np.full(cells.shape[1], np.nan)])
-        numbers = padded[np.array([feature.number_lane for feature in self.features], int)]
-        codes = padded[np.array([feature.code_lane for feature in self.features], int)]
+        numbers = padded[np.array([feature.number_column for feature in self.features], int)]
+        codes = padded[np.array([feature.code_column for feature in self.features], int)]
         absent = np.array([feature.codes.get(None, -1) for feature in self.features]).reshape(-1, 1)
         return (numbers == numbers) | ((codes >= 0) & (codes != absent))
 
@@ -225,8 +225,8 @@ class Schema:
                 words.append((name, as_category(value)))
         return words if len(words) <= MAX_ROW_WORDS else sorted(words, key=word_order)[:MAX_ROW_WORDS]
 
-    def add_word_lanes(self, n_in_all: int) -> None:
-        self.words.lanes += tuple(self._new_lane() for _ in range(n_in_all - len(self.words.lanes)))
+    def add_word_columns(self, n_in_all: int) -> None:
+        self.words.columns += tuple(self._new_column() for _ in range(n_in_all - len(self.words.columns)))
 
     def is_number(self, name: Hashable, value: Any) -> bool:
         return isinstance(value, NUMBER_TYPES) and name not in self.nominal
@@ -258,7 +258,7 @@ class Schema:
         values = np.union1d(known, numbers + 0.0)  # the sum turns -0.0 into 0.0
         if len(values) <= max(MAX_EXACT, self.n_bins):
             return self.set_bins(feature.main, exact_bins(values))
-        recent, weights = sample(feature.number_lane) if len(known) else (np.empty(0), np.empty(0))
+        recent, weights = sample(feature.number_column) if len(known) else (np.empty(0), np.empty(0))
         unsampled = np.setdiff1d(values, recent)
         weights = np.append(weights, np.full(len(unsampled), weights.mean() if len(weights) else 1.0))
         return self.set_bins(feature.main, quantile_bins(np.append(recent, unsampled), weights, self.n_bins))
@@ -267,8 +267,8 @@ class Schema:
         """Change a variable's bins. The map is exact if the old ones held one number each."""
         variable = self.variables[index]
         feature = self.features[variable.feature]
-        if feature.number_lane < 0:
-            feature.number_lane = self._new_lane()
+        if feature.number_column < 0:
+            feature.number_column = self._new_column()
         categories = len(bins) + np.arange(feature.capacity + feature.is_full)
         moved = np.append(bins.states_of(variable.bins.middles()), categories)
         variable.bins = bins
@@ -299,8 +299,8 @@ class Schema:
         self, feature: Feature, value: Hashable, spare_bytes: float, state_bytes: int, is_roomy: bool
     ) -> None:
         """Make room for more categories, or mark the vocabulary full if `spare_bytes` will not pay."""
-        if feature.code_lane < 0:
-            feature.code_lane = self._new_lane()
+        if feature.code_column < 0:
+            feature.code_column = self._new_column()
         value_bytes = max(feature.value_bytes, len(value) + 64 if isinstance(value, str | bytes) else 64)
         capacity = grown(feature.capacity, is_roomy)
         cost = capacity * (value_bytes + state_bytes) - feature.capacity * (feature.value_bytes + state_bytes)
@@ -319,26 +319,29 @@ class Schema:
         return codes, {v: np.append(np.arange(n), n + codes) for v, n in n_numbers.items()}
 
     def keep_features(self, stays: np.ndarray) -> tuple[list[int], list[int], np.ndarray]:
-        """Returns the features' and variables' new indices or -1, then one more -1; and the lanes left."""
+        """Returns the features' and variables' new indices or -1, then one more -1; and the columns left."""
         keeps_variable = stays[np.array([variable.feature for variable in self.variables], int)]
         features, variables = (
             [*np.where(kept, np.cumsum(kept) - 1, -1).tolist(), -1] for kept in (stays, keeps_variable)
         )
         self.features = list(compress(self.features, stays))
         self.variables = list(compress(self.variables, keeps_variable))
-        own = (lane for f in self.features for lane in (f.number_lane, f.code_lane) if lane >= 0)
-        lanes = [*range(WEIGHT_LANE + 1), *sorted([*own, *self.words.lanes])]
-        lane_of = {old: new for new, old in enumerate(lanes)} | {-1: -1}
+        own = (column for f in self.features for column in (f.number_column, f.code_column) if column >= 0)
+        columns = [*range(WEIGHT_COLUMN + 1), *sorted([*own, *self.words.columns])]
+        column_of = {old: new for new, old in enumerate(columns)} | {-1: -1}
         for feature in self.features:
-            feature.number_lane, feature.code_lane = lane_of[feature.number_lane], lane_of[feature.code_lane]
+            feature.number_column, feature.code_column = (
+                column_of[feature.number_column],
+                column_of[feature.code_column],
+            )
             feature.variables = {n_bins: variables[v] for n_bins, v in feature.variables.items()}
-        self.words.lanes = tuple(lane_of[lane] for lane in self.words.lanes)
+        self.words.columns = tuple(column_of[column] for column in self.words.columns)
         for variable in self.variables:
             variable.feature = features[variable.feature]
-        self.by_name, self.n_lanes = {feature.name: feature for feature in self.features}, len(lanes)
+        self.by_name, self.n_columns = {feature.name: feature for feature in self.features}, len(columns)
         self.refresh()
-        return features, variables, np.array(lanes)
+        return features, variables, np.array(columns)
 
-    def _new_lane(self) -> int:
-        self.n_lanes += 1
-        return self.n_lanes - 1
+    def _new_column(self) -> int:
+        self.n_columns += 1
+        return self.n_columns - 1

@@ -40,12 +40,12 @@ class Vocabulary:
     # The size of one word's text, as estimated when the vocabulary last grew.
     word_bytes: int = 0
     # As many as the most words that a learned row has had, or a few more.
-    lanes: tuple[int, ...] = ()
+    columns: tuple[int, ...] = ()
 
     def has_room(self, words: Sequence[Word], n_arrived: int = 0) -> bool:
         """Even if all are new."""
         fits = self.is_full or len(self.codes) + n_arrived + len(words) <= self.capacity
-        return fits and len(words) <= len(self.lanes)
+        return fits and len(words) <= len(self.columns)
 
     def arrive(self, words: Sequence[Word], arrived: dict[Word, int]) -> None:
         """Give the new ones the next codes, in `arrived`."""

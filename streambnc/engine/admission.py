@@ -66,7 +66,7 @@ class Admission:
 
     def add_numbers(self, feature: Feature, numbers: list[Any]) -> None:
         """Call at most once for a feature."""
-        if feature.number_lane < 0 and numbers:
+        if feature.number_column < 0 and numbers:
             feature.is_boolean = isinstance(numbers[0], bool)
         if not all(self.schema.has_state(feature, float(number)) for number in numbers):
             self.state_maps |= self.schema.add_numbers(
@@ -84,8 +84,8 @@ class Admission:
             return
         if len(feature.codes) == feature.capacity and not feature.is_full:
             budget = self.state.budget
-            # Padding slows the histograms of a light model. Any other gains more from fewer layouts.
-            is_roomy, spare = not self.state.settings.is_light, budget.spare_vocabulary_bytes()
+            # Padding slows the bulk kernels' histograms. Other models gain more from fewer layouts.
+            is_roomy, spare = not self.state.settings.uses_bulk_kernels, budget.spare_vocabulary_bytes()
             self.schema.grow_vocabulary(feature, value, spare, budget.state_bytes(), is_roomy)
             self.changes_layout = True
             if feature.is_full:

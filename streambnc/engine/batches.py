@@ -6,21 +6,21 @@ from functools import partial
 
 import numpy as np
 
-from streambnc._kernels.rows import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
+from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.counts.history import block_rows
+from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame, Labels
-from streambnc.encoding.spread import by_kind
 from streambnc.engine.admission import FEW_CLASSES, check_classes
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import new_output
 from streambnc.engine.predicting import keyed_block, score_row, small_cells
-from streambnc.engine.rows import learn_new_row
+from streambnc.engine.row_path import learn_new_row
 from streambnc.engine.state import State
 from streambnc.errors import DataError
 from streambnc.scoring.scores import Scores
 
-_FIRST_STRETCH = 64
+_FIRST_SEGMENT = 64
 # Rows times terms times classes that one step may take through a kernel, while predictions wait.
 _WORK_IN_A_STEP = 10_000_000
 
@@ -53,8 +53,8 @@ def learn_frame(
     engine.prepare(to_learn=True)
     parts: list[Scores] = []
 
-    def learn_stretch(start: int, most_rows: int) -> tuple[int, int]:
-        """Returns where the next stretch starts, and how long it may be."""
+    def learn_segment(start: int, most_rows: int) -> tuple[int, int]:
+        """Returns where the next segment starts, and how long it may be."""
         most_rows = min(most_rows, _rows_in_a_step(engine.state, scored))
         stop, until_event = (
             min(len(frame), start + most_rows),
@@ -65,8 +65,8 @@ def learn_frame(
             stop = start + int(learned[until_event - 1]) + 1 if len(learned) >= until_event else stop
         else:
             stop = min(stop, start + until_event)
-        stretch = frame.slice(start, stop), labels.slice(start, stop), weights[start:stop]
-        row = start + _learn_known(engine, *stretch, parts if scored else None, with_votes, predicted)
+        segment = frame.slice(start, stop), labels.slice(start, stop), weights[start:stop]
+        row = start + _learn_known(engine, *segment, parts if scored else None, with_votes, predicted)
         if row == stop:
             return stop, 4 * most_rows
         values = frame.row(row)
@@ -76,11 +76,11 @@ def learn_frame(
         if weights[row]:
             learn_new_row(engine, values, labels.values[labels.indices[row]], weights[row])
         # Encoding far ahead is wasted while new values keep coming.
-        return row + 1, max(_FIRST_STRETCH, 4 * (row - start))
+        return row + 1, max(_FIRST_SEGMENT, 4 * (row - start))
 
-    place = 0, _FIRST_STRETCH + engine.n_rows
+    place = 0, _FIRST_SEGMENT + engine.n_rows
     while place[0] < len(frame):
-        place = engine.step(partial(learn_stretch, *place))
+        place = engine.step(partial(learn_segment, *place))
     engine.step(engine.work_ahead)
     return Scores.joined(parts, engine.state.schema.classes, with_votes)
 
@@ -89,7 +89,7 @@ def _rows_in_a_step(state: State, scored: bool) -> int:
     if not (scored or state.scorer.needs_each_row or state.drift or state.history.window):
         return block_rows(state.schema)
     work = len(state.index.terms) * len(state.schema.classes) + 1
-    return min(block_rows(state.schema), max(_FIRST_STRETCH, _WORK_IN_A_STEP // work))
+    return min(block_rows(state.schema), max(_FIRST_SEGMENT, _WORK_IN_A_STEP // work))
 
 
 def _learn_known(
@@ -107,9 +107,9 @@ def _learn_known(
     if is_unweighted and (small := small_cells(state, frame, labels)):
         (cells, states), n_rows = small, len(frame)
     else:
-        stretch = encode(schema, frame, labels, weights, state.budget.takes_features())
-        cells, arrivals = np.ascontiguousarray(stretch.cells[:, : stretch.n_rows]), stretch.arrivals
-        frame, (states, n_rows) = stretch.frame, schema.states(cells)
+        segment = encode(schema, frame, labels, weights, state.budget.takes_features())
+        cells, arrivals = np.ascontiguousarray(segment.cells[:, : segment.n_rows]), segment.arrivals
+        frame, (states, n_rows) = segment.frame, schema.states(cells)
         cells, states = np.ascontiguousarray(cells[:, :n_rows]), np.ascontiguousarray(states[:, :n_rows])
     output = (
         None if parts is None else new_output(n_rows, len(schema.classes), state.index.n_members * with_votes)

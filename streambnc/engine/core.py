@@ -1,8 +1,8 @@
-"""The one owner of a model's state: it commits rows, does what is due, and has threads take turns.
+"""The one owner of a model's state: it commits rows, does what is due, and holds the lock.
 
 A step is whole or has not happened, because a state changes in only three ways. A kernel, which cannot be
 interrupted, counts rows and notes them in the journal. A draft is installed by one assignment. And what
-needs several calls is first owed, so that whoever comes next finishes it.
+needs several calls is first queued, so that whoever comes next finishes it.
 """
 
 from __future__ import annotations
@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streambnc._kernels.compiler import prepare
-from streambnc._kernels.records import WEIGHT_LANE, Block
-from streambnc._kernels.rows import NO_ROW
+from streambnc._kernels.records import WEIGHT_COLUMN, Block
+from streambnc._kernels.row_loop import NO_ROW
 from streambnc.collector import uncollected
 from streambnc.counts.tally import MIN_ROWS_FOR_HISTOGRAMS, as_digits, tally
 from streambnc.encoding.batches import Arrivals, WordArrivals
-from streambnc.engine import admission, idle, restructure
-from streambnc.engine.filling import Filling
+from streambnc.engine import admission, eviction, restructure
+from streambnc.engine.backfill import Backfill
 from streambnc.engine.journal import (
     Journal,
     Output,
@@ -35,7 +35,7 @@ from streambnc.engine.journal import (
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
 from streambnc.errors import BudgetWarning, warn
-from streambnc.threads import Call, Owed, Turns, n_threads, shallow
+from streambnc.threads import Call, FairLock, PendingCalls, n_threads, shallow
 
 T = TypeVar("T")
 
@@ -45,14 +45,14 @@ _WORK_FOR_THREADS = 10_000_000
 
 
 class Engine:
-    def __init__(self, state: State, spreads_checks: bool = True) -> None:
-        self.state, self._spreads_checks = state, spreads_checks
-        self._filling: Filling | None = None
-        # The open row path, which threads use without taking turns.
+    def __init__(self, state: State, postpones_checks: bool = True) -> None:
+        self.state, self._postpones_checks = state, postpones_checks
+        self._backfill: Backfill | None = None
+        # The open row path, which threads use without the lock.
         self.path: Any = None
-        self.turns = Turns()
+        self.lock = FairLock()
         self.can_predict = self.can_learn = self._has_warned_of_weights = False
-        self._owed: Sequence[Owed] = ()
+        self._pending: Sequence[PendingCalls] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.snapshot(),)
@@ -63,25 +63,25 @@ class Engine:
 
     @property
     def n_rows(self) -> int:
-        if self._owed:
-            self.turns.take(self._pay)
+        if self._pending:
+            self.lock.run(self._run_pending)
         return self.state.clock
 
     def current(self) -> State:
         """A state whose schema and structure may be read at leisure. Its counts may not."""
         state = self.state
         is_stopped = state.journal is not None and not state.journal.progress["is_open"]
-        if self._owed or is_stopped or self._is_due():
+        if self._pending or is_stopped or self._is_due():
             self.step(lambda: None)
         return self.state
 
     def step(self, work: Callable[[], T], is_alone: bool = True, settles: bool = True) -> T:
         """Run `work` while no other thread changes the model, nor, if `is_alone`, reads it."""
-        return self.turns.take(lambda: self.ready(is_alone, settles) or work())
+        return self.lock.run(lambda: self.ready(is_alone, settles) or work())
 
     def read(self, work: Callable[[State], T]) -> T:
         """Run `work`, which changes nothing, beside any others of its kind."""
-        return self.turns.share(lambda: self.ready(is_alone=False) or self.state, work)
+        return self.lock.run_shared(lambda: self.ready(is_alone=False) or self.state, work)
 
     def inspect(self, work: Callable[[State], T], settles: bool = True) -> T:
         """`read`, with the pair counts up to date."""
@@ -96,10 +96,10 @@ class Engine:
         self.state = draft
 
     def ready(self, is_alone: bool = True, settles: bool = True) -> Any:
-        """In a turn: close the row path, and finish whatever the last step left."""
+        """Under the lock: close the row path, and finish whatever the last step left."""
         if is_alone:
-            self.turns.wait_for_sharers()
-        self._pay()
+            self.lock.wait_for_readers()
+        self._run_pending()
         if self.state.journal is not None:
             self.state.journal.progress["is_open"] = False
             self.path = None
@@ -110,7 +110,7 @@ class Engine:
     def work_ahead(self) -> None:
         """In a step, between rows: do a share of what would otherwise be left to the next check."""
         if self.state.postponed:
-            self._filling = self._advanced_filling()
+            self._backfill = self._advanced_backfill()
         elif self.state.pairs.lags_far(self.state.n_rows) or self._is_about_to_check():
             self._catch_up()
 
@@ -127,13 +127,13 @@ class Engine:
         row = self.state.n_rows + n_rows
         return row == self.state.schedule.next_check and self.state.pairs.will_lag(row)
 
-    def _advanced_filling(self) -> Filling:
+    def _advanced_backfill(self) -> Backfill:
         """The engine does not hold it meanwhile, so one that is interrupted is lost."""
-        filling, self._filling, state = self._filling, None, self.state
-        if filling is None or not filling.is_for(state):
-            filling = Filling(state)
-        filling.advance(state, state.n_rows - filling.postponed.row)
-        return filling
+        backfill, self._backfill, state = self._backfill, None, self.state
+        if backfill is None or not backfill.is_for(state):
+            backfill = Backfill(state)
+        backfill.advance(state, state.n_rows - backfill.postponed.row)
+        return backfill
 
     def restructure(self) -> None:
         self.step(lambda: self._check(is_explicit=True))
@@ -161,7 +161,7 @@ class Engine:
             progress, cells, np.empty(0 if state.drift is None else n_rows, np.uint8), block, arrivals
         )
         needs_each_row = (
-            is_scored or state.scorer.needs_each_row or history.window or state.schema.words.lanes
+            is_scored or state.scorer.needs_each_row or history.window or state.schema.words.columns
         )
         if needs_each_row or n_learned < max(n_rows, _MIN_ROWS_TO_TALLY):
             if history.window and n_learned > history.window:  # some of these rows leave again
@@ -193,7 +193,7 @@ class Engine:
             return
         n_rows = n_learned if journal.block is None else int(progress["row"])
         draft, cells = state.draft(), journal.cells[:, :n_rows]
-        draft.history.replay.append(cells if n_learned == n_rows else cells[:, cells[WEIGHT_LANE] > 0])
+        draft.history.replay.append(cells if n_learned == n_rows else cells[:, cells[WEIGHT_COLUMN] > 0])
         draft.n_rows, draft.journal = clock + n_learned, None
         draft.is_crowded, draft.has_residue = bool(progress["is_crowded"]), bool(progress["has_residue"])
         if draft.drift is not None:
@@ -206,7 +206,7 @@ class Engine:
         if journal.block is not None:
             block, digits, pairs = part_of(journal.block, 0, n_rows), None, draft.pairs
             if self._counts_pairs(n_learned, n_rows):
-                digits = as_digits(block, state.schema.sizes) if state.settings.is_light else None
+                digits = as_digits(block, state.schema.sizes) if state.settings.uses_bulk_kernels else None
                 pair_calls = tally(pairs.store, np.arange(len(pairs.store.keys)), block, clock, digits)
                 pairs.clock = draft.n_rows
             calls += tally(state.store, journal.uncounted, block, clock, digits)
@@ -226,7 +226,7 @@ class Engine:
         if self.state.has_residue:
             self.amend(restructure.drop_residue)
         if row >= self.state.schedule.next_trim and self.state.drift is not None:
-            self.amend(restructure.listen)
+            self.amend(restructure.detect_drift)
         if row >= self.state.schedule.next_check:
             self._check(is_explicit=False)
         if row >= self.state.schedule.next_trim:
@@ -239,21 +239,23 @@ class Engine:
             self._catch_up()
             draft = self.state.draft(of_schema=True)
             if draft.postponed and not is_explicit:
-                restructure.install_postponed(draft, self._advanced_filling().finish(draft))
+                restructure.install_postponed(draft, self._advanced_backfill().finish(draft))
             else:
                 uncollected(partial(self._propose, draft, is_explicit))
             self.state = draft
 
     def _propose(self, draft: State, is_explicit: bool) -> None:
-        draft.postponed = self._filling = None
-        idle.drop_features(draft)
-        idle.forget_words(draft)
+        draft.postponed = self._backfill = None
+        eviction.drop_features(draft)
+        eviction.forget_words(draft)
         admission.admit_common_keys(draft)
-        proposal = restructure.propose(draft, is_explicit, may_wait=self._spreads_checks and not is_explicit)
+        proposal = restructure.propose(
+            draft, is_explicit, may_wait=self._postpones_checks and not is_explicit
+        )
         if proposal.waiting_bins or (
             proposal.waiting_bins is not None and proposal.networks != draft.networks
         ):
-            self._filling = restructure.postpone(draft, proposal)
+            self._backfill = restructure.postpone(draft, proposal)
         else:
             restructure.install(draft, proposal)
 
@@ -262,37 +264,37 @@ class Engine:
 
     def _perform(self, *queues: list[Call]) -> None:
         """From the first assignment on, the calls are as good as made. The queues must be independent."""
-        self._owed = [Owed(calls) for calls in queues]
-        for owed in self._owed[1:]:
-            threading.Thread(target=owed.pay).start()
-        self._pay()
+        self._pending = [PendingCalls(calls) for calls in queues]
+        for queue in self._pending[1:]:
+            threading.Thread(target=queue.run).start()
+        self._run_pending()
 
-    def _pay(self) -> None:
-        for owed in self._owed:
-            owed.pay()
-        self._owed = ()
+    def _run_pending(self) -> None:
+        for queue in self._pending:
+            queue.run()
+        self._pending = ()
 
     def prepare(self, to_learn: bool) -> None:
         """Compile all that this model may need, so that nothing compiles once rows are flowing."""
         if not (self.can_learn if to_learn else self.can_predict):
-            is_light = self.settings.is_light
-            prepare("encode", "replay", "dicts", *["small", "terms", "lookup"] * is_light)
+            uses_bulk_kernels = self.settings.uses_bulk_kernels
+            prepare("encode", "replay", "dicts", *["small_integers", "terms", "lookup"] * uses_bulk_kernels)
             if to_learn:
                 prepare(
                     "counting",
                     "transfer",
                     "layout",
-                    "recall",
+                    "replay_reads",
                     "information",
                     "words",
-                    *["histograms"] * is_light,
+                    *["histograms"] * uses_bulk_kernels,
                     *self.settings.kernels,
                 )
             self.state.scorer.kernel.prepare()
             self.can_predict, self.can_learn = True, to_learn
 
     def announce(self) -> None:
-        """Give each warning once. Called last and out of turn, since a filter may make it an error."""
+        """Give each warning once. Called last and without the lock, since a filter may make it an error."""
         state = self.state
         while state.budget.n_announced < len(state.budget.notices):
             if notice := state.budget.next_notice():

@@ -11,7 +11,7 @@ import numpy as np
 from streambnc._kernels.binding import Binding
 from streambnc._kernels.counting import add_sparse
 from streambnc._kernels.records import DENSE, Block
-from streambnc._kernels.rows import PROGRESS, Rows
+from streambnc._kernels.row_loop import PROGRESS, Rows
 from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
@@ -83,7 +83,7 @@ def bind(
     errors = np.empty(0, np.uint8) if journal is None else journal.errors
     kept = journal.cells.T if journal is not None and journal.block is None else NO_ROWS.cells
     scratch = *np.empty((2, len(schema.variables)), np.int64), *_counting_scratch(model.store)
-    words = model.words.in_lanes(schema, len(block.cells))
+    words = model.words.in_columns(schema, len(block.cells))
     rows = Rows(
         progress,
         tables,

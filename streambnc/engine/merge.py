@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
 from streambnc.counts.replay import Replay
 from streambnc.counts.store import TableKey, TableStore
+from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.batches import encode_known
 from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.schema import Schema
-from streambnc.encoding.spread import by_kind
 from streambnc.encoding.values import sort_key
 from streambnc.engine import restructure
 from streambnc.engine.admission import Admission, check_classes
@@ -40,7 +40,7 @@ def merge(engine: Engine, theirs: Engine) -> None:
         for rows in _rows_at_hand(other):
             learn_frame(joined, *rows)
     else:
-        joined = Engine(joined.state, spreads_checks=False)
+        joined = Engine(joined.state, postpones_checks=False)
         _add_model(joined.state, other)
     engine.step(partial(setattr, engine, "state", joined.current()))
 
@@ -118,7 +118,7 @@ def add_pair_counts(
 
 def add_words(state: State, counts: np.ndarray, theirs: Schema, clock: int) -> None:
     """After `adopt_states`. `counts` are theirs as they stand at `clock`."""
-    if theirs.words.lanes:
+    if theirs.words.columns:
         ours = state.schema
         codes = np.array([ours.words.codes.get(word, -1) for word in theirs.words.codes], np.int64)
         classes = np.array([ours.class_codes[label] for label in theirs.class_codes], np.int64)
@@ -138,12 +138,12 @@ def _matches(
 def _rows_at_hand(state: State) -> Iterator[tuple[Frame, Labels, np.ndarray]]:
     schema, replay, step = state.schema, state.history.replay, block_rows(state.schema)
     for start in range(replay.first, replay.end, step):
-        yield raw_rows(schema, replay.read(start, min(start + step, replay.end), schema.n_lanes))
+        yield raw_rows(schema, replay.read(start, min(start + step, replay.end), schema.n_columns))
 
 
 def raw_rows(schema: Schema, cells: np.ndarray) -> tuple[Frame, Labels, np.ndarray]:
-    labels = Labels(cells[LABEL_LANE].astype(np.int64), list(schema.class_codes))
-    return schema.raw_frame(cells), labels, cells[WEIGHT_LANE]
+    labels = Labels(cells[LABEL_COLUMN].astype(np.int64), list(schema.class_codes))
+    return schema.raw_frame(cells), labels, cells[WEIGHT_COLUMN]
 
 
 def adopt_states(state: State, theirs: Schema) -> None:
@@ -162,13 +162,13 @@ def adopt_states(state: State, theirs: Schema) -> None:
             admission.set_bins(feature, bins)
         for value in other.codes:
             admission.add_category(feature, value)
-        if other.is_full and not feature.is_full and feature.code_lane >= 0:
+        if other.is_full and not feature.is_full and feature.code_column >= 0:
             feature.is_full = admission.changes_layout = True  # their rare values need a state here too
             state.budget.notify(f"rare values of {feature.name!r} share one state")
     state.schema.is_sparse |= theirs.is_sparse
-    if theirs.words.lanes:
+    if theirs.words.columns:
         new = [word for word in theirs.words.codes if word not in state.schema.words.codes]
-        admission.add_words(new, len(theirs.words.lanes))
+        admission.add_words(new, len(theirs.words.columns))
     admission.finish()
     state.schema.refresh()  # categories that fit the tables' spare room change no layout
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE, Block
-from streambnc._kernels.rows import EVERY_ROW
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
+from streambnc._kernels.row_loop import EVERY_ROW
 from streambnc.counts.history import as_block, block_rows
+from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.keys import frame_keys, row_key
 from streambnc.encoding.schema import Schema
-from streambnc.encoding.small import encode_small
-from streambnc.encoding.spread import by_kind
+from streambnc.encoding.small_integers import encode_small
 from streambnc.encoding.values import checked_row
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import Output, bind, new_output, new_progress
@@ -61,8 +61,8 @@ def score_frame(state: State, frame: Frame, with_votes: bool = False, is_predict
                 if small := small_cells(state, part):
                     cells, states = small
                 else:
-                    stretch = encode(schema, part)
-                    part, cells, states = stretch.frame, stretch.cells, schema.states(stretch.cells)[0]
+                    segment = encode(schema, part)
+                    part, cells, states = segment.frame, segment.cells, schema.states(segment.cells)[0]
                 out = Output(output.probabilities[rows], output.votes[rows])
                 if quickly is not None:
                     quickly(states, *out)
@@ -90,7 +90,7 @@ def score_row(
     output = new_output(1, len(schema.classes), state.index.n_members * with_votes)
     if schema.classes:
         cells = np.array(schema.row_cells(row)).reshape(-1, 1)
-        cells[[LABEL_LANE, WEIGHT_LANE]] = 0
+        cells[[LABEL_COLUMN, WEIGHT_COLUMN]] = 0
         keys = np.array([row_key(schema, row) if is_prediction and state.scorer.remembers else 0])
         _score_block(
             state, as_block(cells, schema.states(cells)[0])._replace(keys=keys), output, is_prediction
@@ -114,4 +114,4 @@ def keyed_block(state: State, frame: Frame, cells: np.ndarray, states: np.ndarra
 def small_cells(
     state: State, frame: Frame, labels: Labels | None = None
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    return encode_small(state.schema, frame, labels) if state.settings.is_light else None
+    return encode_small(state.schema, frame, labels) if state.settings.uses_bulk_kernels else None

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import WEIGHT_LANE
+from streambnc._kernels.records import WEIGHT_COLUMN
 from streambnc.counts.history import as_block
 from streambnc.counts.information import Information, information
 from streambnc.encoding.bins import MAX_EXACT, Bins, Quantiles, exact_bins
 from streambnc.encoding.values import sort_key
-from streambnc.engine import idle
-from streambnc.engine.drift import LISTENING_PERIOD
-from streambnc.engine.filling import FEWEST_PIECE_ROWS, Filled, Filling
+from streambnc.engine import eviction
+from streambnc.engine.backfill import FEWEST_PIECE_ROWS, Backfill, Filled
+from streambnc.engine.drift import UPDATE_PERIOD
 from streambnc.engine.state import Postponed, State
 from streambnc.scoring.scorer import Change
 from streambnc.structure.networks import Network
@@ -37,7 +37,7 @@ _GOLDEN = 0.618034
 # Weights that all lie below this were probably scaled to sum to 1.
 _TINY_WEIGHT = 0.02
 # From so many rows at hand, times tables and rates, filling tables would be a noticeable pause.
-_WORK_TO_SPREAD = 6_000_000
+_WORK_TO_POSTPONE = 6_000_000
 
 
 class Proposal(NamedTuple):
@@ -52,8 +52,8 @@ class Proposal(NamedTuple):
     waiting_bins: dict[int, Bins] | None = None
 
 
-def listen(state: State) -> None:
-    for rows_ago in state.drift.listen() if state.drift else ():
+def detect_drift(state: State) -> None:
+    for rows_ago in state.drift.update() if state.drift else ():
         state.record("drift", rows_ago)
         state.schedule = state.schedule.after_drift(state.n_rows)
 
@@ -79,7 +79,7 @@ def trim(state: State) -> None:
         state.budget.notify(f"the window holds only {history.window:,} rows")
     if history.window != window or (state.has_stale_counts and history.is_complete(state.n_rows)):
         state.count_again()
-    gap = headroom if state.drift is None else min(headroom, LISTENING_PERIOD)
+    gap = headroom if state.drift is None else min(headroom, UPDATE_PERIOD)
     state.schedule = state.schedule.after_trim(state.n_rows, gap)
 
 
@@ -90,7 +90,7 @@ def propose(state: State, is_explicit: bool, may_wait: bool) -> Proposal:
         state.unit_weight = float(weights.mean())
         state.has_tiny_weights |= bool(weights.max() < _TINY_WEIGHT)
     n_variables, pairs = len(state.schema.variables), state.pairs
-    change, admitted = idle.forget_values(state), _admit_numbers(state)
+    change, admitted = eviction.forget_values(state), _admit_numbers(state)
     bins = admitted | _derive_bins(state, is_free)
     has_retired = _retire_coarse_grids(state)
     has_new_variables = len(state.schema.variables) > n_variables
@@ -127,7 +127,7 @@ def _is_long(state: State) -> bool:
     n_rows = state.n_rows - state.history.start(state.n_rows)
     is_steady = not state.history.window and state.n_rows < state.schedule.next_trim
     # Fewer rows are filled in as one piece, so waiting would spread nothing.
-    return is_steady and n_rows > FEWEST_PIECE_ROWS and n_rows * n_tables >= _WORK_TO_SPREAD
+    return is_steady and n_rows > FEWEST_PIECE_ROWS and n_rows * n_tables >= _WORK_TO_POSTPONE
 
 
 def _rebin(state: State, bins: dict[int, Bins], change: Change, filled: Filled | None = None) -> Change:
@@ -140,13 +140,13 @@ def _rebin(state: State, bins: dict[int, Bins], change: Change, filled: Filled |
     return change
 
 
-def postpone(state: State, proposal: Proposal) -> Filling:
+def postpone(state: State, proposal: Proposal) -> Backfill:
     """Move the next check to the row by which the proposal's tables can be filled, a piece a row."""
     assert proposal.waiting_bins is not None
     state.postponed = Postponed(state.n_rows, proposal.networks, proposal.waiting_bins)
-    filling = Filling(state)
-    state.schedule = state.schedule.after_postponing(state.n_rows + filling.n_pieces + 1)
-    return filling
+    backfill = Backfill(state)
+    state.schedule = state.schedule.after_postponing(state.n_rows + backfill.n_pieces + 1)
+    return backfill
 
 
 def install_postponed(state: State, filled: Filled) -> None:
@@ -244,12 +244,12 @@ def _admit_numbers(state: State) -> dict[int, Bins]:
     deferring = [
         (f, bins) for f, bins in mains if bins.values is not None and not schema.admits_numbers(bins)
     ]
-    lanes = np.array([WEIGHT_LANE, *(feature.number_lane for feature, _ in deferring)])
-    cells, admitted = history.replay.read(history.replay.first, state.n_rows, lanes.max() + 1, lanes), {}
+    columns = np.array([WEIGHT_COLUMN, *(feature.number_column for feature, _ in deferring)])
+    cells, admitted = history.replay.read(history.replay.first, state.n_rows, columns.max() + 1, columns), {}
     for feature, bins in deferring:
         assert bins.values is not None
-        is_known = ~np.isnan(cells[feature.number_lane])
-        numbers, weights = cells[feature.number_lane, is_known] + 0.0, cells[WEIGHT_LANE, is_known]
+        is_known = ~np.isnan(cells[feature.number_column])
+        numbers, weights = cells[feature.number_column, is_known] + 0.0, cells[WEIGHT_COLUMN, is_known]
         if len(values := np.union1d(bins.values, numbers)) > len(bins):
             is_few = len(values) <= max(MAX_EXACT, schema.n_bins)
             admitted[feature.main] = (
@@ -257,7 +257,7 @@ def _admit_numbers(state: State) -> dict[int, Bins]:
             )
     # Filling tables again loses nothing only while the buffer holds every row.
     schema.defers_numbers = (
-        state.n_rows < _DEFERRING_ROWS and 32 * state.n_rows * schema.n_lanes < history.allowance
+        state.n_rows < _DEFERRING_ROWS and 32 * state.n_rows * schema.n_columns < history.allowance
     )
     if admitted or not schema.defers_numbers:
         schema.replace_bins(admitted)
@@ -290,8 +290,8 @@ def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:
         if (main.values is None and is_due) or grids:
             wanted.append((index, feature, is_due, grids))
     replaced: dict[int, Bins] = {}
-    lanes = [feature.number_lane for _, feature, _, _ in wanted]
-    samples = map(history.numbers, lanes) if is_exhaustive else _sampled_numbers(state, lanes)
+    columns = [feature.number_column for _, feature, _, _ in wanted]
+    samples = map(history.numbers, columns) if is_exhaustive else _sampled_numbers(state, columns)
     for (index, feature, is_due, grids), (numbers, weights) in zip(wanted, samples, strict=False):
         if not len(numbers):
             continue
@@ -310,13 +310,13 @@ def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:
     return replaced
 
 
-def _sampled_numbers(state: State, lanes: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    n_rows = max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // state.schema.n_lanes))
-    cells = state.history.sample(n_rows, np.array([WEIGHT_LANE, *lanes]))
-    for lane in lanes:
-        is_known = cells[lane] == cells[lane]
+def _sampled_numbers(state: State, columns: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    n_rows = max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // state.schema.n_columns))
+    cells = state.history.sample(n_rows, np.array([WEIGHT_COLUMN, *columns]))
+    for column in columns:
+        is_known = cells[column] == cells[column]
         rows = slice(None) if is_known.all() else is_known
-        yield cells[lane, rows], cells[WEIGHT_LANE, rows]
+        yield cells[column, rows], cells[WEIGHT_COLUMN, rows]
 
 
 def _further_grids(state: State, main: Bins) -> list[int]:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from streambnc._kernels.records import COMBINERS, LABEL_LANE, WEIGHT_LANE, Rules
+from streambnc._kernels.records import COMBINERS, LABEL_COLUMN, WEIGHT_COLUMN, Rules
 from streambnc.counts.history import block_rows
-from streambnc.counts.replay import LANE_TYPES, Piece, Replay
+from streambnc.counts.replay import COLUMN_TYPES, Piece, Replay
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.encoding.bins import Bins
 from streambnc.encoding.schema import MAX_CLASSES, Feature, Schema, Variable
 from streambnc.encoding.words import Vocabulary
-from streambnc.engine.drift import DriftWatch
+from streambnc.engine.drift import DriftMonitor
 from streambnc.engine.schedule import NEVER, Schedule
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import Event, Postponed, State
@@ -38,7 +38,7 @@ _FIELDS = {
     "has_residue": bool,
     "n_restructurings": int,
 }
-_FEATURE_FIELDS = ("name", "number_lane", "code_lane", "is_boolean", "capacity", "is_full", "value_bytes")
+_FEATURE_FIELDS = ("name", "number_column", "code_column", "is_boolean", "capacity", "is_full", "value_bytes")
 _VOCABULARY_FIELDS = {"capacity": int, "is_full": bool, "word_bytes": int}
 
 
@@ -87,7 +87,7 @@ def to_saved(state: State, with_replay: bool = True) -> Saved:
             "notices": list(budget.notices),
             "n_announced": budget.n_announced,
             "events": [list(event) for event in state.events],
-            "drift": drift and {"errors": np.frombuffer(drift.errors, np.uint8), "n_heard": drift.n_heard},
+            "drift": drift and {"errors": np.frombuffer(drift.errors, np.uint8), "n_seen": drift.n_seen},
         }
     )
 
@@ -128,8 +128,8 @@ def from_saved(settings: Settings, saved: Saved) -> State:
     budget.notices, budget.n_announced = list(map(str, saved["notices"])), max(int(saved["n_announced"]), 0)
     state.events = [Event(int(row), str(kind)) for row, kind in saved["events"]]
     if settings.drift_detector is not None:
-        heard = saved["drift"]["errors"].tobytes(), int(saved["drift"]["n_heard"])
-        state.drift = DriftWatch(settings.drift_detector, *heard)
+        seen = saved["drift"]["errors"].tobytes(), int(saved["drift"]["n_seen"])
+        state.drift = DriftMonitor(settings.drift_detector, *seen)
     _restore_networks(state, saved)
     if saved.get("postponed"):
         state.postponed = _postponed_from(saved["postponed"], state)
@@ -197,7 +197,7 @@ def _schema_state(schema: Schema, with_replay: bool) -> Saved:
         "words": {
             "keys": [key for key, _ in schema.words.codes],
             "values": [value for _, value in schema.words.codes],
-            "lanes": list(schema.words.lanes),
+            "columns": list(schema.words.columns),
             **{name: getattr(schema.words, name) for name in _VOCABULARY_FIELDS},
         },
     }
@@ -216,7 +216,7 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
         _require(
             all(
                 type(n) is int
-                for n in (feature.capacity, feature.value_bytes, feature.number_lane, feature.code_lane)
+                for n in (feature.capacity, feature.value_bytes, feature.number_column, feature.code_column)
             ),
             "a feature",
         )
@@ -224,7 +224,7 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
         schema.by_name[feature.name] = feature
     for item in saved["variables"]:
         bins = _bins_from(item)
-        _require(bool(len(bins)) == (schema.features[item["feature"]].number_lane >= 0), "some bins")
+        _require(bool(len(bins)) == (schema.features[item["feature"]].number_column >= 0), "some bins")
         schema.variables.append(Variable(item["feature"], int(item["n_bins"]), bins))
     owners = sorted((v, f) for f, feature in enumerate(schema.features) for v in feature.variables.values())
     _require(
@@ -234,15 +234,16 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
     schema.defers_numbers = bool(saved.get("defers_numbers"))
     schema.words = Vocabulary(
         {word: code for code, word in enumerate(zip(words["keys"], words["values"], strict=True))},
-        lanes=tuple(map(int, words["lanes"])),
+        columns=tuple(map(int, words["columns"])),
         **{name: kind(words[name]) for name, kind in _VOCABULARY_FIELDS.items()},
     )
     _require(len(words["keys"]) == len(schema.words.codes) <= schema.words.capacity, "the words")
-    lanes = [lane for f in schema.features for lane in (f.number_lane, f.code_lane) if lane != -1]
-    lanes = sorted([*lanes, *schema.words.lanes])
-    schema.n_lanes += len(lanes)
+    columns = [column for f in schema.features for column in (f.number_column, f.code_column) if column != -1]
+    columns = sorted([*columns, *schema.words.columns])
+    schema.n_columns += len(columns)
     _require(
-        lanes == list(range(WEIGHT_LANE + 1, schema.n_lanes)) and len(schema.by_name) == len(schema.features),
+        columns == list(range(WEIGHT_COLUMN + 1, schema.n_columns))
+        and len(schema.by_name) == len(schema.features),
         "the features",
     )
     schema.class_codes = {label: code for code, label in enumerate(saved["classes"])}
@@ -356,7 +357,8 @@ def _replay_state(state: State, with_rows: bool) -> Saved:
     replay, step = state.history.replay, block_rows(state.schema)
     starts = range(replay.first if with_rows else replay.end, replay.end, step)
     pieces = (
-        Piece.of(replay.read(start, min(start + step, replay.end), state.schema.n_lanes)) for start in starts
+        Piece.of(replay.read(start, min(start + step, replay.end), state.schema.n_columns))
+        for start in starts
     )
     return {
         "kinds": replay.kinds.copy(),
@@ -369,25 +371,27 @@ def _restore_replay(state: State, saved: Saved) -> None:
     for item in saved["pieces"]:
         kinds = np.asarray(item["kinds"], np.int64)
         matrices = tuple(
-            np.require(m, kind, ["C", "W"]) for m, kind in zip(item["matrices"], LANE_TYPES, strict=True)
+            np.require(m, kind, ["C", "W"]) for m, kind in zip(item["matrices"], COLUMN_TYPES, strict=True)
         )
-        shapes = [(n, matrices[0].shape[1]) for n in np.bincount(kinds, minlength=len(LANE_TYPES))]
-        _require(len(kinds) == schema.n_lanes and [m.shape for m in matrices] == shapes, "the replay buffer")
+        shapes = [(n, matrices[0].shape[1]) for n in np.bincount(kinds, minlength=len(COLUMN_TYPES))]
+        _require(
+            len(kinds) == schema.n_columns and [m.shape for m in matrices] == shapes, "the replay buffer"
+        )
         pieces.append(Piece(kinds, matrices))
     replay = state.history.replay = Replay(state.n_rows - sum(piece.n_rows for piece in pieces))
     replay.kinds = np.array(saved["kinds"], np.int64)
     _require(
-        replay.first >= 0 and len(replay.kinds) <= schema.n_lanes and replay.row_bytes, "the replay buffer"
+        replay.first >= 0 and len(replay.kinds) <= schema.n_columns and replay.row_bytes, "the replay buffer"
     )
-    limits = {f.code_lane: f.capacity + f.is_full for f in schema.features if f.code_lane >= 0}
-    limits |= dict.fromkeys(schema.words.lanes, len(schema.words.codes))
-    limits[LABEL_LANE] = len(schema.classes)
+    limits = {f.code_column: f.capacity + f.is_full for f in schema.features if f.code_column >= 0}
+    limits |= dict.fromkeys(schema.words.columns, len(schema.words.codes))
+    limits[LABEL_COLUMN] = len(schema.classes)
     for piece in pieces:
         replay.add_piece(piece, piece.n_rows)
-        cells = replay.read(replay.end - piece.n_rows, replay.end, schema.n_lanes)
+        cells = replay.read(replay.end - piece.n_rows, replay.end, schema.n_columns)
         codes = cells[list(limits)]
         in_range = not ((codes < 0) | (codes >= np.array(list(limits.values()))[:, None])).any()
         _require(
-            in_range and (cells[LABEL_LANE] >= 0).all() and (cells[WEIGHT_LANE] > 0).all(),
+            in_range and (cells[LABEL_COLUMN] >= 0).all() and (cells[WEIGHT_COLUMN] > 0).all(),
             "the replay buffer",
         )

@@ -40,7 +40,7 @@ class Settings:
     # If set, a check looks at the bins only when the rows have doubled or passed a multiple of this.
     bin_period: int = 0
     # Whether rows cost so little that bytes, histograms and lookup tables repay their compiling.
-    is_light: bool = True
+    uses_bulk_kernels: bool = True
     # Whether, while the model is young, new numbers get their states at checks and not one by one.
     defers_numbers: bool = False
     # Further modules of `_kernels` that a check calls.

@@ -15,7 +15,7 @@ from streambnc.counts.words import WordCounts
 from streambnc.encoding.bins import Bins
 from streambnc.encoding.schema import Schema
 from streambnc.engine.budget import Budget
-from streambnc.engine.drift import DriftWatch
+from streambnc.engine.drift import DriftMonitor
 from streambnc.engine.journal import Journal, bind, count_block, new_output, new_progress
 from streambnc.engine.pairs import PairCounts
 from streambnc.engine.schedule import Schedule
@@ -56,12 +56,14 @@ class State:
         self.history = History(self.schema, settings.half_lives[0], settings.window, *sizes)
         self.pairs = PairCounts(self.history, settings)
         n_total_rates = len(settings.half_lives) if settings.scorer.reads_recent_totals else 1
-        self.store = TableStore(settings.half_lives, settings.is_light, settings.n_deep_rates, n_total_rates)
+        self.store = TableStore(
+            settings.half_lives, settings.uses_bulk_kernels, settings.n_deep_rates, n_total_rates
+        )
         self.words = WordCounts.none(settings.half_lives[: settings.n_deep_rates])
         self.scorer = settings.scorer.emptied()
         self.budget = Budget(self.pairs, self.scorer)
         self.schedule = Schedule.first(settings.grace_period)
-        self.drift = None if settings.drift_detector is None else DriftWatch(settings.drift_detector)
+        self.drift = None if settings.drift_detector is None else DriftMonitor(settings.drift_detector)
         self.networks: list[Network] = []
         self.postponed: Postponed | None = None
         self.index = index_terms([], self.schema.variable, (), self.rules)
@@ -207,7 +209,7 @@ class State:
 
     def count_words_again(self) -> None:
         self.words = self.words.emptied()
-        if self.schema.words.lanes:
+        if self.schema.words.columns:
             for clock, block in self.history.blocks(self.history.start(self.n_rows), self.n_rows):
                 self.words.add(self.schema, block.cells, clock)
 

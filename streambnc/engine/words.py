@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from streambnc.encoding.words import MAX_ROW_WORDS, Word
-from streambnc.engine import idle
+from streambnc.engine import eviction
 from streambnc.engine.state import State
 
 # A stream is sparse once it has more features than this, and so many for each key of a row.
 _FEW_FEATURES, _FEATURES_PER_KEY = 64, 8
 # A key that this share of so many rows have is worth tables of its own.
 _COMMON, _LATEST_ROWS = 0.5, 256
-_FIRST_CAPACITY, _FIRST_LANES = 256, 16
+_FIRST_CAPACITY, _FIRST_COLUMNS = 256, 16
 
 
 def make_room(state: State, words: Sequence[Word], n_in_a_row: int) -> bool:
-    """In a draft of the schema: lanes for a row of so many words, and codes for these. True if it grew."""
+    """In a draft of the schema: columns for a row of so many words, and codes for these. True if it grew."""
     schema, vocabulary = state.schema, state.schema.words
-    before = vocabulary.lanes, vocabulary.capacity
-    if n_in_a_row > len(vocabulary.lanes):
-        schema.add_word_lanes(min(max(_FIRST_LANES, n_in_a_row * 5 // 4), MAX_ROW_WORDS))
+    before = vocabulary.columns, vocabulary.capacity
+    if n_in_a_row > len(vocabulary.columns):
+        schema.add_word_columns(min(max(_FIRST_COLUMNS, n_in_a_row * 5 // 4), MAX_ROW_WORDS))
     if (needed := len(vocabulary.codes) + len(words)) > vocabulary.capacity and not vocabulary.is_full:
         texts = [part for word in words[:100] for part in word if isinstance(part, str | bytes)]
         vocabulary.word_bytes = max(vocabulary.word_bytes, sum(map(len, texts)) // len(words[:100]))
@@ -33,7 +33,7 @@ def make_room(state: State, words: Sequence[Word], n_in_a_row: int) -> bool:
     arrived: dict[Word, int] = {}
     vocabulary.arrive(words, arrived)
     vocabulary.codes = vocabulary.codes | arrived if arrived else vocabulary.codes
-    return before != (vocabulary.lanes, vocabulary.capacity)
+    return before != (vocabulary.columns, vocabulary.capacity)
 
 
 def notice_sparseness(state: State, row: Mapping[Hashable, Any]) -> None:
@@ -59,7 +59,7 @@ def common_keys(state: State) -> list[Hashable]:
     schema = state.schema
     if not schema.is_sparse or (cells := _latest(state)).shape[1] < min(_LATEST_ROWS, state.history.span):
         return []
-    codes, words = cells[list(schema.words.lanes)], list(schema.words.codes)
+    codes, words = cells[list(schema.words.columns)], list(schema.words.codes)
     rows_with: Counter[Hashable] = Counter()
     for code, n_rows in zip(*np.unique(codes[codes >= 0].astype(int), return_counts=True), strict=True):
         rows_with[words[code][0]] += n_rows
@@ -69,21 +69,21 @@ def common_keys(state: State) -> list[Hashable]:
 
 def _latest(state: State) -> np.ndarray:
     replay = state.history.replay
-    return replay.read(max(replay.first, replay.end - _LATEST_ROWS), replay.end, state.schema.n_lanes)
+    return replay.read(max(replay.first, replay.end - _LATEST_ROWS), replay.end, state.schema.n_columns)
 
 
 def _demote(state: State, cells: np.ndarray, is_present: np.ndarray) -> None:
     """Count the rare features of `cells`, which are all the rows learned, as words instead."""
     schema, stays = state.schema, is_present.mean(axis=1) >= _COMMON
     rows = schema.raw_frame(cells).rows()
-    lanes = idle.remove_features(state, stays)
+    columns = eviction.remove_features(state, stays)
     words = [schema.words_of(row) for row in rows]
     make_room(state, list(dict.fromkeys(word for row in words for word in row)), max(map(len, words)))
     state.follow_schema()
-    rewritten = np.full((schema.n_lanes, len(rows)), np.nan)
-    rewritten[: len(lanes)] = cells[lanes]
+    rewritten = np.full((schema.n_columns, len(rows)), np.nan)
+    rewritten[: len(columns)] = cells[columns]
     for i, row in enumerate(words):
         codes = schema.words.codes_of(row)
-        rewritten[list(schema.words.lanes[: len(codes)]), i] = codes
+        rewritten[list(schema.words.columns[: len(codes)]), i] = codes
     state.history.replay.replace(rewritten)
     state.count_words_again()

@@ -13,7 +13,7 @@ from river import base
 
 from streambnc import protocol
 from streambnc._kernels.metrics import find_first_maxima
-from streambnc._kernels.rows import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
+from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.encoding.frames import Frame
 from streambnc.errors import DataError
 from streambnc.evaluation.batch import Batch

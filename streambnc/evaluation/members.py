@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
+from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame
-from streambnc.encoding.spread import by_kind
 from streambnc.engine.state import State
 from streambnc.evaluation.batch import Batch
 from streambnc.evaluation.classes import ClassCodes
@@ -62,8 +62,8 @@ def _cells(state: State, batch: Batch) -> NDArray[np.float64]:
 def _of_words(state: State, cells: NDArray[np.float64]) -> NDArray[np.float64]:
     """What each row's words add to every member. An additive scorer weighs them outside its members."""
     sums = np.zeros((cells.shape[1], len(state.schema.classes)))
-    if state.schema.words.lanes and not state.scorer.is_additive:
+    if state.schema.words.columns and not state.scorer.is_additive:
         codes = word_codes(state.schema, cells)
-        lanes, rows = np.nonzero(codes >= 0)
-        np.add.at(sums, rows, state.scorer.word_contributions(state, codes[lanes, rows]))
+        columns, rows = np.nonzero(codes >= 0)
+        np.add.at(sums, rows, state.scorer.word_contributions(state, codes[columns, rows]))
     return sums

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import DENSE, WEIGHT_LANE, Block
+from streambnc._kernels.records import DENSE, WEIGHT_COLUMN, Block
 from streambnc.counts.information import information, state_weights
 from streambnc.counts.store import TableKey
 from streambnc.engine.state import State
 from streambnc.export.view import CLASS, MISSING
-from streambnc.inspection.trials import chances_of, lanes_of
+from streambnc.inspection.trials import chances_of, columns_of
 from streambnc.inspection.words import with_words, word_codes
 
 # A number that so many rows have is matched exactly, and any other by its bin.
@@ -41,7 +41,7 @@ def narrowed(state: State, condition: Condition, number: float) -> Condition:
     variable = state.schema.variables[condition.variable]
     if variable.bins.values is not None:
         return condition
-    numbers, weights = state.history.numbers(state.schema.features[variable.feature].number_lane)
+    numbers, weights = state.history.numbers(state.schema.features[variable.feature].number_column)
     is_common = weights[numbers == number].sum() >= _COMMON_NUMBER * state.unit_weight
     return condition._replace(number=number) if is_common else condition
 
@@ -60,7 +60,7 @@ def _n_codes(state: State, variable: int) -> int:
 
 
 def _has_word(state: State, code: int, cells: np.ndarray) -> np.ndarray:
-    return (cells[list(state.schema.words.lanes)] == code).any(axis=0)
+    return (cells[list(state.schema.words.columns)] == code).any(axis=0)
 
 
 def _meets(state: State, condition: Condition, block: Block) -> np.ndarray:
@@ -68,7 +68,7 @@ def _meets(state: State, condition: Condition, block: Block) -> np.ndarray:
     if variable == WORD:
         return _has_word(state, code, cells)
     if number is not None:
-        return cells[state.schema.grids.variables["number_lane"][variable]] == number
+        return cells[state.schema.grids.variables["number_column"][variable]] == number
     return (block.labels if variable == CLASS else block.states[variable]) == code
 
 
@@ -115,7 +115,7 @@ def mean_prediction(
     This sums over the other features as they go with the evidence in the data. None if too few rows are held.
     """
     schema = state.schema
-    rows = state.history.sample(min(_N_SEARCHED, _MOST_CELLS // schema.n_lanes))
+    rows = state.history.sample(min(_N_SEARCHED, _MOST_CELLS // schema.n_columns))
     if rows.shape[1] < min(_N_NEAREST, state.n_rows, state.history.span):
         return None
     distances = _distances(state, conditions, rows)
@@ -127,14 +127,14 @@ def mean_prediction(
     rows = rows[:, np.append(nearer, level)]
     cells = np.array(schema.row_cells({name: value for name, value in given.items() if value is not None}))
     for name in given.keys() & schema.by_name.keys():
-        lanes = lanes_of(schema.by_name[name])
-        rows[lanes] = cells[lanes, None]
+        columns = columns_of(schema.by_name[name])
+        rows[columns] = cells[columns, None]
     if schema.words.codes and given.keys() - schema.by_name.keys():
         is_replaced = np.array([*(name in given for name, _ in schema.words.codes), False])
         theirs, ours = word_codes(schema, rows), word_codes(schema, cells[:, None])
         codes = np.vstack([np.where(is_replaced[theirs], -1, theirs), np.repeat(ours, rows.shape[1], axis=1)])
         rows = with_words(schema, rows, codes)
-    return np.average(chances_of(state, rows), axis=0, weights=shares * rows[WEIGHT_LANE])
+    return np.average(chances_of(state, rows), axis=0, weights=shares * rows[WEIGHT_COLUMN])
 
 
 def _distances(state: State, conditions: Sequence[Condition], cells: np.ndarray) -> np.ndarray:

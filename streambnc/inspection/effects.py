@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from streambnc._kernels.records import WEIGHT_LANE
+from streambnc._kernels.records import WEIGHT_COLUMN
 from streambnc.engine.state import State
 from streambnc.inspection.summary import class_weights, counts_of, state_names
-from streambnc.inspection.trials import chances_of, finest, lanes_of
+from streambnc.inspection.trials import chances_of, columns_of, finest
 from streambnc.inspection.words import word_name
 
 _MOST_CATEGORIES, _N_CONTEXTS = 10, 100
@@ -42,7 +42,7 @@ def effect_in_model(state: State, index: int, cells: np.ndarray) -> Effect:
     # The last place is for missing, and for the state that rare values share.
     n_seen = len(bins) + len(feature.codes)
     states = np.where((states < 0) | (states >= n_seen), n_seen, states)
-    weights = np.bincount(states, cells[WEIGHT_LANE], n_seen + 1)
+    weights = np.bincount(states, cells[WEIGHT_COLUMN], n_seen + 1)
     chosen = _chosen(weights[: len(weights) - feature.is_full], len(bins))
 
     contexts = cells[:, :: max(cells.shape[1] // _N_CONTEXTS, 1)]
@@ -50,9 +50,9 @@ def effect_in_model(state: State, index: int, cells: np.ndarray) -> Effect:
     for i, chosen_state in enumerate(chosen):
         rows, value = np.flatnonzero(states == chosen_state), [*names[:n_seen], None][chosen_state]
         if chosen_state < len(bins) and bins.values is None:
-            rows = rows[np.argsort(cells[feature.number_lane, rows])]
-            value = cells[feature.number_lane, rows[len(rows) // 2]].item()
-        tried[lanes_of(feature), i] = cells[lanes_of(feature), rows[len(rows) // 2], None]
+            rows = rows[np.argsort(cells[feature.number_column, rows])]
+            value = cells[feature.number_column, rows[len(rows) // 2]].item()
+        tried[columns_of(feature), i] = cells[columns_of(feature), rows[len(rows) // 2], None]
         values.append(value)
     chances = chances_of(state, tried.reshape(len(cells), -1)).reshape(len(chosen), contexts.shape[1], -1)
     log_odds = _log_odds(chances).mean(axis=1)

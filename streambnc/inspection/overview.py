@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.engine.state import State
 from streambnc.inspection.effects import Effect, effect_alone, effect_in_model, effect_of_words
 from streambnc.inspection.summary import FeatureSummary, ModelSummary, class_weights, gain_alone, summarize
-from streambnc.inspection.trials import N_FOLDS, chances_of, folded_rows, lanes_of, without
+from streambnc.inspection.trials import N_FOLDS, chances_of, columns_of, folded_rows, without
 from streambnc.inspection.words import Groups, with_words, word_codes
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 5000
@@ -78,8 +78,8 @@ class _Trial:
         rows = rows[: int(min(max(affordable, _ENOUGH_ROWS), _MOST_ROWS))]
         cells = cells.take(rows, axis=1)
         self.state, self.cells, self.folds = state, cells, folds[rows]
-        self.truth = np.argsort(state.schema.class_order)[cells[LABEL_LANE].astype(int)]
-        self.shares = cells[WEIGHT_LANE] / cells[WEIGHT_LANE].sum()
+        self.truth = np.argsort(state.schema.class_order)[cells[LABEL_COLUMN].astype(int)]
+        self.shares = cells[WEIGHT_COLUMN] / cells[WEIGHT_COLUMN].sum()
         weights = class_weights(state) + state.unit_weight
         self.prior = np.log(weights / weights.sum())
         self.scores = self._scores(cells, np.ones(len(rows), bool))
@@ -104,8 +104,8 @@ class _Trial:
     def shuffled(self, *features: int) -> np.ndarray:
         cells, schema = self.cells.copy(), self.state.schema
         for feature in features:
-            lanes = lanes_of(schema.features[feature])
-            cells[lanes] = cells[lanes][:, self._order(feature)]
+            columns = columns_of(schema.features[feature])
+            cells[columns] = cells[columns][:, self._order(feature)]
         scores, is_same = self.scores.copy(), (cells == self.cells) | (np.isnan(cells) & np.isnan(self.cells))
         changed = ~is_same.all(axis=0)
         scores[changed] = self._scores(cells, changed)

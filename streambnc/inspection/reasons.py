@@ -13,15 +13,15 @@ from scipy import sparse
 from streambnc._kernels import reasons as kernels
 from streambnc._kernels.binding import Binding
 from streambnc._kernels.reasons import AGAINST, EXPLAINED, N_HEAD
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
+from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame, frame_like
-from streambnc.encoding.spread import by_kind
 from streambnc.encoding.values import checked_row
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import bind, new_output, new_progress
-from streambnc.engine.rows import RowPath
+from streambnc.engine.row_path import RowPath
 from streambnc.engine.state import State
 from streambnc.errors import DataError
 from streambnc.inspection.explanation import Explanation, Reason
@@ -50,11 +50,11 @@ class Explainer:
         self.sharing = kernels.Sharing(tables, features, _MOST_POOLED, _MOST_CLAIMED, *scratch)
 
     @classmethod
-    def apart(cls, state: State, n_lanes: int) -> Explainer:
+    def apart(cls, state: State, n_columns: int) -> Explainer:
         """One that does not use the row path."""
         schema = state.schema
         progress = new_progress(state.n_rows, is_open=True, scorer=state.scorer.kernel.address)
-        block = as_block(np.zeros((n_lanes, 1)), np.empty((len(schema.variables), 1), np.int32))
+        block = as_block(np.zeros((n_columns, 1)), np.empty((len(schema.variables), 1), np.int32))
         return cls(state, bind(state, state.scorer, progress, block, new_output(1, len(schema.classes))))
 
     def explain(self, packed: bytes, x: Mapping[Any, Any]) -> Explanation | None:
@@ -111,7 +111,7 @@ def explain_row(engine: Engine, x: Mapping[Any, Any]) -> Explanation:
     path = engine.path
     if path is not None and (explainer := path.explainer) is not None:
         n_arrivals = path.n_arrivals
-        if not (packed := path.pack_familiar(x)):
+        if not (packed := path.pack_known(x)):
             x = checked_row(x)
             packed = path.pack_unknown(x)[0]
         if packed is None:  # it has more words than the path has room for
@@ -136,7 +136,7 @@ def explain_row(engine: Engine, x: Mapping[Any, Any]) -> Explanation:
 
 def _explain_apart(state: State, row: Mapping[Hashable, Any]) -> Explanation:
     cells = np.array(state.schema.row_cells(row))
-    cells[[LABEL_LANE, WEIGHT_LANE]] = 0
+    cells[[LABEL_COLUMN, WEIGHT_COLUMN]] = 0
     why = Explainer.apart(state, len(cells)).explain(cells.tobytes(), row)
     assert why is not None
     return why

@@ -140,7 +140,11 @@ def summarize(state: State) -> ModelSummary:
     for index, (feature, nats) in enumerate(zip(schema.features, relevance, strict=True)):
         categories = [category for category in feature.codes if category is not None]
         kind = (
-            "text" if categories or feature.number_lane < 0 else "boolean" if feature.is_boolean else "number"
+            "text"
+            if categories or feature.number_column < 0
+            else "boolean"
+            if feature.is_boolean
+            else "number"
         )
         counts = counts_of(state, index)
         gain, n_values = gain_alone(counts), len(categories)

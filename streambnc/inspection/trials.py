@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from streambnc._kernels.counting import STRETCH, add_block
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.counting import CHUNK_ROWS, add_block
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
 from streambnc.counts.tally import inflations
 from streambnc.counts.words import WordCounts
@@ -21,8 +21,8 @@ _MOST_ROWS, _MOST_CELLS = 100_000, 4_000_000
 _HALF_LIVES = 4
 
 
-def lanes_of(feature: Feature) -> list[int]:
-    return [lane for lane in (feature.number_lane, feature.code_lane) if lane >= 0]
+def columns_of(feature: Feature) -> list[int]:
+    return [column for column in (feature.number_column, feature.code_column) if column >= 0]
 
 
 def finest(schema: Schema, feature: Feature) -> int:
@@ -36,7 +36,7 @@ def chances_of(state: State, cells: np.ndarray) -> np.ndarray:
     chances = np.empty((cells.shape[1], len(schema.classes)))
     for start in range(0, len(chances), step):
         part = cells[:, start : start + step].astype(float, order="C")
-        part[WEIGHT_LANE] = 0
+        part[WEIGHT_COLUMN] = 0
         block, output = as_block(part, schema.states(part)[0]), new_output(part.shape[1], len(schema.classes))
         bound = bind(state, state.scorer, new_progress(state.n_rows, is_scored=True), block, output)
         bound.entry(bound)
@@ -49,15 +49,15 @@ def folded_rows(state: State) -> tuple[np.ndarray, np.ndarray]:
 
     Neighbours in a stream are alike, and would give each other away. So a fold is made of long stretches.
     """
-    history, n_lanes = state.history, state.schema.n_lanes
+    history, n_columns = state.history, state.schema.n_columns
     end = history.replay.end
     start = int(max(history.start(end), end - max(_HALF_LIVES * history.half_life, _N_STRETCHES)))
-    longest = max(min(_MOST_ROWS, _MOST_CELLS // n_lanes) // _N_STRETCHES, 1)
+    longest = max(min(_MOST_ROWS, _MOST_CELLS // n_columns) // _N_STRETCHES, 1)
     stretches = [part[-longest:] for part in np.array_split(np.arange(start, end), _N_STRETCHES)]
     rows = np.concatenate(stretches)
-    cells = history.replay.take(rows, n_lanes)
-    cells[WEIGHT_LANE] *= np.exp2((rows + 1 - end) / history.half_life)
-    labels = cells[LABEL_LANE]
+    cells = history.replay.take(rows, n_columns)
+    cells[WEIGHT_COLUMN] *= np.exp2((rows + 1 - end) / history.half_life)
+    labels = cells[LABEL_COLUMN]
     # In a table that is sorted by class, a stretch could take all of one.
     if np.count_nonzero(labels[1:] != labels[:-1]) < len(state.schema.classes):
         return cells, np.arange(len(rows)) % N_FOLDS
@@ -73,11 +73,11 @@ def without(state: State, cells: np.ndarray) -> State:
     twin.store.detach()
     tables, clock = twin.store.tables, state.n_rows - 1
     cells = cells.astype(float, order="C")
-    cells[WEIGHT_LANE] *= -1
+    cells[WEIGHT_COLUMN] *= -1
     block = as_block(cells, state.schema.states(cells)[0])
     calls, dense = count_sparse(twin.store, np.arange(len(tables.layout)), block, new_progress(clock))
     run_calls(calls)
-    amounts, places = block.weights[None] * inflations(tables, clock)[0], np.empty((3, STRETCH), np.int32)
+    amounts, places = block.weights[None] * inflations(tables, clock)[0], np.empty((3, CHUNK_ROWS), np.int32)
     add_block(tables, dense, block, amounts, np.zeros(1, np.int64), clock, places)
     np.maximum(tables.counts, 0, out=tables.counts)  # rounding may leave a little less than nothing
     if len(tables.rates) > 1:
@@ -90,8 +90,8 @@ def without(state: State, cells: np.ndarray) -> State:
 def _words_without(state: State, cells: np.ndarray) -> WordCounts:
     """The cells' weights are negative. Recent counts become the lasting ones, at their own size."""
     counts, codes = state.words.at(state.n_rows), word_codes(state.schema, cells)
-    totals, (lanes, rows) = counts[-1].sum(axis=1), np.nonzero(codes >= 0)
-    for words in (codes[lanes, rows], np.full(len(rows), -1)):
-        np.add.at(counts[:, 0], (words, cells[LABEL_LANE, rows].astype(int)), cells[WEIGHT_LANE, rows])
+    totals, (columns, rows) = counts[-1].sum(axis=1), np.nonzero(codes >= 0)
+    for words in (codes[columns, rows], np.full(len(rows), -1)):
+        np.add.at(counts[:, 0], (words, cells[LABEL_COLUMN, rows].astype(int)), cells[WEIGHT_COLUMN, rows])
     counts = np.maximum(counts[:, :1], 0) * (totals / (totals[0] or 1))[:, None]
     return WordCounts(counts, np.full_like(state.words.clocks, state.n_rows - 1), state.words.rates)

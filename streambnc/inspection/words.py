@@ -25,14 +25,14 @@ class Groups:
         return np.array([self._places.get(name, len(self.texts)) for name, _ in words], np.int64)
 
 
-def word_lanes(schema: Schema, cells: np.ndarray) -> list[int]:
-    """Cells that are only scored may have further lanes, for more words than a learned row has had."""
-    return [*schema.words.lanes, *range(schema.n_lanes, len(cells))]
+def word_columns(schema: Schema, cells: np.ndarray) -> list[int]:
+    """Cells that are only scored may have further columns, for more words than a learned row has had."""
+    return [*schema.words.columns, *range(schema.n_columns, len(cells))]
 
 
 def word_codes(schema: Schema, cells: np.ndarray) -> np.ndarray:
-    """Lanes by rows, with -1 where a row has no further word."""
-    return np.nan_to_num(cells[word_lanes(schema, cells)], nan=-1).astype(np.int64)
+    """PackedColumns by rows, with -1 where a row has no further word."""
+    return np.nan_to_num(cells[word_columns(schema, cells)], nan=-1).astype(np.int64)
 
 
 def with_words(schema: Schema, cells: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -40,11 +40,13 @@ def with_words(schema: Schema, cells: np.ndarray, codes: np.ndarray) -> np.ndarr
     codes = -np.sort(-codes, axis=0)
     codes[1:][codes[1:] == codes[:-1]] = -1
     codes = -np.sort(-codes, axis=0)[: np.count_nonzero(codes >= 0, axis=0).max(initial=0)]
-    changed = np.full((schema.n_lanes + max(len(codes) - len(schema.words.lanes), 0), cells.shape[1]), np.nan)
-    changed[: schema.n_lanes] = cells[: schema.n_lanes]
-    lanes = word_lanes(schema, changed)
-    changed[lanes] = np.nan
-    changed[lanes[: len(codes)]] = np.where(codes < 0, np.nan, codes)
+    changed = np.full(
+        (schema.n_columns + max(len(codes) - len(schema.words.columns), 0), cells.shape[1]), np.nan
+    )
+    changed[: schema.n_columns] = cells[: schema.n_columns]
+    columns = word_columns(schema, changed)
+    changed[columns] = np.nan
+    changed[columns[: len(codes)]] = np.where(codes < 0, np.nan, codes)
     return changed
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from streambnc._kernels.combine import TINY, new_products
-from streambnc._kernels.lookup import STRETCH, Lookup, Scratch
+from streambnc._kernels.lookup import CHUNK_ROWS, Lookup, Scratch
 from streambnc._kernels.records import Plan
 from streambnc._kernels.vectors import DOUBLE_LANES
 from streambnc.scoring.terms import Model, plan_of, tabulate, term_values
@@ -70,7 +70,7 @@ def _in_runs(plan: Plan, smallest: dict[int, float]) -> tuple[np.ndarray, Plan]:
 
 def scratch_for(lookup: Lookup) -> Scratch:
     n_classes = len(lookup.plan.class_order)
-    runs = np.empty((len(lookup.run_bounds) - 1) * STRETCH * (n_classes + DOUBLE_LANES))
-    places = np.empty((np.diff(lookup.run_bounds).max(), STRETCH), np.uint32)
+    runs = np.empty((len(lookup.run_bounds) - 1) * CHUNK_ROWS * (n_classes + DOUBLE_LANES))
+    places = np.empty((np.diff(lookup.run_bounds).max(), CHUNK_ROWS), np.uint32)
     known = np.empty(len(lookup.variables), np.int64)
     return Scratch(runs, places, known, new_products(n_classes))

@@ -9,7 +9,7 @@ import numpy as np
 
 from streambnc._kernels import product
 from streambnc._kernels.lookup import score_by_lookup
-from streambnc._kernels.rows import Rows
+from streambnc._kernels.row_loop import Rows
 from streambnc._kernels.words import WordReading
 from streambnc.counts.words import word_reading
 from streambnc.scoring.lookup import build_lookup, scratch_for
@@ -40,7 +40,7 @@ class ProductScorer(Scorer):
         return model.words.log_ratios(self._words(model), codes, model.n_rows)[0]
 
     def batch_scorer(self, model: Model, n_rows: int) -> Callable[..., None] | None:
-        lookup = None if model.schema.words.lanes else build_lookup(model, n_rows)
+        lookup = None if model.schema.words.columns else build_lookup(model, n_rows)
         return lookup and (lambda *arrays: score_by_lookup(lookup, scratch_for(lookup), *arrays))
 
     def follow(self, model: Model, before: TermIndex, change: Change) -> None:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from streambnc._kernels.binding import Binding, BoundKernel
-from streambnc._kernels.rows import Rows
+from streambnc._kernels.row_loop import Rows
 from streambnc.counts.store import TableKey
 from streambnc.encoding.schema import StateMaps
 from streambnc.scoring.term_index import TermIndex, index_terms
@@ -26,10 +26,10 @@ class Change(NamedTuple):
     # Variables whose bins were replaced, and new ones that no row has had.
     cleared: Collection[int] = ()
     unseen: Set[int] = frozenset()
-    # Old code to new code, for each lane whose rare categories were forgotten.
+    # Old code to new code, for each column whose rare categories were forgotten.
     code_maps: Mapping[int, np.ndarray] = {}
-    # If features were removed: the old lanes that stay. The terms `before` then have the new variables.
-    lanes: np.ndarray | None = None
+    # If features were removed: the old columns that stay. The terms `before` then have the new variables.
+    columns: np.ndarray | None = None
 
     def has_seen(self, key: TableKey) -> bool:
         return self.unseen.isdisjoint(key.children + key.parents)

@@ -44,9 +44,9 @@ def plan_of(model: Model) -> Plan:
 
 
 def new_term_values(model: Model, plan: Plan, n_rates: int) -> TermValues:
-    n_lanes = math.ceil(len(plan.class_order) / DOUBLE_LANES) * DOUBLE_LANES
+    n_columns = math.ceil(len(plan.class_order) / DOUBLE_LANES) * DOUBLE_LANES
     values, (cells, totals) = (
-        np.ones((n_rates, len(plan.terms) + 1, n_lanes)),
+        np.ones((n_rates, len(plan.terms) + 1, n_columns)),
         np.empty((2, len(plan.terms)), np.int64),
     )
     return TermValues(values, cells, totals, np.empty(2 * model.store.tables.n_classes))

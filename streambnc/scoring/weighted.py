@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streambnc._kernels import weighted
-from streambnc._kernels.rows import Rows
+from streambnc._kernels.row_loop import Rows
 from streambnc.scoring.scorer import Change, Scorer, Translation
 from streambnc.scoring.term_index import TermIndex
 from streambnc.scoring.terms import Model, product_arguments, term_values

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streambnc._kernels.held_out import score_contexts
-from streambnc.structure.rows import CLASS, Rows
+from streambnc.structure.sampled_rows import CLASS, Rows
 
 # The cross-validation of Arias, Gámez and Puerta (2018), section 3.
 REPEATS, FOLDS = 10, 3

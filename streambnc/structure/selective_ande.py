@@ -13,7 +13,7 @@ from streambnc.structure.ande import affordable, sets_by_rank, superparent_ensem
 from streambnc.structure.draws import name_hashes
 from streambnc.structure.held_out import REPEATS, HeldOut
 from streambnc.structure.networks import Network
-from streambnc.structure.rows import Rows
+from streambnc.structure.sampled_rows import Rows
 from streambnc.structure.statistics import StructureStatistics
 
 Superparents = tuple[int, ...]

@@ -16,7 +16,7 @@ from scipy import stats
 
 import streambnc as sb
 from streambnc.structure.general.scores import Score, independence_p_value
-from streambnc.structure.rows import Rows
+from streambnc.structure.sampled_rows import Rows
 from streambnc.structure.statistics import Sample
 from tests.streams import assert_same_model, by_chunks, by_rows, nominal_stream
 

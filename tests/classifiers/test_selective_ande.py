@@ -8,7 +8,7 @@ import pytest
 
 import streambnc as sb
 from streambnc.structure.held_out import FOLDS, REPEATS, HeldOut
-from streambnc.structure.rows import Rows
+from streambnc.structure.sampled_rows import Rows
 from streambnc.structure.selective_ande import CRITERIA
 from streambnc.structure.statistics import Sample
 from tests.reference import Counts, normalised

@@ -24,7 +24,7 @@ def test_the_last_rows_come_back_exactly(pieces, n_kept):
     assert np.isnan(replay.read(replay.first, replay.end, 3)[2]).all()
 
 
-# Lanes that are packed as bytes, singles and doubles; and edges that a single cannot hold.
+# PackedColumns that are packed as bytes, singles and doubles; and edges that a single cannot hold.
 NUMBERS = (
     [0, 1, 2, 254, np.nan],
     [0, -1, 255, float(np.float32(0.1)), np.inf, np.nan],
@@ -47,7 +47,7 @@ def test_packed_rows_get_the_states_of_their_cells(pieces, edges, code):
         cells = np.array([piece, [code if np.isnan(each) else np.nan for each in piece]], float)
         replay.add_piece(Piece.of(cells), len(piece))
     variables = np.zeros(3, VARIABLE)
-    variables["n_numbers"], variables["number_lane"], variables["code_lane"] = (
+    variables["n_numbers"], variables["number_column"], variables["code_column"] = (
         len(edges) + 1,
         (0, 0, 2),
         (-1, 1, -1),

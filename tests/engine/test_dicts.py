@@ -1,4 +1,4 @@
-"""A kernel reads a familiar dict through Python's C functions, where a slip would leak or crash."""
+"""A kernel reads a known dict through Python's C functions, where a slip would leak or crash."""
 
 import collections
 import decimal

@@ -7,7 +7,7 @@ import pytest
 
 import streambnc as sb
 from streambnc.counts.history import History
-from streambnc.engine import filling, restructure
+from streambnc.engine import backfill, restructure
 from tests.engine.test_interrupts import Interrupter
 from tests.streams import assert_same_model, build, by_chunks, by_rows, every_classifier, unruly_stream
 
@@ -27,11 +27,11 @@ three_kinds = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def every_check_is_long(monkeypatch):
-    monkeypatch.setattr(restructure, "_WORK_TO_SPREAD", 0)
+    monkeypatch.setattr(restructure, "_WORK_TO_POSTPONE", 0)
     monkeypatch.setattr(restructure, "FEWEST_PIECE_ROWS", 0)
-    monkeypatch.setattr(filling, "_PIECE_WORK", 0)
-    monkeypatch.setattr(filling, "FEWEST_PIECE_ROWS", PIECE_ROWS)
-    monkeypatch.setattr(filling, "MIN_ROWS_FOR_HISTOGRAMS", PIECE_ROWS)
+    monkeypatch.setattr(backfill, "_PIECE_WORK", 0)
+    monkeypatch.setattr(backfill, "FEWEST_PIECE_ROWS", PIECE_ROWS)
+    monkeypatch.setattr(backfill, "MIN_ROWS_FOR_HISTOGRAMS", PIECE_ROWS)
 
 
 def finished(model, stop=None):
@@ -62,7 +62,7 @@ def test_the_tables_are_those_that_filling_at_once_gives(make, monkeypatch):
     finished(spread, due)
     assert spread._engine.state.networks == before.networks
     assert all(spread._engine.state.schema.variables[v].bins is bins for v, bins in before.bins.items())
-    monkeypatch.setattr(filling, "_BUDGET_SHARE", 0)
+    monkeypatch.setattr(backfill, "_BUDGET_SHARE", 0)
     assert_same_model(finished(at_once, due), spread, PROBES, tolerance=1e-6)
 
 

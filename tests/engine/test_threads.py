@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
-from streambnc.engine import predicting, rows
+from streambnc.engine import predicting, row_path
 from tests.streams import as_frame, assert_same_model, by_rows, unruly_stream
 
 ROWS, LABELS = unruly_stream(900)
@@ -97,7 +97,7 @@ def test_a_batch_of_predictions_holds_up_no_other(monkeypatch):
 
 
 def test_a_category_that_is_learned_while_it_is_being_predicted(monkeypatch):
-    model, x, pack = sb.NaiveBayesClassifier(), {"town": "new"}, rows.RowPath.pack_unknown
+    model, x, pack = sb.NaiveBayesClassifier(), {"town": "new"}, row_path.RowPath.pack_unknown
     by_rows(model, [{"town": f"t{i}"} for i in range(18)], LABELS[:18])  # which leaves room for two more
     model.predict_proba_one(x)
 
@@ -107,5 +107,5 @@ def test_a_category_that_is_learned_while_it_is_being_predicted(monkeypatch):
         model.learn_one(x, "a")
         return packed
 
-    monkeypatch.setattr(rows.RowPath, "pack_unknown", pack_then_learn)
+    monkeypatch.setattr(row_path.RowPath, "pack_unknown", pack_then_learn)
     assert model.predict_proba_one(x) == model.predict_proba_one(x)

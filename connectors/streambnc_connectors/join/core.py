@@ -19,7 +19,7 @@ import numpy as np
 import orjson
 
 from streambnc import protocol
-from streambnc._kernels.rows import UNLEARNED_ROWS
+from streambnc._kernels.row_loop import UNLEARNED_ROWS
 from streambnc.encoding.frames import Labels, read_labels, read_weights
 from streambnc.errors import DataError
 from streambnc.scoring.scores import Scores

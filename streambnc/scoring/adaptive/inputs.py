@@ -36,7 +36,7 @@ class Inputs(NamedTuple):
         n_rates, n_deep_rates = len(model.store.half_lives), model.store.tables.n_deep_rates
         n_shallow = np.count_nonzero(depths < SHALLOW_ARITY)
         counts = [len(depths) if rate < n_deep_rates else n_shallow for rate in range(n_rates)]
-        counts[0] += N_WORD_INPUTS * bool(model.schema.words.lanes)
+        counts[0] += N_WORD_INPUTS * bool(model.schema.words.columns)
         return cls(terms, depths, np.cumsum([0, *counts]), np.concatenate([np.arange(n) for n in counts]))
 
     @property

@@ -20,7 +20,7 @@ class Sizes(NamedTuple):
     max_bytes: float
     # Rows older than this bear little on the counts.
     horizon: float
-    n_lanes: int
+    n_columns: int
     n_classes: int
     n_inputs: int
 
@@ -84,13 +84,13 @@ def nothing_used(classes: np.ndarray | None = None) -> Used:
 
 def new_kept(used: Used, sizes: Sizes, status: np.void) -> Kept:
     """This and the next two bring the counters in `status` or `pools` into line."""
-    row_bytes = KEPT_ROW.itemsize + 8 * sizes.n_lanes + 4 * sizes.n_classes
+    row_bytes = KEPT_ROW.itemsize + 8 * sizes.n_columns + 4 * sizes.n_classes
     capacity = int(min(sizes.rows(_KEPT, row_bytes), max(sizes.horizon, 1)))
     chosen = np.arange(len(used.kept_rows))
     if len(chosen) > capacity:
         chosen = np.arange(capacity) * len(chosen) // capacity
     rows, classes = _padded(used.kept_rows[chosen], capacity), _padded(used.kept_classes, sizes.n_classes)
-    cells = _padded(used.kept_cells[chosen], capacity, sizes.n_lanes)
+    cells = _padded(used.kept_cells[chosen], capacity, sizes.n_columns)
     cells[: len(chosen), used.kept_cells.shape[1] :] = np.nan
     status["n_kept"] = len(chosen)
 

@@ -9,7 +9,7 @@ import numpy as np
 from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.heads import LATE, UNPREDICTED
 from streambnc._kernels.memory import KEPT_CLASS, KEPT_ROW, PREDICTION
-from streambnc._kernels.records import LABEL_LANE
+from streambnc._kernels.records import LABEL_COLUMN
 from streambnc.scoring.adaptive.memory import Sizes, Used
 from streambnc.scoring.terms import Model
 
@@ -87,11 +87,11 @@ def check_memory(used: Used, status: np.ndarray, pools: np.ndarray, sizes: Sizes
     require(status["regime"] <= UNPREDICTED and 0 <= status["steps_owed"] < 1, "the scorer")
     require(0 <= status["lateness"] < 2**53 and (pools["n_records"] >= 0).all(), "the scorer")
     require(
-        not model.index.terms or model.schema.n_lanes <= sizes.n_lanes <= 2 * model.schema.n_lanes,
-        "the lanes",
+        not model.index.terms or model.schema.n_columns <= sizes.n_columns <= 2 * model.schema.n_columns,
+        "the columns",
     )
     require(((labels >= 0) & (labels < n_classes)).all(), "the kept rows")
-    require(not len(labels) or np.array_equal(used.kept_cells[:, LABEL_LANE], labels), "the kept rows")
+    require(not len(labels) or np.array_equal(used.kept_cells[:, LABEL_COLUMN], labels), "the kept rows")
     require(
         ((used.kept_classes["n_offered"] >= 0) & (used.kept_classes["n_offered"] < 2**62)).all(),
         "the classes",

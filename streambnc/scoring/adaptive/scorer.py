@@ -13,8 +13,8 @@ from streambnc._kernels.adaptive_state import STATUS, WORD_SCALE, Arguments, Con
 from streambnc._kernels.binding import Binding, Callee
 from streambnc._kernels.contributions import tabulate_inputs
 from streambnc._kernels.heads import LATE, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
-from streambnc._kernels.rows import Rows
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
+from streambnc._kernels.row_loop import Rows
 from streambnc.counts.replay import recoded
 from streambnc.scoring.adaptive import growth, memory, saving
 from streambnc.scoring.adaptive.growth import Chain
@@ -116,7 +116,7 @@ class AdaptiveScorer(Scorer):
         n_classes, n_variables = len(schema.classes), len(schema.variables)
         floors = np.full(n_inputs, constants.recent_floor, np.float32)
         floors[: self.inputs.starts[1]] = constants.lasting_floor
-        lanes = np.unique(schema.grids.variables["number_lane"])
+        columns = np.unique(schema.grids.variables["number_column"])
         first = Constants._fields.index("prompt_step")
         return Arguments(
             rows,
@@ -135,13 +135,13 @@ class AdaptiveScorer(Scorer):
             self.memory.predictions,
             self.memory.track,
             self._lag(model, rows),
-            lanes[lanes >= 0],
+            columns[columns >= 0],
             Callee(),
             Callee(),
             np.empty((3, n_classes)),
             np.empty(n_classes),
             np.empty(n_classes),
-            np.empty((self.sizes.n_lanes, 1)),
+            np.empty((self.sizes.n_columns, 1)),
             np.empty((n_variables, 1), np.int32),
             np.empty(n_variables, np.int64),
         )
@@ -158,18 +158,20 @@ class AdaptiveScorer(Scorer):
         return lag.Lag(max(delay, 0) if self.is_final else delay, states, labels, weights)
 
     def follow(self, model: Model, before: TermIndex, change: Change) -> None:
-        schema, old, n_lanes = model.schema, self.inputs, self.sizes.n_lanes
+        schema, old, n_columns = model.schema, self.inputs, self.sizes.n_columns
         if not model.index.terms:
             return
-        has_other_cells = bool(change.code_maps) or change.lanes is not None
-        if old is not None and change.lanes is not None:
-            old, n_lanes = old._replace(terms=before.terms), 0
-        is_same = bool(old and n_lanes and (old.terms is model.index.terms or old.terms == model.index.terms))
-        is_same &= bool(old and old.of_words) == bool(schema.words.lanes)
+        has_other_cells = bool(change.code_maps) or change.columns is not None
+        if old is not None and change.columns is not None:
+            old, n_columns = old._replace(terms=before.terms), 0
+        is_same = bool(
+            old and n_columns and (old.terms is model.index.terms or old.terms == model.index.terms)
+        )
+        is_same &= bool(old and old.of_words) == bool(schema.words.columns)
         inputs = old if is_same and old is not None else Inputs.of(model, model.index.terms)
-        if schema.n_lanes > n_lanes:
-            n_lanes = max(schema.n_lanes, n_lanes * 5 // 4)
-        sizes = self._sized(model, n_lanes, len(inputs.term_of))
+        if schema.n_columns > n_columns:
+            n_columns = max(schema.n_columns, n_columns * 5 // 4)
+        sizes = self._sized(model, n_columns, len(inputs.term_of))
         if is_same and sizes == self.sizes and not has_other_cells:
             return
         used = self.used()
@@ -180,9 +182,9 @@ class AdaptiveScorer(Scorer):
         self._carry_weights(model, sources)
         self.hold(used, None if is_same else sources, is_kept)
 
-    def _sized(self, model: Model, n_lanes: int, n_inputs: int) -> memory.Sizes:
+    def _sized(self, model: Model, n_columns: int, n_inputs: int) -> memory.Sizes:
         horizon = model.history.window or 3 * model.store.half_lives[0]
-        return memory.Sizes(self.options.max_bytes, horizon, n_lanes, model.schema.class_capacity, n_inputs)
+        return memory.Sizes(self.options.max_bytes, horizon, n_columns, model.schema.class_capacity, n_inputs)
 
     def _carry_weights(self, model: Model, sources: np.ndarray) -> None:
         assert self.inputs is not None
@@ -273,7 +275,7 @@ class AdaptiveScorer(Scorer):
         cells = np.ascontiguousarray(_recoded(used.kept_cells[slots], change).T)
         states = model.schema.states(cells)[0]
         return growth.Residuals(
-            states, cells[LABEL_LANE], cells[WEIGHT_LANE], used.kept_chances[slots, :n_classes]
+            states, cells[LABEL_COLUMN], cells[WEIGHT_COLUMN], used.kept_chances[slots, :n_classes]
         )
 
     def _networks(
@@ -366,7 +368,7 @@ class AdaptiveScorer(Scorer):
             "weights": self.weights.copy(),
             "squares": self.squares.copy(),
             "born": self.born,
-            "n_lanes": self.sizes.n_lanes,
+            "n_columns": self.sizes.n_columns,
             "memory": saving.memory_state(twin.used()),
         }
 
@@ -382,7 +384,7 @@ class AdaptiveScorer(Scorer):
         used = memory.nothing_used()
         if model.index.terms:
             self.inputs = Inputs.of(model, model.index.terms)
-            self.sizes = self._sized(model, int(state["n_lanes"]), len(self.inputs.term_of))
+            self.sizes = self._sized(model, int(state["n_columns"]), len(self.inputs.term_of))
             self.weights, self.squares = (
                 np.array(state[name], np.float32, order="C") for name in ("weights", "squares")
             )
@@ -403,6 +405,6 @@ class AdaptiveScorer(Scorer):
 
 def _recoded(cells: np.ndarray, change: Change) -> np.ndarray:
     cells = cells.copy() if change.code_maps else cells
-    for lane, codes in change.code_maps.items():
-        cells[:, lane] = recoded(cells[:, lane], codes)
-    return cells if change.lanes is None else cells[:, change.lanes]
+    for column, codes in change.code_maps.items():
+        cells[:, column] = recoded(cells[:, column], codes)
+    return cells if change.columns is None else cells[:, change.columns]

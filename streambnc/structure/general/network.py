@@ -10,7 +10,7 @@ from streambnc.structure.general.exhaustive import exhaustive
 from streambnc.structure.general.graphs import Constraints, Edge, Graph
 from streambnc.structure.general.scores import Score, information
 from streambnc.structure.networks import Family, Network
-from streambnc.structure.rows import CLASS, Rows
+from streambnc.structure.sampled_rows import CLASS, Rows
 from streambnc.structure.statistics import StructureStatistics
 
 NamedEdge = tuple[Hashable, Hashable]

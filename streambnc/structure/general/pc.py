@@ -11,7 +11,7 @@ from pgmpy.causal_discovery import PC
 from streambnc.structure.general.graphs import Constraints, Edge, Graph
 from streambnc.structure.general.hill_climb import placeholder
 from streambnc.structure.general.scores import Score, independence_p_value
-from streambnc.structure.rows import Rows
+from streambnc.structure.sampled_rows import Rows
 
 # On dense data the tests grow as a power of the nodes, so they stop once so many rows have been read.
 _WORK = 200_000_000

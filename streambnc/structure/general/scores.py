@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from streambnc.structure.general.graphs import Graph
-from streambnc.structure.rows import CLASS, Rows
+from streambnc.structure.sampled_rows import CLASS, Rows
 
 # BDeu's equivalent sample size, as in pgmpy.
 _IMAGINED_ROWS = 10

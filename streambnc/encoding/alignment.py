@@ -26,7 +26,7 @@ def by_kind(frame: Frame, schema: Schema) -> Frame:
     return Frame({name: parted(name, column) for name, column in frame.columns.items()}, len(frame))
 
 
-def spread(schema: Schema, frame: Frame) -> Frame:
+def aligned(schema: Schema, frame: Frame) -> Frame:
     """A frame from `by_kind` with a column for each feature, its gaps as the category None, and the words."""
     columns = frame.columns
     if schema.has_words or any(name in columns for name in Packed):

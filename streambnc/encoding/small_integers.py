@@ -1,4 +1,4 @@
-"""A quicker way through a stretch whose every cell is a familiar small whole number or category.
+"""A quicker way through a segment whose every cell is a known small whole number or category.
 
 Such cells are kept as bytes, which is how the replay buffer stores them, and become states by lookup.
 """
@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from streambnc._kernels.records import LABEL_LANE, MISSING_BYTE, WEIGHT_LANE
-from streambnc._kernels.small import WHOLE_TYPES, bytes_to_states, look_up, narrow
+from streambnc._kernels.records import LABEL_COLUMN, MISSING_BYTE, WEIGHT_COLUMN
+from streambnc._kernels.small_integers import WHOLE_TYPES, bytes_to_states, look_up, narrow
 from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.schema import Schema
 
@@ -20,17 +20,17 @@ def encode_small(
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The cells and states of a frame from `by_kind`, with weights of 1; None unless all are simple."""
     n_columns = len(frame.columns)
-    if len(frame) < _FEWEST_ROWS or n_columns != len(schema.features) or schema.n_lanes != n_columns + 2:
+    if len(frame) < _FEWEST_ROWS or n_columns != len(schema.features) or schema.n_columns != n_columns + 2:
         return None
     if schema.has_words or schema.is_informative:
         return None
     numbers = [column.numbers for column in frame.columns.values() if column.numbers is not None]
     if any(array.dtype.kind == "f" or not 0 <= array[0] < MISSING_BYTE for array in numbers):
         return None
-    cells = np.empty((schema.n_lanes, len(frame)), np.uint8)
-    cells[LABEL_LANE], cells[WEIGHT_LANE] = 0, 1
+    cells = np.empty((schema.n_columns, len(frame)), np.uint8)
+    cells[LABEL_COLUMN], cells[WEIGHT_COLUMN] = 0, 1
     if labels is not None and not _recode(
-        labels.indices, labels.values, schema.class_codes, cells[LABEL_LANE]
+        labels.indices, labels.values, schema.class_codes, cells[LABEL_COLUMN]
     ):
         return None
     for name, column in frame.columns.items():
@@ -39,23 +39,23 @@ def encode_small(
             return None
         if column.indices is None:
             assert column.numbers is not None
-            fits = feature.number_lane >= 0 and narrow(
-                _plain_array(column.numbers), cells[feature.number_lane]
+            fits = feature.number_column >= 0 and narrow(
+                _plain_array(column.numbers), cells[feature.number_column]
             )
         else:
-            fits = column.numbers is None and feature.code_lane >= 0
-            fits = fits and _recode(column.indices, column.values, feature.codes, cells[feature.code_lane])
+            fits = column.numbers is None and feature.code_column >= 0
+            fits = fits and _recode(column.indices, column.values, feature.codes, cells[feature.code_column])
         if not fits:
             return None
     states = np.empty((len(schema.variables), len(frame)), np.int32)
     return (cells, states) if bytes_to_states(schema.grids, cells, states, np.empty(256, np.int32)) else None
 
 
-def _recode(indices: np.ndarray, values: list[object], codes: dict[object, int], lane: np.ndarray) -> bool:
+def _recode(indices: np.ndarray, values: list[object], codes: dict[object, int], column: np.ndarray) -> bool:
     if max(len(values), len(codes)) >= MISSING_BYTE:
         return False
     lookup = np.array([MISSING_BYTE, *(codes.get(value, -1) for value in values)], np.int32)
-    return look_up(_plain_array(indices), lookup, lane)
+    return look_up(_plain_array(indices), lookup, column)
 
 
 def _plain_array(array: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Counting the replay buffer into a postponed change's tables, a piece with each row until it is installed.
 
-A filling is no part of the state. It follows from that, so one that is lost or outdated is just begun again.
+A backfill is no part of the state. It follows from that, so one that is lost or outdated is just begun again.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ class Filled(NamedTuple):
     pairs: TableStore
 
 
-class Filling:
+class Backfill:
     def __init__(self, state: State) -> None:
         assert state.postponed is not None
         self.postponed, self.sizes = state.postponed, state.schema.sizes

@@ -1,4 +1,4 @@
-"""Reading some of the replay buffer's lanes, without unpacking it."""
+"""Reading some of the replay buffer's columns, without unpacking it."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import numpy as np
 
 from streambnc._kernels.binding import copy_bytes
 from streambnc._kernels.compiler import inlined, kernel, scalar_kernel, unsigned
-from streambnc._kernels.encode import STRETCH, search
+from streambnc._kernels.encode import CHUNK_ROWS, search
 from streambnc._kernels.records import MISSING_BYTE, Codes, Codes2, Floats2, Grids, Ints, Octets, Singles
-from streambnc._kernels.replay import Lanes
+from streambnc._kernels.replay import PackedColumns
 
 
 @scalar_kernel
-def take_rows(packed: Lanes, lanes: Ints, rows: Ints, cells: Floats2, low: int) -> None:
-    """Write these rows into `cells[lanes, low:]`."""
-    for lane in lanes:
-        kind = packed.kinds[lane] if lane < len(packed.kinds) else -1
-        target, place = cells[lane, low:], unsigned(packed.places[lane] if kind >= 0 else 0)
+def take_rows(packed: PackedColumns, columns: Ints, rows: Ints, cells: Floats2, low: int) -> None:
+    """Write these rows into `cells[columns, low:]`."""
+    for column in columns:
+        kind = packed.kinds[column] if column < len(packed.kinds) else -1
+        target, place = cells[column, low:], unsigned(packed.places[column] if kind >= 0 else 0)
         for i in range(len(rows)):
             row, cell = unsigned(rows[i]), np.nan
             if kind == 0:
@@ -27,8 +27,8 @@ def take_rows(packed: Lanes, lanes: Ints, rows: Ints, cells: Floats2, low: int) 
 
 
 @kernel
-def lanes_to_states(
-    packed: Lanes,
+def columns_to_states(
+    packed: PackedColumns,
     grids: Grids,
     variables: Ints,
     first: int,
@@ -40,27 +40,27 @@ def lanes_to_states(
     """`cells_to_states` for the rows from `first` on, into `states[variables, low:high]`."""
     for v in variables:
         spec = grids.variables[v]
-        for start in range(low, high, STRETCH):
-            own, row = states[v, start : min(start + STRETCH, high)], first + start - low
-            if not 0 <= spec.number_lane < len(packed.kinds):
+        for start in range(low, high, CHUNK_ROWS):
+            own, row = states[v, start : min(start + CHUNK_ROWS, high)], first + start - low
+            if not 0 <= spec.number_column < len(packed.kinds):
                 for i in range(len(own)):
                     own[i] = -1
-            elif packed.kinds[spec.number_lane] == 2:
-                search(grids, v, packed.doubles[packed.places[spec.number_lane], row : row + len(own)], own)
-            elif packed.kinds[spec.number_lane] == 0 and spec.n_numbers <= 2:
-                _split_bytes(grids, v, packed.bytes[packed.places[spec.number_lane], row:], own)
+            elif packed.kinds[spec.number_column] == 2:
+                search(grids, v, packed.doubles[packed.places[spec.number_column], row : row + len(own)], own)
+            elif packed.kinds[spec.number_column] == 0 and spec.n_numbers <= 2:
+                _split_bytes(grids, v, packed.bytes[packed.places[spec.number_column], row:], own)
             else:
-                _as_singles(packed, spec.number_lane, row, scratch[: len(own)])
+                _as_singles(packed, spec.number_column, row, scratch[: len(own)])
                 _search_singles(grids, v, scratch, own)
-            if 0 <= spec.code_lane < len(packed.kinds):
+            if 0 <= spec.code_column < len(packed.kinds):
                 n_numbers = np.int32(spec.n_numbers)
-                if packed.kinds[spec.code_lane] == 2:
+                if packed.kinds[spec.code_column] == 2:
                     for i, code in enumerate(
-                        packed.doubles[packed.places[spec.code_lane], row : row + len(own)]
+                        packed.doubles[packed.places[spec.code_column], row : row + len(own)]
                     ):
                         own[i] = np.int32(code) + n_numbers if code == code else own[i]
                 else:
-                    _as_singles(packed, spec.code_lane, row, scratch[: len(own)])
+                    _as_singles(packed, spec.code_column, row, scratch[: len(own)])
                     for i in range(len(own)):
                         own[i] = np.int32(scratch[i]) + n_numbers if scratch[i] == scratch[i] else own[i]
 
@@ -76,11 +76,11 @@ def _split_bytes(grids: Grids, variable: int, numbers: Octets, states: Codes) ->
 
 
 @inlined
-def _as_singles(packed: Lanes, lane: int, row: int, singles: Singles) -> None:
-    if packed.kinds[lane]:
-        copy_bytes(singles, packed.singles[packed.places[lane], row:], 4 * len(singles))
+def _as_singles(packed: PackedColumns, column: int, row: int, singles: Singles) -> None:
+    if packed.kinds[column]:
+        copy_bytes(singles, packed.singles[packed.places[column], row:], 4 * len(singles))
         return
-    small = packed.bytes[packed.places[lane], row:]
+    small = packed.bytes[packed.places[column], row:]
     for i in range(len(singles)):
         singles[i] = np.float32(np.nan) if small[i] == MISSING_BYTE else np.float32(small[i])
 

@@ -1,4 +1,4 @@
-"""Cells that are kept as bytes: see `encoding.small`."""
+"""Cells that are kept as bytes: see `encoding.small_integers`."""
 
 from __future__ import annotations
 
@@ -15,21 +15,21 @@ Wholes = Annotated[np.ndarray, *(array_of(kind, readonly=True) for kind in WHOLE
 
 
 @kernel
-def narrow(numbers: Wholes, lane: Octets) -> bool:
+def narrow(numbers: Wholes, column: Octets) -> bool:
     too_wide: np.bool_ = np.False_
     for i in range(len(numbers)):
         too_wide |= np.uint64(numbers[i]) >= np.uint64(MISSING_BYTE)
-        lane[i] = numbers[i]
+        column[i] = numbers[i]
     return not too_wide
 
 
 @kernel
-def look_up(indices: Wholes, lookup: Codes, lane: Octets) -> bool:
+def look_up(indices: Wholes, lookup: Codes, column: Octets) -> bool:
     signs = 0
     for i in range(len(indices)):
         code = lookup[np.uint8(indices[i] + 1)]
         signs |= code
-        lane[i] = code
+        column[i] = code
     return signs >= 0
 
 
@@ -37,14 +37,14 @@ def look_up(indices: Wholes, lookup: Codes, lane: Octets) -> bool:
 def bytes_to_states(grids: Grids, cells: Octets2, states: Codes2, lookup: Codes) -> bool:
     for v in range(len(grids.variables)):
         spec = grids.variables[v]
-        lane, row = cells[max(spec.number_lane, spec.code_lane)], states[v]
-        if spec.number_lane < 0:
-            for i in range(len(lane)):
-                row[i] = -1 if lane[i] == MISSING_BYTE else lane[i]
+        column, row = cells[max(spec.number_column, spec.code_column)], states[v]
+        if spec.number_column < 0:
+            for i in range(len(column)):
+                row[i] = -1 if column[i] == MISSING_BYTE else column[i]
             continue
         low, high = np.uint8(MISSING_BYTE), np.uint8(0)
-        for i in range(len(lane)):
-            low, high = min(low, lane[i]), max(high, lane[i])
+        for i in range(len(column)):
+            low, high = min(low, column[i]), max(high, column[i])
         is_shift = True
         for whole in range(low, high + 1):
             state = number_state(grids, v, float(whole))
@@ -52,12 +52,12 @@ def bytes_to_states(grids: Grids, cells: Octets2, states: Codes2, lookup: Codes)
             is_shift &= lookup[whole] >= 0 and lookup[whole] - whole == lookup[low] - low
         if is_shift:  # consecutive numbers, such as ranks or flags, need no lookup
             shift = np.int32(lookup[low] - low)
-            for i in range(len(lane)):
-                row[i] = lane[i] + shift
+            for i in range(len(column)):
+                row[i] = column[i] + shift
             continue
         signs = 0
-        for i in range(len(lane)):
-            row[i] = lookup[lane[i]]
+        for i in range(len(column)):
+            row[i] = lookup[column[i]]
             signs |= row[i]
         if signs < 0:
             return False

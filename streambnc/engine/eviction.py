@@ -37,8 +37,8 @@ def forget_values(state: State) -> Change:
             is_gone = np.round(weights / state.unit_weight, 6) < 1.5
         if is_gone.mean() >= _LEAST_FREED:
             codes, moved = state.schema.forget_categories(feature, is_gone)
-            state.history.replay.recode(feature.code_lane, codes)
-            state_maps, code_maps[feature.code_lane] = state_maps | moved, codes
+            state.history.replay.recode(feature.code_column, codes)
+            state_maps, code_maps[feature.code_column] = state_maps | moved, codes
     return Change(state_maps, code_maps=code_maps)
 
 
@@ -47,8 +47,8 @@ def _idle_values(state: State, feature: Feature) -> np.ndarray:
     n_rows = min(_ROWS_PER_CODE * feature.capacity, state.n_rows - history.replay.first)
     if n_rows < min(feature.capacity, history.span):
         return np.zeros(len(feature.codes), bool)  # too few rows are at hand to tell
-    for cells in history.latest(n_rows, np.array([feature.code_lane])):
-        codes = cells[feature.code_lane]
+    for cells in history.latest(n_rows, np.array([feature.code_column])):
+        codes = cells[feature.code_column]
         is_idle[codes[codes == codes].astype(np.int64)] = False
     return is_idle[: len(feature.codes)]
 
@@ -71,10 +71,10 @@ def drop_features(state: State) -> None:
 
 
 def remove_features(state: State, stays: np.ndarray) -> np.ndarray:
-    """In a draft of the schema. Returns the lanes that are left."""
+    """In a draft of the schema. Returns the columns that are left."""
     schema, history, pairs, budget = state.schema, state.history, state.pairs, state.budget
-    features, variables, lanes = schema.keep_features(stays)
-    history.replay.keep_lanes(lanes)
+    features, variables, columns = schema.keep_features(stays)
+    history.replay.keep_columns(columns)
     state.postponed = None
     for store in (state.store, pairs.store):
         store.keep_variables(variables, schema.sizes)
@@ -89,8 +89,8 @@ def remove_features(state: State, stays: np.ndarray) -> np.ndarray:
     }
     state.index = replace(state.index, terms=terms)
     networks = [n.renamed(features) for n in state.networks if all(stays[s] for s in n.superparents)]
-    state.follow_schema(Change(lanes=lanes), networks)
-    return lanes
+    state.follow_schema(Change(columns=columns), networks)
+    return columns
 
 
 def forget_words(state: State) -> None:
@@ -106,6 +106,6 @@ def forget_words(state: State) -> None:
     codes[kept] = np.arange(len(kept))
     vocabulary.codes = {words[old]: new for new, old in enumerate(kept.tolist())}
     state.words = state.words.of(kept)
-    state.history.replay.recode(list(vocabulary.lanes), codes)
+    state.history.replay.recode(list(vocabulary.columns), codes)
     state.budget.notify("rare words are forgotten")
-    state.follow_schema(Change(code_maps=dict.fromkeys(vocabulary.lanes, codes)))
+    state.follow_schema(Change(code_maps=dict.fromkeys(vocabulary.columns, codes)))

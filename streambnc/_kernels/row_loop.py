@@ -42,7 +42,7 @@ PROGRESS = record(
     "stop_clock",  # it learns no row from here on
     "refuses_gaps",  # a missing value is one that must first be given a state
     "scorer",  # the address of the scorer's kernel
-    "familiar",  # and of a `Familiar`
+    "dict_coder",  # and of a `DictCoder`
 )
 Progress = Annotated[np.ndarray, array_of(PROGRESS)]
 NO_ROW, EVERY_ROW, UNLEARNED_ROWS = range(3)
@@ -64,7 +64,7 @@ class Rows(NamedTuple):
     # Rows by classes in sorted order, and rows by members; the latter has no columns unless asked for.
     probabilities: Floats2
     votes: Codes2
-    # For each row learned, if a drift detector listens: whether it was predicted wrongly.
+    # For each row learned, if a drift detector is set: whether it was predicted wrongly.
     errors: Octets
     # The cells of the rows that `run_row` has learned, one a row.
     journal: Floats2
@@ -121,7 +121,7 @@ def finish_row(rows: Rows) -> None:
     for table in range(n_plain, len(tables.layout)):
         is_crowded |= add_row(tables, table, rows.keys, label, rows.amounts, epoch)
     progress.is_crowded = is_crowded
-    if len(rows.words.lanes):
+    if len(rows.words.columns):
         add_words(rows.words, rows.block.cells, row, 1.0, clock)
     if clock >= progress.leaving_clock:
         _take_out(rows, clock - progress.leaving_clock, weight)
@@ -135,7 +135,7 @@ def _take_out(rows: Rows, old: int, newest_weight: float) -> None:
         rows.state[v] = rows.leaving.states[v, old]
     residue = max(1e-9 * min(weight, newest_weight), 1e-15 * weight)
     remove_row(tables, rows.state, rows.leaving.labels[old], weight, residue)
-    if len(rows.words.lanes):
+    if len(rows.words.columns):
         add_words(rows.words, rows.leaving.cells, old, -1.0, rows.progress[0].clock)
     if weight > _HEAVY * newest_weight:
         progress, total = rows.progress[0], 0.0

@@ -1,4 +1,4 @@
-"""Learning and scoring one dict at a time, with as little Python as a familiar row allows."""
+"""Learning and scoring one dict at a time, with as little Python as a known row allows."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from streambnc._kernels.dicts import DONE, REFUSED, WORK_IS_DUE, Familiar, pack_dict, run_dict, run_row
-from streambnc._kernels.records import LABEL_LANE, WEIGHT_LANE
+from streambnc._kernels.dicts import DONE, REFUSED, WORK_IS_DUE, DictCoder, pack_dict, run_dict, run_row
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
 from streambnc.encoding.keys import category_key, row_key
 from streambnc.encoding.schema import Feature, Schema, as_category
@@ -25,31 +25,31 @@ from streambnc.engine.journal import Journal, bind, leaving_rows, new_output, ne
 from streambnc.engine.predicting import score_row
 
 _JOURNAL_ROWS, _WINDOW_JOURNAL_ROWS = 4096, 1024
-_UNFAMILIAR = (LookupError, TypeError, ValueError, ArithmeticError)
+_NOT_KNOWN = (LookupError, TypeError, ValueError, ArithmeticError)
 
 
 def _coders(feature: Feature) -> Iterator[tuple[int, Hashable, Callable[[Any], float] | None]]:
-    """For each of its lanes, what turns a familiar value into a cell. Among numbers, no category is one."""
-    if feature.number_lane < 0:
-        yield feature.code_lane, feature.name, feature.codes.__getitem__
-    elif feature.code_lane < 0:
-        yield feature.number_lane, feature.name, None
+    """For each of its columns, what turns a known value into a cell. Among numbers, no category is one."""
+    if feature.number_column < 0:
+        yield feature.code_column, feature.name, feature.codes.__getitem__
+    elif feature.code_column < 0:
+        yield feature.number_column, feature.name, None
     else:
         absent = feature.codes.get(None, math.nan)
-        yield feature.number_lane, feature.name, lambda v: math.nan if v is None else +v
-        yield feature.code_lane, feature.name, lambda v: absent if v is None or v != v else math.nan
+        yield feature.number_column, feature.name, lambda v: math.nan if v is None else +v
+        yield feature.code_column, feature.name, lambda v: absent if v is None or v != v else math.nan
 
 
-def _familiar(schema: Schema, remembers: bool) -> Familiar:
-    lanes = sorted(item for feature in schema.features for item in _coders(feature))
-    keyed = [f.name for f in schema.features if f.number_lane < 0 and remembers]
-    return Familiar(
-        names=tuple(name for _, name, _ in lanes),
-        coders=tuple(coder for *_, coder in lanes),
+def _dict_coder(schema: Schema, remembers: bool) -> DictCoder:
+    columns = sorted(item for feature in schema.features for item in _coders(feature))
+    keyed = [f.name for f in schema.features if f.number_column < 0 and remembers]
+    return DictCoder(
+        names=tuple(name for _, name, _ in columns),
+        coders=tuple(coder for *_, coder in columns),
         n_features=None if schema.has_words else len(schema.features),
         class_codes=schema.class_codes,
         keyer=(lambda x: sum(map(category_key, keyed, map(x.__getitem__, keyed)))) if keyed else None,
-        errors=_UNFAMILIAR,
+        errors=_NOT_KNOWN,
         classes=tuple(schema.classes),
         blank=dict.fromkeys(schema.classes),
     )
@@ -63,34 +63,34 @@ class RowPath:
         state = engine.state
         self.schema = schema = state.schema
         self.n_arrivals, self.remembers = 0, state.scorer.remembers
-        self.pack = struct.Struct(f"{schema.n_lanes}d").pack
-        self.familiar = _familiar(schema, self.remembers)
+        self.pack = struct.Struct(f"{schema.n_columns}d").pack
+        self.dict_coder = _dict_coder(schema, self.remembers)
 
         n_rows = min(_JOURNAL_ROWS, max(block_rows(schema) // 4, 16))
         # The path expires, because the rows that leave the window are read only so far ahead.
         if window := state.history.window:
             n_rows = min(n_rows, window, _WINDOW_JOURNAL_ROWS)
-        n_rows = min(n_rows, engine.rows_until_work()) * (engine.can_learn and not engine.turns.sharers)
+        n_rows = min(n_rows, engine.rows_until_work()) * (engine.can_learn and not engine.lock.readers)
         progress = new_progress(state.n_rows, stop_clock=state.n_rows + n_rows, is_open=True)
         progress["refuses_gaps"] = schema.is_informative
         errors = np.empty(0 if state.drift is None else n_rows, np.uint8)
-        journal = Journal(progress, np.empty((n_rows, schema.n_lanes)).T, errors)
-        block = as_block(np.zeros((schema.n_lanes, 1)), np.empty((len(schema.variables), 1), np.int32))
+        journal = Journal(progress, np.empty((n_rows, schema.n_columns)).T, errors)
+        block = as_block(np.zeros((schema.n_columns, 1)), np.empty((len(schema.variables), 1), np.int32))
         block = block._replace(keys=np.zeros(1, np.int64))
         leaving, output = (
             leaving_rows(state, state.history, progress, n_rows),
             new_output(1, len(schema.classes)),
         )
         self.address = bind(state, state.scorer, progress, block, output, leaving, journal)
-        progress["scorer"], progress["familiar"] = state.scorer.kernel.address, id(self.familiar)
-        self.address.kept += (self.familiar,)
+        progress["scorer"], progress["dict_coder"] = state.scorer.kernel.address, id(self.dict_coder)
+        self.address.kept += (self.dict_coder,)
         self.run, self.run_dict = run_row.entry, run_dict.entry  # type: ignore[attr-defined]
         # Made on first use, by whoever explains rows through this path.
         self.explainer: Any = None
         state.journal = journal
         engine.path = self
 
-    def pack_familiar(self, x: Mapping[Any, Any]) -> bytes | None:
+    def pack_known(self, x: Mapping[Any, Any]) -> bytes | None:
         return pack_dict.entry(x, self.address) or None  # type: ignore[attr-defined]
 
     def key(self, row: Mapping[Hashable, Any], words: list[Word]) -> int:
@@ -100,9 +100,9 @@ class RowPath:
         """A checked row to predict, whose unknown values are missing, unless it is too long; and its key."""
         schema, words = self.schema, self.schema.words_of(row)
         cells = schema.row_cells(row, word_codes=schema.words.codes_of(words))
-        if len(cells) > schema.n_lanes:
+        if len(cells) > schema.n_columns:
             return None, 0
-        return self.pack(0, 0.0, *cells[WEIGHT_LANE + 1 :]), self.key(row, words)
+        return self.pack(0, 0.0, *cells[WEIGHT_COLUMN + 1 :]), self.key(row, words)
 
 
 def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
@@ -142,7 +142,7 @@ def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
         if not weight:
             return
         engine.prepare(to_learn=True)
-        outcome = engine.turns.take(partial(_learn_checked, engine, row, label_value, weight))
+        outcome = engine.lock.run(partial(_learn_checked, engine, row, label_value, weight))
     if outcome == WORK_IS_DUE:
         engine.step(engine.work_ahead)
     engine.announce()
@@ -167,9 +167,9 @@ def _learn_if_it_fits(engine: Engine, row: Mapping[Hashable, Any], label: Hashab
     schema.words.arrive(words, arrived)
     path, additions = engine.path or RowPath(engine), [partial(schema.words.codes.update, arrived)]
     cells = schema.row_cells(row, True, schema.words.codes_of(words, arrived))
-    cells[LABEL_LANE], cells[WEIGHT_LANE] = schema.class_codes[label], weight
+    cells[LABEL_COLUMN], cells[WEIGHT_COLUMN] = schema.class_codes[label], weight
     for feature in features:
-        cells[feature.code_lane] = code = len(feature.codes)
+        cells[feature.code_column] = code = len(feature.codes)
         additions.append(partial(feature.codes.__setitem__, as_category(row.get(feature.name)), code))
     if features or arrived:
         additions.append(partial(setattr, path, "n_arrivals", path.n_arrivals + 1))
@@ -182,6 +182,6 @@ def learn_new_row(engine: Engine, row: Mapping[Hashable, Any], label: Hashable, 
     """In a step: admit what is new in a checked row, and count it, as one change."""
     draft = admitted(engine.state, row, label)
     cells = np.array(draft.schema.row_cells(row, learning=True))[:, None].copy()
-    cells[LABEL_LANE], cells[WEIGHT_LANE] = draft.schema.class_codes[label], weight
+    cells[LABEL_COLUMN], cells[WEIGHT_COLUMN] = draft.schema.class_codes[label], weight
     block = as_block(cells, draft.schema.states(cells)[0])
     engine.learn(draft, cells, block._replace(keys=np.array([row_key(draft.schema, row)])))
