@@ -1,0 +1,1 @@
+"""Labels that come late: how late each class is, and when each event may therefore be learned."""

@@ -1,0 +1,304 @@
+"""When each event is learned, with which label, and when it is scored. docs/joining.md has the method.
+
+What is decided depends only on the events and labels and their order, never on how they are batched.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from streambnc.labels.delays import N_STRATA, OTHERS, Delays, Plan, hold_all
+
+NO_LABEL, SKIPPED = -1, -2  # in place of a class. A skipped event is never learned again, nor scored
+_MOST_PENDING = 100_000
+_MOST_UNFITTED = 10_000
+_MOST_UNREVIEWED = 200
+_AT_A_TIME = 2000
+_OVERDUE_LABELS = 20
+
+
+@dataclass(slots=True)
+class Event:
+    """Events are numbered from 1, in the order of their times. Classes are small integers."""
+
+    number: int
+    time: float
+    label: int = NO_LABEL
+    learned: int = NO_LABEL  # what the model holds it as
+    is_scored: bool = False
+
+
+class Processor(Protocol):
+    """Keeps the events, which may be of a subclass, and does to the model what the schedule decides."""
+
+    def events(self, numbers: Sequence[int]) -> Iterable[Any]:
+        """These events, in this order, but for those that are not kept."""
+
+    def next_unscored(self, after: int) -> Any | None:
+        """The first event past that number whose `is_scored` is false."""
+
+    def learn(self, event: Any) -> None:
+        """Learn it with the label `event.learned`."""
+
+    def unlearn(self, event: Any) -> None:
+        """Take out `event.learned`, which the schedule then resets."""
+
+    def score(self, event: Any, code: int) -> None:
+        """Score the prediction that it got when it came."""
+
+    def time_out(self, event: Any) -> None:
+        """No label came in time. It has been given the default, if there is one."""
+
+
+@dataclass
+class Progress:
+    """Stored data: new fields need defaults."""
+
+    n_events: int = 0
+    n_labels: int = 0
+    n_waiting: int = 0  # with no label, and not timed out
+    n_open: int = 0  # not yet scored or dropped
+    closed: int = 0  # the events up to this number are done with, but for corrections
+    known: list[tuple[int, float]] = field(default_factory=list)  # the classes' shares in the first model
+    pending: list[int] = field(default_factory=list)  # events whose labels wait for the next review
+    # For each class of the plan and each stratum, the number up to which events have come due.
+    cursors: list[tuple[int, list[int]]] = field(default_factory=list)
+    ages: list[tuple[int, list[float] | None]] = field(default_factory=lambda: [(OTHERS, None)])
+    provisional: int | None = None
+    is_blind: bool = False
+    # The numbers of events and of labels at the last label, review and fit.
+    labelled_at: int = 0
+    reviewed_at: tuple[int, int] = (0, 0)
+    fitted_at: tuple[int, int] = (0, 0)
+
+
+class Schedule:
+    """Has every class learned with the same delays, so that the rows learned are a sample of the events.
+
+    A label that is not held back is learned when it comes. But while any is, labels wait for a *review*,
+    which learns all that has come due in the events' order, so that a batch of one class never stands alone.
+
+    Parameters
+    ----------
+    timeout, default
+        How long an event waits for its label, and the class that it then takes; with None it is dropped.
+    can_unlearn
+        If not, no label is given provisionally, and none is corrected.
+    state
+        What `state()` gave.
+    """
+
+    def __init__(
+        self,
+        processor: Processor,
+        timeout: float = math.inf,
+        default: int | None = None,
+        *,
+        can_unlearn: bool = True,
+        state: dict[str, Any] | None = None,
+    ) -> None:
+        self._processor, self._timeout, self._can_unlearn = processor, timeout, can_unlearn
+        self.default = default
+        self.progress = progress = Progress(**state["progress"]) if state else Progress()
+        self.delays = Delays(**state["delays"]) if state else Delays()
+        # Where the labels are files: the time of their last, after which silence may only mean a late file.
+        self.labels_end = math.inf
+        self._plan = Plan(dict(progress.ages), progress.provisional, progress.is_blind)
+        self._cursors = dict(progress.cursors)
+        self._next_timeout = -math.inf
+
+    def state(self) -> dict[str, Any]:
+        """As JSON."""
+        progress, plan = self.progress, self._plan
+        progress.ages, progress.provisional, progress.is_blind = list(plan.ages.items()), *plan[1:]
+        progress.cursors = list(self._cursors.items())
+        return {"progress": vars(progress), "delays": vars(self.delays)}
+
+    @property
+    def provisional(self) -> int | None:
+        """The class that events are learned as while they wait."""
+        return self._plan.provisional
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether so many events have come since the labels' end that more labels must exist."""
+        progress = self.progress
+        n_since = progress.n_events - progress.labelled_at
+        has_ended = bool(self.delays.times) and self.delays.times[-1] > self.labels_end
+        return has_ended and n_since * max(progress.n_labels, 1) > _OVERDUE_LABELS * progress.labelled_at
+
+    def add_event(self, time: float) -> int:
+        """Do what is due before an event of this time, which must not fall, and return its number."""
+        progress = self.progress
+        if time > self._next_timeout:
+            self.advance(time)
+        n_events, n_labels = progress.reviewed_at
+        if progress.n_labels > n_labels and progress.n_events - n_events >= min(
+            _MOST_UNREVIEWED, n_events // 100
+        ):
+            self.review()
+        progress.n_events += 1
+        progress.n_waiting += 1
+        progress.n_open += 1
+        self.delays.add_event(progress.n_events, time)
+        if self._next_timeout == math.inf:
+            self._next_timeout = time + self._timeout
+        return progress.n_events
+
+    def is_waiting(self, event: Event) -> bool:
+        return event.label == NO_LABEL and event.number > self.progress.closed
+
+    def add_label(self, event: Event, code: int, time: float) -> None:
+        """Its first label, or a correction. Call `advance(time)` first."""
+        progress = self.progress
+        is_first, event.label = self.is_waiting(event), code
+        if is_first:
+            progress.n_waiting -= 1
+            progress.n_labels += 1
+            progress.labelled_at = progress.n_events
+            self.delays.add_label(code, event.time, time)
+            if progress.n_labels - progress.fitted_at[1] > min(_MOST_UNFITTED, progress.fitted_at[1] // 5):
+                self._fit()
+        if event.number <= progress.closed or not (self._cursors or self._is_holding):
+            self._learn(event, code)
+            self._score(event, code)
+        elif not is_first and event.learned >= 0:
+            self._learn(event, code)
+        else:
+            progress.pending.append(event.number)
+            if len(progress.pending) >= _MOST_PENDING:
+                self.review()
+
+    def skip(self, event: Event) -> None:
+        """A label came that is not believed. So the event must not take the default either."""
+        progress = self.progress
+        progress.n_waiting -= self.is_waiting(event)
+        progress.n_open -= not event.is_scored and event.number > progress.closed
+        self._learn(event, NO_LABEL)
+        event.label, event.is_scored = SKIPPED, True
+
+    def advance(self, now: float) -> None:
+        """Close the events that have waited too long by this time."""
+        if now <= self._next_timeout or self.is_paused:
+            return
+        while (event := self._processor.next_unscored(self.progress.closed)) is not None:
+            if not event.time + self._timeout < now:
+                self._next_timeout = event.time + self._timeout
+                return
+            self._close(event)
+        self.progress.closed, self._next_timeout = self.progress.n_events, math.inf
+
+    def review(self) -> None:
+        """Learn what the labels so far have made due. It happens by itself, before some events."""
+        progress = self.progress
+        progress.reviewed_at = progress.n_events, progress.n_labels
+        if self.delays.clock is None:
+            return
+        n_events, n_labels = progress.fitted_at
+        has_grown = progress.n_events - n_events > min(_MOST_UNFITTED, n_events // 5)
+        if has_grown or (self._is_holding and progress.n_labels - n_labels > n_labels // 16):
+            self._fit()
+        if not (self._cursors or self._is_holding or progress.pending):
+            return
+        numbers, progress.pending = np.unique([*progress.pending, *self._newly_due()]).astype(np.int64), []
+        for start in range(0, len(numbers), _AT_A_TIME):
+            self._learn_due(self._processor.events(numbers[start : start + _AT_A_TIME].tolist()))
+        if not progress.n_waiting or not (self._plan.is_blind or self._gives_default):
+            self._close_labelled()
+
+    @property
+    def _is_holding(self) -> bool:
+        return self._plan.provisional is not None or any(self._plan.ages.values())
+
+    @property
+    def _gives_default(self) -> bool:
+        return self.default is not None and self._plan.provisional is not None
+
+    def _fit(self) -> None:
+        progress = self.progress
+        progress.fitted_at = progress.n_events, progress.n_labels
+        plan = self.delays.plan(
+            self._timeout, self.default, dict(progress.known), progress.n_waiting, self._plan
+        )
+        if plan.provisional is not None and not self._can_unlearn:
+            plan = hold_all(self.delays.longest)
+        if plan.ages.keys() != self._plan.ages.keys() or plan.provisional != self._plan.provisional:
+            # Held events may now be of another group, so all are looked at again.
+            was_holding = bool(self._cursors) or self._is_holding or plan.provisional is not None
+            self._cursors = {OTHERS: [progress.closed] * N_STRATA} if was_holding else {}
+        self._plan = plan
+
+    def _newly_due(self) -> list[int]:
+        """Move the cursors to where the plan has them, and return the numbers that they pass."""
+        progress, before, passed = self.progress, self._cursors, []
+        strata, self._cursors = np.arange(N_STRATA), {}
+        for group, ages in self._plan.ages.items():
+            cursor = before.get(group, before.get(OTHERS))
+            stop = np.full(N_STRATA, progress.n_events) if ages is None else self.delays.n_older(ages)
+            if cursor is not None:
+                start, stop = np.maximum(cursor, progress.closed), np.maximum(stop, cursor).astype(np.int64)
+                first = start + 1 + (strata - start - 1) % N_STRATA
+                lengths = np.maximum((stop - first) // N_STRATA + 1, 0)
+                steps = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+                passed += (np.repeat(first, lengths) + N_STRATA * steps).tolist()
+            if ages is not None:
+                self._cursors[group] = stop.astype(np.int64).tolist()
+        return passed
+
+    def _learn_due(self, events: Iterable[Event]) -> None:
+        plan, cursors, due = self._plan, self._cursors, []
+        for event in events:
+            code = plan.provisional if event.label == NO_LABEL else event.label
+            if (
+                code is not None
+                and code not in (SKIPPED, event.learned)
+                and event.number > self.progress.closed
+            ):
+                cursor = cursors.get(code if code in plan.ages else OTHERS)
+                if cursor is None or event.number <= cursor[event.number % N_STRATA]:
+                    due.append((event, code))
+        for event, _ in due:  # together, as a model unlearns a batch for the cost of a row
+            self._learn(event, NO_LABEL)
+        for event, code in due:
+            self._learn(event, code)
+            if plan.provisional is None:
+                self._score(event, code)
+
+    def _close_labelled(self) -> None:
+        """Up to the first event that waits, the cohorts are whole, so no label there need be held."""
+        while (event := self._processor.next_unscored(self.progress.closed)) and event.label != NO_LABEL:
+            self._close(event)
+
+    def _close(self, event: Event) -> None:
+        progress, code = self.progress, event.label
+        if code == NO_LABEL:
+            progress.n_waiting -= 1
+            code = NO_LABEL if self.default is None else self.default
+            self._processor.time_out(event)
+        self._learn(event, code)
+        progress.closed = event.number
+        progress.n_open -= 1
+        if code != NO_LABEL:
+            self._processor.score(event, code)
+
+    def _learn(self, event: Event, code: int) -> None:
+        if event.learned == code:
+            return
+        if event.learned != NO_LABEL:
+            if not self._can_unlearn:
+                return
+            self._processor.unlearn(event)
+        event.learned = code
+        if code != NO_LABEL:
+            self._processor.learn(event)
+
+    def _score(self, event: Event, code: int) -> None:
+        if not event.is_scored and event.number > self.progress.closed:
+            event.is_scored = True
+            self.progress.n_open -= 1
+            self._processor.score(event, code)
