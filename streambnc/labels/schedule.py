@@ -62,6 +62,7 @@ class Progress:
     n_events: int = 0
     n_labels: int = 0
     n_waiting: int = 0  # with no label, and not timed out
+    n_provisional: int = 0  # those of them that the model holds
     n_open: int = 0  # not yet scored or dropped
     closed: int = 0  # the events up to this number are done with, but for corrections
     known: list[tuple[int, float]] = field(default_factory=list)  # the classes' shares in the first model
@@ -71,8 +72,7 @@ class Progress:
     ages: list[tuple[int, list[float] | None]] = field(default_factory=lambda: [(OTHERS, None)])
     provisional: int | None = None
     is_blind: bool = False
-    # The numbers of events and of labels at the last label, review and fit.
-    labelled_at: int = 0
+    # The numbers of events and of labels at the last review and fit.
     reviewed_at: tuple[int, int] = (0, 0)
     fitted_at: tuple[int, int] = (0, 0)
 
@@ -108,6 +108,7 @@ class Schedule:
         self.delays = Delays(**state["delays"]) if state else Delays()
         # Where the labels are files: the time of their last, after which silence may only mean a late file.
         self.labels_end = math.inf
+        self.is_paused = False  # whether timeouts wait for such a file
         self._plan = Plan(dict(progress.ages), progress.provisional, progress.is_blind)
         self._cursors = dict(progress.cursors)
         self._next_timeout = -math.inf
@@ -123,14 +124,6 @@ class Schedule:
     def provisional(self) -> int | None:
         """The class that events are learned as while they wait."""
         return self._plan.provisional
-
-    @property
-    def is_paused(self) -> bool:
-        """Whether so many events have come since the labels' end that more labels must exist."""
-        progress = self.progress
-        n_since = progress.n_events - progress.labelled_at
-        has_ended = bool(self.delays.times) and self.delays.times[-1] > self.labels_end
-        return has_ended and n_since * max(progress.n_labels, 1) > _OVERDUE_LABELS * progress.labelled_at
 
     def add_event(self, time: float) -> int:
         """Do what is due before an event of this time, which must not fall, and return its number."""
@@ -158,9 +151,9 @@ class Schedule:
         progress = self.progress
         is_first, event.label = self.is_waiting(event), code
         if is_first:
-            progress.n_waiting -= 1
+            self._end_wait(event)
             progress.n_labels += 1
-            progress.labelled_at = progress.n_events
+            self.is_paused = False
             self.delays.add_label(code, event.time, time)
             if progress.n_labels - progress.fitted_at[1] > min(_MOST_UNFITTED, progress.fitted_at[1] // 5):
                 self._fit()
@@ -177,18 +170,19 @@ class Schedule:
     def skip(self, event: Event) -> None:
         """A label came that is not believed. So the event must not take the default either."""
         progress = self.progress
-        progress.n_waiting -= self.is_waiting(event)
+        if self.is_waiting(event):
+            self._end_wait(event)
         progress.n_open -= not event.is_scored and event.number > progress.closed
         self._learn(event, NO_LABEL)
         event.label, event.is_scored = SKIPPED, True
 
     def advance(self, now: float) -> None:
         """Close the events that have waited too long by this time."""
-        if now <= self._next_timeout or self.is_paused:
+        if now <= self._next_timeout or (now > self.labels_end and self._are_labels_overdue()):
             return
         while (event := self._processor.next_unscored(self.progress.closed)) is not None:
             if not event.time + self._timeout < now:
-                self._next_timeout = event.time + self._timeout
+                self.progress.closed, self._next_timeout = event.number - 1, event.time + self._timeout
                 return
             self._close(event)
         self.progress.closed, self._next_timeout = self.progress.n_events, math.inf
@@ -218,6 +212,18 @@ class Schedule:
     @property
     def _gives_default(self) -> bool:
         return self.default is not None and self._plan.provisional is not None
+
+    def _are_labels_overdue(self) -> bool:
+        """Whether so many events have come since the last label that more labels must exist."""
+        if not self.is_paused:
+            n_before = 0.0 if self.delays.clock is None else float(self.delays.n_older(0))
+            expected = (self.progress.n_events - n_before) * max(self.progress.n_labels, 1) / max(n_before, 1)
+            self.is_paused = expected > _OVERDUE_LABELS
+        return self.is_paused
+
+    def _end_wait(self, event: Event) -> None:
+        self.progress.n_waiting -= 1
+        self.progress.n_provisional -= event.learned != NO_LABEL
 
     def _fit(self) -> None:
         progress = self.progress
@@ -263,6 +269,7 @@ class Schedule:
                 if cursor is None or event.number <= cursor[event.number % N_STRATA]:
                     due.append((event, code))
         for event, _ in due:  # together, as a model unlearns a batch for the cost of a row
+            self.progress.n_provisional += event.label == event.learned == NO_LABEL
             self._learn(event, NO_LABEL)
         for event, code in due:
             self._learn(event, code)
@@ -277,7 +284,7 @@ class Schedule:
     def _close(self, event: Event) -> None:
         progress, code = self.progress, event.label
         if code == NO_LABEL:
-            progress.n_waiting -= 1
+            self._end_wait(event)
             code = NO_LABEL if self.default is None else self.default
             self._processor.time_out(event)
         self._learn(event, code)
