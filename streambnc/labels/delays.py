@@ -61,6 +61,7 @@ class Delays:
     counts: list[tuple[int, int, int, float]] = field(default_factory=list)  # a class, two bins and a count
     forgotten: list[float] = field(default_factory=list)  # of the events exposed to each bin
     faded_at: float | None = None
+    counted_from: float | None = None  # a restart's time, until the bins have been laid out
 
     def add_event(self, number: int, time: float) -> None:
         self.times.append(time)
@@ -85,10 +86,9 @@ class Delays:
         assert self.clock is not None
         return np.interp(self.clock - np.asarray(ages), self.times, self.numbers, left=0)
 
-    def forget_exposure(self) -> None:
-        """Count only what the events show from now on, as their earlier labels are not known."""
-        self.counts, self.recent = [], []
-        self.forgotten = self._exposed().tolist() if self.clock is not None else []
+    def restart(self) -> None:
+        """Forget the labels so far, and what the events could have shown by now."""
+        self.counts, self.recent, self.counted_from = [], [], self.clock
 
     def plan(
         self, timeout: float, default: int | None, known: dict[int, float], n_waiting: int, last: Plan
@@ -131,8 +131,8 @@ class Delays:
                 _lengthen_tail(groups, exposed, younger, n_waiting - coming)
         return _plan_for(groups, default, self.longest, last)
 
-    def _exposed(self) -> np.ndarray:
-        older = self.n_older(EDGES * self.longest)
+    def _exposed(self, ago: float = 0.0) -> np.ndarray:
+        older = self.n_older(EDGES * self.longest + ago)
         return (older[:-1] + older[1:]) / 2
 
     def _take_recent(self, timeout: float) -> np.ndarray:
@@ -140,6 +140,8 @@ class Delays:
         assert self.clock is not None
         table, recent = np.reshape(self.counts, (-1, 4)), np.reshape(self.recent, (-1, 3))
         self._stretch(table, timeout)
+        if self.counted_from is not None:
+            self.forgotten, self.counted_from = self._exposed(self.clock - self.counted_from).tolist(), None
         recent = recent[recent[:, 2] <= self.longest]
         bins = np.maximum(np.searchsorted(EDGES[:-1] * self.longest, recent[:, 1:]) - 1, 0)
         self._fade(table, recent[:, 0])
@@ -178,9 +180,8 @@ class Delays:
         long_delay = EDGES[int(table[:, 2].max()) + 1] * self.longest
         kept = 0.5 ** min(n_new / _HALF_LIFE_LABELS, (self.clock - since) / (4 * long_delay))
         # Only what was exposed by the last fading fades, as with the counts.
-        older = self.n_older(EDGES * self.longest + (self.clock - since))
         forgotten = np.asarray(self.forgotten or 0.0)
-        exposed = np.maximum((older[:-1] + older[1:]) / 2 - forgotten, 0)
+        exposed = np.maximum(self._exposed(self.clock - since) - forgotten, 0)
         self.forgotten = np.round(forgotten + (1 - kept) * exposed, 2).tolist()
         table[:, 3] *= kept
 

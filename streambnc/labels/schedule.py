@@ -176,6 +176,14 @@ class Schedule:
         self._learn(event, NO_LABEL)
         event.label, event.is_scored = SKIPPED, True
 
+    def start_over(self, n_open: int, n_waiting: int, n_provisional: int) -> None:
+        """The model has gone back to an earlier one, and the latest labels have been skipped."""
+        progress = self.progress
+        progress.n_open, progress.n_waiting, progress.n_provisional = n_open, n_waiting, n_provisional
+        progress.n_labels, progress.fitted_at, progress.reviewed_at = 0, (0, 0), (0, 0)
+        self._cursors = {group: [progress.closed] * N_STRATA for group in self._cursors}
+        self.delays.restart()
+
     def advance(self, now: float) -> None:
         """Close the events that have waited too long by this time."""
         if now <= self._next_timeout or (now > self.labels_end and self._are_labels_overdue()):
