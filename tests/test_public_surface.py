@@ -11,6 +11,7 @@ from pathlib import Path
 import typer
 
 from docs import reference
+from streambnc_connectors.pipeline.runner import Processor
 
 LISTED = Path(__file__).with_name("public_surface.txt")
 
@@ -50,7 +51,8 @@ def attributes(name, kind):
         for attribute, value in vars(base).items() if base.__module__.startswith("streambnc") else ():
             # The classifiers' shared methods are listed once.
             is_repeat = base.__name__ == "NetworkClassifier" and kind.__name__ != "KDBClassifier"
-            if attribute[0] != "_" and not is_repeat:
+            is_for_the_runner = issubclass(kind, Processor) and hasattr(Processor, attribute)
+            if attribute[0] != "_" and not is_repeat and not is_for_the_runner:
                 yield f"{name}.{attribute}"
                 if inspect.isfunction(value):
                     yield from arguments(f"{name}.{attribute}", value)

@@ -1,22 +1,22 @@
-"""The run loop: source -> model -> checkpoint -> metrics."""
+"""The processor that learns from labelled rows."""
 
 from __future__ import annotations
 
-import difflib
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from streambnc.errors import DataError, StreamBNCError
+from streambnc.errors import DataError
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import Checkpoints
 from streambnc_connectors.pipeline.labelled import LabelledRows
 from streambnc_connectors.pipeline.learner import Learner
-from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter, RejectFile, RejectSink
+from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter, RejectFile
 from streambnc_connectors.pipeline.resuming import new_record, resumed_record
-from streambnc_connectors.pipeline.source import Chunk, LiveSource, Reject, Source, Topic
-from streambnc_connectors.pipeline.stopping import Stop
+from streambnc_connectors.pipeline.runner import Input, Processor, Runner, SinkPositions
+from streambnc_connectors.pipeline.sinks import Sink
+from streambnc_connectors.pipeline.source import Chunk, Reject, Source, Topic
 from streambnc_connectors.values.advice import Advisor
 
 __all__ = ["Checkpoints", "RejectFile", "Run", "RunError"]
@@ -24,13 +24,12 @@ __all__ = ["Checkpoints", "RejectFile", "Run", "RunError"]
 log = logging.getLogger(__name__)
 
 _MOST_REFUSED = 100  # of one chunk's rows: more than this is a wrong column, not a few bad rows
-_UNLABELLED_TO_WARN = 100
 _MANY_LABELS = 1000
 _FIRST_STEP = 100
 _STEP_SECONDS, _SMALLEST_STEP = 1.0, 5000
 
 
-class Run(Learner):
+class Run(Learner, Processor):
     """Learns a model from a source, so that each row is counted exactly once however often it is stopped.
 
     The source's position goes into the model file, in the same atomic write as the counts.
@@ -68,7 +67,7 @@ class Run(Learner):
         bias_variance: bool = False,
         window: int = 1000,
         delay: int = 0,
-        rejects: RejectSink | None = None,
+        rejects: Sink | None = None,
         max_rejected: float = MAX_REJECTED,
     ) -> None:
         if source.options.target is None:
@@ -81,13 +80,12 @@ class Run(Learner):
         super().__init__(
             model, record, checkpoints, score=score, window=window, bias_variance=bias_variance, delay=delay
         )
-        self._rejects = RejectCounter(rejects, max_rejected)
-        self._rejects.resume(self._record.rejected, self._n_read)
-        self._advisor = Advisor()
-        self._stop = Stop()
-        self._step = _SMALLEST_STEP
-        self._saved_position, self._saved_n_read = self._record.position, self._n_read
-        self._columns_seen: set[str] = set()
+        self._input = Input(source, RejectCounter(rejects, max_rejected), record.position)
+        self._input.rejects.resume(record.rejected, self._n_read)
+        self.inputs, self.sinks, self.schedule = [self._input], {"rejects": rejects}, checkpoints
+        self._runner, self._advisor = Runner(self), Advisor()
+        self._step, self._saved_n_read = _SMALLEST_STEP, self._n_read
+        self._report_every: int | None = None
 
     def learn(
         self, observers: Sequence[Callable[[Run], None]] = (), every_rows: int | None = None
@@ -96,92 +94,76 @@ class Run(Learner):
 
         Each observer is called after every chunk, also an empty one, and at every multiple of `every_rows`.
         """
-        if (sink := self._rejects.sink) is not None:
-            sink.start(self._record.rejects_mark)
-            self._record.rejects_mark = sink.mark()
-        self._skip_if_asked()
-        self._began = time.monotonic()
-        with self._stop.on_signals():
-            for chunk in self._chunks():
-                self._learn_chunk(chunk, observers, every_rows)
-                if isinstance(self._source, Topic) and self._source.behind() == set():
-                    self._caught_up()
-                if self._checkpoints and self._checkpoints.is_due(self._n_read - self._saved_n_read):
-                    self._checkpoint()
-                for observe in observers:
-                    observe(self)
-                if self._stop.requested:
-                    break
-            else:
-                self._check_finished()
-                self._caught_up()
-            self._rejects.sync()
-            if self.tracker is not None:
-                self.tracker.flush()
-            if not self._checkpoint():
-                self._commit()  # an earlier run may have died between its checkpoint and its commit
-        return self._stop.signal
+        self._report_every = every_rows
+        return self._runner.run(observers)
 
     def stop(self) -> None:
         """Have `learn` save and return after the chunk in hand. Any thread may call this."""
-        self._stop.request()
-
-    def _lag(self) -> int | None:
-        return self._source.lag if isinstance(self._source, LiveSource) else None
+        self._runner.stop()
 
     @property
-    def _n_read(self) -> int:
-        return self._record.rows + self._record.rejected + self._record.unlabelled
+    def n_unsaved(self) -> int:
+        return self._n_read - self._saved_n_read
 
-    def _skip_if_asked(self) -> None:
+    def start(self) -> SinkPositions:
         record = self._record
         if record.skip_before is not None and isinstance(self._source, Topic):
-            record.position = self._source.position_at(record.skip_before, record.position)
-        record.skip_before = None
+            self._input.position = self._source.position_at(record.skip_before, record.position)
+        record.skip_before, self._began = None, time.monotonic()
+        return {"rejects": record.rejects_mark}
 
-    def _chunks(self) -> Iterator[Chunk]:
-        """The source's chunks. One that is mostly rejects stops the run before the position moves past it."""
-        try:
-            for chunk in self._source.chunks(self._record.position):
-                self._rejects.check(chunk.rejects, chunk.table.num_rows)
-                yield chunk
-        except StreamBNCError:
-            # Keep what was learned, as a topic may not keep it. But leave no half-learned file from a
-            # first attempt, which would pass for a result and stand in the way of the next attempt.
-            if self._checkpoints and (self._checkpoints.in_use or isinstance(self._source, LiveSource)):
-                self._checkpoint()
-            self._rejects.sync()
-            raise
+    def decode(self, origin: Input, chunk: Chunk) -> tuple[LabelledRows, dict[int, str]]:
+        self._record.target = self._source.target
+        return LabelledRows.of(chunk, str(self._record.target), self._source.options.weight), {}
 
-    def _learn_chunk(
-        self, chunk: Chunk, observers: Sequence[Callable[[Run], None]], every: int | None
-    ) -> None:
-        record = self._record
-        record.target = self._source.target
-        rows = LabelledRows.of(chunk, str(record.target), self._source.options.weight)
+    def process(self, origin: Input, chunk: Chunk, decoded: LabelledRows) -> None:
+        rows, options = decoded, self._source.options
         if len(rows):
-            if not record.rows:
-                self._declare_nominal(self._source.options.nominal)
-            others = {*getattr(self.model, "time_columns", ()), *self._source.options.words}
-            table = rows.table.drop_columns(list(others.intersection(rows.table.column_names)))
-            for advice in self._advisor.check_training(table, rows.target):
-                log.warning("%s", advice)
+            if not self.rows:
+                self._declare_nominal(options.nominal)
+            others = (*getattr(self.model, "time_columns", ()), *options.words)
+            self._advise(self._advisor, rows.table, rows.target, others)
         refused: list[Reject] = []
-        for start, stop in self._steps(rows, every):
-            for observe in observers if start else ():
-                observe(self)
+        for start, stop in self._steps(rows, self._report_every):
+            if start:
+                self._runner.report()
             if self.monitor is not None:
                 self.monitor.add_table(self.model, rows.table.slice(start, stop - start))
             if self._guard is not None:
                 self._guard.sample(self.model, *rows.part(start, stop)[:2])
             self._learn_rows(rows, start, stop, refused)
-        self._rejects.recount(refused)
-        record.rejected += len(chunk.rejects) + len(refused)
-        self._count_unlabelled(chunk, chunk.table.num_rows - len(rows))
-        record.tombstones += chunk.tombstones
-        record.position = chunk.position
-        if self._rejects.sink is not None and (chunk.rejects or refused):
-            record.rejects_mark = self._rejects.sink.mark()
+        origin.rejects.recount(refused)
+        self._record.rejected += len(refused)
+        self._count_skipped(chunk, chunk.table.num_rows - len(rows), has_labels=self.rows > 0)
+
+    def punctuate(self) -> None:
+        if isinstance(self._source, Topic) and self._source.behind() == set():
+            self._caught_up()
+
+    def finish(self, has_ended: bool) -> None:
+        if has_ended:
+            if not self.rows:
+                raise RunError(
+                    self._no_labels() if self._record.unlabelled else "there were no rows to learn from"
+                )
+            self._caught_up()
+        if self.tracker is not None:
+            self.tracker.flush()
+
+    def save(self, positions: SinkPositions) -> bool:
+        record = self._record
+        if self.rows and (self.n_unsaved or record.position != self._input.position):
+            record.position, record.rejects_mark = self._input.position, positions["rejects"]
+            self._save()
+            self._saved_n_read = self._n_read
+        return self._checkpoints is not None and self.rows > 0
+
+    def _lag(self) -> int | None:
+        return self._input.lag
+
+    @property
+    def _n_read(self) -> int:
+        return self._record.rows + self._record.rejected + self._record.unlabelled
 
     def _steps(self, rows: LabelledRows, every: int | None) -> Iterator[tuple[int, int]]:
         """Cut a chunk into steps of about a second, so that a slow model still shows its progress."""
@@ -191,7 +173,7 @@ class Run(Learner):
             # Seeing them all at once, the model can refuse before it does any work.
             self._step, is_young = n_rows, False
         while start < n_rows:
-            if start and self._stop.signal and not was_stopping:
+            if start and self._runner.signal and not was_stopping:
                 log.info("stopping after %s more rows; signal again to quit unsaved", f"{n_rows - start:,}")
                 was_stopping = True
             size = min(self._step, n_rows - start)
@@ -216,7 +198,7 @@ class Run(Learner):
             self._record.rows += stop - start
             return
         except DataError as error:
-            if not isinstance(self._source, LiveSource):
+            if not self._input.live:
                 raise
             reason = str(error)
         if stop - start > 1:
@@ -225,46 +207,8 @@ class Run(Learner):
             self._learn_rows(rows, middle, stop, refused)
             return
         refused.append(rows.reject(start, reason))
-        if len(refused) > _MOST_REFUSED and self._rejects.max_share < 1:
+        if len(refused) > _MOST_REFUSED and self._input.rejects.max_share < 1:
             raise RunError(
                 f"stopped because the model refuses row after row, such as {refused[0].where}: "
                 f"{refused[0].reason}. Pass --max-rejected 1 to go on regardless"
             )
-
-    def _count_unlabelled(self, chunk: Chunk, n_unlabelled: int) -> None:
-        record = self._record
-        before, record.unlabelled = record.unlabelled, record.unlabelled + n_unlabelled
-        if n_unlabelled and not record.rows:
-            self._columns_seen = set(chunk.table.column_names)
-            if before < _UNLABELLED_TO_WARN <= record.unlabelled:
-                log.warning("%s", self._no_labels())
-
-    def _no_labels(self) -> str:
-        target = str(self._record.target)
-        near = difflib.get_close_matches(target, self._columns_seen - {target}, n=1)
-        hint = f"; did you mean --target {near[0]}?" if near else ""
-        return f"none of the {self._record.unlabelled:,} rows read has a label in {target!r}{hint}"
-
-    def _check_finished(self) -> None:
-        record = self._record
-        if record.rejected > self._rejects.max_share * self._n_read:
-            self._rejects.sync()
-            self._rejects.judge()
-        if not record.rows:
-            self._rejects.sync()
-            raise RunError(self._no_labels() if record.unlabelled else "there were no rows to learn from")
-
-    def _checkpoint(self) -> bool:
-        record = self._record
-        changed = record.position != self._saved_position or self._n_read != self._saved_n_read
-        if not record.rows or not changed:
-            return False
-        self._rejects.sync()  # first, or a crash could leave a rejected row counted but kept nowhere
-        self._save()
-        self._saved_position, self._saved_n_read = record.position, self._n_read
-        self._commit()
-        return True
-
-    def _commit(self) -> None:
-        if self._checkpoints and self._saved_position and isinstance(self._source, LiveSource):
-            self._source.commit(self._saved_position)

@@ -17,9 +17,9 @@ from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address
 
 if TYPE_CHECKING:
-    from streambnc_connectors.join.predictions import PredictionSink
     from streambnc_connectors.join.run import JoinRun
     from streambnc_connectors.pipeline.checkpoints import Checkpoints
+    from streambnc_connectors.pipeline.sinks import Sink
     from streambnc_connectors.pipeline.source import Source
     from streambnc_connectors.values import ReadOptions
 
@@ -143,22 +143,17 @@ class JoinFlags:
             raise StreamBNCError(f"--default-label {self.default_label!r} means missing, so it is no label")
         return table[name][0].as_py()
 
-    def _sink(
-        self, stack: ExitStack, checkpoints: Checkpoints, kafka: dict[str, str]
-    ) -> PredictionSink | None:
-        from streambnc_connectors.join import predictions
+    def _sink(self, stack: ExitStack, checkpoints: Checkpoints, kafka: dict[str, str]) -> Sink | None:
+        from streambnc_connectors.pipeline.predictions import JSON_SUFFIXES, StagedSink, prediction_file
 
         if (place := self.predictions) is None:
             return None
-        sink: PredictionSink
-        if sources.is_kafka(place):
-            sink = predictions.PredictionMessages(place, kafka)
-        elif not isinstance(place, Address) and Path(place).suffix.lower() in (".jsonl", ".ndjson", ".json"):
-            sink = predictions.PredictionLines(place)
-        else:
-            sink = predictions.PredictionTable(place, f"{checkpoints.path}.predictions.jsonl")
-            if any(map(sources.is_kafka, self.labels or ())):
-                console.note(f"{place} is written when the run ends; until then, see {sink}")
+        is_lines = not isinstance(place, Address) and Path(place).suffix.lower() in JSON_SUFFIXES
+        if is_lines or sources.is_kafka(place):
+            return stack.enter_context(sources.open_sink(place, "predictions", kafka))
+        sink = StagedSink(prediction_file(place), f"{checkpoints.path}.predictions.jsonl")
+        if any(map(sources.is_kafka, self.labels or ())):
+            console.note(f"{place} is written when the run ends; until then, see {sink}")
         return stack.enter_context(closing(sink))
 
 

@@ -163,6 +163,7 @@ def learn(
 
     from streambnc_connectors.monitoring import Monitor, snapshot
     from streambnc_connectors.monitoring.metrics import Every, MetricsFile
+    from streambnc_connectors.pipeline.runner import Runner
     from streambnc_connectors.run import Checkpoints, Run
 
     with ExitStack() as stack:
@@ -216,7 +217,9 @@ def learn(
             observers.append(stack.enter_context(closing(watching.prometheus_endpoint(prometheus))))
         with show_progress() as progress:
             observers.append(progress)
-            signal = run.learn(observers, metrics_every) if isinstance(run, Run) else run.learn(observers)
+            signal = (
+                run.learn(observers, metrics_every) if isinstance(run, Run) else Runner(run).run(observers)
+            )
         for finish in at_the_end:
             finish(run)
 

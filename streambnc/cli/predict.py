@@ -14,7 +14,8 @@ from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address
 
 if TYPE_CHECKING:
-    from streambnc_connectors.pipeline.predicting import Destination, Threshold
+    from streambnc_connectors.pipeline.predicting import Threshold
+    from streambnc_connectors.pipeline.sinks import Sink
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
 Out = Annotated[
@@ -102,6 +103,7 @@ def predict(
     from streambnc_connectors.monitoring.metrics import MetricsFile
     from streambnc_connectors.pipeline.predicting import ModelFile, Predictor, as_learned
     from streambnc_connectors.pipeline.rejects import RejectCounter
+    from streambnc_connectors.pipeline.runner import Runner
     from streambnc_connectors.pipeline.source import LiveSource
 
     model_file = ModelFile(model)
@@ -118,18 +120,18 @@ def predict(
             raise StreamBNCError(
                 f"{out} would appear only at the end, after the topic's offsets are committed"
             )
-        goes_on = isinstance(rows, LiveSource) and rows.committed() is not None
-        destination = stack.enter_context(closing(_destination(out, kafka, raw_cells, goes_on)))
+        destination = stack.enter_context(_destination(out, kafka, raw_cells))
         sink = stack.enter_context(sources.open_rejects(rejects, kafka)) if rejects else None
-        if sink is not None and not goes_on:
-            sink.start(None)
-        monitor = Monitor(window) if metrics or prometheus else None
-        counter = RejectCounter(sink, max_rejected)
-        predictor = Predictor(rows, model_file, destination, counter, rule, monitor, explain)
-        observers: list[Any] = [MetricsFile(metrics, append=goes_on)] if metrics else []
+        predictor = Predictor(rows, model_file, destination, RejectCounter(sink, max_rejected), rule, explain)
+        if predictor.goes_on and out and Path(out).is_file():
+            raise StreamBNCError(
+                f"{out} exists, and the group is past the messages that it answers; name a new file"
+            )
+        predictor.monitor = Monitor(window) if metrics or prometheus else None
+        observers: list[Any] = [MetricsFile(metrics, append=predictor.goes_on)] if metrics else []
         if prometheus:
             observers.append(stack.enter_context(closing(watching.prometheus_endpoint(prometheus))))
-        signal = predictor.run(observers)
+        signal = Runner(predictor).run(observers)
         if metrics:
             observers[0].write(predictor)
 
@@ -176,15 +178,9 @@ def threshold_for(model: Any, level: float | None, positive: str | None) -> Thre
     raise StreamBNCError(f"--threshold needs --positive to name one of the classes: {listed}")
 
 
-def _destination(out: str | None, kafka: dict[str, str], raw_cells: bool, goes_on: bool) -> Destination:
+def _destination(out: str | None, kafka: dict[str, str], raw_cells: bool) -> closing[Sink]:
+    from streambnc_connectors.pipeline.predictions import prediction_file
+
     if out and sources.is_kafka(out):
-        from streambnc_connectors.kafka.sinks import PredictionTopic
-
-        return PredictionTopic(out, kafka)
-    if goes_on and out and Path(out).is_file():
-        raise StreamBNCError(
-            f"{out} exists, and the group is past the messages that it answers; name a new file"
-        )
-    from streambnc_connectors.pipeline.destinations import open_destination
-
-    return open_destination(out, raw_cells=raw_cells)
+        return sources.open_sink(out, "predictions", kafka)
+    return closing(prediction_file(out, raw_cells=raw_cells))

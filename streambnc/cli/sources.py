@@ -17,7 +17,7 @@ from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
-    from streambnc_connectors.pipeline.rejects import RejectSink
+    from streambnc_connectors.pipeline.sinks import Sink
     from streambnc_connectors.pipeline.source import Source
     from streambnc_connectors.values import ReadOptions
 
@@ -134,15 +134,20 @@ def _quick_collections() -> Iterator[None]:
         gc.unfreeze()
 
 
-def open_rejects(place: str, kafka: dict[str, str] | None = None) -> closing[RejectSink]:
+def open_sink(place: str, contents: str, kafka: dict[str, str] | None = None) -> closing[Sink]:
+    """A topic, or JSON Lines that a resumed run goes on with."""
     if is_kafka(place):
-        from streambnc_connectors.kafka.sinks import RejectTopic
+        from streambnc_connectors.kafka.sinks import TopicSink
 
-        return closing(RejectTopic(place, kafka))
-    from streambnc_connectors.pipeline.rejects import RejectFile, RejectObject
+        return closing(TopicSink(place, kafka))
+    from streambnc_connectors.pipeline.sinks import FileSink, ObjectSink
 
     found = locate(place)
-    return closing(RejectObject(found) if isinstance(found, Address) else RejectFile(found))
+    return closing(ObjectSink(found, contents) if isinstance(found, Address) else FileSink(found, contents))
+
+
+def open_rejects(place: str, kafka: dict[str, str] | None = None) -> closing[Sink]:
+    return open_sink(place, "rejected rows", kafka)
 
 
 def check_outputs(inputs: Sequence[object], **outputs: object) -> None:

@@ -179,15 +179,15 @@ def test_a_model_saved_by_hand_has_no_position(cli):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_after_the_chunk_in_hand(cli, monkeypatch, number):
-    learn_chunk = Run._learn_chunk
+    process = Run.process
 
     def interrupted(run, *arguments):
         if run.rows == 300:
             signal.raise_signal(number)
-        learn_chunk(run, *arguments)
+        process(run, *arguments)
 
     with monkeypatch.context() as patched:
-        patched.setattr(Run, "_learn_chunk", interrupted)
+        patched.setattr(Run, "process", interrupted)
         assert cli(LEARN).status == 128 + number
     assert sb.load("m.sbnc").n_rows == 600
     cli(LEARN, "--resume")

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,9 @@ import pyarrow.compute as pc
 from streambnc.errors import DataError
 from streambnc_connectors.join.lanes import Lane
 from streambnc_connectors.join.matching import LABEL, SKIPPED_LABEL, Message
-from streambnc_connectors.pipeline.source import Chunk, LiveSource, Reject, Source, Topic
+from streambnc_connectors.pipeline.rejects import RejectCounter
+from streambnc_connectors.pipeline.runner import Input
+from streambnc_connectors.pipeline.source import Chunk, Source, Topic
 from streambnc_connectors.values import dates, kept_column, shown
 from streambnc_connectors.values.numbers import matches
 
@@ -25,25 +25,24 @@ _FUTURE_SECONDS = 86_400
 _NUMBER = r"^[+-]?\d+(\.\d*)?([eE][+-]?\d+)?$"
 
 
-class Feed:
+class Feed(Input):
     """The source's `keep_text` names the key, and then the time if there is a column for it.
 
     `is_time_optional` lets a message without that column go by its timestamp.
     """
 
-    def __init__(self, source: Source, kind: int, is_time_optional: bool = False) -> None:
-        self.source, self.kind = source, kind
+    def __init__(
+        self, source: Source, rejects: RejectCounter, kind: int, is_time_optional: bool = False
+    ) -> None:
+        super().__init__(source, rejects)
+        self.kind = kind
         self.topic = source if isinstance(source, Topic) else None
         self.is_timed = self.topic is not None or len(source.options.keep_text) > 1
-        self.position: dict[str, Any] | None = None
-        self.has_ended = False
         self.moment = 0.0  # the one time of a file that has none
         self.read_at = -math.inf
         self._is_time_optional = is_time_optional and self.topic is not None
         self._lanes: defaultdict[int, Lane] = defaultdict(Lane)
         self._skipped_ends: dict[str, int] = {}
-        self._committed: dict[str, Any] | None = None
-        self._chunks: Iterator[Chunk] | None = None
 
     @property
     def key(self) -> str:
@@ -55,7 +54,7 @@ class Feed:
 
     @property
     def lag(self) -> int | None:
-        return self.source.lag + self.n_held if isinstance(self.source, LiveSource) else None
+        return self.live.lag + self.n_held if self.live else None
 
     def frontier(self) -> float:
         """The earliest time that its unread messages may have. It is infinite while there are none."""
@@ -68,22 +67,23 @@ class Feed:
             return -math.inf
         return min((self._lanes[partition].frontier for partition in behind), default=math.inf)
 
-    def read(self, seconds: float) -> Chunk | None:
-        """The next chunk, from the partitions that are not far ahead. It has to be given to `add`."""
+    def pace(self, seconds: float) -> None:
+        """Have the next chunk come within that time, from the partitions that are not far ahead."""
         if self.topic is not None:
             frontier, lanes = self.frontier(), self._lanes.items()
             resting = [p for p, lane in lanes if len(lane.held) >= _ENOUGH_HELD and lane.frontier > frontier]
             self.topic.pace(resting, seconds)
-        self._chunks = self._chunks or self.source.chunks(self.position)
+
+    def read(self) -> Chunk | None:
         try:
-            chunk = next(self._chunks, None)
+            chunk = super().read()
         except DataError as error:
             flags = ["--key", "--label-time" if self.kind == LABEL else "--time"]
             text = str(error)
             for flag, name in zip(flags, self.source.options.keep_text, strict=False):
                 text = text.replace(f"--keep {shown(name)}", f"{flag} {shown(name)}")
             raise DataError(text) from None
-        self.has_ended, self.read_at = chunk is None, time.monotonic()
+        self.read_at = time.monotonic()
         return chunk
 
     def keys_and_times(self, chunk: Chunk) -> tuple[list[str], list[float], dict[int, str]]:
@@ -97,7 +97,7 @@ class Feed:
         return keys, times.tolist(), faults
 
     def add(self, chunk: Chunk, messages: list[Message], rows: list[int]) -> None:
-        """Hold the messages of these rows of the chunk, and move past it."""
+        """Hold the messages of these rows of the chunk."""
         if chunk.origins is not None:
             partitions = np.array(chunk.origins("partition"), np.int64)[rows]
             if self._skipped_ends:
@@ -110,7 +110,6 @@ class Feed:
                 )
         elif messages:
             self._lanes[0].add(messages)
-        self.position = chunk.position or self.position
 
     def release(self, before: float) -> list[Message]:
         return [message for lane in self._lanes.values() for message in lane.release(before)]
@@ -121,12 +120,6 @@ class Feed:
             lane.held[:] = map(_skipped, lane.held)
         if self.topic is not None:
             self._skipped_ends = self.topic.position_at(seconds, self.position)["offsets"]
-
-    def commit(self) -> None:
-        """Tell a topic's consumer group, for those who watch its lag."""
-        if isinstance(self.source, LiveSource) and self.position and self.position != self._committed:
-            self.source.commit(self.position)
-            self._committed = self.position
 
     def state(self) -> dict[str, Any]:
         """For orjson."""
@@ -170,15 +163,6 @@ class Feed:
                 else f"no time in column {shown(name)}"
             )
         return times, faults
-
-
-def as_rejects(chunk: Chunk, faults: dict[int, str]) -> list[Reject]:
-    rows = sorted(faults)
-    values = chunk.table.take(rows).to_pylist() if rows else []
-    return [
-        Reject(chunk.where(row) if chunk.where else "a row", faults[row], json.dumps(cells, default=str))
-        for row, cells in zip(rows, values, strict=True)
-    ]
 
 
 def _timestamps(chunk: Chunk) -> np.ndarray:

@@ -1,12 +1,11 @@
-"""The run loop of a join: two sources, in step by time -> join -> predictions, checkpoint and metrics."""
+"""The processor that joins: two sources, read in step by time -> join -> predictions."""
 
 from __future__ import annotations
 
-import difflib
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
@@ -14,20 +13,20 @@ from typing import Any
 import pyarrow as pa
 
 from streambnc import protocol
-from streambnc.errors import DataError, StreamBNCError
+from streambnc.errors import DataError
 from streambnc.scoring.scores import Scores
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join.core import DEFAULT_TIMEOUT, LabelJoin, checked_labels
-from streambnc_connectors.join.feeds import Feed, as_rejects
+from streambnc_connectors.join.feeds import Feed
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Message
-from streambnc_connectors.join.predictions import PredictionSink
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
-from streambnc_connectors.pipeline.predicting import Predictions
-from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter, RejectSink
+from streambnc_connectors.pipeline.predictions import Predictions
+from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter
 from streambnc_connectors.pipeline.resuming import check_same_run, new_record, resumed_record
 from streambnc_connectors.pipeline.rows import as_json_rows
+from streambnc_connectors.pipeline.runner import Processor, SinkPositions
+from streambnc_connectors.pipeline.sinks import Sink
 from streambnc_connectors.pipeline.source import Chunk, Source
-from streambnc_connectors.pipeline.stopping import Stop
 from streambnc_connectors.values import shown
 from streambnc_connectors.values.advice import Advisor
 from streambnc_connectors.values.names import fold
@@ -37,12 +36,14 @@ log = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.1  # the wait for a topic's chunk
 # While one side catches up, the other is looked at this often, and this briefly.
 _GLANCE_EVERY, _GLANCE_SECONDS = 1.0, 0.01
-_UNLABELLED_TO_WARN = 100
 _SKIPPED = ("rejected", "unlabelled", "tombstones")
 
+# The messages of a chunk, the row of each, and how many rows had no label.
+_Decoded = tuple[list[Message], list[int], int]
 
-class JoinRun(LabelJoin):
-    """The loop behind `learn --labels`. Each source's `keep_text` is its key, and then any column of times.
+
+class JoinRun(LabelJoin, Processor):
+    """Behind `learn --labels`. Each source's `keep_text` is its key, and then any column of times.
 
     Both positions, and the messages that were read ahead, are committed with the waiting events.
     """
@@ -56,21 +57,24 @@ class JoinRun(LabelJoin):
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
         default_label: Any = None,
-        predictions: PredictionSink | None = None,
+        predictions: Sink | None = None,
         score: bool = True,
         window: int = 1000,
-        rejects: RejectSink | None = None,
+        rejects: Sink | None = None,
         max_rejected: float = MAX_REJECTED,
     ) -> None:
         is_same_column = events.options.keep_text == labels.options.keep_text
-        self._events, self._labels = Feed(events, EVENT), Feed(labels, LABEL, is_time_optional=is_same_column)
+        # Bad rows are counted apart, so that many good events cannot hide that every label is bad.
+        self._events = Feed(events, RejectCounter(rejects, max_rejected), EVENT)
+        self._labels = Feed(labels, RejectCounter(rejects, max_rejected), LABEL, is_same_column)
         self._feeds = {"events": self._events, "labels": self._labels}
         if self._events.is_timed != self._labels.is_timed:
             side, flag = ("labels", "--label-time") if self._events.is_timed else ("events", "--time")
             raise RunError(f"the {side} need times too, to be joined in step: name their column with {flag}")
-        self._predictions, self._reject_sink = predictions, rejects
-        self._marks: dict[str, Any] = {"rejects": None, "predictions": None}
-        self._is_started = False
+        self.inputs, self.schedule = [self._events, self._labels], checkpoints
+        self.sinks = {"rejects": rejects, "predictions": predictions}
+        self._predictions = predictions
+        self._sink_positions: SinkPositions = {}
         super().__init__(
             model,
             checkpoints,
@@ -83,53 +87,78 @@ class JoinRun(LabelJoin):
         if not self._events.is_timed and not self.model.n_rows and self.tracker is not None:
             log.info("without --time all events come before their labels, so a new model gets no scores")
             self.tracker = None
-        # Apart, so that many good events cannot hide that every label is bad.
-        self._rejects = {feed: RejectCounter(rejects, max_rejected) for feed in self._feeds.values()}
         for name, feed in self._feeds.items():
-            self._rejects[feed].resume(0, self._books.counts[name])
+            feed.rejects.resume(0, self._books.counts[name])
         self._advisors = {feed: Advisor() for feed in self._feeds.values()}
         self._known_labels = set(self._books.classes)
-        self._stop, self._has_warned_of_order = Stop(), False
-
-    def learn(self, observers: Sequence[Callable[[Any], None]] = ()) -> int | None:
-        """Join until both sources end, `stop` is called, or SIGINT or SIGTERM comes; return that signal."""
-        self._start()
-        with self._stop.on_signals():
-            while not self._stop.requested and not self._has_ended:
-                try:
-                    self._read()
-                except StreamBNCError:
-                    if self._events.topic or self._labels.topic:  # which may not keep what has been read
-                        self.checkpoint()
-                    raise
-                self._release()
-                self.checkpoint_if_due()
-                for observe in observers:
-                    observe(self)
-            if self._has_ended:
-                self._finish()
-            self.checkpoint()
-        if self._predictions is not None:
-            self._predictions.finish(self._events.key, list(self.model.classes))
-        return self._stop.signal
-
-    def stop(self) -> None:
-        """Have `learn` save and return after the chunk in hand. Any thread may call this."""
-        self._stop.request()
-
-    def commit(self) -> None:
-        # These first, or a crash could leave an event counted, and its prediction or its reject nowhere.
-        for name, sink in (("rejects", self._reject_sink), ("predictions", self._predictions)):
-            if sink is not None and self._is_started:
-                sink.sync()
-                self._marks[name] = sink.mark()
-        super().commit()
-        for feed in self._feeds.values() if self._checkpoints and self._is_started else ():
-            feed.commit()
+        self._has_warned_of_order = False
 
     @property
-    def _has_ended(self) -> bool:
-        return self._events.has_ended and self._labels.has_ended
+    def n_unsaved(self) -> int:
+        return self._n_unsaved
+
+    def start(self) -> SinkPositions:
+        self._began = time.monotonic()
+        self._events.moment = max(time.time(), self._books.clock or 0.0) + 1
+        self._labels.moment = self._events.moment + 0.001
+        if self._record.skip_before is not None:
+            self._labels.disbelieve(self._record.skip_before)
+            self._record.skip_before = None
+            self._checkpoint_now()
+        return self._sink_positions
+
+    def due_inputs(self) -> Sequence[Feed]:
+        """The side that is further back, and any that has nothing but may get more."""
+        frontiers = {feed: feed.frontier() for feed in self._feeds.values() if not feed.has_ended}
+        due = []
+        for feed, frontier in frontiers.items():
+            is_behind = frontier == min(frontiers.values())
+            if is_behind or (frontier == math.inf and time.monotonic() - feed.read_at > _GLANCE_EVERY):
+                feed.pace(_IDLE_SECONDS if is_behind else _GLANCE_SECONDS)
+                due.append(feed)
+        return due
+
+    def decode(self, origin: Feed, chunk: Chunk) -> tuple[_Decoded, dict[int, str]]:
+        if not (n_rows := chunk.table.num_rows):
+            return ([], [], 0), {}
+        keys, times, faults = origin.keys_and_times(chunk)
+        values = self._rows_of(chunk) if origin is self._events else self._labels_of(chunk, faults)
+        rows, messages = list(range(n_rows)), list(zip(times, repeat(origin.kind), keys, values))
+        if faults or None in values:
+            rows = [row for row in rows if values[row] is not None and row not in faults]
+            faults = {row: reason for row, reason in faults.items() if values[row] is not None}
+            messages = [messages[row] for row in rows]
+        return (messages, rows, n_rows - len(rows) - len(faults)), faults
+
+    def process(self, origin: Feed, chunk: Chunk, decoded: _Decoded) -> None:
+        messages, rows, n_unlabelled = decoded
+        if chunk.position and chunk.position != origin.position:
+            self._is_committed = False
+        origin.add(chunk, messages, rows)
+        self._n_unsaved += self._count_skipped(chunk, n_unlabelled, has_labels=bool(self._known_labels))
+        if origin is self._events and chunk.position:
+            self._record.position = {"values": chunk.position["values"]}  # by which predictors read rows
+
+    def punctuate(self) -> None:
+        frontier = min(feed.frontier() for feed in self._feeds.values())
+        # Labels first, as a stable sort then keeps them before the events of the same time.
+        messages = sorted(self._labels.release(frontier) + self._events.release(frontier), key=itemgetter(0))
+        if messages:
+            self._warn_of_order(messages[0])
+            self._offer(messages)
+        if frontier == math.inf and self._events.is_timed:
+            self._caught_up()
+
+    def finish(self, has_ended: bool) -> None:
+        if has_ended:
+            self._end()
+        if self._predictions is not None:  # a table's columns are those of the final classes
+            self._predictions.write(Predictions.empty([self._events.key], self.model.classes))
+
+    def save(self, positions: SinkPositions) -> bool:
+        self._sink_positions = dict(positions)
+        self.checkpoint()
+        return self._checkpoints is not None
 
     def _lag(self) -> int | None:
         lags = [feed.lag for feed in self._feeds.values() if feed.lag is not None]
@@ -150,7 +179,7 @@ class JoinRun(LabelJoin):
             return
         # The first labels may be weeks away, and until then there is no model file to hold the record.
         check_same_run(self._path, RunRecord(notes["source"], notes["reading"]), self._asked)
-        self._marks = notes["marks"]
+        self._sink_positions = notes["marks"]
         vars(self._record).update(notes["record"])
         for name, feed in self._feeds.items():
             feed.restore(notes[name])
@@ -163,63 +192,10 @@ class JoinRun(LabelJoin):
         notes = {
             "source": record.source,
             "reading": record.reading,
-            "marks": self._marks,
+            "marks": self._sink_positions,
             "record": {name: getattr(record, name) for name in (*_SKIPPED, "nominal", "target")},
         }
         self._store.note("run", notes | {name: feed.state() for name, feed in self._feeds.items()})
-
-    def _start(self) -> None:
-        for name, sink in (("rejects", self._reject_sink), ("predictions", self._predictions)):
-            if sink is not None:
-                sink.start(self._marks[name])
-        self._is_started, self._began = True, time.monotonic()
-        self._events.moment = max(time.time(), self._books.clock or 0.0) + 1
-        self._labels.moment = self._events.moment + 0.001
-        if self._record.skip_before is not None:
-            self._labels.disbelieve(self._record.skip_before)
-            self._record.skip_before = None
-            self._checkpoint_now()
-
-    def _read(self) -> None:
-        """Read from the side that is further back, and from any that has nothing but may get more."""
-        feeds = [feed for feed in self._feeds.values() if not feed.has_ended]
-        frontiers = [feed.frontier() for feed in feeds]
-        for feed, frontier in zip(feeds, frontiers, strict=True):
-            if frontier == min(frontiers):
-                seconds = _IDLE_SECONDS
-            elif frontier == math.inf and time.monotonic() - feed.read_at > _GLANCE_EVERY:
-                seconds = _GLANCE_SECONDS
-            else:
-                continue
-            if (chunk := feed.read(seconds)) is not None:
-                self._take(feed, chunk)
-
-    def _take(self, feed: Feed, chunk: Chunk) -> None:
-        n_rows, record = chunk.table.num_rows, self._record
-        rows, rejects = [], chunk.rejects
-        messages: list[Message] = []
-        n_unlabelled = 0
-        if n_rows:
-            keys, times, faults = feed.keys_and_times(chunk)
-            values = self._rows_of(chunk) if feed is self._events else self._labels_of(chunk, faults)
-            rows, messages = list(range(n_rows)), list(zip(times, repeat(feed.kind), keys, values))
-            if faults or None in values:
-                rows = [row for row in rows if values[row] is not None and row not in faults]
-                faults = {row: reason for row, reason in faults.items() if values[row] is not None}
-                messages = [messages[row] for row in rows]
-            rejects, n_unlabelled = rejects + as_rejects(chunk, faults), n_rows - len(rows) - len(faults)
-        self._rejects[feed].check(rejects, len(rows) + n_unlabelled)
-        if chunk.position and chunk.position != feed.position:
-            self._is_committed = False
-        feed.add(chunk, messages, rows)
-        record.rejected, record.tombstones = (
-            record.rejected + len(rejects),
-            record.tombstones + chunk.tombstones,
-        )
-        self._count_unlabelled(chunk, n_unlabelled)
-        self._n_unsaved += len(rejects) + n_unlabelled + chunk.tombstones
-        if feed is self._events and chunk.position:
-            record.position = {"values": chunk.position["values"]}  # by which predictors read rows
 
     def _rows_of(self, chunk: Chunk) -> list[Any]:
         options, others = self._events.source.options, self._labels.source.options
@@ -230,7 +206,7 @@ class JoinRun(LabelJoin):
         unwanted = {fold(str(name)) for name in (*options.keep_text, *others.keep_text, others.target)}
         table = chunk.table.select([name for name in chunk.table.column_names if fold(name) not in unwanted])
         features = table.drop_columns([options.weight] if options.weight else [])
-        self._advise(self._events, features, "")
+        self._advise(self._advisors[self._events], features, "")
         protocol.check_features(self.model, features.column_names)
         return as_json_rows(table)
 
@@ -238,7 +214,7 @@ class JoinRun(LabelJoin):
         self._record.target = target = str(self._labels.source.target)
         if target not in chunk.table.column_names:
             return [None] * chunk.table.num_rows
-        self._advise(self._labels, chunk.table.select([target]).drop_null(), target)
+        self._advise(self._advisors[self._labels], chunk.table.select([target]).drop_null(), target)
         labels, refused = chunk.table[target].to_pylist(), {}
         for label in dict.fromkeys(labels):
             if label is not None and label not in self._known_labels:
@@ -253,29 +229,6 @@ class JoinRun(LabelJoin):
             faults |= {row: refused[label] for row, label in enumerate(labels) if label in refused}
         return labels
 
-    def _advise(self, feed: Feed, table: pa.Table, target: str) -> None:
-        words = set(getattr(self.model, "text_attributes", None) or ()).intersection(table.column_names)
-        for advice in self._advisors[feed].check_training(table.drop_columns(list(words)), target):
-            log.warning("%s", advice)
-
-    def _count_unlabelled(self, chunk: Chunk, n_unlabelled: int) -> None:
-        record = self._record
-        before, record.unlabelled = record.unlabelled, record.unlabelled + n_unlabelled
-        if before < _UNLABELLED_TO_WARN <= record.unlabelled and not self._known_labels:
-            near = difflib.get_close_matches(str(record.target), chunk.table.column_names, n=1)
-            hint = f"; did you mean --target {near[0]}?" if near else ""
-            log.warning("none of the labels read has a value in %s%s", shown(str(record.target)), hint)
-
-    def _release(self) -> None:
-        frontier = min(feed.frontier() for feed in self._feeds.values())
-        # Labels first, as a stable sort then keeps them before the events of the same time.
-        messages = sorted(self._labels.release(frontier) + self._events.release(frontier), key=itemgetter(0))
-        if messages:
-            self._warn_of_order(messages[0])
-            self._offer(messages)
-        if frontier == math.inf and self._events.is_timed:
-            self._caught_up()
-
     def _warn_of_order(self, first: Message) -> None:
         """Live partitions always cross a little, so only a gap that matters to the timeout is told."""
         gap = (self._books.clock or first[0]) - first[0]
@@ -289,9 +242,7 @@ class JoinRun(LabelJoin):
                 f"{gap:,.0f}",
             )
 
-    def _finish(self) -> None:
-        for counter in self._rejects.values():
-            counter.judge()
+    def _end(self) -> None:
         if not self._events.is_timed and self._default is not None:  # no more labels are coming
             self._offer([(self._labels.moment + self._timeout + 1, TICK, "", None)])
         counts = self._books.counts

@@ -20,6 +20,7 @@ from streambnc.errors import ModelFileError
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.guard import HOLD_SECONDS, Guard
+from streambnc_connectors.pipeline.runner import Schedule
 from streambnc_connectors.pipeline.versions import GUARD_FILE, KEEP_VERSIONS, History, folder_of
 
 __all__ = ["Checkpoints"]
@@ -28,8 +29,6 @@ log = logging.getLogger(__name__)
 
 RUN_KEY = "run"
 _RECORD_FORMAT = 1
-_SECONDS = 10.0
-_WORK_PER_SAVE = 20  # unless told a period, a large model spends at most a twentieth of its time on saving
 
 
 @dataclass
@@ -67,7 +66,7 @@ class RunRecord:
         model.metadata[RUN_KEY] = {"format": _RECORD_FORMAT, **vars(self)}
 
 
-class Checkpoints:
+class Checkpoints(Schedule):
     """The right to write one model file, held inside a `with` block, and the schedule for writing it.
 
     Parameters
@@ -103,11 +102,9 @@ class Checkpoints:
             raise RunError("--resume and --overwrite contradict each other")
         if resume and not replay:
             raise RunError("--resume needs the replay buffer, which --no-replay leaves out")
+        super().__init__(every_rows, every_seconds)
         self.path = locate(path)
-        self.in_use = False  # whether the file holds this run, resumed or saved
         self.resume, self.overwrite, self.replay = resume, overwrite, replay
-        self._every_rows, self._every_seconds = every_rows, every_seconds
-        self._saved_at, self._save_seconds = time.monotonic(), 0.0
         self._history: History | None = None
         self.guard: Guard | None = None
         self._served: Any = None
@@ -186,18 +183,6 @@ class Checkpoints:
         if self.guard is not None and self.guard.start(model) and self._history and self._history.served:
             with self._writing():
                 self.guard.save(self._history.served.id)
-
-    def is_due(self, unsaved_rows: int) -> bool:
-        if self._every_rows is not None and unsaved_rows >= self._every_rows:
-            return True
-        period = self._every_seconds
-        if period is None:
-            period = max(_SECONDS, _WORK_PER_SAVE * self._save_seconds)
-        return time.monotonic() - self._saved_at >= period
-
-    def postpone(self) -> None:
-        """There was nothing to save, so a new period begins."""
-        self._saved_at = time.monotonic()
 
     def save(self, model: Any) -> None:
         began = time.monotonic()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,5 +51,4 @@ class LabelledRows:
 
     def reject(self, row: int, reason: str) -> Reject:
         index = row if self.origins is None else self.origins[row].as_py()
-        where = self.chunk.where(index) if self.chunk.where else "a row"
-        return Reject(where, reason, json.dumps(self.table.slice(row, 1).to_pylist()[0], default=str))
+        return self.chunk.as_rejects({index: reason})[0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import logging
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,9 +13,15 @@ from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.replicas import resume_replicas, save_replicas
 
 if TYPE_CHECKING:
-    from streambnc.evaluation.tracker import Observer
-    from streambnc_connectors.monitoring import Monitor
+    import pyarrow as pa
 
+    from streambnc.evaluation.tracker import Observer
+    from streambnc_connectors.pipeline.source import Chunk
+    from streambnc_connectors.values.advice import Advisor
+
+log = logging.getLogger(__name__)
+
+_UNLABELLED_TO_WARN = 100
 _FIGURES = ("accuracy", "log_loss", "majority_log_loss", "warning", "kappa")
 _VERSION_FIGURES = ("accuracy", "log_loss", "majority_log_loss", "pr_auc")
 
@@ -38,7 +46,8 @@ class Learner:
         self._record, self._checkpoints, self._delay = record, checkpoints, delay
         self.tracker = self._make_tracker(window, bias_variance) if score else None
         self._guard = checkpoints.guard if checkpoints is not None else None
-        self.monitor: Monitor | None = None  # set one to have the features watched
+        self.monitor: Any = None  # set a `Monitor` to have the features watched
+        self._columns_seen: list[str] = []
         self._first_row, self._began = record.rows, time.monotonic()
 
     @property
@@ -74,6 +83,30 @@ class Learner:
     def _caught_up(self) -> None:
         if self._checkpoints is not None:
             self._checkpoints.start_guard(self.model)
+
+    def _count_skipped(self, chunk: Chunk, n_unlabelled: int, has_labels: bool) -> int:
+        """Returns how many of the chunk's rows and messages were skipped."""
+        record = self._record
+        record.rejected += len(chunk.rejects)
+        record.tombstones += chunk.tombstones
+        before, record.unlabelled = record.unlabelled, record.unlabelled + n_unlabelled
+        if n_unlabelled and not has_labels:
+            self._columns_seen = chunk.table.column_names
+            if before < _UNLABELLED_TO_WARN <= record.unlabelled:
+                log.warning("%s", self._no_labels())
+        return len(chunk.rejects) + chunk.tombstones + n_unlabelled
+
+    def _no_labels(self) -> str:
+        target = str(self._record.target)
+        near = difflib.get_close_matches(target, set(self._columns_seen) - {target}, n=1)
+        hint = f"; did you mean --target {near[0]}?" if near else ""
+        return f"none of the {self._record.unlabelled:,} rows read has a label in {target!r}{hint}"
+
+    def _advise(self, advisor: Advisor, table: pa.Table, target: str, others: Sequence[str] = ()) -> None:
+        """Warn of the columns that look wrong, but for texts and `others`."""
+        spared = {*others, *(getattr(self.model, "text_attributes", None) or ())} & {*table.column_names}
+        for advice in advisor.check_training(table.drop_columns(list(spared)), target):
+            log.warning("%s", advice)
 
     def _make_tracker(self, window: int, bias_variance: bool) -> Observer:
         from streambnc.evaluation.tracker import Observer

@@ -1,4 +1,4 @@
-"""The prediction loop: source -> model -> destination."""
+"""The processor that predicts, with a model that follows its file."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 import streambnc
 from streambnc import protocol
@@ -20,10 +19,12 @@ from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import RunRecord
 from streambnc_connectors.pipeline.class_names import class_names
-from streambnc_connectors.pipeline.reasons import Why, explain_table
+from streambnc_connectors.pipeline.predictions import Predictions
+from streambnc_connectors.pipeline.reasons import explain_table
 from streambnc_connectors.pipeline.rejects import RejectCounter
-from streambnc_connectors.pipeline.source import Chunk, LiveSource, Source
-from streambnc_connectors.pipeline.stopping import Stop
+from streambnc_connectors.pipeline.runner import Input, Processor, Schedule, SinkPositions
+from streambnc_connectors.pipeline.sinks import KEEP_ALL, Sink
+from streambnc_connectors.pipeline.source import Chunk, Source
 from streambnc_connectors.values import ReadOptions, kept_column
 from streambnc_connectors.values.advice import Advisor, Span
 from streambnc_connectors.values.options import NUMBER, PLAIN, TEXT, TIME
@@ -31,37 +32,12 @@ from streambnc_connectors.values.tables import stored_readings
 
 if TYPE_CHECKING:
     from streambnc.inspection.summary import FeatureSummary
-    from streambnc_connectors.monitoring import Monitor
 
 log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 1.0
 _RELOAD_SECONDS = 1.0
 _MOST_PROBABILITIES = 2**22  # scored at a time, so that many classes do not need much memory
-
-
-@dataclass
-class Predictions:
-    """For each row: the kept columns, an index into `classes` or -1, and a probability for each class."""
-
-    kept: dict[str, pa.ChunkedArray]
-    classes: list[Any]
-    chosen: np.ndarray
-    probabilities: np.ndarray
-    model_rows: int | list[int]
-    keys: list[bytes | None] | None = None
-    # How many reasons were asked for, and those of each row.
-    n_reasons: int = 0
-    why: Sequence[Why] = ()
-
-
-class Destination(Protocol):
-    def write(self, predictions: Predictions) -> None: ...
-
-    def flush(self) -> None:
-        """Return once everything written has been delivered."""
-
-    def close(self) -> None: ...
 
 
 class ModelFile:
@@ -136,7 +112,7 @@ class Threshold:
         return np.where(probabilities[:, column] >= self.level, column, others.argmax(axis=1))
 
 
-class Predictor:
+class Predictor(Processor):
     """Predicts every row of a source. A live source is committed only up to what has been delivered."""
 
     tracker = None
@@ -145,22 +121,26 @@ class Predictor:
         self,
         source: Source,
         model_file: ModelFile,
-        destination: Destination,
+        sink: Sink,
         rejects: RejectCounter,
         threshold: Threshold | None = None,
-        monitor: Monitor | None = None,
         n_reasons: int = 0,
     ) -> None:
-        self._source, self._model_file, self._destination = source, model_file, destination
-        self._rejects, self._threshold = rejects, threshold
-        self._n_reasons = n_reasons
-        self._live = source if isinstance(source, LiveSource) else None
-        self._advisor, self._known = Advisor(), _known_values(model_file.model)
-        self._position: dict[str, Any] | None = None
-        self._committed: dict[str, Any] | None = None
-        self._committed_at = time.monotonic()
+        self._input = origin = Input(source, rejects)
+        self.inputs, self.sinks = [origin], {"predictions": sink, "rejects": rejects.sink}
+        if origin.live:
+            origin.position, self.schedule = origin.live.committed(), Schedule(every_seconds=_COMMIT_SECONDS)
+        self.goes_on = origin.position is not None  # from where its consumer group had come to
+        self.monitor: Any = None  # set a `Monitor` to have the features watched
         self.rows = self.rejected = 0
-        self.monitor, self._began = monitor, time.monotonic()
+        self._model_file, self._sink, self._threshold, self._n_reasons = (
+            model_file,
+            sink,
+            threshold,
+            n_reasons,
+        )
+        self._advisor, self._known = Advisor(), _known_values(model_file.model)
+        self._began = time.monotonic()
 
     @property
     def model(self) -> Any:
@@ -170,46 +150,33 @@ class Predictor:
         return {
             "predictions": self.rows,
             "rejected": self.rejected,
-            "lag": self._live.lag if self._live else None,
+            "lag": self._input.lag,
             "seconds": time.monotonic() - self._began,
             "model_rows": self.model.n_rows,
             "reload_failures": self._model_file.n_failures,
         }
 
-    def run(self, observers: Sequence[Callable[[Predictor], None]] = ()) -> int | None:
-        """Predict until the source ends, or SIGINT or SIGTERM comes; return that signal."""
-        stop = Stop()
-        with stop.on_signals():
-            try:
-                for chunk in self._source.chunks(self._live.committed() if self._live else None):
-                    self._take(chunk)
-                    for observe in observers:
-                        observe(self)
-                    if stop.requested:
-                        break
-                else:
-                    self._rejects.judge()
-            finally:
-                self._rejects.sync()
-            if not self.rows:  # a table with no rows still has its header
-                self._write_nothing()
-            self._deliver()
-        return stop.signal
+    def start(self) -> SinkPositions:
+        return {"rejects": KEEP_ALL} if self.goes_on else {}
 
-    def _take(self, chunk: Chunk) -> None:
-        self._rejects.check(chunk.rejects, chunk.table.num_rows)
-        if self._live:
+    def process(self, origin: Input, chunk: Chunk, decoded: None) -> None:
+        if origin.live:
             self._model_file.refresh()
         if chunk.table.num_rows:
             for advice in self._advisor.check_predicting(chunk.table, self._known):
                 log.warning("%s", advice)
             for predictions in self._predict(chunk):
-                self._destination.write(predictions)
+                self._sink.write(predictions)
         self.rows += chunk.table.num_rows
         self.rejected += len(chunk.rejects)
-        self._position = chunk.position
-        if self._live and time.monotonic() - self._committed_at > _COMMIT_SECONDS:
-            self._deliver()
+
+    def finish(self, has_ended: bool) -> None:
+        if not self.rows:  # a table with no rows still has its header
+            kept = self._input.source.options.keep_text
+            self._sink.write(Predictions.empty(kept, self.model.classes, self._n_reasons))
+
+    def save(self, positions: SinkPositions) -> bool:
+        return True  # the consumer group's offsets are all the state that there is
 
     def _predict(self, chunk: Chunk) -> Iterator[Predictions]:
         model, keys = self._model_file.model, chunk.keys() if chunk.keys else None
@@ -226,27 +193,10 @@ class Predictor:
             if self.monitor is not None:
                 self.monitor.add_table(model, table)
                 self.monitor.add_predictions(classes, chosen, probabilities)
-            kept = {name: kept_column(table, name) for name in self._source.options.keep_text}
+            kept = {name: kept_column(table, name) for name in self._input.source.options.keep_text}
             why = explain_table(model, table, chosen, probabilities, n_reasons) if n_reasons else ()
             some_keys = keys and keys[start:][:step]
             yield Predictions(kept, classes, chosen, probabilities, model.n_rows, some_keys, n_reasons, why)
-
-    def _write_nothing(self) -> None:
-        model = self._model_file.model
-        kept = {name: pa.chunked_array([], pa.string()) for name in self._source.options.keep_text}
-        nothing = np.empty((0, len(model.classes)))
-        self._destination.write(
-            Predictions(
-                kept, list(model.classes), np.empty(0, int), nothing, model.n_rows, None, self._n_reasons
-            )
-        )
-
-    def _deliver(self) -> None:
-        self._destination.flush()
-        self._rejects.sync()
-        if self._live and self._position and self._position != self._committed:
-            self._live.commit(self._position)
-        self._committed, self._committed_at = self._position, time.monotonic()
 
 
 def column_type(feature: FeatureSummary) -> str:

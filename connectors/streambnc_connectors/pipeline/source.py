@@ -1,7 +1,8 @@
-"""What the run loop asks of a source of rows."""
+"""What the runner asks of a source of rows."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -11,14 +12,23 @@ if TYPE_CHECKING:
 
     from streambnc_connectors.values import ReadOptions
 
+Position = dict[str, Any]  # JSON, which only its source or sink understands
+
 
 @dataclass(frozen=True)
 class Reject:
-    """A row or message that could not be read."""
+    """A row or message that could not be read.
+
+    `row` is how many rows of its chunk's table stand before it. `key` is the message's, and `kept` has the
+    text of its `keep_text` columns, if the row could be split.
+    """
 
     where: str
     reason: str
     text: str
+    row: int = 0
+    key: bytes | None = None
+    kept: dict[str, str | None] | None = None
 
 
 @dataclass
@@ -31,12 +41,21 @@ class Chunk:
     """
 
     table: pa.Table
-    position: dict[str, Any]
+    position: Position
     rejects: list[Reject] = field(default_factory=list)
     where: Callable[[int], str] | None = None
     keys: Callable[[], list[bytes | None]] | None = None
     tombstones: int = 0
     origins: Callable[[str], list[int]] | None = None
+
+    def as_rejects(self, faults: dict[int, str]) -> list[Reject]:
+        """Rows of the table that have turned out bad, each for its reason."""
+        rows = sorted(faults)
+        values = self.table.take(rows).to_pylist() if rows else []
+        return [
+            Reject(self.where(row) if self.where else "a row", faults[row], json.dumps(cells, default=str))
+            for row, cells in zip(rows, values, strict=True)
+        ]
 
 
 class Source(Protocol):
@@ -51,7 +70,7 @@ class Source(Protocol):
     def identity(self) -> dict[str, Any]:
         """JSON that tells this source from another, with no secrets in it."""
 
-    def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
+    def chunks(self, position: Position | None = None) -> Iterator[Chunk]:
         """The rows after `position`. An idle source yields empty chunks, so the caller keeps control."""
 
 
@@ -63,10 +82,10 @@ class LiveSource(Protocol):
     def lag(self) -> int:
         """About how many rows are waiting."""
 
-    def commit(self, position: dict[str, Any]) -> None:
+    def commit(self, position: Position) -> None:
         """Everything before `position` is now in a checkpoint, or has been delivered."""
 
-    def committed(self) -> dict[str, Any] | None:
+    def committed(self) -> Position | None:
         """The position last committed, if the source keeps it."""
 
 
@@ -80,5 +99,5 @@ class Topic(Protocol):
     def pace(self, resting: Collection[int], seconds: float) -> None:
         """Leave these partitions out of the next chunks, and wait at most this long for each chunk."""
 
-    def position_at(self, seconds: float, position: dict[str, Any] | None = None) -> dict[str, Any]:
+    def position_at(self, seconds: float, position: Position | None = None) -> Position:
         """`position`, moved past the messages whose timestamps are before that time."""

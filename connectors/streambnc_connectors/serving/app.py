@@ -106,9 +106,9 @@ def build_app(service: Service, access: Access, name: str) -> ASGIApp:
 
     async def health(_: Request) -> Response:
         state = {"status": "ok", "model_rows": service.model.n_rows}
-        if service.failure is None:
+        if service.runner.failure is None:
             return json_response(state)
-        return json_response(state | {"status": "failing", "error": service.failure}, 503)
+        return json_response(state | {"status": "failing", "error": service.runner.failure}, 503)
 
     async def metrics(_: Request) -> Response:
         figures = await anyio.to_thread.run_sync(service.figures)

@@ -31,7 +31,7 @@ class Intake(LabelJoin):
     def __init__(
         self, model: Any, checkpoints: Checkpoints, given: ReadOptions, *, must_match: bool, **settings: Any
     ) -> None:
-        self._given, self._must_match = given, must_match
+        self.checkpoints, self._given, self._must_match = checkpoints, given, must_match
         # As in `TableReader.state`. An event may wait for a month, so the model cannot be asked for these.
         self._columns: list[list[Any]] = []
         # The server watches every row, also those that come without a key.

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from streambnc.errors import DataError
 from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.pipeline.predicting import Threshold
+from streambnc_connectors.pipeline.runner import SinkPositions
 from streambnc_connectors.serving.answers import Answer, Served
 from streambnc_connectors.serving.desk import Desk
 from streambnc_connectors.serving.errors import Refusal
@@ -43,6 +43,7 @@ class Learning(Service):
     def __init__(self, join: Intake, threshold: Threshold | None, window: int) -> None:
         super().__init__(window)
         self._join, self._threshold = join, threshold
+        self.schedule = join.checkpoints
         self._desk: Desk[_Job] = Desk(self._work)
         self._summary_due = 0.0
         join.served_features = self.monitor.features
@@ -73,8 +74,8 @@ class Learning(Service):
     async def take_labels(self, records: list[Any], is_array: bool) -> list[dict[str, Any]]:
         return await self._desk.submit(_Job(records, is_array, False), len(records))
 
-    def tick(self) -> None:
-        with self._turn:
+    def punctuate(self) -> None:
+        with self._lock:
             self._join.advance()
             self._join.commit()
             if (
@@ -83,16 +84,13 @@ class Learning(Service):
             ):
                 self._serve()
             self.monitor.follow(self.model)
-            self._join.checkpoint_if_due()
+
+    def save(self, positions: SinkPositions) -> bool:
+        with self._lock:
+            self._join.checkpoint()
             if self.model is not self._join.served_model:  # the guard has stepped in, or let go
                 self._serve()
-
-    @contextmanager
-    def running(self, observers: Sequence[Callable[[Service], None]] = ()) -> Iterator[None]:
-        with super().running(observers):
-            yield
-        with self._turn:
-            self._join.checkpoint()
+        return True
 
     def _counters(self) -> dict[str, Any]:
         return super()._counters() | {"rows": self._join.rows, "join": self._join.figures()}
@@ -103,7 +101,7 @@ class Learning(Service):
         self._summary_due = time.monotonic() + _WORK_PER_SUMMARY * (time.thread_time() - began)
 
     def _work(self, jobs: list[_Job]) -> list[Any]:
-        with self._turn:
+        with self._lock:
             readable = [job for job in jobs if self._read(job)]
             _offer_together([job for job in readable if job.is_events], self._offer_events)
             _offer_together([job for job in readable if not job.is_events], self._offer_labels)

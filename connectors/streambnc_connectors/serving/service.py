@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from streambnc import protocol
 from streambnc_connectors.monitoring import Monitor, snapshot
 from streambnc_connectors.pipeline.predicting import ModelFile, Threshold, as_learned
+from streambnc_connectors.pipeline.runner import Observers, Processor, Runner
 from streambnc_connectors.serving.answers import Answer, Served
 from streambnc_connectors.serving.news import LearnerNews
 from streambnc_connectors.values import ReadOptions
@@ -20,25 +19,24 @@ from streambnc_connectors.values import ReadOptions
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer
 
-log = logging.getLogger(__name__)
-
-_TICK_SECONDS = 0.25
 _WORK_PER_SNAPSHOT = 20
 _LONGEST_WATCHED = 1000
 
 
-class Service(ABC):
+class Service(Processor):
+    """It has no inputs, as requests bring the rows. The rounds do the work that none should wait for."""
+
     served: Served
 
     def __init__(self, window: int) -> None:
         self.monitor = Monitor(window)
         self.rejected = 0
-        self.failure: str | None = None
+        self.runner = Runner(self)
         self._began = time.monotonic()
         self._figures: dict[str, Any] = {}
         self._figures_due = 0.0
         # Whoever reads or changes the scores holds this. A plain prediction never waits for it.
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     @property
     def model(self) -> Any:
@@ -51,10 +49,6 @@ class Service(ABC):
     @property
     def tracker(self) -> Observer | None:
         return None
-
-    @abstractmethod
-    def tick(self) -> None:
-        """The work that no request should wait for."""
 
     def status(self) -> dict[str, Any]:
         return self._counters()
@@ -70,38 +64,20 @@ class Service(ABC):
 
     def figures(self) -> dict[str, Any]:
         """However many are looking, they get a twentieth of the time at most. The counters are always new."""
-        with self._turn:
+        with self._lock:
             if (began := time.monotonic()) >= self._figures_due:
                 worked = time.thread_time()
                 self._figures = snapshot(self)
                 self._figures_due = began + _WORK_PER_SNAPSHOT * (time.thread_time() - worked)
             return self._figures | self._counters()
 
-    @contextmanager
-    def running(self, observers: Sequence[Callable[[Service], None]] = ()) -> Iterator[None]:
-        """Tick on a thread of its own."""
-        stop = threading.Event()
+    def running(self, observers: Observers = ()) -> AbstractContextManager[None]:
+        def report(_: object) -> None:
+            with self._lock:
+                for observe in observers:
+                    observe(self)
 
-        def work() -> None:
-            while not stop.wait(_TICK_SECONDS):
-                try:
-                    self.tick()
-                    with self._turn:
-                        for observe in observers:
-                            observe(self)
-                    self.failure = None
-                except Exception as error:  # whatever it is, predictions go on, and /health tells
-                    if self.failure != str(error):
-                        log.warning("%s", error)
-                    self.failure = str(error)
-
-        thread = threading.Thread(target=work, name="streambnc-upkeep")
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+        return self.runner.in_background([report])
 
     def _take_up(self, served: Served) -> None:
         self.monitor.follow(served.model)
@@ -116,7 +92,7 @@ class Service(ABC):
             "model_rows": served.model.n_rows,
             "model_bytes": served.summary.n_bytes,
             "restructurings": served.summary.n_restructurings,
-            "failure": self.failure,
+            "failure": self.runner.failure,
         }
 
 
@@ -135,7 +111,7 @@ class Following(Service):
     def figures(self) -> dict[str, Any]:
         return super().figures() | {"learner": self._news.figures}
 
-    def tick(self) -> None:
+    def punctuate(self) -> None:
         self._model_file.refresh(self._serve)
         self._news.refresh(self.served)
         self.monitor.follow(self.model)

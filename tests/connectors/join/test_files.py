@@ -51,7 +51,7 @@ def test_crashes_change_neither_the_counts_nor_the_predictions(cli, monkeypatch,
     events, labels = traffic(400)
     write([*events[:90], events[90] | {"at": "soon"}, *events[90:]], labels, 80)
     assert cli(TIMED.replace("m.sbnc", "calm.sbnc"), f"--predictions=calm-{name}").status == 0
-    release, n_crashes = JoinRun._release, 0
+    release, n_crashes = JoinRun.punctuate, 0
 
     def release_and_crash(run):
         release(run)
@@ -59,7 +59,7 @@ def test_crashes_change_neither_the_counts_nor_the_predictions(cli, monkeypatch,
         if run.n_releases == 4:
             raise MemoryError
 
-    monkeypatch.setattr(JoinRun, "_release", release_and_crash)
+    monkeypatch.setattr(JoinRun, "punctuate", release_and_crash)
     again = f"{TIMED} --resume --checkpoint-every 1 --json --predictions {name}"
     while (result := cli(again)).status:
         assert "out of memory" in result.error

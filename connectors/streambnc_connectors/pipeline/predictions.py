@@ -1,9 +1,12 @@
-"""Predictions as CSV, JSON Lines or Parquet."""
+"""Predictions, and their sinks for CSV, JSON Lines and Parquet."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +18,14 @@ import pyarrow.compute as pc
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.class_names import class_names, spelt
-from streambnc_connectors.pipeline.predicting import Destination, Predictions
+from streambnc_connectors.pipeline.reasons import Why
+from streambnc_connectors.pipeline.sinks import FileSink, Sink, StreamSink
 
 PREDICTION = "prediction"
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
-_UNSUPPORTED = (
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".arff",
-    ".avro",
-    ".orc",
-    ".arrow",
-    ".feather",
-    ".xz",
-    ".zip",
-    ".sbnc",
-)
+_UNSUPPORTED = ".xlsx .xls .ods .arff .avro .orc .arrow .feather .xz .zip .sbnc"
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_LINES_AT_A_TIME = 20_000
 
 # A spreadsheet runs a cell that starts so, unless it is a plain number or only signs, like the label "+".
 _FORMULA = r"^[\t\r]|^[\s\x{FEFF}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]"
@@ -39,79 +33,92 @@ _NOT_FORMULA = r"^[+\-]*$|^[+\-]?(\d+[.,]?\d*|\.\d+)([eE][+\-]?\d+)?$"
 _CONTROL = r"[\p{Cc}\p{Cf}]"
 
 
-def open_destination(path: str | None, *, raw_cells: bool = False) -> Destination:
-    """A file in the format that its name says, or CSV on standard output."""
+@dataclass
+class Predictions:
+    """For each row: the kept columns, an index into `classes` or -1, and a probability for each class."""
+
+    kept: dict[str, pa.ChunkedArray]
+    classes: list[Any]
+    chosen: np.ndarray
+    probabilities: np.ndarray
+    model_rows: int | list[int]
+    keys: list[bytes | None] | None = None
+    # How many reasons were asked for, and those of each row.
+    n_reasons: int = 0
+    why: Sequence[Why] = ()
+
+    @classmethod
+    def empty(cls, kept: Sequence[str], classes: Sequence[Any], n_reasons: int = 0) -> Predictions:
+        """No rows, which still tell a table its columns."""
+        columns = {name: pa.chunked_array([], pa.string()) for name in kept}
+        return cls(columns, list(classes), np.empty(0, int), np.empty((0, len(classes))), 0, None, n_reasons)
+
+    def messages(self) -> Iterator[tuple[bytes | None, bytes]]:
+        """One JSON object for each row, under the key of the message that it answers."""
+        explaining = ["against", "reasons"] if self.n_reasons else []
+        _check_names([*self.kept, PREDICTION, "probabilities", "model_rows", *explaining])
+        classes, names = self.classes, class_names(self.classes)
+        kept = {name: column.to_pylist() for name, column in self.kept.items()}
+        rows = zip(self.chosen.tolist(), self.probabilities.tolist(), strict=True)
+        model_rows = np.broadcast_to(self.model_rows, len(self.chosen)).tolist()
+        for row, (chosen, probabilities) in enumerate(rows):
+            message = {name: values[row] for name, values in kept.items()}
+            message[PREDICTION] = classes[chosen] if chosen >= 0 else None
+            message["probabilities"] = dict(zip(names, probabilities, strict=True)) if chosen >= 0 else {}
+            message["model_rows"] = model_rows[row]
+            if explaining:
+                message |= self.why[row]
+            yield self.keys[row] if self.keys else None, orjson.dumps(message, default=str)
+
+
+def prediction_file(path: str | None, *, raw_cells: bool = False) -> Sink:
+    """A new file in the format that its name says, or CSV on standard output."""
     if path is None or path == "-":
-        return CsvDestination(_Output(None), raw_cells=raw_cells, terminal=sys.stdout.isatty())
+        return CsvSink(None, ",", raw_cells)
     place = locate(path)
     name = Path(place.name.lower())
     suffix = Path(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
-    if suffix in _UNSUPPORTED:
+    if suffix in _UNSUPPORTED.split():
         raise RunError(f"cannot write predictions as {suffix}; name a .csv, .tsv, .jsonl or .parquet file")
     if suffix in (".parquet", ".pq"):
-        return ParquetDestination(place)
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return JsonLinesDestination(_Output(place))
-    return CsvDestination(_Output(place), delimiter="\t" if suffix == ".tsv" else ",", raw_cells=raw_cells)
+        return ParquetSink(place)
+    if suffix in JSON_SUFFIXES:
+        return StreamSink(place)
+    return CsvSink(place, "\t" if suffix == ".tsv" else ",", raw_cells)
 
 
-def as_messages(predictions: Predictions) -> Iterator[bytes]:
-    """One JSON object for each row."""
-    explaining = ["against", "reasons"] if predictions.n_reasons else []
-    _check_names([*predictions.kept, PREDICTION, "probabilities", "model_rows", *explaining])
-    classes, names = predictions.classes, class_names(predictions.classes)
-    kept = {name: column.to_pylist() for name, column in predictions.kept.items()}
-    rows = zip(predictions.chosen.tolist(), predictions.probabilities.tolist(), strict=True)
-    model_rows = np.broadcast_to(predictions.model_rows, len(predictions.chosen)).tolist()
-    for row, (chosen, probabilities) in enumerate(rows):
-        message = {name: values[row] for name, values in kept.items()}
-        message[PREDICTION] = classes[chosen] if chosen >= 0 else None
-        message["probabilities"] = dict(zip(names, probabilities, strict=True)) if chosen >= 0 else {}
-        message["model_rows"] = model_rows[row]
-        if explaining:
-            message |= predictions.why[row]
-        yield orjson.dumps(message, default=str)
+class StagedSink(FileSink):
+    """Gives a position to a sink that has none, by keeping JSON Lines and copying them there at the end.
 
+    The columns are those of the last write, since classes may come on the way.
+    """
 
-class _Output:
-    """Standard output, or a file that is not touched until there is something to put in it."""
+    def __init__(self, target: Sink, lines: str | Path) -> None:
+        super().__init__(lines, "predictions")
+        self._target, self._last = target, Predictions.empty((), ())
 
-    def __init__(self, path: Path | Address | None) -> None:
-        self._path = path
-        self._stream: Any = sys.stdout.buffer if path is None else None
+    def write(self, records: Any) -> None:
+        super().write(records)
+        self._last = records
 
-    def write(self, data: Any) -> None:
-        if self._stream is None and self._path is not None:
-            self._stream = _opened(self._path)
-        self._stream.write(data)
-        if self._path is None:
-            self._stream.flush()  # the other end of a pipe may be waiting for this answer
+    def finish(self) -> None:
+        with closing(self._target), self._path.open("rb") as lines:
+            while messages := [orjson.loads(line) for line in islice(lines, _LINES_AT_A_TIME)]:
+                self._target.write(self._parsed(messages))
 
-    def flush(self) -> None:
-        if self._stream is not None:
-            self._stream.flush()
-
-    def close(self) -> None:
-        if self._stream is not None and self._path is not None:
-            self._stream.close()
-
-
-def _opened(place: Path | Address) -> Any:
-    return place.writer() if isinstance(place, Address) else pa.output_stream(str(place.absolute()))
-
-
-class JsonLinesDestination:
-    def __init__(self, output: _Output) -> None:
-        self._output = output
-
-    def write(self, predictions: Predictions) -> None:
-        self._output.write(b"".join(message + b"\n" for message in as_messages(predictions)))
-
-    def flush(self) -> None:
-        self._output.flush()
-
-    def close(self) -> None:
-        self._output.close()
+    def _parsed(self, messages: list[dict[str, Any]]) -> Predictions:
+        classes = self._last.classes
+        names, places = class_names(classes), {label: place for place, label in enumerate(classes)}
+        return Predictions(
+            {
+                name: pa.chunked_array([[m.get(name) for m in messages]], pa.string())
+                for name in self._last.kept
+            },
+            classes,
+            np.array([places.get(message[PREDICTION], -1) for message in messages]),
+            np.array([[message["probabilities"].get(name, 0.0) for name in names] for message in messages]),
+            [message["model_rows"] for message in messages],
+        )
 
 
 class _Columns:
@@ -157,35 +164,26 @@ def _reason_columns(predictions: Predictions, text: Callable[[pa.Array], pa.Arra
     return columns
 
 
-class CsvDestination:
+class CsvSink(StreamSink):
     """Cells are quoted only where they must be, which pyarrow's writer cannot do."""
 
-    def __init__(
-        self, output: _Output, *, delimiter: str = ",", raw_cells: bool, terminal: bool = False
-    ) -> None:
-        self._output, self._delimiter = output, delimiter
-        self._raw_cells, self._terminal = raw_cells, terminal
+    def __init__(self, place: Path | Address | None, delimiter: str, raw_cells: bool) -> None:
+        super().__init__(place)
+        self._delimiter, self._raw_cells = delimiter, raw_cells
+        self._terminal = place is None and sys.stdout.isatty()
         self._columns, self._has_header = _Columns(), False
 
-    def write(self, predictions: Predictions) -> None:
-        table = self._columns.of(predictions, self._cells)
+    def write(self, records: Predictions) -> None:
+        table = self._columns.of(records, self._cells)
         if not self._has_header:
             header = self._delimiter.join(self._cells(pa.array(table.column_names)).to_pylist())
-            self._output.write(f"{header}\n".encode())
+            self._send(f"{header}\n".encode())
             self._has_header = True
         if table.num_rows:
             cells = [column.cast(pa.string()).fill_null("") for column in table.columns]
             lines = pc.binary_join_element_wise(*cells, self._delimiter).combine_chunks()
-            self._output.write(
-                pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
-            )
-            self._output.write(b"\n")
-
-    def flush(self) -> None:
-        self._output.flush()
-
-    def close(self) -> None:
-        self._output.close()
+            self._send(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
+            self._send(b"\n")
 
     def _cells(self, values: pa.Array) -> pa.Array:
         cells = _as_text(values).fill_null("")
@@ -199,33 +197,29 @@ class CsvDestination:
         return pc.if_else(_matches(cells, '[",;\t\r\n]'), quoted, cells)
 
 
-class ParquetDestination:
-    def __init__(self, path: Path | Address) -> None:
-        self._path, self._columns = path, _Columns()
-        self._stream: Any = None
+class ParquetSink(StreamSink):
+    """It can be read only once it is closed."""
+
+    def __init__(self, place: Path | Address) -> None:
+        super().__init__(place)
+        self._name, self._columns = place.name, _Columns()
         self._writer: Any = None
 
-    def write(self, predictions: Predictions) -> None:
+    def write(self, records: Predictions) -> None:
         import pyarrow.parquet
 
-        table = self._columns.of(predictions)
+        table = self._columns.of(records)
         if self._writer is None:
-            self._stream = _opened(self._path)
-            self._writer = pyarrow.parquet.ParquetWriter(self._stream, table.schema)
+            self._writer = pyarrow.parquet.ParquetWriter(self._opened(), table.schema)
         try:
             self._writer.write_table(table.cast(self._writer.schema))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise RunError(
-                f"a column changed its type, which {self._path.name} cannot hold: {error}"
-            ) from error
-
-    def flush(self) -> None:
-        """A Parquet file can be read only once it is closed."""
+            raise RunError(f"a column changed its type, which {self._name} cannot hold: {error}") from error
 
     def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
-            self._stream.close()
+        super().close()
 
 
 def _matches(cells: pa.Array, pattern: str) -> pa.Array:
