@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from streambnc.cli import console, model_set, models, reading, scoreboard, sources
+from streambnc.cli.flags import AsJson
 from streambnc.cli.progress import show_progress
 from streambnc.errors import StreamBNCError
 
@@ -51,7 +52,6 @@ ModelNames = Annotated[
         f" The default is {models.DEFAULT_MODEL}.",
     ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Report = Annotated[Path | None, _scoring("--report", "Write an HTML report.", metavar="FILE.html")]
 Window = Annotated[int, _scoring("--window", "What the rolling figures cover.", metavar="ROWS", min=1)]
 Delay = Annotated[int, _scoring("--delay", "Let each label arrive this late.", metavar="ROWS", min=0)]
@@ -85,9 +85,10 @@ Seed = Annotated[
 
 def evaluate(
     source: sources.Sources,
-    target: reading.Target = None,
+    shared: models.SettingFlags,
+    columns: reading.LabelledFlags,
+    inputs: sources.SourceFlags,
     model: ModelNames = None,
-    settings: models.Settings = None,
     as_json: AsJson = False,
     report: Report = None,
     window: Window = 1000,
@@ -107,61 +108,18 @@ def evaluate(
     definition: Split = Definition.paper,
     loss: SplitLoss = Loss.zero_one,
     seed: Seed = models.DEFAULT_SEED,
-    nominal: reading.Nominal = None,
-    ignore: reading.Ignore = None,
-    weight: reading.Weight = None,
-    text: reading.Text = None,
-    number: reading.Number = None,
-    calendar: reading.Calendar = None,
-    words: reading.Words = None,
-    rejects: sources.Rejects = None,
-    max_rejected: sources.MaxRejected = 0.5,
-    until_end: sources.UntilEnd = False,
-    kafka_option: sources.KafkaOption = None,
-    kafka_config: sources.KafkaConfig = None,
-    schema_registry: sources.SchemaRegistry = None,
-    missing: reading.Missing = None,
-    format: reading.Format = None,
-    delimiter: reading.Delimiter = None,
-    quote: reading.Quote = None,
-    decimal: reading.Decimal = None,
-    encoding: reading.Encoding = None,
-    header: reading.Header = None,
-    skip_lines: reading.SkipLines = None,
-    dates: reading.Dates = None,
-    sheet: reading.Sheet = None,
 ) -> None:
     """Run models side by side in one pass, and show how well they do and why they err."""
     source, names = model_set.sources_and_models(source, model or [])
-    _check_flags(target=target, replicas=replicas, cv=cv, delay=delay, weight=weight)
+    options = columns.options()
+    _check_flags(replicas=replicas, cv=cv, delay=delay, weight=columns.weight)
     aims = _Aims(miss_cost, precision, recall)
     thresholds = thresholds or aims != _Aims()
     aims.check(is_asked=thresholds, cv=cv)
     source = list(map(sources.safe_to_show, source))
-    times = _checked_times(time, label_time, target=target, cv=cv, delay=delay)
-    sources.check_outputs(source, rejects=rejects, report=report)
-    kafka = sources.client_options(kafka_option, kafka_config, schema_registry)
-    options = reading.read_options(
-        target=target,
-        nominal=nominal,
-        ignore=ignore,
-        weight=weight,
-        text=text,
-        number=number,
-        calendar=calendar,
-        words=words,
-        missing=missing,
-        format=format,
-        delimiter=delimiter,
-        quote=quote,
-        decimal=decimal,
-        encoding=encoding,
-        header=header,
-        skip_lines=skip_lines,
-        dates=dates,
-        sheet=sheet,
-    )
-    entrants = model_set.build_models(names, [*reading.word_settings(words), *(settings or [])])
+    times = _checked_times(time, label_time, target=columns.target, cv=cv, delay=delay)
+    sources.check_outputs(source, rejects=inputs.rejects, report=report)
+    entrants = model_set.build_models(names, [*columns.model_settings(), *(shared.settings or [])])
 
     from streambnc.evaluation import Tracker, bias_variance
     from streambnc.evaluation.tracker import share_trials
@@ -181,16 +139,15 @@ def evaluate(
     entered = model_set.ModelSet(entrants, track if report or not cv else None, keep_rows=cv, times=times)
     with ExitStack() as stack:
         # A cross-validation needs all of its rows first, so it cannot wait on a topic for ever.
-        rows = stack.enter_context(
-            sources.open_source(source, options, kafka=kafka, until_end=until_end or cv)
-        )
-        sink = stack.enter_context(sources.open_rejects(rejects, kafka)) if rejects else None
+        inputs.until_end |= cv
+        rows = stack.enter_context(inputs.open(source, options))
+        sink = stack.enter_context(inputs.open_rejects())
         entered.nominal = lambda: rows.options.nominal
-        run = Run(rows, entered, score=False, rejects=sink, max_rejected=max_rejected)
+        run = Run(rows, entered, score=False, rejects=sink, max_rejected=inputs.max_rejected)
         signal = run.learn([stack.enter_context(show_progress())])
     status, trackers = run.status(), entered.trackers
     share_trials(trackers.values())
-    unfinished = signal is not None and (until_end or cv or status["lag"] is None)
+    unfinished = signal is not None and (inputs.until_end or status["lag"] is None)
 
     cross_validated = {}
     for name, entrant in entered.entrants.items() if cv and not unfinished else ():
@@ -240,9 +197,7 @@ def evaluate(
                 report, trackers, _title(source), cross_validated=cross_validated, thresholds=labelled
             )
             console.note(f"wrote {report}")
-    if unfinished and signal is not None:
-        console.note("stopped before the end")
-        raise typer.Exit(128 + signal)
+    inputs.exit_if_cut_short(signal, status["lag"])
 
 
 class _Aims(NamedTuple):
@@ -287,9 +242,7 @@ def _finding_as_json(finding: Finding) -> dict[str, Any]:
     return {**words, "flags": scoreboard.flags_for(finding) or None}
 
 
-def _check_flags(*, target: object, replicas: int, cv: bool, delay: int, weight: object) -> None:
-    if target is None:
-        raise StreamBNCError("name the label column with --target")
+def _check_flags(*, replicas: int, cv: bool, delay: int, weight: object) -> None:
     if replicas == 1:
         raise StreamBNCError("--replicas takes 2 or more, or 0 to leave out bias and variance")
     if cv and (delay or weight):

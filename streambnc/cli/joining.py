@@ -5,14 +5,13 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from streambnc.cli import console, sources
-from streambnc.cli.timeouts import timeout_of
+from streambnc.cli.flags import flag, refuse
+from streambnc.cli.timeouts import TimeoutFlags, timeout_of
 from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address
 
@@ -26,44 +25,19 @@ if TYPE_CHECKING:
 _OBJECTS_PER_COLLECTION = 100_000
 
 
-def _flag(name: str, text: str, metavar: str) -> Any:
-    return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Late labels")
+class JoinFlags(TimeoutFlags):
+    labels: list[str] | None = flag("The files or topic of the labels. SOURCE has the events.", "SOURCE")
+    key: str | None = flag("What ties a label to its event. It is no feature.", "COLUMN")
+    time: str | None = flag("When each event came. A topic's default is its timestamps.", "COLUMN")
+    label_time: str | None = flag("When each label came. The default is as for --time.", "COLUMN")
+    predictions: str | None = flag("A file or kafka:// topic for each event's prediction.", "DESTINATION")
 
-
-Labels = Annotated[
-    list[str] | None, _flag("--labels", "The files or topic of the labels. SOURCE has the events.", "SOURCE")
-]
-Key = Annotated[str | None, _flag("--key", "What ties a label to its event. It is no feature.", "COLUMN")]
-Time = Annotated[
-    str | None, _flag("--time", "When each event came. A topic's default is its timestamps.", "COLUMN")
-]
-LabelTime = Annotated[
-    str | None, _flag("--label-time", "When each label came. The default is as for --time.", "COLUMN")
-]
-Predictions = Annotated[
-    str | None,
-    _flag("--predictions", "A file or kafka:// topic for each event's prediction.", "DESTINATION"),
-]
-
-
-@dataclass
-class JoinFlags:
-    labels: list[str] | None
-    key: str | None
-    time: str | None
-    label_time: str | None
-    label_timeout: str | None
-    default_label: str | None
-    predictions: str | None
-
-    def check(self, events: list[str], target: str | None, **unfit: object) -> None:
+    def check(self, events: list[str], target: str | None, unfit: list[str]) -> None:
         """`unfit` are the flags that mean nothing in a join."""
         if not self.labels:
-            for name in (name for name, value in vars(self).items() if value is not None):
-                raise StreamBNCError(f"{_spelt(name)} needs --labels")
+            refuse(self.given(), "needs --labels")
             return
-        for name in (name for name, value in unfit.items() if value is not None):
-            raise StreamBNCError(f"{_spelt(name)} cannot be used with --labels")
+        refuse(unfit, "cannot be used with --labels")
         if self.key is None:
             raise StreamBNCError("--labels needs --key, the column that events and labels share")
         if target in (self.key, self.time, self.label_time) or self.key in (self.time, self.label_time):
@@ -118,10 +92,10 @@ class JoinFlags:
         def of_labels(names: Any) -> tuple[str, ...]:
             return tuple(name for name in names if name == target)
 
-        flags = ("nominal", "ignore", "text", "number", "calendar", "words")
+        names = ("nominal", "ignore", "text", "number", "calendar", "words")
         kept = [(key, time) if time else (key,) for time in (self.time, label_time)]
-        events: dict[str, Any] = {flag: of_events(getattr(options, flag)) for flag in flags}
-        labels: dict[str, Any] = {flag: of_labels(getattr(options, flag)) for flag in flags}
+        events: dict[str, Any] = {name: of_events(getattr(options, name)) for name in names}
+        labels: dict[str, Any] = {name: of_labels(getattr(options, name)) for name in names}
         return (
             replace(options, target=None, keep_text=kept[0], **events),
             replace(options, weight=None, keep_text=kept[1], **labels),
@@ -180,7 +154,3 @@ def print_figures(figures: dict[str, Any]) -> None:
     for side, words in cases.items():
         parts = [f"{figures[name]:,} {word}" for name, word in words.items() if figures[name]]
         console.say(f"{side:<12}{figures[side]:,}{': ' if parts else ''}{', '.join(parts)}")
-
-
-def _spelt(name: str) -> str:
-    return f"--{name.replace('_', '-')}"

@@ -14,6 +14,7 @@ from streambnc.cli.compile import compile_kernels
 from streambnc.cli.demo import demo
 from streambnc.cli.evaluate import evaluate
 from streambnc.cli.export import export
+from streambnc.cli.flags import with_groups
 from streambnc.cli.inspect import inspect
 from streambnc.cli.learn import learn
 from streambnc.cli.predict import predict
@@ -25,16 +26,8 @@ from streambnc.errors import StreamBNCError
 __all__ = ["main"]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-app.command()(demo)
-app.command()(learn)
-app.command()(predict)
-app.command()(serve)
-app.command()(inspect)
-app.command()(versions)
-app.command()(rollback)
-app.command()(evaluate)
-app.command()(export)
-app.command()(query)
+for command in (demo, learn, predict, serve, inspect, versions, rollback, evaluate, export, query):
+    app.command()(with_groups(command))
 app.command("compile")(compile_kernels)
 
 

@@ -6,11 +6,10 @@ import difflib
 import inspect
 import json
 from collections.abc import Iterable
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import streambnc
+from streambnc.cli.flags import Group, flag
 from streambnc.errors import StreamBNCError
 
 MODELS = {
@@ -28,12 +27,24 @@ MODELS = {
 DEFAULT_MODEL = "adaptive"
 DEFAULT_SEED = 0
 
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="A parameter of the model, such as k=3. Repeatable."),
-]
-
 _WORDS = {"none": None, "true": True, "false": False}
+
+
+class SettingFlags(Group):
+    settings: list[str] | None = flag(
+        "A parameter of the model, such as k=3. Repeatable.", "NAME=VALUE", name="--set"
+    )
+
+
+class ModelFlags(SettingFlags):
+    name: str | None = flag(f"{', '.join(MODELS)}. The default is {DEFAULT_MODEL}.", "NAME", name="--model")
+
+    def build(self, implied: list[str], nominal: Iterable[str] = (), delay: int | None = None) -> Any:
+        """`implied` are the settings that other flags make."""
+        name = self.name or DEFAULT_MODEL
+        if delay is not None and "label_delay" in parameter_names(name):
+            implied = [f"label_delay={delay}", *implied]
+        return build_model(name, [*implied, *(self.settings or ())], nominal)
 
 
 def build_model(name: str, settings: list[str], nominal: Iterable[str] = ()) -> Any:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from streambnc.cli import console
+from streambnc.cli.flags import Group, flag, switch
 from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import missing_extra
@@ -23,11 +26,6 @@ if TYPE_CHECKING:
 
 _KAFKA_BATCH = 5000
 
-
-def _flag(name: str, text: str, panel: str, **settings: Any) -> Any:
-    return typer.Option(name, help=text, rich_help_panel=panel, **settings)
-
-
 Sources = Annotated[
     list[str],
     typer.Argument(
@@ -35,32 +33,68 @@ Sources = Annotated[
         help="Files, folders or globs, also in s3://; - for standard input; or kafka://host:port/topic.",
     ),
 ]
-KafkaOption = Annotated[
-    list[str] | None,
-    _flag("--kafka-option", "An option of kafka-python's client. Repeatable.", "Kafka", metavar="KEY=VALUE"),
-]
-KafkaConfig = Annotated[
-    Path | None,
-    _flag(
-        "--kafka-config", "A properties file of client options, such as passwords.", "Kafka", metavar="FILE"
-    ),
-]
-SchemaRegistry = Annotated[
-    str | None,
-    _flag("--schema-registry", "Where the schemas of Avro or Protobuf messages are.", "Kafka", metavar="URL"),
-]
-UntilEnd = Annotated[bool, _flag("--until-end", "Stop where the topic ends now.", "Kafka")]
-AcceptDataLoss = Annotated[
-    bool, _flag("--accept-data-loss", "Go on when the topic has lost messages or was recreated.", "Kafka")
-]
-Rejects = Annotated[
-    str | None,
-    _flag("--rejects", "A JSON Lines file or kafka:// topic for bad rows.", "Bad rows", metavar="PLACE"),
-]
-MaxRejected = Annotated[
-    float,
-    _flag("--max-rejected", "Stop above this share of bad rows.", "Bad rows", metavar="SHARE", min=0, max=1),
-]
+
+
+class BadRowFlags(Group):
+    panel = "Bad rows"
+    rejects: str | None = flag("A JSON Lines file or kafka:// topic for bad rows.", "PLACE")
+    max_rejected: float = flag("Stop above this share of bad rows.", "SHARE", default=0.5, min=0, max=1)
+
+
+class SourceFlags(BadRowFlags):
+    panel = "Kafka"
+    until_end: bool = switch("Stop where the topic ends now.")
+    kafka_option: list[str] | None = flag("An option of kafka-python's client. Repeatable.", "KEY=VALUE")
+    kafka_config: Path | None = flag("A properties file of client options, such as passwords.", "FILE")
+    schema_registry: str | None = flag("Where the schemas of Avro or Protobuf messages are.", "URL")
+    accept_data_loss: bool = switch("Go on when the topic has lost messages or was recreated.")
+
+    @cached_property
+    def kafka(self) -> dict[str, str]:
+        """The options of --kafka-config, overridden by those of --kafka-option and --schema-registry."""
+        pairs, config, registry = self.kafka_option, self.kafka_config, self.schema_registry
+        if not (pairs or config or registry) or not is_kafka("kafka://"):
+            return {}
+        from streambnc_connectors.kafka.options import parse_pairs, read_properties
+
+        named = {"schema_registry_url": registry} if registry else {}
+        return {**(read_properties(config) if config else {}), **parse_pairs(pairs or ()), **named}
+
+    @contextmanager
+    def open(
+        self, sources: Sequence[str], options: ReadOptions, batch_size: int | None = None
+    ) -> Iterator[Source]:
+        """The files, or the one topic, that `sources` names."""
+        if not any(map(is_kafka, sources)):
+            from streambnc_connectors.files import FileSource
+
+            yield FileSource(sources, options)
+            return
+        if len(sources) > 1:
+            raise StreamBNCError("a Kafka topic must be the only source")
+        from streambnc_connectors.kafka import KafkaSource
+
+        with (
+            _quick_collections(),
+            KafkaSource(
+                sources[0],
+                options,
+                client_options=self.kafka,
+                until_end=self.until_end,
+                accept_data_loss=self.accept_data_loss,
+                batch_size=min(batch_size or _KAFKA_BATCH, _KAFKA_BATCH),
+            ) as source,
+        ):
+            yield source
+
+    def open_rejects(self) -> AbstractContextManager[Sink | None]:
+        return open_sink(self.rejects, "rejected rows", self.kafka) if self.rejects else nullcontext()
+
+    def exit_if_cut_short(self, signal: int | None, lag: int | None, advice: str = "") -> None:
+        """A signal is the normal end of an endless topic, but anywhere else it leaves the job unfinished."""
+        if signal is not None and (self.until_end or lag is None):
+            console.note(f"stopped before the end{advice}")
+            raise typer.Exit(128 + signal)
 
 
 def safe_to_show(place: str) -> str:
@@ -75,52 +109,6 @@ def is_kafka(place: str) -> bool:
     if find_spec("kafka") is None:
         raise StreamBNCError(missing_extra("Kafka", "kafka"))
     return True
-
-
-def client_options(
-    pairs: Sequence[str] | None, config: Path | None = None, schema_registry: str | None = None
-) -> dict[str, str]:
-    """The Kafka options of --kafka-config, overridden by those of --kafka-option and --schema-registry."""
-    if not (pairs or config or schema_registry) or not is_kafka("kafka://"):
-        return {}
-    from streambnc_connectors.kafka.options import parse_pairs, read_properties
-
-    registry = {"schema_registry_url": schema_registry} if schema_registry else {}
-    return {**(read_properties(config) if config else {}), **parse_pairs(pairs or ()), **registry}
-
-
-@contextmanager
-def open_source(
-    sources: Sequence[str],
-    options: ReadOptions,
-    *,
-    kafka: dict[str, str] | None = None,
-    until_end: bool = False,
-    accept_data_loss: bool = False,
-    batch_size: int | None = None,
-) -> Iterator[Source]:
-    """The files, or the one topic, that `sources` names. `kafka` comes from `client_options`."""
-    if not any(map(is_kafka, sources)):
-        from streambnc_connectors.files import FileSource
-
-        yield FileSource(sources, options)
-        return
-    if len(sources) > 1:
-        raise StreamBNCError("a Kafka topic must be the only source")
-    from streambnc_connectors.kafka import KafkaSource
-
-    with (
-        _quick_collections(),
-        KafkaSource(
-            sources[0],
-            options,
-            client_options=kafka,
-            until_end=until_end,
-            accept_data_loss=accept_data_loss,
-            batch_size=min(batch_size or _KAFKA_BATCH, _KAFKA_BATCH),
-        ) as source,
-    ):
-        yield source
 
 
 @contextmanager
@@ -144,10 +132,6 @@ def open_sink(place: str, contents: str, kafka: dict[str, str] | None = None) ->
 
     found = locate(place)
     return closing(ObjectSink(found, contents) if isinstance(found, Address) else FileSink(found, contents))
-
-
-def open_rejects(place: str, kafka: dict[str, str] | None = None) -> closing[Sink]:
-    return open_sink(place, "rejected rows", kafka)
 
 
 def check_outputs(inputs: Sequence[object], **outputs: object) -> None:

@@ -7,43 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streambnc.cli import console, timeouts
+from streambnc.cli import console
+from streambnc.cli.flags import AsJson, Model
 
 if TYPE_CHECKING:
     from streambnc_connectors.pipeline.checkpoints import RunRecord
     from streambnc_connectors.pipeline.versions import History, Version
 
-
-def _flag(name: str, text: str, **settings: Any) -> Any:
-    return typer.Option(name, help=text, rich_help_panel="Checkpoints", **settings)
-
-
-KeepVersions = Annotated[
-    int | None,
-    _flag("--keep-versions", "How many checkpoints to keep. The default is 10.", metavar="N", min=0),
-]
-Hold = Annotated[
-    str | None,
-    _flag(
-        "--hold",
-        "The longest that the guard keeps a worse model from being served. The default is 1d; 0 is no guard.",
-        metavar="TIME",
-    ),
-]
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
 Number = Annotated[int, typer.Argument(metavar="VERSION", help="A number that `versions` lists.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 SkipToEnd = Annotated[
     bool, typer.Option("--skip-to-end", help="Have the learner pass over all that has come until now.")
 ]
 
 _SCORES = {"accuracy": ".2%", "log_loss": ".4f", "majority_log_loss": ".4f", "pr_auc": ".3f"}
-
-
-def history_settings(keep_versions: int | None, hold: str | None) -> dict[str, Any]:
-    """The keywords of `Checkpoints` that these flags set."""
-    settings = {"keep_versions": keep_versions, "hold": hold and timeouts.seconds_of("--hold", hold)}
-    return {name: value for name, value in settings.items() if value is not None}
 
 
 def versions(model: Model, as_json: AsJson = False) -> None:
