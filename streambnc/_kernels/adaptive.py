@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from streambnc._kernels.adaptive_state import RECENT_LABELS, ROUND, Bound
+from streambnc._kernels.adaptive_state import ROUND, Bound
 from streambnc._kernels.binding import BoundKernel, call, copy_bytes
 from streambnc._kernels.compiler import RolledLibrary, helper, inlined
 from streambnc._kernels.heads import (
@@ -14,6 +14,7 @@ from streambnc._kernels.heads import (
     LATE,
     OF_STEADY,
     OF_TIMELY,
+    PROMPT,
     STEADY_MEAN,
     UNPREDICTED,
     pooled,
@@ -26,7 +27,16 @@ from streambnc._kernels.memory import (
 from streambnc._kernels.ratios import read_counts, to_ratios
 from streambnc._kernels.row_loop import EVERY_ROW, UNLEARNED_ROWS, finish_row, next_row
 from streambnc._kernels.steady import fit_steady, read_words
-from streambnc._kernels.timely import follow_labels, judge, match_prediction, remember, write_prediction
+from streambnc._kernels.timely import (
+    correction_weight,
+    follow_labels,
+    judge,
+    match_prediction,
+    release,
+    remember,
+    sampling_weight,
+    write_prediction,
+)
 
 
 @partial(BoundKernel, library=RolledLibrary)
@@ -109,16 +119,22 @@ def _learn(bound: Bound) -> None:
         )
 
     slot, lateness, weight = -1, lag.delay, weight / status.mean_weight
+    is_correction = is_unscored = False
     if lag.delay < 0:
         slot = match_prediction(bound)
         made = bound.predictions.records[max(slot, 0)]
-        lateness = clock - made.clock
-        if status.lifetime:  # it stands for those of its age that were dropped
-            weight *= min(max((status.n_predicted - made.serial) / status.lifetime, 1.0), RECENT_LABELS)
+        lateness, is_correction = clock - made.clock, slot >= 0 and made.labelled > 0
+        if is_correction:
+            weight = correction_weight(bound, slot, label, weight)
+            is_unscored = weight > 0 and not made.n_classes
+            lateness *= not (is_unscored and status.regime == PROMPT)
+        else:
+            weight *= sampling_weight(bound, slot)
     elif clock > lag.delay and clock % (len(lag.labels) // ROUND + 1) == 0:
+        slot, is_unscored = 0, True
+    if is_unscored:
         if lag.delay or not rows.progress[0].is_scored:
             _score(bound, lag.delay > 0, True)
-        slot = 0
         write_prediction(bound, slot)
     if len(lag.labels):
         at = clock % len(lag.labels)
@@ -127,8 +143,10 @@ def _learn(bound: Bound) -> None:
             lag.states[at, v] = rows.state[v]
     if slot >= 0:
         record = bound.predictions.records[slot]
-        record.label, record.weight = label, weight
+        record.label, record.weight, record.labelled = label, weight, clock + 1
         if label < record.n_classes:
             judge(bound, slot, lateness, place)
-    if lag.delay < 0:
+        if lag.delay < 0:
+            release(bound, slot)
+    if lag.delay < 0 and not is_correction:
         follow_labels(bound, slot, lateness)

@@ -39,6 +39,8 @@ STATUS = floats_and_ints(
         "lateness",  # of the latest late labels, in rows
         "mean_gap",  # unpredicted labels for each predicted one
         "lifetime",  # the staleness at which predictions have lately been dropped, or 0
+        "sampled_share",  # of the latest labels: those that found a prediction
+        "sampled_weight",  # and the mean of their sampling weights, the others' being 0
     ),
     (
         "regime",
@@ -51,6 +53,8 @@ STATUS = floats_and_ints(
         "n_late",  # predictions that have joined the ring
         "n_steady",  # steps of the steady head
         "n_unpredicted",  # labels in a row
+        "n_sampled",  # labels that those two means are over
+        "n_unlearned",
     ),
 )
 # The running shares of labels follow about this many.

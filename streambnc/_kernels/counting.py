@@ -30,7 +30,7 @@ def add_sparse(
             find_keys(tables, table, state, label, keys)
         for table in wanted:
             done.is_crowded |= add_row(tables, table, keys, label, amounts, epoch)
-        done.clock += block.weights[done.row] > 0
+        done.clock += block.weights[done.row] >= 0  # a row that was unlearned keeps its place
         done.row += 1
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from streambnc._kernels.binding import copy_bytes
 from streambnc._kernels.compiler import array_of, helper, inlined
 from streambnc._kernels.heads import draw
-from streambnc._kernels.records import Floats2, Floats3, Ints, Singles2, floats_and_ints, record
+from streambnc._kernels.records import Block, Floats2, Floats3, Ints, Singles2, floats_and_ints, record
 
 KEPT_ROW = record(
     "label",
@@ -18,7 +18,11 @@ KEPT_ROW = record(
     "next",  # the next oldest of its class
 )
 KEPT_CLASS = floats_and_ints(
-    ("n_offered", "recent_share"),  # its rows so far, as forgetting has left them; its share of the latest
+    (
+        "n_offered",  # its rows so far, as forgetting has left them
+        "recent_share",  # of the latest rows
+        "unmet_weight",  # of corrections to it that have not found their predictions
+    ),
     ("n_kept", "oldest", "newest"),
 )
 PREDICTION = floats_and_ints(
@@ -27,8 +31,9 @@ PREDICTION = floats_and_ints(
         "clock",  # rows learned when it was made
         "serial",  # predictions made before it
         "regime",
-        "n_classes",
+        "n_classes",  # or 0, for an unlearned row whose prediction is no longer held
         "label",
+        "labelled",  # rows learned once its label was, or 0. One that waits again has been unlearned
     ),
 )
 PredictionRecords = Annotated[np.ndarray, array_of(PREDICTION)]
@@ -82,6 +87,15 @@ def keep(kept: Kept, n_kept: int, label: int) -> int:
     return slot
 
 
+@helper
+def fingerprint_of(block: Block, row: int, number_columns: Ints) -> int:
+    fingerprint = block.keys[row]
+    for column in number_columns:
+        if block.cells[column, row] == block.cells[column, row]:
+            fingerprint ^= draw(np.float64(block.cells[column, row] + 0.0).view(np.int64), column)  # type: ignore[arg-type]
+    return fingerprint
+
+
 @inlined
 def staleness_of(predictions: Predictions, slot: int, serial: int) -> float:
     """Its age times a random share. The stalest goes, so a few of every age remain for very late labels."""
@@ -105,11 +119,16 @@ def stalest(predictions: Predictions, serial: int) -> int:
 def find_prediction(
     predictions: Predictions, n_waiting: int, fingerprint: int, clock: int
 ) -> tuple[int, int]:
-    """Of those for these values, the oldest and one made since the last label; each -1 if there is none."""
+    """Of those for these values, the oldest and one made since the last label; each -1 if there is none.
+
+    One whose label was unlearned comes before both.
+    """
     oldest = fresh = -1
     records = predictions.records
     for slot in range(n_waiting):
         if predictions.fingerprints[slot] == fingerprint:
+            if records[slot].labelled:
+                return slot, -1
             if oldest < 0 or records[slot].serial < records[oldest].serial:
                 oldest = slot
             if records[slot].clock == clock:

@@ -81,6 +81,8 @@ def _step_steady(bound: Bound) -> None:
         kept.cells[place, WEIGHT_COLUMN],
         clock - 1 - kept.rows[place].clock,
     )
+    if not weight:  # it was unlearned
+        return
     copy_bytes(bound.other_cells, kept.cells[place], kept.cells.strides[0])
     row_to_states(rows.grids, bound.other_cells, bound.other_states)
     mask_unseen(rows.grids.variables, bound.other_states, 0, bound.other_known)

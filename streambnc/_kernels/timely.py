@@ -25,6 +25,7 @@ from streambnc._kernels.heads import (
 from streambnc._kernels.memory import (
     INPUT_STEP,
     find_prediction,
+    fingerprint_of,
     move,
     staleness_of,
     stalest,
@@ -32,22 +33,19 @@ from streambnc._kernels.memory import (
 from streambnc._kernels.ratios import single
 from streambnc._kernels.steady import note_chances
 
+_SAMPLED_LABELS, _MOST_UNMET = 1024, 4
+
 
 @helper
 def _fingerprint(bound: Bound) -> int:
-    block, row = bound.rows.block, bound.rows.progress[0].row
-    fingerprint = block.keys[row]
-    for column in bound.number_columns:
-        if block.cells[column, row] == block.cells[column, row]:
-            fingerprint ^= draw(np.float64(block.cells[column, row] + 0.0).view(np.int64), column)  # type: ignore[arg-type]
-    return fingerprint
+    return fingerprint_of(bound.rows.block, bound.rows.progress[0].row, bound.number_columns)
 
 
 @inlined
 def remember(bound: Bound) -> None:
     status, predictions, fingerprint = bound.status[0], bound.predictions, _fingerprint(bound)
     slot, last = status.n_waiting, max(status.n_waiting - 1, 0)
-    is_same = predictions.fingerprints[last] == fingerprint
+    is_same = predictions.fingerprints[last] == fingerprint and not predictions.records[last].labelled
     if slot and is_same and predictions.records[last].clock == bound.rows.progress[0].clock:
         return  # as when one asks for the probabilities and then for the class
     if slot == len(predictions.fingerprints):
@@ -67,7 +65,7 @@ def write_prediction(bound: Bound, slot: int) -> None:
     predictions, inputs, scores = bound.predictions, bound.reading.inputs, bound.scores
     record, status = predictions.records[slot], bound.status[0]
     record.clock, record.serial = bound.rows.progress[0].clock, status.n_predicted
-    record.regime, record.n_classes = status.regime, len(inputs)
+    record.regime, record.n_classes, record.labelled = status.regime, len(inputs), 0
     for c in range(len(inputs)):
         source, target = inputs[c], predictions.inputs[slot, c]
         for i in range(len(source)):
@@ -86,23 +84,56 @@ def match_prediction(bound: Bound) -> int:
     if not status.n_waiting:
         return -1
     oldest, fresh = find_prediction(bound.predictions, status.n_waiting, _fingerprint(bound), clock)
-    if oldest >= 0:
+    if oldest >= 0 and not bound.predictions.records[oldest].labelled:
         status.fresh_share += ((fresh >= 0) - status.fresh_share) / RECENT_LABELS
     return fresh if fresh >= 0 and status.fresh_share > 0.9 else oldest
 
 
 @inlined
-def follow_labels(bound: Bound, slot: int, lateness: int) -> None:
-    """Free the label's prediction, and settle the regime for the next."""
+def sampling_weight(bound: Bound, slot: int) -> float:
+    """A prediction stands for those of its age that were dropped. A label with none counts for 0."""
+    status, weight = bound.status[0], 1.0 * (slot >= 0)
+    if slot >= 0 and status.lifetime:
+        age = status.n_predicted - bound.predictions.records[slot].serial
+        weight = min(max(age / status.lifetime, 1.0), RECENT_LABELS)
+    status.n_sampled = 1 if status.regime == UNPREDICTED else min(status.n_sampled + 1, _SAMPLED_LABELS)
+    status.sampled_weight += (weight - status.sampled_weight) / status.n_sampled
+    status.sampled_share += ((slot >= 0) - status.sampled_share) / status.n_sampled
+    return weight
+
+
+@inlined
+def correction_weight(bound: Bound, slot: int, label: int, weight: float) -> float:
+    """Corrections must weigh as much as other labels do, though fewer of them find their predictions.
+
+    So the weight of those that do not is carried to the next that does. When it has grown to that of several
+    sampled labels, it goes to the row in hand all the same, which must then be scored anew.
+    """
+    status, of_class = bound.status[0], bound.kept.classes[label]
+    weight = of_class.unmet_weight + weight * status.sampled_weight
+    is_overdue = weight * status.sampled_share > _MOST_UNMET * status.sampled_weight
+    is_met = bound.predictions.records[slot].n_classes > 0 or is_overdue
+    of_class.unmet_weight = 0.0 if is_met else weight
+    return weight * is_met
+
+
+@helper
+def release(bound: Bound, slot: int) -> None:
     status, predictions = bound.status[0], bound.predictions
+    status.n_waiting -= 1
+    predictions.fingerprints[slot] = predictions.fingerprints[status.n_waiting]
+    move(predictions, status.n_waiting, slot)
+
+
+@inlined
+def follow_labels(bound: Bound, slot: int, lateness: int) -> None:
+    """Settle the regime for the next label."""
+    status = bound.status[0]
     is_prompt = slot >= 0 and lateness <= bound.constants.prompt_rows
     status.prompt_share += (is_prompt - status.prompt_share) / min(
         max(status.n_offered - 1, 1), RECENT_LABELS
     )
     if slot >= 0:
-        status.n_waiting -= 1
-        predictions.fingerprints[slot] = predictions.fingerprints[status.n_waiting]
-        move(predictions, status.n_waiting, slot)
         # Gaps are to be expected only as far as predictions had to be dropped.
         gap = min(status.n_unpredicted, lateness / status.lifetime) if status.lifetime else 0.0
         status.mean_gap += (gap - status.mean_gap) / RECENT_LABELS

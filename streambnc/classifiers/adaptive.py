@@ -97,7 +97,7 @@ class AdaptiveKDBClassifier(NetworkClassifier):
             scorer=AdaptiveScorer(options),
             uses_bulk_kernels=False,
             defers_numbers=not self.window,
-            kernels=("gains",),
+            kernels=("gains", "corrections"),
             uses_pairs=False,
             half_lives=(*settings.half_lives, *recent),
             n_deep_rates=1 + (_RECENT_HALF_LIVES[0] in recent),

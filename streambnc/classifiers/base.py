@@ -12,6 +12,7 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from river import base
 
 from streambnc._kernels.records import Rules
@@ -26,7 +27,16 @@ from streambnc.classifiers.parameters import (
     named_detector,
 )
 from streambnc.classifiers.watch import Watch, check_columns
-from streambnc.encoding.frames import frame_like, read_frame, read_labels, read_weights, series_like
+from streambnc.encoding.frames import (
+    Labels,
+    frame_like,
+    frame_of_rows,
+    read_frame,
+    read_labels,
+    read_weights,
+    series_like,
+)
+from streambnc.encoding.values import checked_label, checked_row
 from streambnc.engine.admission import check_classes
 from streambnc.engine.batches import learn_frame
 from streambnc.engine.core import Engine
@@ -36,6 +46,7 @@ from streambnc.engine.row_path import learn_row, predict_row
 from streambnc.engine.saving import from_saved, to_saved
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
+from streambnc.engine.unlearning import unlearn_frame
 from streambnc.errors import DataError, MergeError, ModelFileError
 from streambnc.inspection.explain import explain
 from streambnc.inspection.explanation import Explanation
@@ -167,6 +178,25 @@ class NetworkClassifier(base.MiniBatchClassifier):
         if self._watch.is_on:
             self._watch.see_row(x)
 
+    def unlearn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0, at: int | None = None) -> None:
+        """Take a row that was learned out again, or `w` of its weight. `n_rows` stays as it is.
+
+        `at` is `n_rows` just before the row was learned. It lets a model that forgets, or has made tables
+        since, take out just what is left of the row. None means the latest such row.
+        """
+        row = checked_row(x)
+        self.unlearn_many(
+            frame_of_rows([row], list(row)), Labels(np.zeros(1, int), [checked_label(y)]), w, at
+        )
+
+    def unlearn_many(self, X: Any, y: Any, w: Any = 1.0, at: Any = None) -> None:
+        """`unlearn_one` for each row of a frame.
+
+        `at` has a number for each row, or is one number: `n_rows` before the `learn_many` that learned them.
+        """
+        frame = read_frame(X)
+        unlearn_frame(self._engine, frame, read_labels(y), read_weights(w, len(frame)), at)
+
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """The probability of every class seen so far; empty before the first row."""
         return predict_row(self._engine, x)
@@ -285,7 +315,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     @property
     def n_rows(self) -> int:
-        """The number of rows learned, whatever their weights."""
+        """The number of rows learned, whatever their weights. Unlearning does not lower it."""
         return self._engine.n_rows
 
     @property

@@ -88,6 +88,8 @@ class History:
             # One row from each equal stretch. A fixed stride could beat against a periodic column.
             rows = start + (_jittered(max_rows) * ((end - start) / max_rows)).astype(np.int64)
         cells = self.replay.take(rows, self.schema.n_columns, columns)
+        if not (is_learned := cells[WEIGHT_COLUMN] > 0).all():
+            cells, rows = cells.compress(is_learned, axis=1), rows[is_learned]
         if self.half_life < math.inf:
             cells[WEIGHT_COLUMN] *= self._fading(end - 1 - rows)
         return cells
@@ -100,7 +102,8 @@ class History:
 
     def latest_weights(self) -> np.ndarray:
         end = self.replay.end
-        return self.replay.read(max(self.replay.first, end - 4096), end, WEIGHT_COLUMN + 1)[WEIGHT_COLUMN]
+        weights = self.replay.read(max(self.replay.first, end - 4096), end, WEIGHT_COLUMN + 1)[WEIGHT_COLUMN]
+        return weights[weights > 0]
 
     def numbers(self, column: int) -> tuple[np.ndarray, np.ndarray]:
         """Every number at hand in one column, with its faded weight."""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from streambnc._kernels.encode import CHUNK_ROWS
-from streambnc._kernels.records import Grids
+from streambnc._kernels.records import WEIGHT_COLUMN, Grids
 from streambnc._kernels.replay import PackedColumns, narrowest, pack_columns, unpack_columns
 from streambnc._kernels.replay_reads import columns_to_states, take_rows
-from streambnc.threads import shallow
+from streambnc._kernels.unlearning import reweigh_rows
+from streambnc.threads import Call, shallow
 
 # Each column of a piece takes the narrowest of these that holds it exactly. In a byte, 255 is missing.
 COLUMN_TYPES = (np.uint8, np.float32, np.float64)
@@ -36,11 +38,12 @@ class Piece:
         )
 
     @classmethod
-    def of(cls, cells: np.ndarray) -> Piece:
+    def of(cls, cells: np.ndarray, weight_kind: int = 0) -> Piece:
         kinds = np.zeros(len(cells), np.int64)
         if cells.dtype == np.uint8:
             return cls(kinds, (cells, *(np.empty((0, cells.shape[1]), kind) for kind in COLUMN_TYPES[1:])))
         narrowest(cells, kinds)
+        kinds[WEIGHT_COLUMN] = max(kinds[WEIGHT_COLUMN], weight_kind)
         n_columns = np.bincount(kinds, minlength=len(COLUMN_TYPES))
         matrices = tuple(
             np.empty((n, cells.shape[1]), kind) for n, kind in zip(n_columns, COLUMN_TYPES, strict=True)
@@ -70,10 +73,13 @@ class Replay:
         self.kinds = np.zeros(0, np.int64)
 
     def copy(self) -> Replay:
-        """A piece never changes, so they are shared."""
+        """It shares the pieces, and so must `detach` to be reweighed apart from this one."""
         twin = shallow(self)
         twin.pieces = list(self.pieces)
         return twin
+
+    def detach(self) -> None:
+        self.pieces = [Piece(piece.kinds, tuple(map(np.copy, piece.matrices))) for piece in self.pieces]
 
     def __len__(self) -> int:
         return self.end - self.first
@@ -104,9 +110,11 @@ class Replay:
     def add_piece(self, piece: Piece, n_new: int) -> None:
         self.pieces.append(piece)
         self.end += n_new
-        kinds = piece.kinds.copy()
-        kinds[: len(self.kinds)] = np.maximum(kinds[: len(self.kinds)], self.kinds)
-        self.kinds = kinds
+        self._widen(piece.kinds)
+
+    def _widen(self, kinds: np.ndarray) -> None:
+        longer, shorter = (kinds, self.kinds) if len(kinds) > len(self.kinds) else (self.kinds, kinds)
+        self.kinds = np.append(np.maximum(longer[: len(shorter)], shorter), longer[len(shorter) :])
 
     def keep_last(self, n_rows: int) -> None:
         excess = len(self) - n_rows
@@ -140,12 +148,31 @@ class Replay:
     def take(self, rows: np.ndarray, n_columns: int, columns: np.ndarray | None = None) -> np.ndarray:
         """`read`, for a sorted choice of rows."""
         cells, wanted = np.empty((n_columns, len(rows))), np.arange(n_columns) if columns is None else columns
-        starts = np.cumsum([self.first, *(piece.n_rows for piece in self.pieces)])
-        bounds = np.searchsorted(rows, starts).tolist()
-        for piece, start, low, high in zip(self.pieces, starts.tolist(), bounds, bounds[1:], strict=False):
-            if low < high:
-                take_rows(piece.columns, wanted, rows[low:high] - start, cells, low)
+        for i, start, low, high in self._pieces_with(rows):
+            take_rows(self.pieces[i].columns, wanted, rows[low:high] - start, cells, low)
         return cells
+
+    def reweighing(self, rows: np.ndarray, weights: np.ndarray) -> list[Call]:
+        """The calls that give rows other weights, the last for each. One of weight 0 keeps only its place."""
+        order = np.argsort(rows, kind="stable")
+        rows, weights, kind = rows[order], weights[order], np.zeros(1, np.int64)
+        narrowest(weights[None], kind)
+        calls: list[Call] = []
+        for i, start, low, high in self._pieces_with(rows):
+            if kind[0] > (kinds := self.pieces[i].kinds)[WEIGHT_COLUMN]:
+                self.pieces[i] = Piece.of(self.pieces[i].cells(len(kinds)), weight_kind=kind[0])
+                self._widen(self.pieces[i].kinds)
+            calls.append(
+                partial(reweigh_rows, self.pieces[i].columns, rows[low:high] - start, weights[low:high])
+            )
+        return calls
+
+    def _pieces_with(self, rows: np.ndarray) -> Iterator[tuple[int, int, int, int]]:
+        """Each piece with some of the sorted `rows`: its index, its first row, and their bounds."""
+        starts = np.cumsum([self.first, *(piece.n_rows for piece in self.pieces)])
+        bounds = np.searchsorted(rows, starts)
+        for i in np.flatnonzero(bounds[:-1] < bounds[1:]).tolist():
+            yield i, starts[i], bounds[i], bounds[i + 1]
 
     def replace(self, cells: np.ndarray) -> None:
         """Other cells for the same rows."""

@@ -85,6 +85,8 @@ class TableStore:
         self.index: dict[TableKey, int] = {}
         self.sizes = np.empty(0, np.int64)
         self.variables, self.is_parent = _variable_matrix([])
+        # The clock from which each table has counted. A new one lacks what had left the replay buffer.
+        self.first_rows = np.empty(0, np.int64)
         shortest = min(self.half_lives)
         # An epoch ends before the stored weights pass 2**512.
         epoch_rows = int(min(512 * shortest, 2.0**60)) if math.isfinite(shortest) else 0
@@ -194,8 +196,9 @@ class TableStore:
         state_maps: Mapping[int, np.ndarray],
         max_bytes: float,
         lender: TableStore | None = None,
+        first_row: int = 0,
     ) -> list[TableKey]:
-        """Take on the layout, and return the tables that start empty."""
+        """Take on the layout, and return the tables that start empty, to be filled from `first_row` on."""
         old, layout, kept = self.tables, new.tables.layout, new.unchanged
         lengths, counts, (_, sources, lent, _) = _lengths(layout), old.counts, new.origins
         ends, n_cells = np.cumsum(lengths[~kept]), int(lengths.sum())
@@ -220,6 +223,8 @@ class TableStore:
         before, self._top = shallow(self), top
         self._adopt(new.keys, new.sizes, new.tables._replace(counts=counts))
         self.variables, self.is_parent = new.variables, new.is_parent
+        of_lender = np.append((lender or before).first_rows, first_row)[lent]
+        self.first_rows = np.where(sources < 0, of_lender, np.append(before.first_rows, 0)[sources])
         if len(rebuilt := np.flatnonzero((sources >= 0) & ~kept)):
             self.add(before, np.column_stack([sources[rebuilt], rebuilt]), clock, clock, state_maps)
         if lender is not None and len(borrowed := np.flatnonzero(lent >= 0)):
@@ -337,7 +342,9 @@ class TableStore:
         stays = np.array([-1 not in key.variables for key in keys])
         shapes, rows = self.contents()
         rows = rows[np.repeat(stays, _lengths(self.tables.layout))]
+        first_rows = self.first_rows[stays]
         self.restore(list(compress(keys, stays)), sizes, self.tables.n_classes, shapes[stays], rows)
+        self.first_rows = first_rows
 
     def restore(
         self, keys: list[TableKey], sizes: np.ndarray, n_classes: int, shapes: np.ndarray, rows: np.ndarray
@@ -368,7 +375,7 @@ class TableStore:
                 or not ((held >= 0) & (held <= last_keys[table])).all()
             ):
                 raise ValueError("a sparse table has impossible keys")
-        self._top, self._reach = len(counts), [len(counts)]
+        self._top, self._reach, self.first_rows = len(counts), [len(counts)], np.zeros(len(keys), np.int64)
         self._adopt(keys, sizes, tables._replace(counts=counts))
 
     def _adopt(self, keys: list[TableKey], sizes: np.ndarray, tables: Tables) -> None:

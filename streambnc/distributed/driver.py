@@ -206,10 +206,10 @@ def _fill(state: State, gaps: Gaps, shard: Shard) -> None:
     history, pairs = state.history, state.pairs.store
     tables = [key for key in gaps.tables if key in state.store.index]
     pair_keys = [key for key in gaps.pairs if key in pairs.index]
-    _clear(state.store, tables)
-    _clear(pairs, pair_keys)
-    pair_tables = np.array([pairs.index[key] for key in pair_keys], np.int64)
     batch_start, sample_start = state.n_rows - shard.n_rows, state.n_rows - gaps.n_sampled
+    _clear(state.store, tables, batch_start)
+    _clear(pairs, pair_keys, batch_start)
+    pair_tables = np.array([pairs.index[key] for key in pair_keys], np.int64)
     for clock, block in history.blocks(history.start(state.n_rows), sample_start):
         clock = max(clock - (sample_start - batch_start), 0)
         state.count(block, clock, tables)
@@ -235,8 +235,10 @@ def _signatures(state: State, keys: set[TableKey]) -> set[Signature]:
     return {_signature(state, key) for key in keys}
 
 
-def _clear(store: TableStore, keys: list[TableKey]) -> None:
+def _clear(store: TableStore, keys: list[TableKey], first_row: int) -> None:
+    store.first_rows = store.first_rows.copy()
     for key in keys:
+        store.first_rows[store.index[key]] = min(store.first_rows[store.index[key]], first_row)
         for part in store.columns(key):
             part[:] = 0
         store.tables.layout["n_used"][store.index[key]] = 0

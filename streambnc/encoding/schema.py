@@ -47,6 +47,8 @@ class Feature:
     is_full: bool = False
     # The size of one category's text, as estimated when the vocabulary last grew.
     value_bytes: int = 0
+    # The rows that were learned before it became a feature.
+    first_row: int = 0
 
     @property
     def main(self) -> int:

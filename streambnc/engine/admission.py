@@ -59,6 +59,7 @@ class Admission:
                 return None
             self.new_features.append(len(self.schema.features))
             feature = self.schema.add_feature(name)
+            feature.first_row = self.state.n_rows
             self.changes_layout = True
             if not self.state.budget.takes_features():
                 self.state.budget.notify(f"features that first appear after {name!r} are ignored")

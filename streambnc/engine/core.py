@@ -180,6 +180,11 @@ class Engine:
         self.ready()
         return progress["row"].item()
 
+    def rewrite(self, draft: State, calls: list[Call]) -> None:
+        """In a step: make calls that change rows already counted, and install `draft`, as one change."""
+        self._backfill = None
+        self._perform([*calls, partial(setattr, self, "state", draft)])
+
     def _counts_pairs(self, n_learned: int, n_rows: int) -> bool:
         """Whether a block goes into the pair counts while its states are at hand."""
         return n_learned == n_rows >= MIN_ROWS_FOR_HISTOGRAMS and not self.state.history.window
@@ -287,6 +292,7 @@ class Engine:
                     "replay_reads",
                     "information",
                     "words",
+                    "unlearning",
                     *["histograms"] * uses_bulk_kernels,
                     *self.settings.kernels,
                 )

@@ -50,7 +50,8 @@ class PairCounts:
     def lay_out(self, keys: list[TableKey], change: Change, filled: TableStore | None = None) -> None:
         shape, moved = (self.history.schema.sizes, self.history.schema.class_capacity), change.state_maps
         layout = self.store.lay_out(keys, *shape, self.clock, math.inf, moved, change.cleared)
-        empty = self.store.apply(layout, self.clock, moved, layout.n_bytes.sum() * 1.1)
+        max_bytes, first_row = layout.n_bytes.sum() * 1.1, self.history.replay.first
+        empty = self.store.apply(layout, self.clock, moved, max_bytes, None, first_row)
         if filled is not None:
             empty = self.store.take(filled, empty, self.clock)
         self.refill([key for key in empty if change.has_seen(key)])

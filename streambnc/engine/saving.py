@@ -38,7 +38,16 @@ _FIELDS = {
     "has_residue": bool,
     "n_restructurings": int,
 }
-_FEATURE_FIELDS = ("name", "number_column", "code_column", "is_boolean", "capacity", "is_full", "value_bytes")
+_FEATURE_FIELDS = (
+    "name",
+    "number_column",
+    "code_column",
+    "is_boolean",
+    "capacity",
+    "is_full",
+    "value_bytes",
+    "first_row",
+)
 _VOCABULARY_FIELDS = {"capacity": int, "is_full": bool, "word_bytes": int}
 
 
@@ -216,7 +225,13 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
         _require(
             all(
                 type(n) is int
-                for n in (feature.capacity, feature.value_bytes, feature.number_column, feature.code_column)
+                for n in (
+                    feature.capacity,
+                    feature.value_bytes,
+                    feature.number_column,
+                    feature.code_column,
+                    feature.first_row,
+                )
             ),
             "a feature",
         )
@@ -341,7 +356,13 @@ def _store_state(store: TableStore) -> Saved:
     """A table's key is its row of `variables`, padded with -1, of which the first so many are children."""
     shapes, rows = store.contents()
     n_children = ((store.variables >= 0) & ~store.is_parent).sum(axis=1)
-    return {"variables": store.variables, "n_children": n_children, "shapes": shapes, "rows": rows}
+    return {
+        "variables": store.variables,
+        "n_children": n_children,
+        "shapes": shapes,
+        "rows": rows,
+        "first_rows": store.first_rows,
+    }
 
 
 def _restore_store(store: TableStore, schema: Schema, saved: Saved) -> None:
@@ -350,6 +371,7 @@ def _restore_store(store: TableStore, schema: Schema, saved: Saved) -> None:
     shapes, rows = np.asarray(saved["shapes"], np.int64), np.asarray(saved["rows"], float)
     _require(shapes.shape == (len(keys), 2) and rows.ndim == 1, "the tables")
     store.restore(keys, schema.sizes, schema.class_capacity, shapes, rows)
+    store.first_rows[:] = saved["first_rows"]
 
 
 def _replay_state(state: State, with_rows: bool) -> Saved:
@@ -392,6 +414,6 @@ def _restore_replay(state: State, saved: Saved) -> None:
         codes = cells[list(limits)]
         in_range = not ((codes < 0) | (codes >= np.array(list(limits.values()))[:, None])).any()
         _require(
-            in_range and (cells[LABEL_COLUMN] >= 0).all() and (cells[WEIGHT_COLUMN] > 0).all(),
+            in_range and (cells[LABEL_COLUMN] >= 0).all() and (cells[WEIGHT_COLUMN] >= 0).all(),
             "the replay buffer",
         )

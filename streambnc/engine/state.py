@@ -99,6 +99,7 @@ class State:
         twin = self.draft(of_schema=True)
         twin.store.detach()
         twin.pairs.store.detach()
+        twin.history.replay.detach()
         twin.words, twin.schema.words.codes = self.words.copy(), dict(self.schema.words.codes)
         twin.scorer = twin.budget.scorer = copy.deepcopy(self.scorer)
         for feature in twin.schema.features:
@@ -189,7 +190,7 @@ class State:
             if not budget.give_up_tables(wanted, layout.n_bytes, room):
                 break
             wanted = self.scorer.index_terms(self, self.networks, budget.given_up)
-        empty = self.store.apply(layout, clock, change.state_maps, room, lender)
+        empty = self.store.apply(layout, clock, change.state_maps, room, lender, self.history.replay.first)
         before, self.index, self.is_crowded = self.index, wanted, False
         self.scorer.follow(self, before, change)
         return empty

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from streambnc._kernels.binding import Binding, BoundKernel
+from streambnc._kernels.records import Block
 from streambnc._kernels.row_loop import Rows
 from streambnc.counts.store import TableKey
 from streambnc.encoding.schema import StateMaps
@@ -16,6 +17,7 @@ from streambnc.scoring.term_index import TermIndex, index_terms
 from streambnc.scoring.terms import Model
 from streambnc.structure.networks import Network
 from streambnc.structure.statistics import StructureStatistics
+from streambnc.threads import Call
 
 
 class Change(NamedTuple):
@@ -114,6 +116,10 @@ class Scorer(ABC):
 
     def finish_check(self, model: Model, is_explicit: bool, has_changed: bool, has_retired: bool) -> None:  # noqa: B027
         """Called last in a check. `has_retired` says that coarse bins have gone out of use."""
+
+    def unlearning(self, model: Model, block: Block, rows: np.ndarray) -> list[Call]:
+        """Kernel calls that take rows out of what it keeps of them. `rows` are `UNLEARNED` records."""
+        return []
 
     def next_gap(self, gap: int) -> int:
         """The rows until the next check, where the schedule would take `gap`."""

@@ -17,7 +17,7 @@ _NEW_KEYS = {
 
 def upgraded(state: Saved, classifier: str) -> Saved:
     """The same model in format 3."""
-    return state | {"format": 3, "engine": _with_new_keys(state["engine"])}
+    return state | {"format": 3, "engine": _with_first_rows(_with_new_keys(state["engine"]))}
 
 
 def _with_new_keys(engine: Saved) -> Saved:
@@ -28,3 +28,10 @@ def _with_new_keys(engine: Saved) -> Saved:
     schema = schema | {"features": list(map(renamed, schema["features"])), "words": renamed(schema["words"])}
     drift = engine["drift"] and renamed(engine["drift"])
     return engine | {"schema": schema, "scorer": renamed(engine["scorer"]), "drift": drift}
+
+
+def _with_first_rows(engine: Saved) -> Saved:
+    """When each table and feature began was not saved, so all are taken to have seen the whole stream."""
+    features = [feature | {"first_row": 0} for feature in engine["schema"]["features"]]
+    stores = {name: engine[name] | {"first_rows": 0} for name in ("tables", "pairs")}
+    return engine | stores | {"schema": engine["schema"] | {"features": features}}

@@ -24,6 +24,11 @@ class Sizes(NamedTuple):
     n_classes: int
     n_inputs: int
 
+    @property
+    def fading(self) -> float:
+        """The class shares fade by this factor a row."""
+        return 2 ** (-2 / self.horizon)
+
     def rows(self, limits: tuple[float, int, int], row_bytes: int) -> int:
         share, fewest, most = limits
         return int(max(fewest, min(self.max_bytes * share / row_bytes, most)))

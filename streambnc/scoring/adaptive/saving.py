@@ -99,7 +99,7 @@ def check_memory(used: Used, status: np.ndarray, pools: np.ndarray, sizes: Sizes
     for records in (used.waiting[0], used.late[0], *used.track_records):
         is_sound = (
             (records["n_classes"] <= n_classes)
-            & (records["n_classes"] > 0)
+            & (records["n_classes"] >= (records["labelled"] == 0))
             & (records["clock"] <= model.n_rows)
         )
         is_sound &= (records["regime"] >= 0) & (records["regime"] <= LATE + 1)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import copy
 import math
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streambnc._kernels import adaptive, lag, votes
+from streambnc._kernels import adaptive, corrections, lag, votes
 from streambnc._kernels.adaptive_state import STATUS, WORD_SCALE, Arguments, Constants
 from streambnc._kernels.binding import Binding, Callee
 from streambnc._kernels.contributions import tabulate_inputs
 from streambnc._kernels.heads import LATE, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
-from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
 from streambnc._kernels.row_loop import Rows
 from streambnc.counts.replay import recoded
 from streambnc.scoring.adaptive import growth, memory, saving
@@ -25,6 +26,7 @@ from streambnc.scoring.terms import Model, product_arguments
 from streambnc.structure.networks import Network
 from streambnc.structure.packing import packed_kdbs
 from streambnc.structure.statistics import StructureStatistics
+from streambnc.threads import Call
 
 _CALLEES = {"vote": votes.vote, "take_out_latest": lag.take_out_latest}
 _LONGEST_LAG = 4096
@@ -116,7 +118,6 @@ class AdaptiveScorer(Scorer):
         n_classes, n_variables = len(schema.classes), len(schema.variables)
         floors = np.full(n_inputs, constants.recent_floor, np.float32)
         floors[: self.inputs.starts[1]] = constants.lasting_floor
-        columns = np.unique(schema.grids.variables["number_column"])
         first = Constants._fields.index("prompt_step")
         return Arguments(
             rows,
@@ -124,7 +125,7 @@ class AdaptiveScorer(Scorer):
             constants,
             self.options.seed,
             model.history.window or 2**62,
-            2 ** (-2 / self.sizes.horizon),
+            self.sizes.fading,
             model.store.tables.n_deep_rates,
             self.inputs.reading(model, constants)[0],
             self.inputs.word_reading(model, constants),
@@ -135,7 +136,7 @@ class AdaptiveScorer(Scorer):
             self.memory.predictions,
             self.memory.track,
             self._lag(model, rows),
-            columns[columns >= 0],
+            _number_columns(model),
             Callee(),
             Callee(),
             np.empty((3, n_classes)),
@@ -145,6 +146,12 @@ class AdaptiveScorer(Scorer):
             np.empty((n_variables, 1), np.int32),
             np.empty(n_variables, np.int64),
         )
+
+    def unlearning(self, model: Model, block: Block, rows: np.ndarray) -> list[Call]:
+        memories = corrections.Memories(
+            self.status, *self.memory, self.pools, _number_columns(model), self.sizes.fading
+        )
+        return [partial(corrections.forget_rows, memories, block, rows, model.n_rows)]
 
     def _lag(self, model: Model, rows: Rows) -> lag.Lag:
         delay, clock = self.options.label_delay, rows.progress["clock"].item()
@@ -401,6 +408,10 @@ class AdaptiveScorer(Scorer):
             self.weights, self.squares, self.born = other.weights.copy(), other.squares.copy(), other.born
             self.status, self.pools = other.status, other.pools
             self.hold(memory.nothing_used(other.memory.kept.classes))
+
+
+def _number_columns(model: Model) -> np.ndarray:
+    return np.array(sorted(f.number_column for f in model.schema.features if f.number_column >= 0), np.int64)
 
 
 def _recoded(cells: np.ndarray, change: Change) -> np.ndarray:

@@ -1,0 +1,214 @@
+"""Unlearning: finding the rows that are meant, and taking what is left of them out of the model.
+
+While the replay buffer holds a row, its copy there is what was counted, and says how much of it is left.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
+from streambnc._kernels.unlearning import ROUNDING, UNLEARNED, subtract_rows, subtract_words
+from streambnc.counts.history import as_block, block_rows
+from streambnc.counts.store import TableStore
+from streambnc.encoding.alignment import by_kind
+from streambnc.encoding.batches import encode
+from streambnc.encoding.frames import Frame, Labels
+from streambnc.encoding.keys import frame_keys
+from streambnc.encoding.schema import Schema
+from streambnc.engine.core import Engine
+from streambnc.engine.state import State
+from streambnc.errors import DataError
+from streambnc.threads import Call
+
+_LATEST = -1
+_FIRST_SEARCH, _FEW_CANDIDATES = 256, 16
+
+
+def unlearn_frame(engine: Engine, frame: Frame, labels: Labels, weights: np.ndarray, at: Any) -> None:
+    if len(labels) != len(frame):
+        raise DataError(f"there are {len(frame)} rows but {len(labels)} labels")
+    clocks = _checked_clocks(at, weights, engine.n_rows)
+    if not engine.n_rows:
+        return
+    engine.prepare(to_learn=True)
+    frame, step = by_kind(frame, engine.state.schema), block_rows(engine.state.schema)
+    for start in range(0, len(frame), step):
+        stop = start + step
+        part = frame.slice(start, stop), labels.slice(start, stop), weights[start:stop], clocks[start:stop]
+        engine.step(partial(_unlearn, engine, *part))
+
+
+def _checked_clocks(at: Any, weights: np.ndarray, n_rows: int) -> np.ndarray:
+    """A number for each row. One number is that of the first, as when one `learn_many` learned them all."""
+    if at is None:
+        return np.full(len(weights), _LATEST)
+    clocks, is_weighted = np.asarray(at), weights > 0
+    if clocks.ndim and clocks.shape != weights.shape:
+        raise DataError(f"there are {len(weights)} rows but {len(clocks)} values of at")
+    if clocks.size and clocks.dtype.kind not in "iuf":
+        raise DataError(f"at must be None or whole numbers, not {np.ravel(clocks).tolist()[0]!r}")
+    if not clocks.ndim:
+        clocks = clocks.astype(float) + np.cumsum(is_weighted) - 1
+    if (is_bad := is_weighted & ~((clocks >= 0) & (clocks < n_rows) & (clocks == np.floor(clocks)))).any():
+        raise DataError(
+            f"at is n_rows just before the row was learned, a whole number below {n_rows:,}, "
+            f"not {clocks[is_bad][0]:.15g}"
+        )
+    return np.where(is_weighted, clocks, 0).astype(np.int64)
+
+
+def _unlearn(engine: Engine, frame: Frame, labels: Labels, weights: np.ndarray, clocks: np.ndarray) -> None:
+    state, draft = engine.state, engine.state.draft()
+    frame, cells, is_new = _encoded(state.schema, frame, labels, weights)
+    rows = _located(state, cells, is_new, clocks)
+    held = rows[rows["clock"] >= state.history.replay.first]
+    calls = draft.history.replay.reweighing(held["clock"], held["left"])
+    if len(rows := rows[_is_counted(state, rows["clock"])]):
+        cells = _as_counted(state, cells.take(rows["source"], axis=1), rows)
+        block = as_block(cells, state.schema.states(cells)[0])
+        if state.scorer.remembers:
+            block = block._replace(keys=frame_keys(state.schema, frame)[rows["source"]])
+        calls.append(_subtracting(state.store, block, rows, state.n_rows))
+        if not state.history.window:  # whose pairs are always counted afresh
+            calls.append(_subtracting(state.pairs.store, block, rows, state.pairs.clock))
+        if state.schema.words.columns:
+            calls.append(partial(subtract_words, state.words.in_columns(state.schema), block, rows))
+        calls += state.scorer.unlearning(state, block, rows)
+    engine.rewrite(draft, calls)
+
+
+def _subtracting(store: TableStore, block: Block, rows: np.ndarray, clock: int) -> Call:
+    scratch = np.empty(len(block.states), np.int64), np.empty(len(store.half_lives))
+    return partial(subtract_rows, store.tables, store.first_rows, block, rows, clock, *scratch)
+
+
+def _encoded(
+    schema: Schema, frame: Frame, labels: Labels, weights: np.ndarray
+) -> tuple[Frame, np.ndarray, np.ndarray]:
+    """The aligned frame, its cells, and which rows have a value that no learned row has had."""
+    segment = encode(schema, frame, labels)
+    cells, is_new = segment.cells[: schema.n_columns], np.zeros(len(frame), bool)
+    cells[WEIGHT_COLUMN] = np.where(cells[LABEL_COLUMN] < 0, 0, weights)
+    for feature in schema.features:
+        if (column := frame.columns.get(feature.name)) is not None:
+            own = [each for each in (feature.number_column, feature.code_column) if each >= 0]
+            if (is_lost := np.isnan(cells[own]).all(axis=0)).any():
+                is_new |= is_lost & ~column.gaps()
+    return segment.frame, cells, is_new
+
+
+def _located(state: State, cells: np.ndarray, is_new: np.ndarray, clocks: np.ndarray) -> np.ndarray:
+    """The `UNLEARNED` records. A row without `at` may take its weight from several equal ones."""
+    replay, is_sought = state.history.replay, clocks == _LATEST
+    is_held = clocks >= replay.first
+    copies = _copies(state, clocks[is_held])
+    # After a merge, or on Spark, another row may lie there.
+    is_sought[is_held] = _differ(state.schema, copies, cells[:, is_held])
+    left = dict(zip(clocks[is_held].tolist(), copies[WEIGHT_COLUMN].tolist(), strict=True))
+    equals, rows = _equal_rows(state, cells, np.flatnonzero(is_sought & ~is_new), left), []
+    for i, (clock, weight) in enumerate(zip(clocks.tolist(), cells[WEIGHT_COLUMN].tolist(), strict=True)):
+        is_found, rounding = clock >= replay.first and not is_sought[i], ROUNDING * weight
+        candidates = deque([clock]) if is_found else equals.get(i, deque())
+        while candidates and weight > rounding:
+            row = candidates[0]
+            taken = min(weight, left[row])
+            weight, left[row] = weight - taken, left[row] - taken if left[row] - taken > rounding else 0.0
+            if taken:
+                rows.append((taken, left[row], i, row, False))
+            if not left[row]:
+                candidates.popleft()
+        if weight > rounding and not (is_found or is_new[i]):  # it may have left the buffer
+            rows.append((weight, 0.0, i, replay.first - 1 if is_sought[i] else clock, is_sought[i]))
+    return np.array(rows, UNLEARNED)
+
+
+def _copies(state: State, clocks: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(clocks, return_inverse=True)
+    return state.history.replay.take(distinct, state.schema.n_columns)[:, places]
+
+
+def _is_counted(state: State, clocks: np.ndarray) -> np.ndarray:
+    """Whether the rows learned then still bear on the counts."""
+    first, span = state.history.replay.first, state.history.span
+    is_stale = state.has_stale_counts & (clocks >= first - span) & (clocks < first)
+    return (clocks >= 0) & (is_stale | (clocks >= state.n_rows - span))
+
+
+def _as_counted(state: State, cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The rows' cells as the tables got them, with the weights that are to go."""
+    is_held = rows["clock"] >= state.history.replay.first
+    for feature in () if is_held.all() else state.schema.features:
+        for column in {feature.number_column, feature.code_column} - {-1}:
+            cells[column, rows["clock"] < feature.first_row] = np.nan
+    cells[:, is_held] = _copies(state, rows["clock"][is_held])
+    cells[WEIGHT_COLUMN] = rows["weight"]
+    return cells
+
+
+def _comparable(schema: Schema, cells: np.ndarray) -> np.ndarray:
+    """Cells that are equal to the bit for equal rows, whatever their weights and whenever they came."""
+    cells, words = cells + 0.0, list(schema.words.columns)
+    cells[WEIGHT_COLUMN], cells[words] = 0, np.sort(cells[words], axis=0)
+    for feature in schema.features:
+        if None in feature.codes:
+            codes = cells[feature.code_column]
+            codes[codes == feature.codes[None]] = np.nan
+    return np.where(np.isnan(cells), np.nan, cells).view(np.int64)
+
+
+def _differ(schema: Schema, copies: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Whether each row surely is not its copy. Which words and rare values have codes changes with time."""
+    differs = (copies < cells) | (copies > cells)
+    differs[[WEIGHT_COLUMN, *schema.words.columns]] = False
+    for feature in schema.features:
+        if feature.is_full:
+            differs[feature.code_column] &= copies[feature.code_column] != feature.capacity
+    return differs.any(axis=0)
+
+
+def _equal_rows(
+    state: State, cells: np.ndarray, sought: np.ndarray, left: dict[int, float]
+) -> dict[int, deque[int]]:
+    """For each `sought` row, enough of its equals in the buffer, latest first. Their weights join `left`."""
+    if not len(sought):
+        return {}
+    wanted = _comparable(state.schema, cells[:, sought])
+    keys = list(map(np.ndarray.tobytes, wanted.T))
+    found: dict[bytes, deque[int]] = {key: deque() for key in keys}
+    needed: dict[bytes, float] = defaultdict(float)
+    for key, weight in zip(keys, cells[WEIGHT_COLUMN, sought].tolist(), strict=True):
+        needed[key] += weight
+    for first, block in _latest_first(state):
+        comparable, rows = _comparable(state.schema, block), np.flatnonzero(block[WEIGHT_COLUMN])[::-1]
+        for column, values in zip(comparable, wanted, strict=True):
+            if len(rows) > _FEW_CANDIDATES:
+                rows = rows[np.isin(column[rows], values)]
+        for row in rows.tolist():
+            if (key := comparable[:, row].tobytes()) in needed:
+                found[key].append(first + row)
+                # A row that `at` names too may have nothing left for this one.
+                needed[key] -= block[WEIGHT_COLUMN, row] * (first + row not in left)
+                left[first + row] = block[WEIGHT_COLUMN, row].item()
+                if needed[key] <= 0:
+                    del needed[key]
+                    if not needed:
+                        break
+        if not needed:
+            break
+    return {i: found[key] for i, key in zip(sought.tolist(), keys, strict=True)}
+
+
+def _latest_first(state: State) -> Iterator[tuple[int, np.ndarray]]:
+    """The buffer's cells in blocks that grow, as a row is most often a recent one."""
+    history, n_rows = state.history, _FIRST_SEARCH
+    start, stop = history.start(state.n_rows), state.n_rows
+    while start < stop:
+        first = max(stop - min(n_rows, block_rows(state.schema)), start)
+        yield first, history.replay.read(first, stop, state.schema.n_columns)
+        stop, n_rows = first, 4 * n_rows
