@@ -61,9 +61,9 @@ def serve(
     from streambnc_connectors.serving import server
     from streambnc_connectors.serving.access import Access
     from streambnc_connectors.serving.app import build_app
-    from streambnc_connectors.serving.intake import Intake
-    from streambnc_connectors.serving.learning import Learning
-    from streambnc_connectors.serving.service import Following, Service
+    from streambnc_connectors.serving.join import ServerJoin
+    from streambnc_connectors.serving.learning import LearningService
+    from streambnc_connectors.serving.service import PredictingService, Service
 
     access = Access(listen.host, listen.allow_host or (), learning.token(), learning.learn)
     with ExitStack() as stack:
@@ -71,7 +71,7 @@ def serve(
         service: Service
         if learning.learn:
             checkpoints = stack.enter_context(learning.open(model, resume=True))
-            join = Intake(
+            join = ServerJoin(
                 learning.build(columns.model_settings(), columns.nominal or ()),
                 checkpoints,
                 given,
@@ -83,11 +83,11 @@ def serve(
             stack.enter_context(join)
             if not checkpoints.in_use:
                 console.note(f"there is no {checkpoints.path} yet, so a new model begins")
-            service = Learning(join, threshold.rule(join.model, is_learning=True), window)
+            service = LearningService(join, threshold.rule(join.model, is_learning=True), window)
             name = checkpoints.path.name
         else:
             model_file = ModelFile(model)
-            service = Following(model_file, given, threshold.rule(model_file.model), window)
+            service = PredictingService(model_file, given, threshold.rule(model_file.model), window)
             name = model_file.path.name
         stack.enter_context(service.running(stack.enter_context(monitoring.observers(service, append=True))))
         server.run(

@@ -28,7 +28,7 @@ from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Books, Entry,
 from streambnc_connectors.join.store import Store, remove_store, store_path
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.class_names import class_names
-from streambnc_connectors.pipeline.guard import spread
+from streambnc_connectors.pipeline.guard import sampled_rows
 from streambnc_connectors.pipeline.learner import Learner
 from streambnc_connectors.pipeline.rows import as_json_rows, as_table, parsed
 
@@ -321,7 +321,7 @@ class LabelJoin(Learner):
         if self.monitor is not None:
             self.monitor.add_events(self.model, events, Scores(scores.classes, made))
         if self._guard is not None and matcher.learned:
-            picked = np.flatnonzero(~is_event)[spread(len(matcher.learned))].tolist()
+            picked = np.flatnonzero(~is_event)[sampled_rows(len(matcher.learned))].tolist()
             labels = [books.classes[codes[row]] for row in picked]
             unseen = Scores(scores.classes, scores.probabilities[picked])
             self._guard.add([matcher.rows[row] for row in picked], labels, unseen)

@@ -88,7 +88,7 @@ class Guard:
         self._path.unlink(missing_ok=True)
 
     def start(self, model: Any) -> bool:
-        """The learner has caught up, so from now on checkpoints may be held. Returns whether that is news."""
+        """The learner has caught up, so from now on checkpoints may be held. Returns whether that is new."""
         state = self._state
         if state.is_on or not model.classes:
             return False
@@ -99,7 +99,7 @@ class Guard:
         """Take some of the rows of an Arrow table that the model is about to learn."""
         if not model.classes or (not self._state.is_on and model.n_rows < 1.02 * self._sampled_at):
             return
-        self._sampled_at, picked = model.n_rows, spread(len(y))
+        self._sampled_at, picked = model.n_rows, sampled_rows(len(y))
         X = X.take(picked) if X.num_columns else X.slice(0, len(picked))
         try:
             scores = protocol.score(model, X)
@@ -203,7 +203,7 @@ class _Standard:
         return bool(excess.mean() > max(self._margin, _ERRORS * excess.std() / len(excess) ** 0.5))
 
 
-def spread(n_rows: int) -> np.ndarray:
+def sampled_rows(n_rows: int) -> np.ndarray:
     """The places to sample. They are drawn, since evenly spaced ones could fall in step with the labels."""
     if n_rows <= SAMPLED:
         return np.arange(n_rows)

@@ -20,8 +20,7 @@ from streambnc_connectors.monitoring import prometheus
 from streambnc_connectors.serving import describing
 from streambnc_connectors.serving.access import Access, Headers
 from streambnc_connectors.serving.errors import Refusal
-from streambnc_connectors.serving.front import FAILED, Front, refused
-from streambnc_connectors.serving.learning import Learning
+from streambnc_connectors.serving.learning import LearningService
 from streambnc_connectors.serving.messages import (
     MAX_ANSWER_VALUES,
     NO_QUERY,
@@ -32,6 +31,7 @@ from streambnc_connectors.serving.messages import (
     read_query,
     to_json,
 )
+from streambnc_connectors.serving.middleware import FAILED, Middleware, refused
 from streambnc_connectors.serving.openapi import openapi
 from streambnc_connectors.serving.pictures import Picture
 from streambnc_connectors.serving.service import Service
@@ -52,7 +52,7 @@ _PICTURE_HEADERS = _PAGE_HEADERS | {
 def build_app(service: Service, access: Access, name: str) -> ASGIApp:
     """`name` is the model's, for people to read."""
     traffic = Traffic()
-    learning = service if isinstance(service, Learning) else None
+    learning = service if isinstance(service, LearningService) else None
     # More threads would only share the interpreter, each with a batch in memory.
     batches = anyio.CapacityLimiter(2)
 
@@ -142,7 +142,7 @@ def build_app(service: Service, access: Access, name: str) -> ASGIApp:
     handlers: Any = {HTTPException: _no_route, Exception: lambda *_: refused(FAILED)}
     app = Starlette(routes=routes, exception_handlers=handlers)
     app.router.redirect_slashes = False
-    return Front({"/predict": predict, "/label": label}, app, access, traffic)
+    return Middleware({"/predict": predict, "/label": label}, app, access, traffic)
 
 
 def _file(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:

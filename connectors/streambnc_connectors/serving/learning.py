@@ -12,9 +12,9 @@ from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.pipeline.predicting import Threshold
 from streambnc_connectors.pipeline.runner import SinkPositions
 from streambnc_connectors.serving.answers import Answer, Served
-from streambnc_connectors.serving.desk import Desk
 from streambnc_connectors.serving.errors import Refusal
-from streambnc_connectors.serving.intake import Intake, key_fault
+from streambnc_connectors.serving.join import ServerJoin, key_fault
+from streambnc_connectors.serving.request_queue import RequestQueue
 from streambnc_connectors.serving.service import Service
 
 if TYPE_CHECKING:
@@ -37,17 +37,17 @@ class _Job:
     outcome: Any = None
 
 
-class Learning(Service):
+class LearningService(Service):
     """Answers with the model as it learns. Whatever it acknowledges is on disk."""
 
-    def __init__(self, join: Intake, threshold: Threshold | None, window: int) -> None:
+    def __init__(self, join: ServerJoin, threshold: Threshold | None, window: int) -> None:
         super().__init__(window)
         self._join, self._threshold = join, threshold
         self.schedule = join.checkpoints
-        self._desk: Desk[_Job] = Desk(self._work)
+        self._requests: RequestQueue[_Job] = RequestQueue(self._work)
         self._summary_due = 0.0
         join.served_features = self.monitor.features
-        _rehearse(join.model.clone())
+        _warm_up(join.model.clone())
         self._serve()
         self.served.warm_up()
 
@@ -69,10 +69,10 @@ class Learning(Service):
             raise Refusal(400, f"give one key for each row, not {len(keys):,} for {len(records):,}")
         for fault in filter(None, map(key_fault, keys)):
             raise Refusal(400, fault)
-        return await self._desk.submit(_Job(records, is_array, True, keys, n_reasons), len(records))
+        return await self._requests.submit(_Job(records, is_array, True, keys, n_reasons), len(records))
 
     async def take_labels(self, records: list[Any], is_array: bool) -> list[dict[str, Any]]:
-        return await self._desk.submit(_Job(records, is_array, False), len(records))
+        return await self._requests.submit(_Job(records, is_array, False), len(records))
 
     def punctuate(self) -> None:
         with self._lock:
@@ -124,9 +124,9 @@ class Learning(Service):
 
     def _offer_events(self, jobs: list[_Job], keys: list[Any], rows: list[Any]) -> None:
         scores = self._join.offer_events(keys, rows)
-        said = (dict(zip(scores.classes, each, strict=True)) for each in scores.probabilities.tolist())
+        predicted = (dict(zip(scores.classes, each, strict=True)) for each in scores.probabilities.tolist())
         for job in jobs:
-            job.outcome = [self.served.answer(row, job.n_reasons, next(said)) for row in job.values]
+            job.outcome = [self.served.answer(row, job.n_reasons, next(predicted)) for row in job.values]
 
     def _offer_labels(self, jobs: list[_Job], keys: list[Any], labels: list[Any]) -> None:
         outcomes = iter(self._join.offer_labels(keys, labels))
@@ -148,7 +148,7 @@ def _offer_together(jobs: list[_Job], offer: Callable[[list[_Job], list[Any], li
                 _offer_together([job], offer)
 
 
-def _rehearse(model: Any) -> None:
+def _warm_up(model: Any) -> None:
     """Have a spare model learn, score and explain, so that no request waits for the compiler."""
     with LabelJoin(model) as join:
         for key, label in enumerate("aba"):

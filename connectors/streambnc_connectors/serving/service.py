@@ -96,7 +96,7 @@ class Service(Processor):
         }
 
 
-class Following(Service):
+class PredictingService(Service):
     """Predicts with a model file, and takes up a newer one between two requests."""
 
     def __init__(

@@ -12,7 +12,7 @@ import pytest
 
 import streambnc as sb
 from streambnc_connectors.pipeline.rollback import read_history
-from streambnc_connectors.serving import desk
+from streambnc_connectors.serving import request_queue
 from streambnc_connectors.serving.errors import Refusal
 from tests.cli.running import json_lines, write_csv
 from tests.connectors.serving.servers import Server, features, payments, taught
@@ -236,12 +236,12 @@ def test_requests_that_come_during_a_write_share_the_next_and_the_queue_is_bound
         return [Refusal(422, job) if job == "bad" else job.upper() for job in jobs]
 
     async def ask():
-        queue = desk.Desk(work)
+        queue = request_queue.RequestQueue(work)
         tasks = [asyncio.create_task(queue.submit("first", 1))]
         while not batches:
             await asyncio.sleep(0.001)
         for job in ("bad", "good", "too many"):
-            tasks.append(asyncio.create_task(queue.submit(job, desk.MOST_QUEUED // 2)))
+            tasks.append(asyncio.create_task(queue.submit(job, request_queue.MOST_QUEUED // 2)))
         await asyncio.sleep(0)
         may_finish.set()
         return await asyncio.gather(*tasks, return_exceptions=True)

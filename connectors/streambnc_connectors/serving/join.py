@@ -25,7 +25,7 @@ _LABEL_SHAPE = 'a label is an object like {"key": "e1", "label": "fraud"}'
 LONGEST_KEY = 256
 
 
-class Intake(LabelJoin):
+class ServerJoin(LabelJoin):
     """`model` starts a new file. With `must_match`, a saved model must have its settings."""
 
     def __init__(

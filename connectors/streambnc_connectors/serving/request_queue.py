@@ -14,7 +14,7 @@ Job = TypeVar("Job")
 MOST_QUEUED = 50_000  # rows and labels
 
 
-class Desk(Generic[Job]):
+class RequestQueue(Generic[Job]):
     """For one event loop. `work` runs on another thread, and gives each job its result or its refusal."""
 
     def __init__(self, work: Callable[[list[Job]], list[Any]]) -> None:

@@ -21,7 +21,7 @@ _JSON = (b"content-type", b"application/json")
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 405: {"allow": "POST"}, 503: {"retry-after": "1"}}
 
 
-class Front:
+class Middleware:
     """Checks access, and answers the `posted` routes itself: Starlette's layers cost as much as a row."""
 
     def __init__(self, posted: dict[str, Posted], others: ASGIApp, access: Access, traffic: Traffic) -> None:
