@@ -68,7 +68,7 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
             rows, labels = rows.take(order) if isinstance(rows, Frame) else rows[order], labels[order]
         model.learn_many(rows, labels, weights)
         model.restructure()
-        self.classifier_, self.classes_ = model, classes
+        self.classifier_, self.classes_ = model, _with_declared(classes, model)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -79,7 +79,7 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
         declared = [] if classes is None else [classes]
         classes = unique_labels(labels, *declared, *([] if is_first else [self.classes_]))
         model.learn_many(rows, labels, weights)
-        self.classifier_, self.classes_ = model, classes
+        self.classifier_, self.classes_ = model, _with_declared(classes, model)
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
@@ -217,3 +217,8 @@ def _sort_keys(rows: Any) -> Iterator[NDArray[Any]]:
         if column.indices is not None:
             in_order = sorted(range(len(column.values)), key=lambda i: sort_key(column.values[i]))
             yield np.append(np.argsort(in_order), -1)[column.indices]
+
+
+def _with_declared(classes: NDArray[Any], model: Any) -> NDArray[Any]:
+    declared = protocol.parameters_of(model)["classes"]
+    return classes if declared is None else unique_labels(classes, declared)

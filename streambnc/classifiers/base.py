@@ -24,6 +24,7 @@ from streambnc.classifiers.parameters import (
     NAME_LISTS,
     Limit,
     check_parameters,
+    checked_classes,
     named_detector,
 )
 from streambnc.classifiers.watch import Watch, check_columns
@@ -38,7 +39,7 @@ from streambnc.encoding.frames import (
 )
 from streambnc.encoding.values import checked_label, checked_row
 from streambnc.engine.admission import check_classes
-from streambnc.engine.batches import learn_frame
+from streambnc.engine.batches import allow_classes, learn_frame
 from streambnc.engine.core import Engine
 from streambnc.engine.merge import merge
 from streambnc.engine.predicting import predict_frame
@@ -71,12 +72,24 @@ _LONGEST_GRACE_PERIOD, _SHORTEST_GRACE_PERIOD = 250_000, 200
 _FREE_IN_A_MERGE = {"seed", "max_size", "replay_size", "grace_period", "drift_detector"}
 
 
+class _Classes:
+    """The model's labels, sorted: those seen so far, and from the first row on all that `classes=` gave."""
+
+    def __get__(self, model: Any, kind: Any = None) -> Any:
+        return None if model is None else list(model._engine.current().schema.classes)
+
+    def __set__(self, model: Any, labels: Collection[Hashable] | None) -> None:
+        vars(model)["classes"] = checked_classes(labels)
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class NetworkClassifier(base.MiniBatchClassifier):
     """A Bayesian network classifier that counts each row once.
 
     Parameters
     ----------
+    classes
+        The labels that are allowed. Any other makes a bad row. None takes whatever labels come.
     smoothing
         "backoff" lets a thin table fall back on fewer parents; "laplace" gives the textbook model.
     nominal_attributes
@@ -104,6 +117,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     """
 
+    classes: _Classes = _Classes()
     smoothing: str = "backoff"
     nominal_attributes: Collection[Hashable] | None = None
     text_attributes: Collection[Hashable] | None = None
@@ -132,7 +146,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         self._engine = Engine(State(settings))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Parameters say what the counts mean, so they change only while there are none."""
+        """Parameters say what the counts mean, so all but `classes` change only while there are none."""
         if name not in self.__dataclass_fields__ or "_engine" not in vars(self):
             super().__setattr__(name, value)
         elif not self.n_rows:
@@ -141,11 +155,21 @@ class NetworkClassifier(base.MiniBatchClassifier):
             setattr(twin, name, value)
             NetworkClassifier.__post_init__(twin)
             vars(self).update(vars(twin), metadata=self.metadata)
+        elif name == "classes":
+            allow_classes(self._engine, tuple(checked_classes(value) or ()))
+            super().__setattr__(name, value)
         elif repr(value) != repr(getattr(self, name)):
             raise AttributeError(
                 f"{name} cannot change once rows are learned; "
                 f"model.clone({{{name!r}: {value!r}}}) gives a new model"
             )
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace(f" classes={self.classes}", f" classes={vars(self)['classes']}", 1)
+
+    def _get_params(self) -> dict[str, Any]:
+        """River would take the labels seen so far for the parameter."""
+        return super()._get_params() | {"classes": vars(self)["classes"]}
 
     @abstractmethod
     def _structure_function(self) -> StructureFunction:
@@ -160,6 +184,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
             nominal=() if self.nominal_attributes is None else tuple(self.nominal_attributes),
             text=() if self.text_attributes is None else tuple(self.text_attributes),
             is_informative=self.missing == "informative",
+            classes=tuple(vars(self)["classes"] or ()),
             n_bins=int(self.n_bins),
             grace_period=int(
                 self.grace_period or min(max(horizon, _SHORTEST_GRACE_PERIOD), _LONGEST_GRACE_PERIOD)
@@ -319,11 +344,6 @@ class NetworkClassifier(base.MiniBatchClassifier):
         return self._engine.n_rows
 
     @property
-    def classes(self) -> list[Hashable]:
-        """The labels seen so far, sorted."""
-        return list(self._engine.current().schema.classes)
-
-    @property
     def members(self) -> list[Member]:
         """The networks as they now stand: one, or each of an ensemble's."""
         state = self._engine.current()
@@ -379,7 +399,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         return self._engine.inspect(partial(marginals, most_features=most_features))
 
     def _parameters(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: vars(self)[field.name] for field in fields(self)}
 
     def _state(self, replay: bool) -> dict[str, Any]:
         return {

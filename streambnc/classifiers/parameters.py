@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from numbers import Integral, Real
 from typing import Any
+
+from streambnc.encoding.values import checked_label, sort_key
 
 Limit = tuple[Callable[[Any], bool], str]
 
@@ -51,6 +53,7 @@ _NAMES = optional(
 )
 NAME_LISTS = ("nominal_attributes", "text_attributes")
 LIMITS: dict[str, Limit] = {
+    "classes": optional((lambda v: _NAMES[0](v) and len(v) > 0, "a list of labels")),
     "smoothing": one_of("backoff", "laplace"),
     "missing": one_of("skip", "informative"),
     "nominal_attributes": _NAMES,
@@ -79,6 +82,11 @@ def check_parameters(values: Mapping[str, Any], limits: Mapping[str, Limit]) -> 
             raise ValueError(f"{name} must be {limits[name][1]}, not {value!r}")
     if values.get("half_life") is not None and values.get("window") is not None:
         raise ValueError("half_life and window are two ways to forget: give only one")
+
+
+def checked_classes(labels: Any) -> list[Hashable] | None:
+    check_parameters({"classes": labels}, LIMITS)
+    return None if labels is None else sorted(set(map(checked_label, labels)), key=sort_key)
 
 
 def named_detector(name: str, parameters: Mapping[str, Any]) -> Any:

@@ -89,10 +89,17 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return key, text
     if key in ("nominal_attributes", "text_attributes"):
         return key, [column.strip() for column in text.split(",") if column.strip()]
+    value = _json_or_text(text)
+    if key == "classes" and not isinstance(value, list):
+        return key, [_json_or_text(label.strip()) for label in text.split(",") if label.strip()]
+    return key, value
+
+
+def _json_or_text(text: str) -> Any:
     try:
-        return key, json.loads(text)
+        return json.loads(text)
     except ValueError:
-        return key, text
+        return text
 
 
 def short_name(model: object) -> str:

@@ -22,11 +22,18 @@ from streambnc.structure.networks import Family, Network
 
 # So many classes are allowed whatever the budget.
 FEW_CLASSES = 16
+_MOST_LISTED = 20
 
 
 def check_classes(state: State, labels: Collection[Hashable]) -> None:
-    """Refuse labels that would make more classes than a model can hold."""
-    new = [label for label in labels if label not in state.schema.class_codes]
+    """Refuse labels that are not allowed, or would make more classes than a model can hold."""
+    allowed = dict.fromkeys(state.settings.classes)
+    if allowed and (others := [label for label in labels if label not in allowed]):
+        listed = ", ".join(map(repr, state.settings.classes[:_MOST_LISTED])) + ", ..." * (
+            len(allowed) > _MOST_LISTED
+        )
+        raise DataError(f"label {others[0]!r} is not one of the classes that are allowed: {listed}")
+    new = [label for label in allowed or labels if label not in state.schema.class_codes]
     n_classes = len(state.schema.class_codes) + len(new)
     if new and n_classes > MAX_CLASSES:
         raise DataError(
@@ -46,10 +53,13 @@ class Admission:
         self.changes_layout = self._has_new_class = False
 
     def add_class(self, label: Hashable) -> None:
-        if label not in self.schema.class_codes:
-            self.changes_layout |= len(self.schema.class_codes) == self.schema.class_capacity
-            self.schema.add_class(label)
-            self._has_new_class = True
+        """Classes that are declared all come with the first."""
+        codes = self.schema.class_codes
+        for new in () if label in codes else (label, *self.state.settings.classes):
+            if new not in codes:
+                self.changes_layout |= len(codes) == self.schema.class_capacity
+                self.schema.add_class(new)
+                self._has_new_class = True
 
     def feature(self, name: Hashable) -> Feature | None:
         """The feature of that name, added if need be; None if the budget holds no more."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +13,7 @@ from streambnc.counts.history import block_rows
 from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame, Labels
-from streambnc.engine.admission import FEW_CLASSES, check_classes
+from streambnc.engine.admission import FEW_CLASSES, Admission, check_classes
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import new_output
 from streambnc.engine.predicting import keyed_block, score_row, small_cells
@@ -42,7 +44,8 @@ def learn_frame(
         raise DataError(f"there are {len(frame)} rows but {len(labels)} labels")
     state = engine.current()
     has_idle_rows = not (weights if weights.strides[0] else weights[:1]).all()
-    if len({*state.schema.class_codes, *labels.values}) > max(FEW_CLASSES, len(state.schema.classes)):
+    n_safe = max(0 if state.settings.classes else FEW_CLASSES, len(state.schema.classes))
+    if len({*state.schema.class_codes, *labels.values}) > n_safe:
         used = np.unique(labels.indices[weights > 0] if has_idle_rows else labels.indices)
         check_classes(state, [labels.values[i] for i in used])
     if has_idle_rows and not scored:
@@ -83,6 +86,19 @@ def learn_frame(
         place = engine.step(partial(learn_segment, *place))
     engine.step(engine.work_ahead)
     return Scores.joined(parts, engine.state.schema.classes, with_votes)
+
+
+def allow_classes(engine: Engine, classes: tuple[Hashable, ...]) -> None:
+    """Have a model that has learned rows take only these labels from now on, or with none, any."""
+
+    def allow(draft: State) -> None:
+        draft.settings, admission = replace(draft.settings, classes=classes), Admission(draft)
+        check_classes(draft, draft.schema.classes)
+        for label in classes:
+            admission.add_class(label)
+        admission.finish()
+
+    engine.step(partial(engine.amend, allow, of_schema=True))
 
 
 def _rows_in_a_step(state: State, scored: bool) -> int:

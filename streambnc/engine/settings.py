@@ -28,6 +28,8 @@ class Settings:
     replay_bytes: float
     scorer: Scorer
     drift_detector: Any = None
+    # The labels that are allowed, or none if any is.
+    classes: tuple[Hashable, ...] = ()
     # Columns that are read as their words, and whether a feature's absence is one of its states.
     text: tuple[Hashable, ...] = ()
     is_informative: bool = False
