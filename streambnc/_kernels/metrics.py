@@ -10,15 +10,18 @@ import numpy as np
 from streambnc._kernels.compiler import array_of, helper, scalar_kernel
 from streambnc._kernels.records import Codes, Codes2, Flags, Floats, Floats2, Ints, Ints2
 
-# A row's marks. The columns from RIGHT on are the ones that make sense as sums.
-TRUTH, PREDICTED, CONFIDENCE, ODDS_BIN, RIGHT, LOSS, HAS_LOSS, MAJORITY_RIGHT, LAST_LABEL_RIGHT = range(9)
-MAJORITY_LOSS, LAST_LABEL_LOSS, HAS_BASELINE_LOSS = range(9, 12)
-N_MARKS = 12
+# A row's marks. The columns from UNPREDICTED up to ODDS are the ones that make sense as sums.
+TRUTH, PREDICTED, CONFIDENCE, UNPREDICTED, RIGHT, LOSS, HAS_LOSS, MAJORITY_RIGHT, LAST_LABEL_RIGHT = range(9)
+MAJORITY_LOSS, LAST_LABEL_LOSS, HAS_BASELINE_LOSS, ODDS = range(9, 13)
+# From ODDS on come the odds on each of the first classes against all others, or -1 where they were not kept.
+MOST_CURVES = 8
+N_MARKS = ODDS + MOST_CURVES
 
 SMALLEST_PROBABILITY = 1e-15  # as in River, so that one confident mistake costs 34.5 and not infinity
 CALIBRATION_BINS = 10
 ODDS_BINS_A_SIDE = 2048
 ODDS_SCALE = 4.0  # half of the bins are spent on log odds smaller than this
+CERTAIN = 1e300  # the odds on a class that has all the probability
 
 
 @scalar_kernel
@@ -33,9 +36,11 @@ def find_first_maxima(probabilities: Floats2, columns: Codes) -> None:
 
 
 @helper
-def odds_bin(p_first: float, p_second: float) -> int:
-    """A bin that rises with the odds on the second class, and still tells 1 - 1e-20 from 1 - 1e-30."""
-    log_odds = math.log(max(p_second, 1e-300) / max(p_first, 1e-300))
+def odds_bin(odds: float) -> int:
+    """A bin that rises with the odds, and still tells 1 - 1e-20 from 1 - 1e-30."""
+    if odds <= 0 or odds >= CERTAIN:
+        return 0 if odds <= 0 else 2 * ODDS_BINS_A_SIDE
+    log_odds = math.log(odds)
     return ODDS_BINS_A_SIDE + round(ODDS_BINS_A_SIDE * log_odds / (abs(log_odds) + ODDS_SCALE))
 
 
@@ -49,90 +54,107 @@ def mark_rows(
     column_of: Codes,
     class_weights: Floats,
     baselines: Ints,
-    repeats: Floats,
     marks: Floats2,
 ) -> None:
     """Fill a row of `marks` for each scored row, and let the two baselines learn each weighted row.
 
-    `column_of` gives each class's column of `probabilities`. `baselines` holds the majority class and the
-    last label; `repeats`, how often the last label has been right, and out of how many. These two and
-    `class_weights` are updated.
+    `column_of` gives each class's column of `probabilities`. `baselines` holds the majority class, the last
+    label, how often that has been right, and out of how many. It and `class_weights` are updated; a negative
+    weight takes a label back. The odds are left out if `marks` has no room for them.
     """
-    majority, last_label = baselines[0], baselines[1]
-    has_odds = len(column_of) <= 2
-    first = column_of[0]
-    second = column_of[1] if len(column_of) == 2 else -1
+    majority, last_label, n_repeats, n_tries = baselines[0], baselines[1], baselines[2], baselines[3]
     at, total = 0, 0.0
     for weight in class_weights:
         total += weight
     for row in range(len(truth)):
         label, guess = truth[row], predicted[row]
         if scored[row]:
-            marks[at, TRUTH] = label
-            marks[at, PREDICTED] = guess
-            marks[at, RIGHT] = guess == label
-            marks[at, MAJORITY_RIGHT] = majority == label
-            marks[at, LAST_LABEL_RIGHT] = last_label == label
-            marks[at, ODDS_BIN] = ODDS_BINS_A_SIDE
-            marks[at, CONFIDENCE] = marks[at, LOSS] = marks[at, HAS_LOSS] = 0.0
+            for column in range(marks.shape[1]):
+                marks[at, column] = 0.0
+            marks[at, TRUTH], marks[at, PREDICTED], marks[at, UNPREDICTED] = label, guess, guess < 0
+            p_label = 0.0
             if guess >= 0 and column_of[guess] >= 0:
-                marks[at, CONFIDENCE] = probabilities[row, column_of[guess]]
-                if has_odds:
-                    marks[at, ODDS_BIN] = odds_bin(
-                        probabilities[row, first] if first >= 0 else 0.0,
-                        probabilities[row, second] if second >= 0 else 0.0,
-                    )
+                confidence = marks[at, CONFIDENCE] = probabilities[row, column_of[guess]]
                 if column_of[label] >= 0:
                     p_label = probabilities[row, column_of[label]]
-                    # No model can give a chance to a class it has never been shown.
-                    if p_label > 0 or class_weights[label] > 0:
-                        marks[at, LOSS] = -math.log(max(p_label, SMALLEST_PROBABILITY))
-                        marks[at, HAS_LOSS] = 1.0
-            marks[at, MAJORITY_LOSS] = marks[at, LAST_LABEL_LOSS] = marks[at, HAS_BASELINE_LOSS] = 0.0
-            if class_weights[label] > 0:
+                marks[at, LOSS], marks[at, HAS_LOSS] = -math.log(max(p_label, SMALLEST_PROBABILITY)), 1.0
+                if marks.shape[1] > ODDS:
+                    doubt = 0.0  # summed, since 1 - confidence would round to 0
+                    for column in range(probabilities.shape[1]):
+                        doubt += probabilities[row, column] * (column != column_of[guess])
+                    for code in range(min(len(column_of), MOST_CURVES)):
+                        p = probabilities[row, column_of[code]] if column_of[code] >= 0 else 0.0
+                        rest = doubt if code == guess else confidence + (doubt - p)
+                        marks[at, ODDS + code] = p / rest if p < rest * CERTAIN else CERTAIN
+            if guess >= 0:
+                # A class that is new to the baselines is as impossible to them as to the model. If the model
+                # knew it from elsewhere, they count it as half a row.
+                own, whole = class_weights[label], total
+                if own <= 0 and p_label > 0:
+                    own, whole = 0.5, total + 1
                 # The last label gets the share of rows in which it has come again; the rest go by frequency.
-                chance = (repeats[0] + 1) / (repeats[1] + 2)
-                if label != last_label:
-                    others = max(total - class_weights[last_label], class_weights[label])
-                    chance = (1 - chance) * class_weights[label] / others
-                marks[at, MAJORITY_LOSS] = -math.log(max(class_weights[label] / total, SMALLEST_PROBABILITY))
+                share, chance = 0.0, 0.0
+                if own > 0:
+                    share, chance = own / max(whole, own), (n_repeats + 1) / (n_tries + 2)
+                    if label != last_label:
+                        others = whole - (class_weights[last_label] if last_label >= 0 else 0.0)
+                        chance = (1 - chance) * own / max(others, own)
+                marks[at, RIGHT] = guess == label
+                marks[at, MAJORITY_RIGHT] = majority == label
+                marks[at, LAST_LABEL_RIGHT] = last_label == label
+                marks[at, MAJORITY_LOSS] = -math.log(max(share, SMALLEST_PROBABILITY))
                 marks[at, LAST_LABEL_LOSS] = -math.log(max(chance, SMALLEST_PROBABILITY))
                 marks[at, HAS_BASELINE_LOSS] = 1.0
-            repeats[0] += last_label == label
-            repeats[1] += 1
+                n_repeats += last_label == label
+                n_tries += 1
             at += 1
+        total += weights[row]
+        class_weights[label] += weights[row]
         if weights[row] > 0:
             last_label = label
-            total += weights[row]
-            class_weights[label] += weights[row]
             if majority < 0 or class_weights[label] > class_weights[majority]:
                 majority = label
-    baselines[0], baselines[1] = majority, last_label
+        elif weights[row] < 0:
+            for code in range(len(class_weights)):
+                if class_weights[code] > class_weights[majority]:
+                    majority = code
+    baselines[0], baselines[1], baselines[2], baselines[3] = majority, last_label, n_repeats, n_tries
 
 
 @scalar_kernel
 def tally_marks(
-    marks: Floats2, sums: Floats, by_class: Ints2, confusion: Ints2, calibration: Floats2, odds: Ints2
+    marks: Floats2,
+    sums: Floats,
+    by_class: Ints2,
+    confusion: Ints2,
+    calibration: Annotated[np.ndarray, array_of(np.float64, 3)],
+    odds: Annotated[np.ndarray, array_of(np.int64, 3)],
 ) -> None:
     """Add marked rows to the arrays of a `Totals`."""
+    n_curves = min(len(odds), marks.shape[1] - ODDS)
     for row in range(marks.shape[0]):
         label, guess = int(marks[row, TRUTH]), int(marks[row, PREDICTED])
-        for column in range(RIGHT, N_MARKS):
+        for column in range(UNPREDICTED, ODDS):
             sums[column] += marks[row, column]
-        by_class[label, 0] += 1
+        by_class[label, 0] += marks[row, UNPREDICTED] == 0
         if guess >= 0:
             by_class[guess, 1] += 1
             by_class[guess, 2] += guess == label
             if max(label, guess) < confusion.shape[0]:
                 confusion[label, guess] += 1
-        confidence = marks[row, CONFIDENCE]
-        if confidence > 0:
-            level = min(int(confidence * CALIBRATION_BINS), CALIBRATION_BINS - 1)
-            calibration[level, 0] += 1
-            calibration[level, 1] += confidence
-            calibration[level, 2] += marks[row, RIGHT]
-        if label < 2:
-            odds[label, int(marks[row, ODDS_BIN])] += 1
+        if marks[row, CONFIDENCE] > 0:
+            for curve in range(n_curves + 1):
+                p, came_true = marks[row, CONFIDENCE], guess == label
+                if curve:
+                    own = marks[row, ODDS + curve - 1]
+                    if own < 0:
+                        continue
+                    p, came_true = own / (1 + own), curve - 1 == label
+                    odds[curve - 1, int(came_true), odds_bin(own)] += 1
+                level = min(int(p * CALIBRATION_BINS + 1e-9), CALIBRATION_BINS - 1)
+                calibration[curve, level, 0] += 1
+                calibration[curve, level, 1] += p
+                calibration[curve, level, 2] += came_true
 
 
 @scalar_kernel

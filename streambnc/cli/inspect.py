@@ -109,17 +109,13 @@ def _network(network: NetworkSummary) -> dict[str, Any]:
 
 
 def _run(model: Any) -> dict[str, Any] | None:
-    from streambnc.evaluation.tracker import Tracker
+    from streambnc.evaluation import Figures
     from streambnc_connectors.pipeline.checkpoints import RunRecord
 
     record = RunRecord.of(model)
     if record is None:
         return None
-    scores: dict[str, Any] = {}
-    if record.scores is not None:
-        tracker = Tracker(model)
-        tracker.restore(record.scores)
-        scores = tracker.summary()
+    scores = {} if record.scores is None else Figures.from_state(record.scores).summary()
     return {
         "source": record.source,
         "target": record.target,

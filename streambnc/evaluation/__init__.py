@@ -4,6 +4,7 @@ from streambnc.evaluation.comparison import Comparison, compare
 from streambnc.evaluation.cross_validation import bias_variance
 from streambnc.evaluation.decomposition import BiasVariance, decompose
 from streambnc.evaluation.diagnosis import Finding
+from streambnc.evaluation.figures import Figures
 from streambnc.evaluation.rolling import RollingBiasVariance
 from streambnc.evaluation.thresholds import Threshold, Thresholds
 from streambnc.evaluation.tracker import Tracker
@@ -11,6 +12,7 @@ from streambnc.evaluation.tracker import Tracker
 __all__ = [
     "BiasVariance",
     "Comparison",
+    "Figures",
     "Finding",
     "RollingBiasVariance",
     "Threshold",

@@ -27,7 +27,7 @@ from streambnc.evaluation.decomposition import (
     from_counts,
 )
 from streambnc.evaluation.members import member_probabilities
-from streambnc.evaluation.spread import Spread, from_marks
+from streambnc.evaluation.probability_split import ProbabilitySums, from_marks
 
 ROWS_AT_A_TIME = 65_536
 
@@ -100,14 +100,14 @@ def bias_variance(
     truth = classes.encode(data.y)
     rng = np.random.default_rng(seed)
     if loss != "zero_one":
-        spread = Spread(loss, truth)
+        sums = ProbabilitySums(loss, truth)
         for _ in range(repeats):
             for copy, held_out, test in _folds(model, data, folds, rng):
                 n_learned = np.bincount(np.delete(truth, held_out), minlength=len(classes))
-                spread.add(
+                sums.add(
                     _probabilities(copy, test, classes, members), n_learned[truth[held_out]] > 0, held_out
                 )
-        return from_marks(spread.marks(repeats).sum(axis=0), loss)
+        return from_marks(sums.marks(repeats).sum(axis=0), loss)
     votes = [_one_repeat(model, data, folds, classes, members, rng) for _ in range(repeats)]
     counts = [
         count_votes([repeat[rows] for repeat in votes], truth[rows], len(classes), definition).sum(axis=0)

@@ -70,7 +70,7 @@ class Finding:
         return f"{self.title}. {self.evidence} {self.advice}"
 
 
-class Course(NamedTuple):
+class LossHistory(NamedTuple):
     """The whole run in equal stretches: the last row of each, its rows with a log loss, and their sum."""
 
     ends: NDArray[np.int64]
@@ -99,8 +99,8 @@ class _Remedy(NamedTuple):
 class Diagnosis:
     """Models are compared on the later half of the kept rows, since a trial starts from nothing."""
 
-    def __init__(self, model: Any, trials: Trials, course: Course, summary: dict[str, Any]) -> None:
-        self._model, self._trials, self._course, self._summary = model, trials, course, summary
+    def __init__(self, model: Any, trials: Trials, history: LossHistory, summary: dict[str, Any]) -> None:
+        self._model, self._trials, self._history, self._summary = model, trials, history, summary
         self._is_ours = isinstance(model, NetworkClassifier)
         self._is_adaptive = isinstance(model, AdaptiveKDBClassifier)
         X = trials.rows.X
@@ -108,7 +108,7 @@ class Diagnosis:
         self._n_features = len(protocol.engine_of(model).current().schema.names) if self._is_ours else width
         self._later = slice(trials.n_rows // 2, None)
         self._baseline = summary["majority_log_loss"] or 0.0
-        self._is_whole = trials.n_rows == summary["rows"]
+        self._is_whole = trials.n_rows == summary["rows"] + summary["unpredicted"]
         # A fault in time may lie anywhere, and a trial that starts where the run did is fair from the start.
         self._most = slice(trials.n_rows // 8, None) if self._is_whole else self._later
 
@@ -129,8 +129,8 @@ class Diagnosis:
         return [finding] if finding else []
 
     def _few_rows(self) -> Finding:
-        n_rows = self._summary["rows"]
-        points = 100 / math.sqrt(n_rows)  # two standard errors, at most
+        n_rows = self._summary["rows"] + self._summary["unpredicted"]
+        points = 100 / math.sqrt(max(self._summary["rows"], 1))  # two standard errors, at most
         return Finding(
             "too_little_data",
             f"After row {n_rows}, the accuracy itself may still be off by {points:.0f} points.",
@@ -211,22 +211,22 @@ class Diagnosis:
 
     def _rise(self) -> str | None:
         """The clearest rise of the log loss over its level just before. Learning alone only lowers it."""
-        course, rises = self._course, []
-        end = len(course.ends)
+        history, rises = self._history, []
+        end = len(history.ends)
         # A quiet spell understates the noise of a model that is now and then sure and wrong.
-        usual = np.diff(course.means(end // 8, end)).std() / math.sqrt(2)
+        usual = np.diff(history.means(end // 8, end)).std() / math.sqrt(2)
         for start in range(end // 8, end - 1):
             first = max(start - end // 4, start // 2)
-            before, noise = course.mean(first, start), max(course.noise(first, start), usual, 1e-9)
+            before, noise = history.mean(first, start), max(history.noise(first, start), usual, 1e-9)
             for stop in {min(start + max(end // part, 2), end) for part in _PARTS_OF_A_RUN}:
-                after = course.mean(start, stop)
+                after = history.mean(start, stop)
                 errors = (after - before) / noise / math.sqrt(1 / (stop - start) + 1 / (start - first))
                 if (
                     errors > _RISE_ERRORS
                     and after - before > max(_RISE_SHARE * before, _LARGE * self._baseline)
-                    and (after - before) * course.n_rows[start:stop].sum() > _RISE_NATS
+                    and (after - before) * history.n_rows[start:stop].sum() > _RISE_NATS
                 ):
-                    rises.append((errors, before, after, course.ends[start - 1], course.ends[stop - 1]))
+                    rises.append((errors, before, after, history.ends[start - 1], history.ends[stop - 1]))
         if not rises:
             return None
         _, before, after, row, last = max(rises)
@@ -298,9 +298,9 @@ class Diagnosis:
             figures = f"without the first {n_left_out:,} rows, its log loss of late would be"
             evidence, share = f"{figures} {gain.before:.3f} and not {gain.after:.3f}", 1.5 * _LARGE
         else:
-            course, end = self._course, len(self._course.ends)
-            margin = _RISE_ERRORS * course.noise(end // 4, end // 2) / math.sqrt(end / 6)
-            gain = Gain(course.mean(end // 4, end // 2), course.mean(end // 2, end), margin)
+            history, end = self._history, len(self._history.ends)
+            margin = _RISE_ERRORS * history.noise(end // 4, end // 2) / math.sqrt(end / 6)
+            gain = Gain(history.mean(end // 4, end // 2), history.mean(end // 2, end), margin)
             evidence = (
                 f"the last doubling of the rows took its log loss from {gain.before:.3f} to {gain.after:.3f}"
             )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,36 +11,18 @@ from numpy.typing import NDArray
 from river import base
 
 from streambnc import protocol
-from streambnc._kernels.metrics import find_first_maxima
 from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.encoding.frames import Frame
 from streambnc.errors import DataError
 from streambnc.evaluation.batch import Batch
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
+from streambnc.evaluation.figures import Predictions, first_maximum
 
 DICTS_AT_A_TIME = 1024
 
 
-@dataclass(frozen=True)
-class Forecast:
-    """What a model said about each row of a batch."""
-
-    predicted: NDArray[np.int32]  # class codes
-    probabilities: NDArray[np.float64]  # rows x columns; no columns if the model gives only labels
-    columns: NDArray[np.int32]  # each column's class code
-
-    @classmethod
-    def from_probabilities(cls, probabilities: Any, labels: Sequence[Any], classes: ClassCodes) -> Forecast:
-        probabilities = np.ascontiguousarray(probabilities, np.float64)
-        return cls(
-            classes.translate(first_maximum(probabilities), labels),
-            probabilities,
-            classes.translate(np.arange(len(labels)), labels),
-        )
-
-
 class Answers(NamedTuple):
-    """What a model, and after it each of its members, said about each scored row."""
+    """The answers of a model, and after it of each of its members, to each scored row."""
 
     votes: NDArray[np.int32]  # rows x voters: class codes
     probabilities: NDArray[np.float64]  # rows x voters x class codes
@@ -59,13 +40,13 @@ def fresh_copy(model: Any, rng: np.random.Generator) -> Any:
     return model.clone({"seed": seed}) if parameters.get("seed", 0) is None else model.clone()
 
 
-def forecast_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Forecast:
+def predict_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Predictions:
     """Each row's probabilities from just before the model learned it."""
     if _is_compiled(model, batch):
         scores = protocol.score_then_learn(
             model, batch.X, batch.y, batch.weights, predicted=_predicted(batch)
         )
-        return Forecast.from_probabilities(scores.probabilities, scores.classes, classes)
+        return Predictions.of(scores.probabilities, scores.classes, classes)
     predicted = np.full(len(batch), NO_CLASS, np.int32)
     answers: dict[int, dict[Any, float]] = {}
     for row, (x, y, w, scored) in enumerate(_rows(model, batch)):
@@ -81,7 +62,7 @@ def forecast_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Foreca
     if cells:
         rows, codes, values = zip(*cells, strict=True)
         probabilities[rows, codes] = values
-    return Forecast(predicted, probabilities, np.arange(probabilities.shape[1], dtype=np.int32))
+    return Predictions(predicted, probabilities, np.arange(probabilities.shape[1], dtype=np.int32))
 
 
 def answer_then_learn(
@@ -161,12 +142,6 @@ def learn(model: Any, batch: Batch) -> None:
 def members_of(model: Any) -> Sequence[Any]:
     """The classifiers that an ensemble combines. Others have none."""
     return model.models if isinstance(model, base.Ensemble) else getattr(model, "members", ())
-
-
-def first_maximum(probabilities: NDArray[np.float64]) -> NDArray[np.int32]:
-    columns = np.empty(len(probabilities), np.int32)
-    find_first_maxima(np.ascontiguousarray(probabilities), columns)
-    return columns
 
 
 def _predicted(batch: Batch) -> int:

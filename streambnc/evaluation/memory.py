@@ -1,4 +1,4 @@
-"""Two fixed-size memories of a stream of numbers: its last rows, and its whole course in outline."""
+"""Two fixed-size records of a stream of numbers: its last rows, and its whole history in outline."""
 
 from __future__ import annotations
 
@@ -8,11 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def widened(saved: list[list[float]], width: int) -> NDArray[np.float64]:
-    """An earlier release may have saved fewer columns."""
-    return np.pad(np.array(saved, np.float64), [(0, 0), (0, width - len(saved[0]))])
-
-
 class Window:
     """The last `size` rows."""
 
@@ -20,14 +15,21 @@ class Window:
         self._ring = np.zeros((size, width))
         self._n_seen = 0
 
-    def extend(self, rows: NDArray[Any]) -> None:
-        size = len(self._ring)
+    def extend(self, rows: NDArray[Any], fill: float = 0.0) -> None:
+        """Columns that the rows lack get `fill`."""
+        size, width = len(self._ring), rows.shape[1]
         self._n_seen += len(rows)
         kept = rows[-size:]
         start = (self._n_seen - len(kept)) % size
-        before_wrap = min(len(kept), size - start)
-        self._ring[start : start + before_wrap] = kept[:before_wrap]
-        self._ring[: len(kept) - before_wrap] = kept[before_wrap:]
+        for first, part in ((start, kept[: size - start]), (0, kept[size - start :])):
+            places = self._ring[first : first + len(part)]
+            places[:, :width], places[:, width:] = part, fill
+
+    def merge(self, rows: NDArray[Any], share: float) -> None:
+        """Give that share of the window to the last of `rows`, or more if ours do not fill the rest."""
+        size, ours = len(self._ring), self.rows()
+        n_theirs = min(len(rows), max(round(size * share), size - len(ours)))
+        self.extend(rows[len(rows) - n_theirs :])
 
     def rows(self) -> NDArray[np.float64]:
         """A copy of the rows, oldest first."""
@@ -45,7 +47,7 @@ class Window:
     def restore(self, state: list[list[float]]) -> None:
         self._n_seen = 0
         if state:
-            self.extend(widened(state, self._ring.shape[1]))
+            self.extend(np.array(state, np.float64))
 
 
 class History:
@@ -73,6 +75,10 @@ class History:
         self._sums[first : first + len(starts)] += np.add.reduceat(rows, starts, axis=0, dtype=np.float64)
         self.n_rows += len(rows)
 
+    def extend_evenly(self, sums: NDArray[Any], n_rows: int) -> None:
+        """Rows of which only the sums are known."""
+        self.extend(np.broadcast_to(sums / n_rows, (n_rows, len(sums))))
+
     def rolling_sums(self, window: int) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
         """The last row of each stretch, with the number and the sums of about `window` rows up to it."""
         n_used = -(-self.n_rows // self._stretch)
@@ -87,4 +93,5 @@ class History:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.n_rows, self._stretch = state["rows"], state["stretch"]
-        self._sums = widened(state["sums"], self._sums.shape[1])
+        self._sums[:] = 0
+        self._sums[:, : len(state["sums"][0])] = state["sums"]

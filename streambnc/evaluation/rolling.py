@@ -27,9 +27,9 @@ from streambnc.evaluation.decomposition import (
     count_votes,
 )
 from streambnc.evaluation.delay import Arrivals, Times, read_row_times, read_times
-from streambnc.evaluation.ledger import Ledger
 from streambnc.evaluation.members import member_probabilities
-from streambnc.evaluation.spread import Spread
+from streambnc.evaluation.probability_split import ProbabilitySums
+from streambnc.evaluation.running_split import RunningSplit
 
 SHARE_LEARNED = 2 / 3  # what each model sees in the 3-fold cross-validation that this imitates
 ROWS_AT_A_TIME = 16_384
@@ -99,11 +99,11 @@ class RollingBiasVariance:
         self._with_members = members
         self._row_seed, model_seed = np.random.SeedSequence(seed).spawn(2)
         rng = np.random.default_rng(model_seed)
-        self._replicas = [learners.fresh_copy(model, rng) for _ in range(n_replicas)]
+        self.replicas = [learners.fresh_copy(model, rng) for _ in range(n_replicas)]
         self._classes = ClassCodes()
         self._arrivals = Arrivals()
         self._n_draws = 0
-        self._ledgers = {loss: Ledger(loss, window, n_replicas)}
+        self.splits = {loss: RunningSplit(loss, window, n_replicas)}
         self._is_ours = protocol.has_engine(model)
         self._may_sample = self._is_ours and not isinstance(model, AdaptiveKDBClassifier)
         # Replicas x class codes: whether it has learned a row of the class.
@@ -114,7 +114,7 @@ class RollingBiasVariance:
     @property
     def n_rows(self) -> int:
         """The number of rows so far."""
-        return self._ledgers[self.loss].n_rows
+        return self.splits[self.loss].n_rows
 
     @property
     def is_sampled(self) -> bool:
@@ -134,26 +134,26 @@ class RollingBiasVariance:
 
     def get(self) -> BiasVariance:
         """The figures over the last `window` rows. All are 0 before the first row."""
-        return self._ledgers[self.loss].recent()
+        return self.splits[self.loss].recent()
 
     def overall(self) -> BiasVariance:
         """The figures over all rows so far."""
-        return self._ledgers[self.loss].overall()
+        return self.splits[self.loss].overall()
 
     def history(self) -> dict[str, NDArray[Any]]:
         """Arrays "row", "error", "bias" and "variance" with at most 1,024 points over the whole stream.
 
         Each point covers about `window` rows, or all rows since the point before if those are more.
         """
-        return self._ledgers[self.loss].history(STRETCH // 2)
+        return self.splits[self.loss].history(STRETCH // 2)
 
     def _arrive(self, batch: Batch, times: Times | None) -> None:
         if len(batch):
             events, arrivals = self._arrivals.interleave(batch, times, 0)
-            self._update(events)
+            self.run(events)
             self._arrivals = arrivals
 
-    def _update(self, batch: Batch) -> None:
+    def run(self, batch: Batch) -> None:
         """Cut the batch wherever the replicas start or stop predicting, or their members must be read."""
         first, scored = self.n_rows, np.flatnonzero(batch.scored)
         places = first + np.arange(len(scored))
@@ -165,24 +165,24 @@ class RollingBiasVariance:
         cuts = sorted({*range(0, len(batch), ROWS_AT_A_TIME), *scored[is_cut].tolist(), len(batch)})
         for start, stop in pairwise(cuts):
             piece, rows = batch.slice(start, stop), slice(*np.searchsorted(scored, [start, stop]))
-            self._run(piece, weights[rows] if is_wanted[rows].any() else None)
+            self._run_piece(piece, weights[rows] if is_wanted[rows].any() else None)
 
     @property
     def _reads_members(self) -> bool:
         return self._is_ours and self._with_members and self.loss != "zero_one"
 
-    def _run(self, piece: Batch, sample_weights: NDArray[np.float64] | None) -> None:
+    def _run_piece(self, piece: Batch, sample_weights: NDArray[np.float64] | None) -> None:
         """With no `sample_weights`, the rows are only learned."""
         truth, weights = self._classes.encode(piece.y), self._draw_weights(piece)
         shown_from = self._note_classes(truth, weights)
         if sample_weights is None:
-            for replica, own in zip(self._replicas, weights, strict=True):
+            for replica, own in zip(self.replicas, weights, strict=True):
                 learners.learn(replica, replace(piece, weights=own))
-            for ledger in self._ledgers.values():
-                ledger.skip(int(piece.scored.sum()))
+            for split in self.splits.values():
+                split.skip(int(piece.scored.sum()))
         else:
             for loss, marks in self._marks(piece, truth, weights, shown_from).items():
-                self._ledgers[loss].add(marks, sample_weights)
+                self.splits[loss].add(marks, sample_weights)
         self._n_draws += int(np.count_nonzero(piece.weights)) * self.n_replicas
 
     def _marks(
@@ -190,21 +190,19 @@ class RollingBiasVariance:
     ) -> dict[Loss, NDArray[Any]]:
         scored = np.flatnonzero(piece.scored)
         truth, has_votes = truth[scored], self.loss == "zero_one"
-        spreads = {loss: Spread(loss, truth) for loss in self._ledgers if loss != "zero_one"}
-        answer = partial(learners.answer_then_learn, votes=has_votes, probabilities=bool(spreads))
+        sums = {loss: ProbabilitySums(loss, truth) for loss in self.splits if loss != "zero_one"}
+        answer = partial(learners.answer_then_learn, votes=has_votes, probabilities=bool(sums))
         to_read, votes = piece.take(scored) if self._reads_members else None, []
         states = self._states(len(scored)) if to_read else []
-        for place, replica in enumerate(self._replicas):
+        for place, replica in enumerate(self.replicas):
             of_members = [member_probabilities(states[place], to_read, self._classes)] if to_read else []
             answers = answer(
                 replica, replace(piece, weights=weights[place]), self._classes, self._with_members
             )
             votes.append(answers.votes)
-            for spread in spreads.values():
-                spread.add(
-                    np.hstack([answers.probabilities, *of_members]), scored >= shown_from[place, truth]
-                )
-        marks: dict[Loss, NDArray[Any]] = {loss: s.marks(self.n_replicas) for loss, s in spreads.items()}
+            for each in sums.values():
+                each.add(np.hstack([answers.probabilities, *of_members]), scored >= shown_from[place, truth])
+        marks: dict[Loss, NDArray[Any]] = {loss: s.marks(self.n_replicas) for loss, s in sums.items()}
         if has_votes:
             marks["zero_one"] = count_votes(votes, truth, len(self._classes), self.definition)
         return marks
@@ -212,7 +210,7 @@ class RollingBiasVariance:
     def _states(self, n_rows: int) -> list[State]:
         """The replicas as they stood when the stretch of the next rows began, however the stream was cut."""
         is_first, is_last = _starts_stretch(self.n_rows + np.array([0, n_rows]))
-        engines, states = list(map(protocol.engine_of, self._replicas)), self._frozen
+        engines, states = list(map(protocol.engine_of, self.replicas)), self._frozen
         if is_first or not states:
             states = [engine.read(lambda s: s) if is_last else engine.snapshot() for engine in engines]
         self._frozen = [] if is_last else states
@@ -237,33 +235,41 @@ class RollingBiasVariance:
         learned[learnable] = rng.random((len(learnable), self.n_replicas)) < SHARE_LEARNED
         return np.ascontiguousarray(learned.T) * batch.weights
 
-    def _also_track(self, loss: Loss) -> None:
+    def also_track(self, loss: Loss) -> None:
         """Split the model's own probabilities too, which the replicas work out on their way to a vote."""
-        self._ledgers[loss] = Ledger(loss, self.window, self.n_replicas)
+        self.splits[loss] = RunningSplit(loss, self.window, self.n_replicas)
 
-    def _state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
         """The figures so far as JSON. The replicas are not in it."""
-        ledgers = {loss: ledger.state() for loss, ledger in self._ledgers.items()}
-        return {"n_replicas": self.n_replicas, "n_draws": self._n_draws, "ledgers": ledgers}
+        splits = {loss: split.state() for loss, split in self.splits.items()}
+        return {"n_replicas": self.n_replicas, "n_draws": self._n_draws, "ledgers": splits}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Any]) -> None:
         self._n_draws = state.get("n_draws", 0)
-        for loss, saved in state.get("ledgers", {"zero_one": state}).items():  # 0.1 had only that loss
-            if loss in self._ledgers:
-                self._ledgers[loss].restore(saved)
+        for loss, saved in state.get("ledgers", {"zero_one": state}).items():  # format 1 had only that loss
+            if loss in self.splits:
+                self.splits[loss].restore(saved)
 
-    def _adopt(self, replicas: list[Any]) -> None:
+    def adopt(self, replicas: list[Any]) -> None:
         """Go on with saved replicas of one of our models."""
-        self._replicas = replicas
+        self.replicas = replicas
         codes = [list(map(self._classes.code, replica.classes)) for replica in replicas]
         self._is_shown = np.array([np.isin(np.arange(len(self._classes)), own) for own in codes])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_ledgers" not in state:  # a pickle of 0.1
+        if "_totals" in state:  # a pickle of format 1
             vars(self).update(vars(type(self)(state["_replicas"][0], state["window"], state["n_replicas"])))
             totals, recent, history = (state.pop(name) for name in ("_totals", "_recent", "_history"))
-            self._restore({"totals": totals, "recent": recent.state(), "history": history.state()})
-        vars(self).update(state)
+            self.restore({"totals": totals, "recent": recent.state(), "history": history.state()})
+        renamed = {"_replicas": "replicas", "_ledgers": "splits"}  # since format 2
+        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
+
+
+def vote_marks(replicas: list[Any], batch: Batch) -> NDArray[np.int32]:
+    """The marks of replicas that predict the rows and learn none of them."""
+    classes, unlearned = ClassCodes(), replace(batch, weights=np.zeros(len(batch)))
+    votes = [learners.answer_then_learn(replica, unlearned, classes, True).votes for replica in replicas]
+    return count_votes(votes, classes.encode(batch.y), len(classes), "paper")
 
 
 def _sample_weights(places: NDArray[np.int64]) -> NDArray[np.float64]:

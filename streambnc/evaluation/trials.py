@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from streambnc._kernels import metrics as kernels
 from streambnc.encoding.frames import Frame, read_frame
 from streambnc.evaluation import learners
 from streambnc.evaluation.batch import Batch, join
 from streambnc.evaluation.classes import ClassCodes
+from streambnc.evaluation.figures import SMALLEST_PROBABILITY
 
 # A trial's time goes by rows x columns x classes.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_WORK = 20_000, 1000, 3_000_000
@@ -67,19 +67,16 @@ class LastRows:
         self.outcomes: dict[tuple[str, Order], Outcome] = {}
 
     def add(
-        self, batch: Batch, probabilities: NDArray[np.float64], marks: NDArray[Any], n_classes: int
+        self, batch: Batch, probabilities: NDArray[np.float64], losses: NDArray[Any], n_classes: int
     ) -> None:
+        """`losses` are the scored rows', as `row_losses` gives them."""
         self.outcomes.clear()
         width = len(batch.X.columns) if isinstance(batch.X, Frame) else max(map(len, batch.X))
         self._most_rows = min(self._most_rows, max(_MOST_WORK // max(width * n_classes, 1), _FEWEST_ROWS))
-        batch, n_dropped, marks = self._tail(batch, marks)
-        losses = [
-            np.where(marks[:, kernels.HAS_LOSS], marks[:, kernels.LOSS], np.nan),
-            entr(probabilities[n_dropped:][batch.scored]).sum(axis=1),
-            np.where(marks[:, kernels.HAS_BASELINE_LOSS], marks[:, kernels.MAJORITY_LOSS], np.nan),
-        ]
-        self._parts.append((batch, np.column_stack(losses)))
-        self._n_rows += len(marks)
+        batch, n_dropped, losses = self._tail(batch, losses)
+        expected = entr(probabilities[n_dropped:][batch.scored]).sum(axis=1)
+        self._parts.append((batch, np.insert(losses, 1, expected, axis=1)))
+        self._n_rows += len(losses)
         if len(self._parts) > _MOST_PARTS or self._n_rows > 2 * self._most_rows:
             self.joined()
 
@@ -126,7 +123,7 @@ class Trials:
         of_truth = probabilities[np.arange(len(scored)), truth[scored]]
         first_learned, learned = np.full(len(classes), len(batch)), np.flatnonzero(batch.weights)
         np.minimum.at(first_learned, truth[learned], learned)
-        loss = -np.log(np.maximum(of_truth, kernels.SMALLEST_PROBABILITY))
+        loss = -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY))
         return Outcome(
             np.where(scored > first_learned[truth[scored]], loss, np.nan), entr(probabilities).sum(axis=1)
         )

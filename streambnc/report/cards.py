@@ -180,8 +180,8 @@ def calibration(tracker: Tracker, summary: dict[str, Any]) -> Html | None:
         "the predicted class" if summary["positive"] is None else f"the class {visible(summary['positive'])}"
     )
     explanation = (
-        f"The probability of {subject}; a larger dot has more rows. The model's confidence in its predictions"
-        f" is off by {percent(summary['calibration_error'])} on average."
+        f"The probability of {subject}; a larger dot has more rows. Over all rows, it is"
+        f" {100 * summary['calibration_error']:.2g} points from the share that came true, on average."
     )
     return card("Calibration", explanation, image(plots.calibration(levels), "Calibration"))
 

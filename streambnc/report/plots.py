@@ -62,10 +62,12 @@ def errors_side_by_side(trackers: Mapping[str, Tracker]) -> Picture:
     curves = []
     for (name, tracker), colour in zip(trackers.items(), cycle(SERIES), strict=False):
         history = tracker.history()
+        is_scored = ~np.isnan(history["error"])
+        history = {key: points[is_scored] for key, points in history.items()}
         curves.append((history["row"], history["error"]))
         # The space keeps matplotlib from hiding a name that starts with an underscore.
         axes.plot(*curves[-1], color=colour, lw=1.4, label=f" {visible(name, 40)}", zorder=3)
-    worst = max(np.median(errors) for _, errors in curves if len(errors))
+    worst = max((np.median(errors) for _, errors in curves if len(errors)), default=0)
     for key, (label, dashes) in BASELINES.items():
         # A baseline far behind every model would squeeze their curves into one line.
         if len(history[key]) and np.median(history[key]) <= MOST_TIMES_WORSE * worst:

@@ -144,7 +144,7 @@ def test_bad_rows_are_counted_and_no_model_learns_them(cli):
     write_csv("a.csv", rows)
     result = cli("evaluate a.csv --target play --weight w --model nb tan --rejects bad.jsonl --json").json
     assert (result["rows"], result["rejected"], result["unlabelled"]) == (398, 2, 0)
-    assert [figures["rows"] for figures in result["models"].values()] == [398, 398]
+    assert [(each["rows"], each["unpredicted"]) for each in result["models"].values()] == [(397, 1)] * 2
     assert len(json_lines("bad.jsonl")) == 2
 
 

@@ -34,7 +34,7 @@ def test_each_row_is_scored_before_it_is_learned(cli):
         n_right += model.predict_one(x) == row["play"]
         model.learn_one(x, row["play"])
     assert (result["rows"], result["rejected"], result["out"]) == (1200, 0, "m.sbnc")
-    assert result["accuracy"] == pytest.approx(n_right / 1200)
+    assert result["accuracy"] == pytest.approx(n_right / 1199)  # the first row has no prediction
     assert 0 < result["log_loss"] < 0.7
     assert_same_model(sb.load("m.sbnc"), model)
 

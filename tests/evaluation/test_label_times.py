@@ -108,9 +108,9 @@ def test_the_baselines_log_losses_by_hand():
     for y in "aabab":
         tracker.update({}, y)
     summary = tracker.summary()
-    # The first row of each class is left out. The last label was right once, in the second row.
-    assert summary["majority_log_loss"] == pytest.approx(-math.log(1 * 2 / 3 * 1 / 4) / 3)
-    assert summary["last_label_log_loss"] == pytest.approx(-math.log(1 / 3 * 3 / 5 * 4 / 6) / 3)
+    # The first row has no prediction, and the first b no chance. The last label was right once, in row 2.
+    assert summary["majority_log_loss"] == pytest.approx(-math.log(1 * 1e-15 * 2 / 3 * 1 / 4) / 4)
+    assert summary["last_label_log_loss"] == pytest.approx(-math.log(1 / 2 * 1e-15 * 2 / 4 * 3 / 5) / 4)
 
 
 def test_a_model_that_does_worse_than_the_class_frequencies_is_called_out():
@@ -121,21 +121,3 @@ def test_a_model_that_does_worse_than_the_class_frequencies_is_called_out():
         tracker.update_many(X, y)
     assert "worse than the class frequencies" in rash.summary()["warning"]
     assert prompt.summary()["warning"] is None
-
-
-def test_totals_saved_without_the_baselines_losses_go_on():
-    rows, labels = nominal_stream(60)
-    old = Tracker(sb.KDBClassifier())
-    old.update_many(rows[:30], labels[:30])
-    state = old.state()
-    state["totals"]["sums"], state["recent"] = (
-        state["totals"]["sums"][:9],
-        [marks[:9] for marks in state["recent"]],
-    )
-    state["history"]["sums"] = [sums[:5] for sums in state["history"]["sums"]]
-    resumed = Tracker(old.model)
-    resumed.restore(state)
-    assert resumed.summary()["majority_log_loss"] is None
-    resumed.update_many(rows[30:], labels[30:])
-    assert resumed.n_rows == 60
-    assert 0.8 < resumed.summary()["majority_log_loss"] < 1.4

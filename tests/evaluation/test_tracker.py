@@ -110,9 +110,10 @@ def test_the_model_and_the_baselines_agree_with_river(delay, size):
     ]:
         rows = zip(X.to_pylist(), y, strict=True)
         accuracy = evaluate.progressive_val_score(rows, model, metrics.Accuracy(), delay=delay)
-        # River leaves out the rows that it cannot predict, and breaks ties for the majority its own way.
+        assert summary["rows"] == accuracy.cm.total_weight == 300 - summary["unpredicted"]
+        # River breaks ties for the majority its own way.
         slack = 2 if key == "majority_accuracy" else 1e-9
-        assert summary[key] * 300 == pytest.approx(accuracy.cm.total_true_positives, abs=slack)
+        assert summary[key] * summary["rows"] == pytest.approx(accuracy.cm.total_true_positives, abs=slack)
 
 
 def test_late_labels_arrive_in_order_and_flush_delivers_the_rest():
@@ -130,14 +131,15 @@ def test_baselines_worked_out_on_paper():
     # label       a  b  b  a  a  b
     # majority    -  a  a  b  b  a    a class keeps the lead until it is overtaken
     # last label  -  a  b  b  a  a
-    summary = tracked(pa.table({"x": [0] * 6}), list("abbaab"), model=Spy()).summary()
-    assert (summary["majority_accuracy"], summary["last_label_accuracy"]) == (0, 2 / 6)
+    summary = tracked(pa.table({"x": [0] * 6}), list("abbaab"), model=dummy.PriorClassifier()).summary()
+    assert (summary["majority_accuracy"], summary["last_label_accuracy"]) == (0, 2 / 5)
 
 
-def test_no_prediction_is_wrong_and_a_new_class_costs_no_log_loss():
+def test_no_prediction_is_counted_apart_and_a_new_class_costs_the_most():
     summary = tracked(pa.table({"x": [0] * 4}), list("aaba"), model=dummy.PriorClassifier()).summary()
-    assert summary["accuracy"] == 2 / 4
-    assert summary["log_loss"] == pytest.approx(-np.log([1, 2 / 3]).mean())
+    assert (summary["rows"], summary["unpredicted"], summary["accuracy"]) == (3, 1, 2 / 3)
+    assert summary["log_loss"] == pytest.approx(-np.log([1, 1e-15, 2 / 3]).mean())
+    assert summary["majority_log_loss"] == pytest.approx(summary["log_loss"])
 
 
 def test_ruling_out_a_known_class_costs_a_finite_log_loss():

@@ -15,6 +15,7 @@ from streambnc.storage.container import FORMAT
 from streambnc.storage.files import read_state
 from tests.classifiers.test_sparse import bags, texts
 from tests.counts.test_many_classes import LABELS, ROWS
+from tests.evaluation.streams import flatten
 from tests.streams import CLASSIFIERS, assert_same_model, build, by_rows, unruly_stream
 
 FOLDER = Path(__file__).parent
@@ -35,6 +36,14 @@ def test_a_pickled_tracker_goes_on_to_the_figures_that_0_1_reached():
     summary = tracker.summary()
     assert (summary["accuracy"], summary["log_loss"]) == pytest.approx((0.53, 0.9488334186291192))
     assert summary["bias_variance"] == pytest.approx({"error": 142 / 300, "bias": 0.45, "variance": 7 / 300})
+
+
+def test_a_tracker_pickled_in_format_2_goes_on_to_the_figures_that_its_release_reached():
+    tracker = unpickled(FOLDER / "format2" / "tracker.pickle.gz")
+    tracker.update_many([{}] * 40, [i * i % 7 % 3 for i in range(60, 100)])
+    expected = flatten(json.loads((FOLDER / "format2" / "tracker.json").read_text(encoding="utf-8")))
+    summary = flatten(tracker.summary())
+    assert {name: summary[name] for name in expected} == pytest.approx(expected)
 
 
 def unpickled(path):

@@ -15,13 +15,12 @@ from streambnc import protocol
 from streambnc.encoding.frames import Frame, frame_of_rows, read_frame
 from streambnc.inspection.marginals import Marginals
 from streambnc_connectors.monitoring.features import feature_figures
-from streambnc_connectors.monitoring.scores import window_scores
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.pipeline.rows import parsed
 from streambnc_connectors.values.dates import CALENDAR_PARTS
 
 if TYPE_CHECKING:
-    from streambnc.evaluation.tracker import Observer
+    from streambnc.evaluation import Figures
     from streambnc.scoring.scores import Scores
     from streambnc_connectors.pipeline.predicting import Threshold
 
@@ -30,6 +29,10 @@ T = TypeVar("T")
 # Each is a time series in Prometheus, and takes room in every line of --metrics.
 MOST_FEATURES = MOST_CLASSES = 100
 _WORK_PER_BASELINE = 100
+_ROLLING_FIGURES = (
+    *("rows", "unpredicted", "error", "log_loss", "majority_log_loss", "warning", "pr_auc"),
+    *("calibration_error", "calibration_ratio"),
+)
 _CLASS_FIGURES = ("learned_share", "predicted_share", "mean_probability", "true_share", "precision", "recall")
 
 
@@ -176,7 +179,7 @@ class Watched(Protocol):
     def monitor(self) -> Monitor | None: ...
 
     @property
-    def tracker(self) -> Observer | None: ...
+    def tracker(self) -> Figures | None: ...
 
     def status(self) -> dict[str, Any]: ...
 
@@ -198,6 +201,31 @@ def snapshot(watched: Watched) -> dict[str, Any]:
         for name, label in zip(class_names(labels), labels, strict=True)
     }
     return status | {"classes": classes, "features": monitor.features() if monitor else {}}
+
+
+def window_scores(
+    figures: Figures, threshold: Threshold | None
+) -> tuple[dict[str, Any], dict[Hashable, dict[str, Any]]]:
+    """The rolling figures, and each class's: of two at `threshold`, and else for the likeliest class."""
+    summary = figures.summary()
+    rolling, labels = summary["rolling"], [each["label"] for each in summary["classes"]]
+    at_threshold = threshold and figures.classes_at(threshold.label, threshold.level)
+    levels = figures.calibration(rolling=True).round(6).tolist()
+    shown = {name: rolling[name] for name in _ROLLING_FIGURES} | {
+        "positive": dict(zip(labels, class_names(labels), strict=True)).get(summary["positive"]),
+        "threshold": threshold.level if threshold and at_threshold else None,
+        "calibration": [{"rows": int(n), "probability": p, "share": share} for n, p, share in levels],
+    }
+    return shown, {
+        each["label"]: {
+            "predicted_share": each["predicted"] / rolling["rows"],
+            "true_share": each["rows"] / rolling["rows"],
+            "precision": each["precision"],
+            "recall": each["recall"],
+        }
+        for each in at_threshold or rolling["classes"]
+        if rolling["rows"]
+    }
 
 
 def _largest_share(figures: dict[str, Any]) -> float:

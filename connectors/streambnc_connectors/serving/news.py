@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from streambnc.errors import StreamBNCError
-from streambnc.evaluation.tracker import Observer
+from streambnc.evaluation import Figures
 from streambnc.storage.stores import Address
-from streambnc_connectors.monitoring.monitor import MOST_CLASSES
-from streambnc_connectors.monitoring.scores import window_scores
+from streambnc_connectors.monitoring.monitor import MOST_CLASSES, window_scores
 from streambnc_connectors.pipeline.checkpoints import RunRecord
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.pipeline.versions import History, folder_of
@@ -54,9 +53,7 @@ def _figures(model: Any, served: Served) -> dict[str, Any] | None:
     record = RunRecord.of(model)
     if record is None or record.scores is None:
         return None
-    tracker = Observer(model, window=max(1, len(record.scores["recent"])))
-    tracker.restore(record.scores)
-    rolling, by_class = window_scores(tracker, served.threshold)
+    rolling, by_class = window_scores(Figures.from_state(record.scores), served.threshold)
     labels = sorted(by_class, key=lambda label: -by_class[label]["true_share"])[:MOST_CLASSES]
     classes = {name: by_class[label] for name, label in zip(class_names(labels), labels, strict=True)}
     return {"rows": record.rows, "rolling": rolling, "classes": classes, **(record.watched or {})}

@@ -19,11 +19,12 @@ from streambnc_connectors.pipeline.rejects import MAX_REJECTED
 from streambnc_connectors.spark.columns import Layout, RowReader, Spellings, Tally, find_column
 from streambnc_connectors.spark.passes import Passes
 from streambnc_connectors.spark.record import SparkRecord
+from streambnc_connectors.spark.scores import ScoringTask
 from streambnc_connectors.spark.sessions import check_frame
 from streambnc_connectors.spark.tasks import MODEL, Report, TaskSpec
 
 if TYPE_CHECKING:
-    from streambnc_connectors.spark.scores import BatchTracker, ScoringTask
+    from streambnc.evaluation import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,7 @@ class Learner:
         layout: Layout,
         sample_rows: int,
         max_rejected: float,
-        tracker: BatchTracker | None = None,
+        tracker: Tracker | None = None,
     ) -> None:
         if isinstance(sample_rows, bool) or not isinstance(sample_rows, int) or sample_rows < 1:
             raise ValueError(f"sample_rows must be a whole number of at least 1, not {sample_rows!r}")
@@ -119,7 +120,7 @@ class Learner:
             if record.spellings
             else Spellings.of_model(model, self.layout.target)
         )
-        batch = _Batch(passes, self.layout, spellings, tracker.scoring() if tracker else None)
+        batch = _Batch(passes, self.layout, spellings, ScoringTask.of(tracker))
         models = dict(enumerate([model, *(tracker.replicas if tracker else ())], MODEL))
         pilot = None if all(each.n_rows for each in models.values()) else batch.pilot(self._sample_rows)
         if pilot is not None:
@@ -153,8 +154,8 @@ class Learner:
         )
         if position is not None:
             record.query_id, record.batch_id = position
-        if tracker is not None and batch.first.marks is not None:
-            tracker.take_up(batch.first.marks)
+        if tracker is not None and batch.first.scores is not None:
+            batch.first.scores.add_to(tracker)
             # Each row is scored by the model as it stood before the batch.
             record.scores, record.tracker = tracker.summary() | {"delay": tally.rows}, tracker.state()
         # Other threads may be predicting with the model, so it gets a finished engine in one step.

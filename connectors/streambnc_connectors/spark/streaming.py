@@ -182,9 +182,9 @@ def _changes(saved: Any, model: Any) -> list[str]:
 
 
 def _tracker(model: Any, window: int, bias_variance: bool) -> Any:
-    from streambnc_connectors.spark.scores import BatchTracker
+    from streambnc.evaluation import Tracker
 
-    tracker = BatchTracker(model, window, bias_variance, seed=0)
+    tracker = Tracker(model, window, bias_variance, seed=0)
     if (state := SparkRecord.of(model).tracker) is not None:
         tracker.restore(state)
     return tracker

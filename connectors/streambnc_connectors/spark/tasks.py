@@ -17,7 +17,7 @@ from streambnc.errors import DataError
 from streambnc_connectors.spark.columns import Layout, RowReader, Spellings, Tally, in_chunks
 
 if TYPE_CHECKING:
-    from streambnc_connectors.spark.scores import PartialMetrics, ScoringTask
+    from streambnc_connectors.spark.scores import PartScores, ScoringTask
 
 # The key of the model's spec. The others are its replicas'.
 MODEL = 0
@@ -42,7 +42,7 @@ class Report:
     spellings: Spellings
     tally: Tally = field(default_factory=Tally)
     shards: dict[int, Shard] = field(default_factory=dict)
-    marks: PartialMetrics | None = None
+    scores: PartScores | None = None
     # Whether partitions read some column in different ways.
     is_disputed: bool = False
     # Bad data is reported and not raised, or Spark would retry the task and bury the message.
@@ -74,23 +74,23 @@ def pack_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def count_chunks(task: TaskSpec, chunks: Iterable[pa.Table], part: int) -> Report:
-    reader, marker = RowReader(task.layout, task.spellings), None
+    reader, scorer = RowReader(task.layout, task.spellings), None
     if task.scoring is not None:
-        from streambnc_connectors.spark.scores import Marker  # which imports River, and that is slow
+        from streambnc_connectors.spark.scores import PartScorer  # which imports River, and that is slow
 
-        marker = Marker(task.scoring)
+        scorer = PartScorer(task.scoring)
     counters = {key: ShardCounter(each, part, task.n_parts) for key, each in task.specs.items()}
     draws = {key: np.random.default_rng([each.clock, part, key]) for key, each in task.specs.items()}
     for chunk in chunks:
         if (rows := reader.read(chunk)) is None:
             continue
-        if marker is not None:
-            marker.mark(rows)
+        if scorer is not None:
+            scorer.score(rows)
         frame, labels, weights = rows
         for key, counter in counters.items():
             counter.count(frame, labels, weights if key == MODEL else _replica_share(weights, draws[key]))
     shards = {key: counter.finish() for key, counter in counters.items()}
-    return Report(reader.spellings, reader.tally, shards, None if marker is None else marker.marks())
+    return Report(reader.spellings, reader.tally, shards, None if scorer is None else scorer.scores)
 
 
 def _replica_share(weights: np.ndarray, draws: np.random.Generator) -> np.ndarray:
@@ -108,10 +108,10 @@ def add_reports(task: TaskSpec, encoded: Iterable[bytes]) -> Report:
         total.spellings, differ = total.spellings.joined(report.spellings)
         total.is_disputed |= differ or report.is_disputed
         total.tally.add(report.tally)
-        if total.marks is None:
-            total.marks = report.marks
-        elif report.marks is not None:
-            total.marks.add(report.marks)
+        if total.scores is None:
+            total.scores = report.scores
+        elif report.scores is not None:
+            total.scores.add(report.scores)
         try:
             for key, shard in report.shards.items():
                 counters[key].add(shard)

@@ -58,7 +58,9 @@ def test_from_nothing_to_the_model_of_its_labelled_events(serve):
         "outcome": "conflicting",
     }
 
-    status = server.status_when(lambda status: status["rolling"]["rows"] == 390)
+    status = server.status_when(
+        lambda status: status["rolling"]["rows"] + status["rolling"]["unpredicted"] == 390
+    )
     assert (
         status["classes"]["fraud"]["true_share"] == sum(row["state"] == "fraud" for row in rows[:390]) / 390
     )

@@ -6,7 +6,7 @@ import pytest
 
 import streambnc as sb
 from streambnc.evaluation import Tracker
-from streambnc_connectors.spark.scores import BatchTracker, Marker
+from streambnc_connectors.spark.scores import PartScorer, ScoringTask
 from tests.distributed.test_shards import learn_here, nominal, numeric, rows_of
 
 
@@ -14,16 +14,16 @@ from tests.distributed.test_shards import learn_here, nominal, numeric, rows_of
 def test_sums_over_partitions_are_the_figures_of_one_tracker(data):
     table = data(6000)
     model = learn_here(sb.TANClassifier(), table[:2000])
-    tracker, total = BatchTracker(model, window=600), None
+    tracker, total = Tracker(model, window=600), None
     # With nominal data, the last two partitions each bring a different new class.
     for start in (2000, 3000, 4000, 5000):
-        marker = Marker(pickle.loads(pickle.dumps(tracker.scoring())))
-        marker.mark(rows_of(table[start : start + 1000]))
+        scorer = PartScorer(pickle.loads(pickle.dumps(ScoringTask.of(tracker))))
+        scorer.score(rows_of(table[start : start + 1000]))
         if total is None:
-            total = marker.marks()
+            total = scorer.scores
         else:
-            total.add(marker.marks())
-    tracker.take_up(total)
+            total.add(scorer.scores)
+    total.add_to(tracker)
 
     expected = Tracker(model)
     scores = model._score(rows_of(table[2000:])[0])

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streambnc._kernels.metrics import SMALLEST_PROBABILITY
 from streambnc.evaluation.decomposition import BiasVariance, Loss
+from streambnc.evaluation.figures import SMALLEST_PROBABILITY
 
 # A voter's marks for a row: whether it counts, its loss, and the variance in that.
 N_MARKS = 3
 _LOG_FLOOR = math.log(SMALLEST_PROBABILITY)
 
 
-class Spread:
-    """Sums of what several copies of a model said about the same rows.
+class ProbabilitySums:
+    """Sums of the probabilities that several copies of a model gave to the same rows.
 
     The central prediction is the mean for the Brier score, and the normalised geometric mean for log loss.
     Its loss is the bias. The copies' mean distance from it is the variance, which does not
@@ -61,7 +61,7 @@ class Spread:
 
 
 def from_marks(sums: NDArray[np.float64], loss: Loss) -> BiasVariance:
-    """The figures for summed rows of `Spread.marks`."""
+    """The figures for summed rows of `ProbabilitySums.marks`."""
     whole, *members = (
         (total / (n_rows or 1), variance / (n_rows or 1))
         for n_rows, total, variance in np.reshape(sums, (-1, N_MARKS)).tolist()
