@@ -62,7 +62,7 @@ def test_from_nothing_to_the_model_of_its_labelled_events(serve):
         lambda status: status["rolling"]["rows"] + status["rolling"]["unpredicted"] == 390
     )
     assert (
-        status["classes"]["fraud"]["true_share"] == sum(row["state"] == "fraud" for row in rows[:390]) / 390
+        status["classes"]["fraud"]["true_share"] == sum(row["state"] == "fraud" for row in rows[300:390]) / 90
     )
     metrics = server.metrics()
     assert (metrics["streambnc_join_waiting",], metrics["streambnc_join_joined_total",]) == (10, 390)
