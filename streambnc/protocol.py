@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from streambnc.engine.core import Engine
+    from streambnc.engine import Engine
     from streambnc.inspection.marginals import Marginals
     from streambnc.inspection.overview import Overview
     from streambnc.inspection.summary import ModelSummary

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, optional, whole
-from streambnc.engine.settings import Settings
+from streambnc.engine import Settings
 from streambnc.scoring.adaptive.scorer import AdaptiveScorer, Options
 from streambnc.structure.varied_kdb import varied_kdbs
 

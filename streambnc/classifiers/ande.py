@@ -3,9 +3,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
-from streambnc._kernels.records import COMBINERS
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
-from streambnc.engine.settings import Settings
+from streambnc.engine import COMBINERS, Settings
 from streambnc.structure.ande import ande
 
 

@@ -15,8 +15,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from river import base
 
-from streambnc._kernels.records import Rules
-from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW
 from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import (
     DETECTORS,
@@ -38,22 +36,30 @@ from streambnc.encoding.frames import (
     series_like,
 )
 from streambnc.encoding.values import checked_label, checked_row
-from streambnc.engine.admission import check_classes
-from streambnc.engine.batches import allow_classes, learn_frame
-from streambnc.engine.core import Engine
-from streambnc.engine.merge import merge
-from streambnc.engine.predicting import predict_frame
-from streambnc.engine.row_path import learn_row, predict_row
-from streambnc.engine.saving import from_saved, to_saved
-from streambnc.engine.settings import Settings
-from streambnc.engine.state import State
-from streambnc.engine.unlearning import unlearn_frame
+from streambnc.engine import (
+    EVERY_ROW,
+    NO_ROW,
+    Engine,
+    Rules,
+    Settings,
+    State,
+    allow_classes,
+    check_classes,
+    from_saved,
+    learn_frame,
+    learn_row,
+    merge_into,
+    predict_frame,
+    predict_row,
+    row_reasons,
+    to_saved,
+    unlearn_frame,
+)
 from streambnc.errors import DataError, MergeError, ModelFileError
-from streambnc.inspection.explain import explain
-from streambnc.inspection.explanation import Explanation
+from streambnc.inspection.explanation import Explanation, as_table
 from streambnc.inspection.marginals import Marginals, marginals
 from streambnc.inspection.overview import Overview, overview_of
-from streambnc.inspection.reasons import explain_frame, explain_row
+from streambnc.inspection.reasons import explain_frame
 from streambnc.inspection.summary import ModelSummary, members_of, structure_of, summarize
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scores import Scores
@@ -228,7 +234,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def explain_one(self, x: dict[Any, Any]) -> Explanation:
         """The prediction and each feature's reason for it. Print it for a short form in words."""
-        return explain_row(self._engine, x)
+        return Explanation._make(row_reasons(self._engine, x))
 
     def explain_many(self, X: Any, label: Any = None) -> Any:
         """A frame of X's library with each row's reasons in log odds, and a column for each feature.
@@ -240,8 +246,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
         return explain_frame(self._engine, X, frame, label)
 
     def debug_one(self, x: dict[Any, Any]) -> str:
-        """A table of what each feature adds to the log odds of the two likeliest classes."""
-        return self._engine.read(lambda state: explain(state, x))
+        """`explain_one` as a table: what each feature adds to the log odds of the two likeliest classes."""
+        return as_table(self.explain_one(x))
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Count a pandas, polars or pyarrow frame, to the same model as row by row. `w` may be a series."""
@@ -283,7 +289,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
                 raise MergeError(
                     f"the models differ in {name}: {ours[name]!r} here, {theirs[name]!r} in the other"
                 )
-        merge(self._engine, other._engine)
+        merge_into(self._engine, other._engine)
         self._engine.announce()
         return self
 

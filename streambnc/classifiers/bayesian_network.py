@@ -7,12 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from streambnc._kernels.row_loop import NO_ROW
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, check_parameters, number, one_of, optional, whole
 from streambnc.encoding.frames import Column, read_frame, read_weights
 from streambnc.encoding.values import checked_row, sort_key
-from streambnc.engine.settings import Settings
+from streambnc.engine import NO_ROW, Settings
 from streambnc.errors import DataError, MergeError
 from streambnc.inspection.summary import members_of
 from streambnc.scoring.scores import Scores

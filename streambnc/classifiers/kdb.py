@@ -3,7 +3,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
-from streambnc.engine.settings import Settings
+from streambnc.engine import Settings
 from streambnc.structure.kdb import kdb
 
 

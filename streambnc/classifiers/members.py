@@ -6,8 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from streambnc.engine.core import Engine
-from streambnc.engine.predicting import score_row
+from streambnc.engine import Engine, score_row
 
 
 @dataclass(frozen=True)

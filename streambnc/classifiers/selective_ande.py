@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
-from streambnc._kernels.records import BY_JOINT
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, one_of, optional
-from streambnc.engine.settings import Settings
+from streambnc.engine import BY_JOINT, Settings
 from streambnc.structure.selective_ande import CRITERIA, selective_ande
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
-from streambnc.engine.settings import Settings
+from streambnc.engine import Settings
 from streambnc.structure.selective_kdb import selective_kdb
 
 

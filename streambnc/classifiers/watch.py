@@ -13,7 +13,7 @@ import numpy as np
 from streambnc.encoding.frames import Frame
 from streambnc.encoding.schema import Schema
 from streambnc.encoding.words import Packed
-from streambnc.engine.settings import Settings
+from streambnc.engine import Settings
 from streambnc.errors import DataWarning, warn
 
 ID_NAME = re.compile(

@@ -8,7 +8,7 @@ from streambnc.errors import StreamBNCError
 
 def compile_kernels() -> None:
     """Compile every kernel now, so that no later run waits. For images, and for Spark's executors."""
-    from streambnc._kernels.compiler import prepare_all
+    from streambnc.engine import prepare_all
 
     start = time.perf_counter()
     if (folder := prepare_all()) is None:

@@ -22,6 +22,7 @@ from streambnc._kernels.layout import (
     set_strides,
 )
 from streambnc._kernels.records import AXIS, DENSE, HASHED, LISTED, TABLE, Tables
+from streambnc._kernels.tables import SHALLOW_ARITY
 from streambnc._kernels.transfer import SOURCE_VARIABLE, copy_tables, count_live_rows, transfer
 from streambnc.threads import shallow
 
@@ -281,6 +282,13 @@ class TableStore:
 
     def variables_of(self, tables: np.ndarray | slice) -> np.ndarray:
         return np.flatnonzero(np.bincount(self.variables[tables].ravel() + 1)[1:])
+
+    def is_dense(self, tables: np.ndarray | int) -> np.ndarray:
+        return self.tables.layout["form"][tables] == DENSE
+
+    def n_rates(self, key: TableKey) -> int:
+        """At how many of the half-lives such a table is kept."""
+        return len(self.half_lives) if len(key.variables) <= SHALLOW_ARITY else self.tables.n_deep_rates
 
     def twins(self, keys: Sequence[TableKey]) -> np.ndarray:
         """For each key, a table here over the same variables, or -1."""

@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from streambnc._kernels.tables import SHALLOW_ARITY
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
 from streambnc.distributed.shards import Rows, Shard, ShardSpec
@@ -259,8 +258,7 @@ def _aged(
     for key in keys:
         counts, *_, places = store.columns(key)
         slowest, *faster = (counts * share for share in shares)
-        kept = faster if len(key.variables) <= SHALLOW_ARITY else faster[: n_deep_rates - 1]
-        columns = [slowest, np.zeros((len(counts), n_stamps)), *kept, places]
+        columns = [slowest, np.zeros((len(counts), n_stamps)), *faster[: aged.n_rates(key) - 1], places]
         parts.append(np.hstack(columns).ravel())
     layout = store.tables.layout[[store.index[key] for key in keys]]
     shapes = np.column_stack([layout["n_slots"], layout["form"]])

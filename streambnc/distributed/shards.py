@@ -13,7 +13,6 @@ from itertools import chain
 
 import numpy as np
 
-from streambnc._kernels.records import WEIGHT_COLUMN, Block
 from streambnc.counts.history import as_block, block_rows
 from streambnc.counts.replay import Piece
 from streambnc.counts.store import TableKey, TableStore
@@ -24,6 +23,7 @@ from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.schema import Schema
 from streambnc.encoding.values import sort_key
 from streambnc.encoding.words import Packed
+from streambnc.engine import WEIGHT_COLUMN, Block
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.merge import (
     add_counts,
@@ -170,11 +170,11 @@ class ShardCounter:
 
     def _encode(self, frame: Frame, labels: Labels, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         state, schema = self._state, self._state.schema
-        stretch = encode(schema, frame, labels, weights, state.budget.takes_features())
-        if stretch.n_rows == len(frame) and not stretch.arrivals:
-            states, n_known = schema.states(stretch.cells)
+        segment = encode(schema, frame, labels, weights, state.budget.takes_features())
+        if segment.n_rows == len(frame) and not segment.arrivals:
+            states, n_known = schema.states(segment.cells)
             if n_known == len(frame):
-                return stretch.cells, states
+                return segment.cells, states
         _admit_all(state, frame, labels)
         if schema.is_informative:  # only now are the gaps of new features seen
             _admit_all(state, frame, labels)

@@ -11,12 +11,12 @@ import numpy as np
 from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.counts.history import block_rows
 from streambnc.encoding.alignment import by_kind
-from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame, Labels
 from streambnc.engine.admission import FEW_CLASSES, Admission, check_classes
+from streambnc.engine.blocks import encode_block
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import new_output
-from streambnc.engine.predicting import keyed_block, score_row, small_cells
+from streambnc.engine.predicting import score_row
 from streambnc.engine.row_path import learn_new_row
 from streambnc.engine.state import State
 from streambnc.errors import DataError
@@ -118,20 +118,13 @@ def _learn_known(
     predicted: int,
 ) -> int:
     """Learn the leading rows that the tables have room for, and return their number."""
-    state, schema, arrivals = engine.state, engine.state.schema, []
-    is_unweighted = not weights.strides[0] and weights[0] == 1
-    if is_unweighted and (small := small_cells(state, frame, labels)):
-        (cells, states), n_rows = small, len(frame)
-    else:
-        segment = encode(schema, frame, labels, weights, state.budget.takes_features())
-        cells, arrivals = np.ascontiguousarray(segment.cells[:, : segment.n_rows]), segment.arrivals
-        frame, (states, n_rows) = segment.frame, schema.states(cells)
-        cells, states = np.ascontiguousarray(cells[:, :n_rows]), np.ascontiguousarray(states[:, :n_rows])
+    state, schema = engine.state, engine.state.schema
+    cells, block, arrivals = encode_block(state, frame, True, labels, weights)
+    n_rows = len(block.labels)
     output = (
         None if parts is None else new_output(n_rows, len(schema.classes), state.index.n_members * with_votes)
     )
     if n_rows and schema.classes:
-        block = keyed_block(state, frame, cells, states, is_keyed=True)
         n_rows = engine.learn(state, cells, block, arrivals, output, predicted)
     if parts is not None and output is not None and n_rows:
         votes = output.votes[:n_rows] if with_votes else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from streambnc._kernels.binding import Binding
 from streambnc._kernels.counting import add_sparse
-from streambnc._kernels.records import DENSE, Block
+from streambnc._kernels.records import Block
 from streambnc._kernels.row_loop import PROGRESS, Rows
 from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
@@ -27,6 +27,9 @@ NO_ROWS = Block(np.empty((0, 0), np.int32), np.empty(0, np.int32), np.empty(0))
 class Output(NamedTuple):
     probabilities: np.ndarray
     votes: np.ndarray
+
+    def of(self, rows: slice) -> Output:
+        return Output(self.probabilities[rows], self.votes[rows])
 
 
 class Journal(NamedTuple):
@@ -108,7 +111,7 @@ def count_sparse(
     store: TableStore, which: np.ndarray, block: Block, progress: np.ndarray
 ) -> tuple[list[Call], np.ndarray]:
     """Calls that count into the sparse tables among `which` until one is crowded, and the other tables."""
-    is_sparse = store.tables.layout["form"][which] != DENSE
+    is_sparse = ~store.is_dense(which)
     if not is_sparse.any():
         progress["row"] = len(block.labels)
         progress["clock"] += len(block.labels)

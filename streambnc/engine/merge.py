@@ -27,7 +27,7 @@ from streambnc.errors import MergeError
 from streambnc.scoring.scorer import Change, Translation
 
 
-def merge(engine: Engine, theirs: Engine) -> None:
+def merge_into(engine: Engine, theirs: Engine) -> None:
     """The work is done on a copy, so it is whole or has not happened, and predictions go on meanwhile."""
     other = theirs.snapshot()
     if not other.n_rows:

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
-from streambnc._kernels.row_loop import EVERY_ROW
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
-from streambnc.encoding.alignment import by_kind
-from streambnc.encoding.batches import encode
-from streambnc.encoding.frames import Frame, Labels
-from streambnc.encoding.keys import frame_keys, row_key
-from streambnc.encoding.schema import Schema
-from streambnc.encoding.small_integers import encode_small
+from streambnc.encoding.frames import Frame
+from streambnc.encoding.keys import row_key
 from streambnc.encoding.values import checked_row
+from streambnc.engine.blocks import encode_block, readable, score_block
 from streambnc.engine.core import Engine
-from streambnc.engine.journal import Output, bind, new_output, new_progress
+from streambnc.engine.journal import new_output
 from streambnc.engine.state import State
 from streambnc.scoring.scores import Scores
 from streambnc.threads import n_threads, run_together
@@ -50,36 +46,23 @@ def score_frame(state: State, frame: Frame, with_votes: bool = False, is_predict
     schema, scorer = state.schema, state.scorer
     output = new_output(len(frame), len(schema.classes), state.index.n_members * with_votes)
     if schema.classes:
-        columns = {name: column for name, column in frame.columns.items() if _is_read(schema, name)}
-        frame, quickly = by_kind(Frame(columns, len(frame)), schema), scorer.batch_scorer(state, len(frame))
+        frame, quickly = readable(schema, frame), scorer.batch_scorer(state, len(frame))
         step = min(block_rows(schema), _SCORED_BLOCK_ROWS)
 
         def score_part(first: int, end: int) -> None:
             for start in range(first, end, step):
                 rows = slice(start, min(start + step, end))
-                part = frame.slice(rows.start, rows.stop)
-                if small := small_cells(state, part):
-                    cells, states = small
-                else:
-                    segment = encode(schema, part)
-                    part, cells, states = segment.frame, segment.cells, schema.states(segment.cells)[0]
-                out = Output(output.probabilities[rows], output.votes[rows])
+                block = encode_block(state, frame.slice(rows.start, rows.stop), is_prediction).block
                 if quickly is not None:
-                    quickly(states, *out)
+                    quickly(block.states, *output.of(rows))
                 else:
-                    _score_block(
-                        state, keyed_block(state, part, cells, states, is_prediction), out, is_prediction
-                    )
+                    score_block(state, block, output.of(rows), is_prediction)
 
         n_parts = min(n_threads(), len(frame) * len(state.index.terms) // _WORK_FOR_A_THREAD)
         n_parts = 1 if is_prediction and scorer.remembers else max(n_parts, 1)
         bounds = [len(frame) * part // n_parts for part in range(n_parts + 1)]
         run_together([partial(score_part, *bounds[part : part + 2]) for part in range(n_parts)])
     return Scores(schema.classes, output.probabilities, output.votes if with_votes else None)
-
-
-def _is_read(schema: Schema, name: Hashable) -> bool:
-    return name in schema.by_name or not schema.is_feature(name)
 
 
 def score_row(
@@ -92,26 +75,7 @@ def score_row(
         cells = np.array(schema.row_cells(row)).reshape(-1, 1)
         cells[[LABEL_COLUMN, WEIGHT_COLUMN]] = 0
         keys = np.array([row_key(schema, row) if is_prediction and state.scorer.remembers else 0])
-        _score_block(
+        score_block(
             state, as_block(cells, schema.states(cells)[0])._replace(keys=keys), output, is_prediction
         )
     return Scores(schema.classes, output.probabilities, output.votes if with_votes else None)
-
-
-def _score_block(state: State, block: Block, output: Output, is_prediction: bool) -> None:
-    progress = new_progress(state.n_rows, is_scored=True, predicted=EVERY_ROW * is_prediction)
-    bound = bind(state, state.scorer, progress, block._replace(weights=np.zeros(len(block.labels))), output)
-    bound.entry(bound)
-
-
-def keyed_block(state: State, frame: Frame, cells: np.ndarray, states: np.ndarray, is_keyed: bool) -> Block:
-    block = as_block(cells, states)
-    if is_keyed and state.scorer.remembers:
-        return block._replace(keys=frame_keys(state.schema, frame.slice(0, cells.shape[1])))
-    return block
-
-
-def small_cells(
-    state: State, frame: Frame, labels: Labels | None = None
-) -> tuple[np.ndarray, np.ndarray] | None:
-    return encode_small(state.schema, frame, labels) if state.settings.uses_bulk_kernels else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import DENSE, Block
+from streambnc._kernels.records import Block
 from streambnc.counts.history import History
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.words import WordCounts
@@ -157,9 +157,8 @@ class State:
 
     def _take(self, filled: TableStore, empty: list[TableKey]) -> list[TableKey]:
         """Returns the tables that are still empty."""
-        ours = self.store.tables.layout
         sparse = [
-            key for key in empty if key in filled.index and ours["form"][self.store.index[key]] != DENSE
+            key for key in empty if key in filled.index and not self.store.is_dense(self.store.index[key])
         ]
         if sparse:
             tables = np.array([filled.index[key] for key in sparse])

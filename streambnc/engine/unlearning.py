@@ -16,11 +16,13 @@ from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
 from streambnc._kernels.unlearning import ROUNDING, UNLEARNED, subtract_rows, subtract_words
 from streambnc.counts.history import as_block, block_rows
 from streambnc.counts.store import TableStore
+from streambnc.counts.words import WordCounts
 from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.keys import frame_keys
 from streambnc.encoding.schema import Schema
+from streambnc.encoding.word_cells import word_codes
 from streambnc.engine.core import Engine
 from streambnc.engine.state import State
 from streambnc.errors import DataError
@@ -81,6 +83,33 @@ def _unlearn(engine: Engine, frame: Frame, labels: Labels, weights: np.ndarray, 
             calls.append(partial(subtract_words, state.words.in_columns(state.schema), block, rows))
         calls += state.scorer.unlearning(state, block, rows)
     engine.rewrite(draft, calls)
+
+
+def without(state: State, cells: np.ndarray) -> State:
+    """A copy to be scored, whose counts lack these of its rows. They weigh what they now count for.
+
+    It has lasting counts only: those that forget quickly are about the latest rows, and not about these.
+    """
+    twin, cells, rows = state.draft(), cells.astype(float, order="C"), np.zeros(cells.shape[1], UNLEARNED)
+    twin.store.detach()
+    rows["clock"] = state.n_rows - 1
+    _subtracting(twin.store, as_block(cells, state.schema.states(cells)[0]), rows, state.n_rows)()
+    for key in twin.store.keys if len(twin.store.half_lives) > 1 else ():
+        twin.store.columns(key).faster[:] = 0
+    twin.words = _words_without(state, cells)
+    return twin
+
+
+def _words_without(state: State, cells: np.ndarray) -> WordCounts:
+    """Recent counts become the lasting ones, at their own size."""
+    counts, codes = state.words.at(state.n_rows), word_codes(state.schema, cells)
+    totals, (columns, rows) = counts[-1].sum(axis=1), np.nonzero(codes >= 0)
+    for words in (codes[columns, rows], np.full(len(rows), -1)):
+        np.subtract.at(
+            counts[:, 0], (words, cells[LABEL_COLUMN, rows].astype(int)), cells[WEIGHT_COLUMN, rows]
+        )
+    counts = np.maximum(counts[:, :1], 0) * (totals / (totals[0] or 1))[:, None]
+    return WordCounts(counts, np.full_like(state.words.clocks, state.n_rows - 1), state.words.rates)
 
 
 def _subtracting(store: TableStore, block: Block, rows: np.ndarray, clock: int) -> Call:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from river import base
 
 from streambnc import protocol
-from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.encoding.frames import Frame
+from streambnc.engine import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.errors import DataError
 from streambnc.evaluation.batch import Batch
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes

@@ -8,13 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from streambnc.encoding.alignment import by_kind
-from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame
-from streambnc.engine.state import State
+from streambnc.encoding.word_cells import word_codes
+from streambnc.engine import State, frame_cells
 from streambnc.evaluation.batch import Batch
 from streambnc.evaluation.classes import ClassCodes
-from streambnc.inspection.words import word_codes
 from streambnc.scoring.terms import term_values
 from streambnc.structure.networks import Role
 
@@ -54,7 +52,7 @@ def member_probabilities(state: State, batch: Batch, classes: ClassCodes) -> NDA
 def _cells(state: State, batch: Batch) -> NDArray[np.float64]:
     schema = state.schema
     if isinstance(batch.X, Frame):
-        return encode(schema, by_kind(batch.X, schema)).cells
+        return frame_cells(state, batch.X)
     # A row with more words than any before has more cells.
     return np.array(list(zip_longest(*map(schema.row_cells, batch.X), fillvalue=np.nan)), np.float64)
 

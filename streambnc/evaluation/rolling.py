@@ -13,7 +13,7 @@ from river import base
 
 from streambnc import protocol
 from streambnc.classifiers.adaptive import AdaptiveKDBClassifier
-from streambnc.engine.state import State
+from streambnc.engine import State
 from streambnc.evaluation import learners
 from streambnc.evaluation.batch import Batch, read_batch, read_row
 from streambnc.evaluation.classes import ClassCodes

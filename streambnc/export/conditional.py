@@ -48,7 +48,7 @@ class Conditional:
         self.variables = view.variables(term for terms in products for term in terms)
         # The first group of each product has the terms over the class alone.
         self.products = [
-            self._grouped(term for term in terms if view.is_additive or view.has_class(term))
+            self._grouped(term for term in terms if view.is_additive or view.terms[term].has_class)
             for terms in products
         ]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from streambnc import protocol
-from streambnc.engine.state import State
+from streambnc.engine import State
 from streambnc.export.errors import ExportError
 from streambnc.export.formats import FORMATS
 from streambnc.export.nodes import MAX_SIZE

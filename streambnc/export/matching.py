@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import DENSE, WEIGHT_COLUMN, Block
 from streambnc.counts.information import information, state_weights
 from streambnc.counts.store import TableKey
-from streambnc.engine.state import State
+from streambnc.encoding.word_cells import with_words, word_codes
+from streambnc.engine import WEIGHT_COLUMN, Block, State, score_cells
 from streambnc.export.view import CLASS, MISSING
-from streambnc.inspection.trials import chances_of, columns_of
-from streambnc.inspection.words import with_words, word_codes
+from streambnc.inspection.trials import columns_of
 
 # A number that so many rows have is matched exactly, and any other by its bin.
 _COMMON_NUMBER = 100
@@ -98,7 +97,7 @@ def _from_table(state: State, conditions: Sequence[Condition], asked: int) -> np
     wanted = TableKey(tuple({asked, *fixed} - {CLASS}))
     for store, clock in ((state.pairs.store, state.pairs.clock), (state.store, state.n_rows)):
         table = int(store.twins([wanted])[0])
-        if table >= 0 and store.tables.layout["form"][table] == DENSE:
+        if table >= 0 and store.is_dense(table):
             children, parents = store.keys[table]
             axes = [*reversed(children + parents), CLASS]
             counts = state_weights(store, table, clock).reshape([_n_codes(state, v) for v in axes])
@@ -134,7 +133,7 @@ def mean_prediction(
         theirs, ours = word_codes(schema, rows), word_codes(schema, cells[:, None])
         codes = np.vstack([np.where(is_replaced[theirs], -1, theirs), np.repeat(ours, rows.shape[1], axis=1)])
         rows = with_words(schema, rows, codes)
-    return np.average(chances_of(state, rows), axis=0, weights=shares * rows[WEIGHT_COLUMN])
+    return np.average(score_cells(state, rows), axis=0, weights=shares * rows[WEIGHT_COLUMN])
 
 
 def _distances(state: State, conditions: Sequence[Condition], cells: np.ndarray) -> np.ndarray:

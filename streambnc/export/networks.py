@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streambnc.encoding.values import checked_row
-from streambnc.engine.state import State
+from streambnc.engine import State
 from streambnc.errors import warn
 from streambnc.export.ensemble import Ensemble
 from streambnc.export.nodes import MAX_SIZE, Kind

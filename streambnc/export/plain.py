@@ -9,7 +9,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from streambnc._kernels.records import JOINT
 from streambnc.export.nodes import Kind, Node
 from streambnc.export.view import CLASS, View, aligned
 
@@ -21,7 +20,7 @@ def member_nodes(view: View, member: int, target: Hashable) -> list[Node]:
     nodes = []
     for term in view.leaves(member):
         scope, child = view.scope(term), view.terms[term].child
-        if view.terms[term].kind == JOINT:
+        if view.terms[term].is_joint:
             order = (CLASS, *scope)
             nodes += [
                 _node(view, v, target, order[:depth], partial(_link_of_joint, view, term, depth))
@@ -30,7 +29,7 @@ def member_nodes(view: View, member: int, target: Hashable) -> list[Node]:
         elif child == CLASS:
             nodes.append(_node(view, CLASS, target, scope, partial(_whole, view, term)))
         else:
-            parents = (CLASS, *scope[:-1]) if view.has_class(term) else scope[:-1]
+            parents = (CLASS, *scope[:-1]) if view.terms[term].has_class else scope[:-1]
             nodes.append(_node(view, child, target, parents, partial(_of_feature, view, term)))
     return nodes
 
@@ -52,7 +51,7 @@ def _whole(view: View, term: int) -> np.ndarray:
 
 def _of_feature(view: View, term: int) -> np.ndarray:
     values = _whole(view, term)
-    return np.moveaxis(values, -1, 0) if view.has_class(term) else values[..., 0]
+    return np.moveaxis(values, -1, 0) if view.terms[term].has_class else values[..., 0]
 
 
 def _link_of_joint(view: View, term: int, depth: int) -> np.ndarray:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streambnc.engine.state import State
+from streambnc.encoding.word_cells import word_name
+from streambnc.engine import State
 from streambnc.export.conditional import ON, Conditional, on_and_off
 from streambnc.export.errors import ExportError
 from streambnc.export.names import Namer
 from streambnc.export.nodes import Kind, Node, check_size, parents_first
 from streambnc.export.plain import latent_nodes, member_nodes
 from streambnc.export.view import CLASS, View
-from streambnc.inspection.words import word_name
 
 # pgmpy multiplies raw probabilities, and a float loses digits below 1e-308.
 UNDERFLOW = math.log(1e-300)
@@ -106,7 +106,9 @@ class ExportPlan:
             return False  # its own query works in logarithms
         with np.errstate(divide="ignore"):
             logs = np.log(view.row_values(codes))
-        members = ([t for t in view.leaves(member) if view.has_class(t)] for member in view.plain_members)
+        members = (
+            [t for t in view.leaves(member) if view.terms[t].has_class] for member in view.plain_members
+        )
         return max((logs[terms].sum(axis=0) + of_words).max() for terms in members) < UNDERFLOW
 
 
@@ -141,5 +143,5 @@ def _needs_conditional(view: View) -> bool:
         return not view.sums_joints and not view.schema.words.codes and n_families <= _MOST_FAMILIES
     if view.fallbacks and view.schema.words.codes:
         return False  # words are children of one class node
-    children = [view.terms[term].child for term in view.leaves(view.members[0]) if view.has_class(term)]
+    children = [view.terms[term].child for term in view.leaves(view.members[0]) if view.terms[term].has_class]
     return -sum(math.log(view.size(child)) for child in children) < _WIDE

@@ -10,7 +10,7 @@ import numpy as np
 
 from streambnc import protocol
 from streambnc.encoding.values import checked_row
-from streambnc.engine.predicting import score_row
+from streambnc.engine import score_row
 from streambnc.export.elimination import Factor, combined, log_joint, with_ancestors
 from streambnc.export.errors import ExportError, unknown
 from streambnc.export.matching import WORD, Condition, matching_counts, mean_prediction, narrowed
@@ -220,7 +220,7 @@ def _posterior(
 
     def factor(term: int) -> Factor:
         free = tuple(v for v in view.scope(term) if v not in fixed)
-        label = fixed.get(CLASS, slice(None)) if view.has_class(term) else 0
+        label = fixed.get(CLASS, slice(None)) if view.terms[term].has_class else 0
         scope = (*free, CLASS) if isinstance(label, slice) else free
         if not free:
             return Factor(scope, by_class[term].view, (label,))
@@ -240,7 +240,7 @@ def _posterior(
         term_of = {view.terms[term].child: term for term in leaves}
         term_of |= {v: term_of[CLASS] for v in view.superparents(member) if v not in term_of}
         parents: dict[Hashable, tuple[int, ...]] = {
-            v: (*view.scope(term), CLASS) if view.has_class(term) else view.scope(term)
+            v: (*view.scope(term), CLASS) if view.terms[term].has_class else view.scope(term)
             for v, term in term_of.items()
         }
         relevant = with_ancestors([asked, *fixed, *[CLASS] * len(of_words)], parents)

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streambnc._kernels.records import BY_JOINT, BY_VOTE, WITHOUT_CLASS
-from streambnc.engine.state import State
+from streambnc.engine import BY_JOINT, BY_VOTE, State
 from streambnc.export.errors import ExportError
 from streambnc.inspection.summary import state_names
 from streambnc.scoring.product import ProductScorer
@@ -46,7 +45,7 @@ class View:
 
         self.fallbacks = self._able(Role.FALLBACK)
         self.members = self._able(Role.MEMBER) or self.fallbacks
-        # A weighted model's members are not averaged, and its first is the one that it shows.
+        # An adaptive model's members are not averaged, and its first is the one that it shows.
         self.plain_members = self.members[:1] if self.is_additive else self.members
 
     def _able(self, role: Role) -> list[int]:
@@ -67,9 +66,6 @@ class View:
     def scope(self, term: int) -> tuple[int, ...]:
         """The term's variables, without the class. One that has no state is always missing."""
         return tuple(v for v in self.terms[term].variables if self.size(v))
-
-    def has_class(self, term: int) -> bool:
-        return self.terms[term].kind != WITHOUT_CLASS
 
     def variables(self, terms: Iterable[int]) -> list[int]:
         found = {v for term in set(terms) for v in self.terms[term].variables}

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from streambnc._kernels.records import WEIGHT_COLUMN
-from streambnc.engine.state import State
+from streambnc.encoding.word_cells import word_name
+from streambnc.engine import WEIGHT_COLUMN, State, score_cells
 from streambnc.inspection.summary import class_weights, counts_of, state_names
-from streambnc.inspection.trials import chances_of, columns_of, finest
-from streambnc.inspection.words import word_name
+from streambnc.inspection.trials import columns_of, finest
 
 _MOST_CATEGORIES, _N_CONTEXTS = 10, 100
 _LEAST_CHANCE = 1e-9
@@ -54,7 +53,7 @@ def effect_in_model(state: State, index: int, cells: np.ndarray) -> Effect:
             value = cells[feature.number_column, rows[len(rows) // 2]].item()
         tried[columns_of(feature), i] = cells[columns_of(feature), rows[len(rows) // 2], None]
         values.append(value)
-    chances = chances_of(state, tried.reshape(len(cells), -1)).reshape(len(chosen), contexts.shape[1], -1)
+    chances = score_cells(state, tried.reshape(len(cells), -1)).reshape(len(chosen), contexts.shape[1], -1)
     log_odds = _log_odds(chances).mean(axis=1)
     return _effect(feature.name, values, int((chosen < len(bins)).sum()), weights, chosen, log_odds)
 

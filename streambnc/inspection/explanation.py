@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from streambnc.engine import Reason
 from streambnc.inspection.phrases import chance, printable, times
 
 _REASONS_SHOWN, _WORDS_SHOWN = 3, 3
 # Odds that move by less than a twentieth are not worth a line.
 _SLIGHT = math.log(1.05)
-
-
-class Reason(NamedTuple):
-    feature: Hashable
-    # As the row had it; None if it was missing.
-    value: Any
-    # Above 0 it speaks for the prediction, and below 0 against.
-    log_odds: float
 
 
 class Explanation(NamedTuple):
@@ -58,6 +51,23 @@ class Explanation(NamedTuple):
         if words:
             return f"{printable(name)} has {', '.join(repr(printable(w, 20)) for w in words[:_WORDS_SHOWN])}"
         return f"{printable(name)} {'is missing' if value is None else f'= {printable(value)}'}"
+
+
+def as_table(why: Explanation) -> str:
+    """Every reason, with its share of all of them, and each text's words below it."""
+    if why.against is None:
+        return str(why)
+    whole = sum(abs(reason.log_odds) for reason in why.reasons) or 1.0
+    table = [("feature", "value", "log odds", "share")]
+    for name, value, size in why.reasons:
+        shown = "(missing)" if value is None else printable(value)
+        table.append((printable(name), shown, f"{size:+.3f}", f"{abs(size) / whole:.0%}"))
+        table += [("", printable(w.value), f"{w.log_odds:+.3f}", "") for w in why.words if w.feature == name]
+    total = why.base + sum(reason.log_odds for reason in why.reasons)
+    table += [("(base)", "", f"{why.base:+.3f}", ""), ("total", "", f"{total:+.3f}", "")]
+    specs = [f"{side}{max(len(line[i]) for line in table)}" for i, side in enumerate("<<>>")]
+    headline = f"Predicts {why.prediction!r} ({why.probability:.3f}) over {why.against!r}."
+    return "\n".join([headline, "", *("  ".join(map(format, line, specs)).rstrip() for line in table)])
 
 
 def _effect(log_odds: float) -> str:

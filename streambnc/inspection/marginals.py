@@ -10,7 +10,7 @@ import numpy as np
 from streambnc.counts.information import information, state_weights
 from streambnc.counts.store import TableKey
 from streambnc.encoding.bins import Bins
-from streambnc.engine.state import State
+from streambnc.engine import State
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
-from streambnc.engine.state import State
+from streambnc.encoding.word_cells import Groups, with_words, word_codes
+from streambnc.engine import LABEL_COLUMN, WEIGHT_COLUMN, State, score_cells, without
 from streambnc.inspection.effects import Effect, effect_alone, effect_in_model, effect_of_words
 from streambnc.inspection.summary import FeatureSummary, ModelSummary, class_weights, gain_alone, summarize
-from streambnc.inspection.trials import N_FOLDS, chances_of, columns_of, folded_rows, without
-from streambnc.inspection.words import Groups, with_words, word_codes
+from streambnc.inspection.trials import N_FOLDS, columns_of, folded_rows
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 5000
 # Each fold takes a copy of the tables, so a large model is tried on fewer.
@@ -69,8 +68,7 @@ class Overview:
 class _Trial:
     """A sample of the model's rows, each scored by a copy of the model whose counts lack it."""
 
-    def __init__(self, state: State) -> None:
-        cells, folds = folded_rows(state)
+    def __init__(self, state: State, cells: np.ndarray, folds: np.ndarray) -> None:
         n_folds = min(max(_MOST_COPIED_BYTES // state.store.n_bytes, 1), N_FOLDS)
         self.twins = [without(state, cells[:, folds == fold]) for fold in range(n_folds)]
         affordable = _MOST_WORK // (len(state.index.terms) * len(state.schema.classes))
@@ -90,7 +88,7 @@ class _Trial:
         chances = np.empty((len(chosen), len(self.prior)))
         for fold, twin in enumerate(self.twins):
             rows = chosen & (self.folds == fold)
-            chances[rows] = chances_of(twin, cells[:, rows])
+            chances[rows] = score_cells(twin, cells[:, rows])
             if caution := twin.scorer.caution(twin):
                 chances[rows] -= caution.share * caution.chances[twin.schema.class_order]
         return np.log(np.maximum(chances[chosen], _LEAST_CHANCE)) - self.prior
@@ -146,10 +144,10 @@ def overview_of(state: State) -> Overview:
     groups = Groups(state.schema)
     of_word = groups.of(list(state.schema.words.codes))
     words = {groups.names[group]: np.flatnonzero(of_word == group) for group in np.unique(of_word)}
-    if state.n_rows - state.history.start(state.n_rows) < _FEWEST_ROWS or len(summary.classes) < 2:
+    if len(summary.classes) < 2 or len((folded := folded_rows(state))[1]) < _FEWEST_ROWS:
         return _from_counts(state, summary, places, words)
 
-    trial, pairs = _Trial(state), _pairs(state)
+    trial, pairs = _Trial(state, *folded), _pairs(state)
     scores = {f: trial.shuffled(f) for f in _to_shuffle(summary.features, places, pairs)}
     worths = {}
     for each in summary.features:

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from streambnc._kernels.records import DENSE
 from streambnc.counts.information import information, state_weights
 from streambnc.counts.store import TableKey
 from streambnc.encoding.schema import Schema
-from streambnc.engine.state import Event, State
+from streambnc.engine import Event, State
 from streambnc.structure.networks import Network, Role
 
 RARE_STATE, ABSENT_STATE = "(rare values)", "(missing)"
@@ -194,7 +193,6 @@ def _edge_strengths(state: State, networks: list[Network]) -> dict[tuple[int, in
     for store in (state.store, state.pairs.store):
         tables = store.twins(keys)
         usable = np.flatnonzero(tables >= 0)
-        is_dense = store.tables.layout["form"][tables[usable]] == DENSE
-        usable = usable[is_dense & (store.is_parent[tables[usable]].sum(axis=1) == 1)]
+        usable = usable[store.is_dense(tables[usable]) & (store.is_parent[tables[usable]].sum(axis=1) == 1)]
         nats[usable] = information(store, tables[usable], state.n_rows).nats
     return dict(zip(edges, nats.tolist(), strict=True))

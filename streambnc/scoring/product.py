@@ -62,21 +62,6 @@ class ProductScorer(Scorer):
         with np.errstate(divide="ignore"):
             return np.maximum(np.log(term_values(model, states, variables, term)), -700.0)
 
-    def term_shares(self, model: Model, states: np.ndarray) -> np.ndarray:
-        """The families of the members that answer, or else of the fallback."""
-        shares, features = np.zeros(len(model.index.terms)), model.schema.features
-        for role in (Role.MEMBER, Role.FALLBACK):
-            answering = [
-                i
-                for i, network in enumerate(model.index.networks)
-                if network.role == role and all(states[features[s].main] >= 0 for s in network.superparents)
-            ]
-            for i in answering:
-                shares[model.index.leaves(i)] += 1 / len(answering)
-            if answering:
-                break
-        return shares
-
     def state(self, model: Model, with_rows: bool) -> dict[str, Any]:
         return {"kept_loss": self.kept_loss, "word_backoff": self.word_backoff, "losses": self.losses.copy()}
 

@@ -143,10 +143,6 @@ class Scorer(ABC):
         """What is mixed into the softmax of the contributions."""
         return None
 
-    def term_shares(self, model: Model, states: np.ndarray) -> np.ndarray:
-        """How much each term's contribution counts toward one row's answer."""
-        return np.ones(len(model.index.terms))
-
     @abstractmethod
     def state(self, model: Model, with_rows: bool) -> dict[str, Any]:
         """Its constants and what it has learned, as data that shares no array with it."""

@@ -29,6 +29,14 @@ class Term(NamedTuple):
     parents: tuple[int, ...]
 
     @property
+    def is_joint(self) -> bool:
+        return self.kind == JOINT
+
+    @property
+    def has_class(self) -> bool:
+        return self.kind != WITHOUT_CLASS
+
+    @property
     def variables(self) -> tuple[int, ...]:
         return self.parents if self.child < 0 else (*self.parents, self.child)
 

@@ -39,7 +39,7 @@ def test_a_pipeline_passes_on_batches_and_weights():
 
 
 @every_classifier
-def test_debug_one_adds_up_to_the_log_odds(kind):
+def test_debug_one_shows_the_reasons_and_their_total(kind):
     rows, labels = unruly_stream(600)
     model = build(kind)
     model.learn_many(as_frame(rows), labels)
@@ -49,7 +49,8 @@ def test_debug_one_adds_up_to_the_log_odds(kind):
             float, re.findall(r"^\S.* ([+-]\d+\.\d{3})\b(?: +\d+%)?$", model.debug_one(row), re.MULTILINE)
         )
         assert total == pytest.approx(math.log(first / second), abs=1e-3)
-        assert sum(shares) == pytest.approx(total, abs=1e-2)
+        why = model.explain_one(row)
+        assert shares == pytest.approx([*(reason.log_odds for reason in why.reasons), why.base], abs=1e-3)
 
 
 def test_debug_one_puts_the_deciding_feature_first_and_escapes_its_name():

@@ -10,7 +10,8 @@ import pytest
 
 import streambnc as sb
 from streambnc import protocol
-from streambnc.inspection.trials import chances_of, folded_rows, without
+from streambnc.engine import score_cells, without
+from streambnc.inspection.trials import folded_rows
 from tests.streams import CLASSIFIERS, build, by_chunks, unruly_stream
 
 
@@ -113,7 +114,7 @@ def test_rows_that_are_left_out_might_never_have_been_learned(forgetting):
     weights[-len(folds) :][folds == 2] = 0
     fresh = sb.AnDEClassifier(n=2, smoothing="laplace")
     fresh.learn_many(X, y, weights)
-    chances = chances_of(without(state, cells[:, folds == 2]), cells)
+    chances = score_cells(without(state, cells[:, folds == 2]), cells)
     np.testing.assert_allclose(chances, fresh.predict_proba_many(X[-len(folds) :]), atol=1e-9)
 
 

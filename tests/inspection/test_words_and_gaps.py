@@ -13,8 +13,9 @@ from scipy import sparse
 
 import streambnc as sb
 from streambnc import protocol
+from streambnc.engine import score_cells, without
 from streambnc.export import ExportError, query
-from streambnc.inspection.trials import chances_of, folded_rows, without
+from streambnc.inspection.trials import folded_rows
 from tests.export.cases import ask, near
 from tests.streams import as_frame, build, by_rows
 
@@ -143,7 +144,7 @@ def test_words_that_are_left_out_might_never_have_been_learned():
     cells, folds = folded_rows(state)
     fresh.learn_many(X[folds != 1], y[folds != 1])
     np.testing.assert_allclose(
-        chances_of(without(state, cells[:, folds == 1]), cells), fresh.predict_proba_many(X)
+        score_cells(without(state, cells[:, folds == 1]), cells), fresh.predict_proba_many(X)
     )
 
 
