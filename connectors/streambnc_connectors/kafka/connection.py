@@ -1,31 +1,26 @@
-"""One kafka-python consumer, used so that no call can hang when the broker is away."""
+"""kafka-python's consumer, used so that no call can hang when the broker is away."""
 
 from __future__ import annotations
 
+import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import kafka.errors
 from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
-from kafka.protocol.consumer import (
-    IsolationLevel,
-    ListOffsetsRequest,
-    OffsetForLeaderEpochRequest,
-    OffsetSpec,
-)
+from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 
+from streambnc_connectors.kafka import patches
 from streambnc_connectors.kafka.address import Address
 from streambnc_connectors.kafka.client import (
-    PASSING_ERRORS,
+    TRANSIENT_ERRORS,
     LeaderlessError,
     NoTopicError,
-    connecting,
-    explained,
-    repair_fetching,
+    client_config,
     timeout_ms,
-    watch_readable_ends,
+    translated_errors,
 )
 from streambnc_connectors.kafka.options import ClientOptions
 
@@ -33,47 +28,48 @@ NO_EPOCH = -1
 _RETRY_SECONDS = 0.1
 
 _CONSUMER_DEFAULTS = {
-    "client_id": "streambnc",
     "isolation_level": "read_committed",
     "allow_auto_create_topics": False,
     "metadata_max_age_ms": 10_000,  # how soon a new partition is noticed
     "fetch_max_wait_ms": 200,  # any other request waits behind an idle fetch
     "reconnect_backoff_max_ms": 2000,  # how soon a broker that is back is noticed
-    "metrics_enabled": False,
 }
 # Any reset policy but "none" silently rewinds or skips, and the counts would be wrong.
 _CONSUMER_FIXED = {"enable_auto_commit": False, "auto_offset_reset": "none"}
+_NO_GROUP = {"group_id": None, "group_instance_id": None}
 
 
 class Connection:
-    """A consumer of one topic, which is known to exist. Partitions are plain numbers here."""
+    """A topic, which is known to exist. Partitions are plain numbers here.
+
+    One consumer reads, and has no group, or it would stop while the group's coordinator is away or forbidden.
+    The other commits, and sees where partitions end beyond open transactions.
+    """
 
     def __init__(self, address: Address, options: ClientOptions) -> None:
         self._address, self._options = address, options
         self.timeout_ms = timeout_ms(options)
-        config = {**_CONSUMER_DEFAULTS, **options.for_client(KafkaConsumer), **_CONSUMER_FIXED}
-        self._isolation = IsolationLevel.build_from(config["isolation_level"])
-        with self._explained(), connecting(KafkaConsumer, config, address, options) as (consumer, metadata):
-            self._consumer, self._metadata = consumer, metadata
-            repair_fetching(consumer)
-            self.fetched_ends = watch_readable_ends(consumer, self._isolation)
-            self._find_topic()
+        config = _CONSUMER_DEFAULTS | client_config(KafkaConsumer, address, options) | _CONSUMER_FIXED
+        with self._translated_errors(), ExitStack() as stack:
+            self._consumer, self._metadata = self._open(config | _NO_GROUP, stack)
+            self._committer, _ = self._open(config | {"isolation_level": "read_uncommitted"}, stack)
+        self.fetched_ends = patches.patch_fetcher(self._consumer)
 
-    def _find_topic(self) -> None:
+    def _open(self, config: dict[str, Any], stack: ExitStack) -> tuple[KafkaConsumer, Any]:
+        consumer, metadata = stack.enter_context(patches.connecting(KafkaConsumer, config))
         topic, deadline = self._address.topic, time.monotonic() + self.timeout_ms / 1000
-        self._consumer.assign([TopicPartition(topic, 0)])
-        while not self.partitions():
-            self._metadata.request_update()  # each time: an answer already on its way would cancel it
-            if topic in self._metadata.unauthorized_topics:
+        consumer.assign([TopicPartition(topic, 0)])
+        while not metadata.partitions_for_topic(topic):
+            metadata.request_update()  # each time: an answer already on its way would cancel it
+            if topic in metadata.unauthorized_topics:
                 raise kafka.errors.TopicAuthorizationFailedError
             if time.monotonic() > deadline:
-                if self._metadata.brokers():
-                    raise NoTopicError(self._address)
-                raise kafka.errors.KafkaTimeoutError
+                raise NoTopicError(self._address) if metadata.brokers() else kafka.errors.KafkaTimeoutError
             time.sleep(0.01)
+        return consumer, metadata
 
     def partitions(self) -> set[int]:
-        """As last heard, like `leaderless` and `ids`. The client refreshes them in the background."""
+        """As last fetched, like `leaderless` and `ids`. The client refreshes them in the background."""
         return self._metadata.partitions_for_topic(self._address.topic) or set()
 
     def leaderless(self) -> set[int]:
@@ -86,43 +82,61 @@ class Connection:
         return {kind: str(found) for kind, found in ids.items() if found}
 
     def refresh(self) -> None:
-        """Hear the partitions, their leaders and the ids now."""
-        self._retried(lambda: self._awaited(self._metadata.request_update()))
+        """Fetch the partitions, their leaders and the ids now."""
+
+        def fetch() -> None:
+            done, update = threading.Event(), self._metadata.request_update()
+            update.add_both(lambda _: done.set())
+            if not done.wait(self.timeout_ms / 1000):
+                raise kafka.errors.KafkaTimeoutError
+            if update.failed():
+                raise update.exception
+
+        self._retried(fetch)
 
     def first_offsets(self, partitions: Collection[int]) -> dict[int, int]:
-        return self._list_offsets(partitions, OffsetSpec.EARLIEST, IsolationLevel.READ_UNCOMMITTED)
+        return self._offsets(self._committer.beginning_offsets, partitions)
 
     def end_offsets(self, partitions: Collection[int]) -> dict[int, int]:
-        return self._list_offsets(partitions, OffsetSpec.LATEST, IsolationLevel.READ_UNCOMMITTED)
+        return self._offsets(self._committer.end_offsets, partitions)
 
     def readable_ends(self, partitions: Collection[int]) -> dict[int, int]:
         """Where each partition ends, or where its first open transaction begins."""
-        return self._list_offsets(partitions, OffsetSpec.LATEST, self._isolation)
+        return self._offsets(self._consumer.end_offsets, partitions)
 
     def offsets_at(self, partitions: Collection[int], seconds: float) -> dict[int, int]:
         """Where each partition's first message from that time on is, or else its readable end."""
-        ends = self.readable_ends(partitions)
-        found = self._list_offsets(partitions, int(seconds * 1000), self._isolation)
-        return {p: end if found[p] < 0 else found[p] for p, end in ends.items()}
+        offsets = self.readable_ends(partitions)
+        # One at a time: among others, a partition that has just lost its leader would seem to have none.
+        for named in self._named(partitions):
+            with self._translated_errors():
+                if found := self._consumer.offsets_for_times({named: seconds * 1000}, self.timeout_ms)[named]:
+                    offsets[named.partition] = found.offset
+        return offsets
 
-    def epoch_ends(self, epochs: Mapping[int, int]) -> dict[int, tuple[int, int]]:
-        """For each partition, the offset and epoch at which the given leader epoch ends in today's log."""
+    def epoch_end(self, partition: int, epoch: int) -> tuple[int, int]:
+        """The offset and epoch at which the given leader epoch ends in today's log."""
+        named = TopicPartition(self._address.topic, partition)
 
-        def request(leader_epochs: dict[int, int]) -> Any:
-            entry = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition
-            entries = [
-                entry(partition=partition, current_leader_epoch=now, leader_epoch=epochs[partition])
-                for partition, now in leader_epochs.items()
-            ]
-            return OffsetForLeaderEpochRequest(replica_id=-1, topics=[(self._address.topic, entries)])
-
-        def ask() -> dict[int, tuple[int, int]]:
-            answers = self._ask_leaders(epochs, request)
-            if any(answer.end_offset < 0 for answer in answers):  # from a leader that is out of date
+        def ask() -> tuple[int, int]:
+            leader, now = (
+                self._metadata.leader_for_partition(named),
+                self._metadata.leader_epoch_for_partition(named),
+            )
+            if leader is None:
+                raise kafka.errors.UnknownTopicOrPartitionError
+            entry = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition(
+                partition=partition, current_leader_epoch=NO_EPOCH if now is None else now, leader_epoch=epoch
+            )
+            request = OffsetForLeaderEpochRequest(replica_id=-1, topics=[(named.topic, [entry])])
+            answer = patches.send(self._consumer, request, leader, self.timeout_ms).topics[0].partitions[0]
+            if answer.error_code:
+                raise kafka.errors.for_code(answer.error_code)
+            if answer.end_offset < 0:  # from a leader that is out of date
                 raise kafka.errors.StaleMetadata
-            return {answer.partition: (answer.end_offset, answer.leader_epoch) for answer in answers}
+            return answer.end_offset, answer.leader_epoch
 
-        return self._retried(ask)
+        return self._retried(ask, [partition])
 
     def read_from(self, offsets: Mapping[int, int], epochs: Mapping[int, int]) -> None:
         """Read just these partitions, from these offsets. With an epoch, the broker checks the offset."""
@@ -130,8 +144,9 @@ class Connection:
         self._consumer.assign(partitions)
         self._consumer.resume(*partitions)
         for named in partitions:
-            place = OffsetAndMetadata(offsets[named.partition], "", epochs.get(named.partition, NO_EPOCH))
-            self._consumer._subscription.seek(named, place)
+            patches.seek(
+                self._consumer, named, offsets[named.partition], epochs.get(named.partition, NO_EPOCH)
+            )
 
     def pause(self, partition: int) -> None:
         self._consumer.pause(*self._named([partition]))
@@ -140,84 +155,55 @@ class Connection:
         self._consumer.resume(*self._named([partition]))
 
     def poll(self, seconds: float, max_records: int) -> dict[int, list[Any]]:
-        with self._explained():
+        with self._translated_errors():
             polled = self._consumer.poll(max(1, int(seconds * 1000)), max_records)
         return {named.partition: messages for named, messages in polled.items()}
 
     def position(self, partition: int) -> tuple[int, int]:
         """The next offset to read, and its epoch. Unlike a message's, it passes over transaction markers."""
-        place = self._consumer._subscription.position(*self._named([partition]))
-        return place.offset, place.leader_epoch
+        return patches.position(self._consumer, *self._named([partition]))
 
     def high_water(self, partition: int) -> int:
         return self._consumer.highwater(*self._named([partition])) or 0
 
     def committed(self) -> dict[int, tuple[int, str]]:
         """The group's offsets, each with the note that was committed beside it."""
-        with self._explained():
+        with self._translated_errors():
             found = {
-                named.partition: self._consumer.committed(named, metadata=True, timeout_ms=self.timeout_ms)
+                named.partition: self._committer.committed(named, metadata=True, timeout_ms=self.timeout_ms)
                 for named in self._named(self.partitions())
             }
         return {partition: (place.offset, place.metadata) for partition, place in found.items() if place}
 
     def commit(self, offsets: Mapping[int, tuple[int, str]]) -> None:
         places = {named: OffsetAndMetadata(*offsets[named.partition]) for named in self._named(offsets)}
-        with self._explained():
-            self._consumer.commit(places, self.timeout_ms)
+        with self._translated_errors():
+            self._committer.commit(places, self.timeout_ms)
 
     def close(self) -> None:
-        self._consumer.close(autocommit=False, timeout_ms=1000)
+        for consumer in (self._consumer, self._committer):
+            consumer.close(autocommit=False, timeout_ms=1000)
 
-    def _list_offsets(self, partitions: Collection[int], which: int, isolation: int) -> dict[int, int]:
-        """The client's own calls know one isolation level, and raise KeyError on a leaderless partition."""
+    def _offsets(self, list_offsets: Callable[..., Any], partitions: Collection[int]) -> dict[int, int]:
+        def ask() -> dict[int, int]:
+            try:
+                found = list_offsets(self._named(partitions), self.timeout_ms)
+            except KeyError:  # the client knows no leader for one of them
+                raise kafka.errors.StaleMetadata from None
+            return {named.partition: offset for named, offset in found.items()}
 
-        def request(leader_epochs: dict[int, int]) -> Any:
-            entry = ListOffsetsRequest.ListOffsetsTopic.ListOffsetsPartition
-            entries = [
-                entry(partition_index=partition, current_leader_epoch=now, timestamp=which)
-                for partition, now in leader_epochs.items()
-            ]
-            return ListOffsetsRequest(isolation_level=isolation, topics=[(self._address.topic, entries)])
+        return self._retried(ask, partitions)
 
-        answers = self._retried(lambda: self._ask_leaders(partitions, request))
-        return {answer.partition_index: answer.offset for answer in answers}
-
-    def _ask_leaders(self, partitions: Iterable[int], request: Callable[[dict[int, int]], Any]) -> list[Any]:
-        """Send each leader the request made from its partitions and their epochs; an answer for each."""
-        by_leader: dict[int, dict[int, int]] = defaultdict(dict)
-        for named in self._named(partitions):
-            if (leader := self._metadata.leader_for_partition(named)) is None:
-                raise kafka.errors.UnknownTopicOrPartitionError
-            epoch = self._metadata.leader_epoch_for_partition(named)
-            by_leader[leader][named.partition] = NO_EPOCH if epoch is None else epoch
-        if -1 in by_leader:
-            raise LeaderlessError(self._address.topic, by_leader[-1])
-        manager = self._consumer._manager
-
-        async def send_all() -> list[Any]:  # on the client's own thread
-            return [manager.send(request(epochs), leader) for leader, epochs in by_leader.items()]
-
-        answers = [
-            answer for sent in manager.run(send_all) for answer in self._awaited(sent).topics[0].partitions
-        ]
-        for answer in answers:
-            if answer.error_code:
-                raise kafka.errors.for_code(answer.error_code)
-        return answers
-
-    def _awaited(self, future: Any) -> Any:
-        manager = self._consumer._manager
-        return manager.run(manager.wait_for, future, self.timeout_ms)
-
-    def _retried(self, ask: Callable[[], Any]) -> Any:
-        """Ask again while leaders move, up to the timeout."""
+    def _retried(self, ask: Callable[[], Any], partitions: Collection[int] = ()) -> Any:
+        """Ask again while the leaders of these partitions move, up to the timeout."""
         deadline = time.monotonic() + self.timeout_ms / 1000
-        with self._explained():
+        with self._translated_errors():
             while True:
+                if leaderless := self.leaderless().intersection(partitions):
+                    raise LeaderlessError(self._address.topic, leaderless)
                 try:
                     return ask()
-                except PASSING_ERRORS:
+                except TRANSIENT_ERRORS:
                     if not self.partitions():
                         raise NoTopicError(self._address) from None
                     if time.monotonic() > deadline:
@@ -228,5 +214,5 @@ class Connection:
     def _named(self, partitions: Iterable[int]) -> list[TopicPartition]:
         return [TopicPartition(self._address.topic, partition) for partition in sorted(partitions)]
 
-    def _explained(self) -> Any:
-        return explained(self._address, self._options)
+    def _translated_errors(self) -> Any:
+        return translated_errors(self._address, self._options)

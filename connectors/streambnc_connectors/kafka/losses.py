@@ -21,7 +21,7 @@ class LossCheck:
     ) -> None:
         self._connection, self._topic, self._cursor, self._accept = connection, topic, cursor, accept
         self.first, self.end = connection.first_offsets(partitions), connection.end_offsets(partitions)
-        self.went_back = False
+        self.has_rewound = False
 
     def check_truncation(self) -> None:
         """In the same topic, an unclean election can have replaced the end of a partition."""
@@ -32,18 +32,20 @@ class LossCheck:
         for partition, is_same in self._reread(offsets.keys() - cursor.epochs.keys()).items():
             if not is_same:
                 common[partition] = (cursor.marks[partition][0], None)
-        common |= self._connection.epoch_ends({p: e for p, e in cursor.epochs.items() if p in offsets})
+        common |= {
+            p: self._connection.epoch_end(p, epoch) for p, epoch in cursor.epochs.items() if p in offsets
+        }
         cut = {p: place for p, place in sorted(common.items()) if place[0] < offsets[p]}
         if not cut:
             return
-        self._lose(
+        self._report_loss(
             f"topic {self._topic} was truncated, as by an unclean leader election, and lost messages that "
             "had been read: "
             + _listed(f"partition {p} was read to {offsets[p]:,} but cut at {cut[p][0]:,}" for p in cut),
             "go on from the cut",
         )
         for partition, place in cut.items():
-            self._go_back(partition, *place)
+            self._rewind(partition, *place)
 
     def check_replacement(self, ids: dict[str, str]) -> None:
         """The ids differ from the cursor's, or cannot be compared. This needs every partition."""
@@ -67,13 +69,13 @@ class LossCheck:
             facts.insert(0, f"its {changed[0]} id is {ids[changed[0]]}, and was {cursor.ids[changed[0]]}")
             lost = {partition for partition in cursor.offsets if not marks.get(partition)}
         if lost:
-            self._lose(
+            self._report_loss(
                 f"topic {self._topic} was recreated or truncated, or this is another cluster: "
                 + _listed(facts),
                 "read it from its start",
             )
         for partition in lost:
-            self._go_back(partition, self.first.get(partition, 0))
+            self._rewind(partition, self.first.get(partition, 0))
             if partition not in self.first:
                 del cursor.offsets[partition]
         cursor.ids, cursor.epochs = ids, {}
@@ -83,7 +85,7 @@ class LossCheck:
         gaps = {p: first[p] - offsets[p] for p in sorted(first) if offsets[p] < first[p]}
         if not gaps:
             return
-        self._lose(
+        self._report_loss(
             f"{sum(gaps.values()):,} offsets of topic {self._topic} were deleted unread: "
             + _listed(
                 f"partition {p} was read to {offsets[p]:,} but now starts at {first[p]:,}" for p in gaps
@@ -111,12 +113,12 @@ class LossCheck:
             connection.end_offsets(waiting)  # raises if the silence was the broker's
         return verdicts
 
-    def _go_back(self, partition: int, offset: int, epoch: int | None = None) -> None:
+    def _rewind(self, partition: int, offset: int, epoch: int | None = None) -> None:
         self._cursor.marks.pop(partition, None)
         self._cursor.place(partition, offset, epoch)
-        self.went_back = True
+        self.has_rewound = True
 
-    def _lose(self, what: str, remedy: str) -> None:
+    def _report_loss(self, what: str, remedy: str) -> None:
         if not self._accept:
             raise DataLossError(f"{what}. Pass --accept-data-loss to {remedy}")
         log.warning("%s. Going on, as asked", what)

@@ -9,16 +9,10 @@ import kafka.errors
 from kafka import KafkaProducer
 
 from streambnc_connectors.errors import KafkaError
+from streambnc_connectors.kafka import patches
 from streambnc_connectors.kafka.address import Address
-from streambnc_connectors.kafka.client import NoTopicError, connecting, explained, timeout_ms
+from streambnc_connectors.kafka.client import NoTopicError, client_config, timeout_ms, translated_errors
 from streambnc_connectors.kafka.options import ClientOptions
-
-_PRODUCER_DEFAULTS = {
-    "client_id": "streambnc",
-    "linger_ms": 20,
-    "batch_size": 2**17,
-    "metrics_enabled": False,
-}
 
 
 class TopicWriter:
@@ -28,13 +22,14 @@ class TopicWriter:
         self.address, self._options = Address.parse(url), ClientOptions(options)
         self._failure: BaseException | None = None
         config = {
-            **_PRODUCER_DEFAULTS,
+            "linger_ms": 20,
+            "batch_size": 2**17,
             "max_block_ms": timeout_ms(self._options),
-            **self._options.for_client(KafkaProducer),
+            **client_config(KafkaProducer, self.address, self._options),
         }
         with (
-            explained(self.address, self._options, "write to"),
-            connecting(KafkaProducer, config, self.address, self._options) as (self._producer, metadata),
+            translated_errors(self.address, self._options, "write to"),
+            patches.connecting(KafkaProducer, config) as (self._producer, metadata),
         ):
             try:
                 self._producer.partitions_for(self.address.topic)  # fail now, not at the first message
@@ -52,18 +47,15 @@ class TopicWriter:
 
     def flush(self) -> None:
         """Wait for every message, through an outage of up to delivery_timeout_ms."""
-        patience = self._producer.config["delivery_timeout_ms"] + timeout_ms(self._options)
+        wait_ms = self._producer.config["delivery_timeout_ms"] + timeout_ms(self._options)
         try:
-            self._producer.flush(patience / 1000)
+            self._producer.flush(wait_ms / 1000)
         except kafka.errors.KafkaError as error:
             self._remember(error)
         self._raise_failure()
 
     def close(self) -> None:
-        try:
-            self._producer.close(timeout=1)
-        except kafka.errors.KafkaTimeoutError:
-            self._producer._sender.force_close()  # close() gives up before it stops its own thread
+        patches.close_producer(self._producer)
 
     def _remember(self, error: BaseException) -> None:
         self._failure = self._failure or error

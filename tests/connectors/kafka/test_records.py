@@ -8,14 +8,16 @@ from hypothesis import strategies as st
 from kafka import TopicPartition
 from kafka.consumer.fetcher import Fetcher
 from kafka.errors import CorruptRecordError
+from kafka.protocol.consumer import IsolationLevel
 from kafka.record import MemoryRecords, MemoryRecordsBuilder
 from kafka.record.util import calc_crc32c
 
-from streambnc_connectors.kafka.records import Records
+from streambnc_connectors.kafka.patches import BatchReader
 
 PARTITION = TopicPartition("rows", 3)
 # Where a batch of format 2 has these.
-CHECKSUM, ATTRIBUTES, LAST_OFFSET, N_MESSAGES, MESSAGES = 17, 21, 23, 57, 61
+LENGTH, CHECKSUM, ATTRIBUTES, LAST_OFFSET, PRODUCER, N_MESSAGES, MESSAGES = 8, 17, 21, 23, 43, 57, 61
+CONTROL = 0x30  # the attributes of a transaction's marker
 NOON = 1_700_000_000_000
 
 # On both sides of the lengths at which a varint grows.
@@ -77,13 +79,13 @@ def test_any_messages_are_read_as_kafka_python_reads_them(batches, n_at_a_time, 
         data += altered(own, ATTRIBUTES + 1, "B", own[ATTRIBUTES + 1] | 8 * has_brokers_time)
         end += len(messages)
     start = 2**33 + drawn.draw(st.integers(0, len(batches[0][0]) - 1))
-    ours = read(Records, data, start, n_at_a_time)
+    ours = read(BatchReader, data, start, n_at_a_time)
     assert ours == read(Fetcher.PartitionRecords, data, start)
     assert (len(ours[0]), ours[1]) == (end - start, end)
 
 
 def test_a_long_batch_keeps_its_offsets_and_times():
-    messages, end = read(Records, plain(9000))
+    messages, end = read(BatchReader, plain(9000))
     assert [(each[3], each[4], each[7]) for each in messages] == [
         (i, NOON + i, b"%d" % i) for i in range(9000)
     ]
@@ -93,18 +95,26 @@ def test_a_long_batch_keeps_its_offsets_and_times():
 @pytest.mark.parametrize("magic", [0, 1])
 def test_the_old_formats_are_read(magic):
     data = batch([(NOON, b"key", b"one", []), (NOON, None, None, []), (NOON, None, b"three", [])], 5, magic)
-    ours = read(Records, data, 6)
+    ours = read(BatchReader, data, 6)
     assert ours == read(Fetcher.PartitionRecords, data, 6)
     assert [each[7] for each in ours[0]] == [None, b"three"]
 
 
 def test_the_next_fetch_passes_what_compaction_removed():
-    messages, end = read(Records, altered(plain(3), LAST_OFFSET, ">i", 9))
+    messages, end = read(BatchReader, altered(plain(3), LAST_OFFSET, ">i", 9))
     assert (len(messages), end) == (3, 10)
 
 
+def test_a_control_batch_that_compaction_emptied_is_passed():
+    empty = altered(altered(plain(1)[:MESSAGES], PRODUCER, ">q", 7), N_MESSAGES, ">i", 0)
+    empty = altered(altered(empty, LENGTH, ">i", MESSAGES - 12), ATTRIBUTES + 1, "B", CONTROL)
+    records = MemoryRecords(bytes(empty + plain(2, 1)))
+    fetched = BatchReader(0, PARTITION, records, isolation_level=IsolationLevel.READ_COMMITTED)
+    assert [each.value for each in fetched.take(10)] == [b"1", b"2"]
+
+
 def test_a_batch_that_the_fetch_cut_short_is_fetched_again():
-    messages, end = read(Records, plain(3) + plain(3, 3)[:-1])
+    messages, end = read(BatchReader, plain(3) + plain(3, 3)[:-1])
     assert (len(messages), end) == (3, 3)
 
 
@@ -119,7 +129,7 @@ def test_a_batch_that_the_fetch_cut_short_is_fetched_again():
     ids=["a byte", "too few messages", "too many messages", "a length"],
 )
 def test_a_spoiled_batch_is_refused_after_those_before_it(spoiled, cause):
-    fetched = Records(0, PARTITION, MemoryRecords(bytes(plain(2) + spoiled)))
+    fetched = BatchReader(0, PARTITION, MemoryRecords(bytes(plain(2) + spoiled)))
     assert [each.value for each in fetched.take(10)] == [b"0", b"1"]
     with pytest.raises(CorruptRecordError, match=f"offset 2 of topic rows, partition 3 {cause}"):
         fetched.take(10)

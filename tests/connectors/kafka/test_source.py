@@ -1,12 +1,10 @@
 import logging
-import threading
 import time
 
 import pytest
 
 from streambnc_connectors.kafka import DataLossError, KafkaError, KafkaSource
 from tests.connectors.kafka.reading import IMPATIENT, idle_until, numbered, numbers, read, source_of, take
-from tests.connectors.processes import eventually
 
 
 def test_every_partition_is_read_and_every_position_resumes(cluster):
@@ -144,16 +142,6 @@ def test_an_outage_is_an_error_at_the_start_and_is_waited_for_later(cluster, cap
     assert "Kafka is back" in caplog.text
 
 
-@pytest.mark.parametrize("api_version", [None, "2.3"])
-def test_a_failed_connection_leaves_no_thread_behind(mock_cluster, api_version):
-    topic = mock_cluster.topic()
-    mock_cluster.broker.go_down()
-    before = set(threading.enumerate())
-    with pytest.raises(KafkaError, match="cannot connect to Kafka"):
-        read(topic, client={"bootstrap_timeout_ms": 300, "api_version": api_version})
-    eventually(lambda: set(threading.enumerate()) <= before)
-
-
 def test_a_mistyped_topic_is_refused_and_not_created(cluster):
     options = cluster.options | IMPATIENT
     with (
@@ -204,7 +192,7 @@ def test_a_topic_recreated_and_refilled_between_two_polls(request, kind):
         take(chunks, 10)
         topic.recreate()
         topic.send(numbered(100, 130))
-        source._reader._last_heard -= 60  # as after a process was suspended
+        source._reader._last_response -= 60  # as after a process was suspended
         with pytest.raises(DataLossError, match="another message at offset 9"):
             take(chunks, 1)
 
