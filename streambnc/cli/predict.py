@@ -21,31 +21,35 @@ if TYPE_CHECKING:
 
 class ThresholdFlags(Group):
     threshold: float | None = flag("Predict the positive class from this probability up.", "P", min=0, max=1)
-    positive: str | None = flag("The class for --threshold. Of two, the rarer by default.", "LABEL")
+    positive: str | None = flag("The class for --threshold. By default the model's, or the rarer.", "LABEL")
 
     def rule(self, model: Any, *, is_learning: bool = False) -> Threshold | None:
         """A model that learns may not have met the positive class yet."""
-        from streambnc_connectors.pipeline.class_names import class_names
-        from streambnc_connectors.pipeline.predicting import Threshold
-
-        level, positive, classes = self.threshold, self.positive, list(model.classes)
-        if level is None:
+        if (level := self.threshold) is None:
             refuse(self.given(), "needs --threshold")
             return None
+        from streambnc.evaluation.figures import positive_class
+        from streambnc_connectors.pipeline.class_names import class_names, spelt
+        from streambnc_connectors.pipeline.predicting import Threshold
+
         if not 0 <= level <= 1:
             raise StreamBNCError("--threshold must be a probability")
-        if is_learning and len(classes) < 2:
-            if positive is None:
-                raise StreamBNCError("--threshold needs --positive until the model has learned two classes")
-            return Threshold(positive, level)
+        positive, remembered = self.positive, model.metadata.get("positive")
+        classes = list(model.classes or protocol.parameters_of(model)["classes"] or ())
+        if positive is None and remembered is not None:
+            positive = spelt(remembered)
+            console.note(f"the threshold applies to {positive}, the model's positive class")
+        elif positive is None and (rarer := positive_class(protocol.summary_of(model).classes)) is not None:
+            console.note(f"the threshold applies to {spelt(rarer)}, the rarer class")
+            return Threshold(rarer, level)
         names = class_names(classes)
-        if positive is None and len(classes) == 2:
-            weights = list(protocol.summary_of(model).classes.values())
-            positive = names[0] if weights[0] < weights[1] else names[1]
-            console.note(f"the threshold applies to {positive}, the rarer class")
         for spellings in (names, [str(label) for label in classes]):
             if positive in spellings:
                 return Threshold(classes[spellings.index(positive)], level)
+        if is_learning and positive is not None and (len(classes) < 2 or positive == remembered):
+            return Threshold(positive, level)
+        if is_learning and len(classes) < 2:
+            raise StreamBNCError("--threshold needs --positive until the model has learned two classes")
         listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
         raise StreamBNCError(f"--threshold needs --positive to name one of the classes: {listed}")
 
@@ -111,7 +115,7 @@ def predict(
 
     if predictor.rejected:
         kept = f"they are in {inputs.rejects}" if inputs.rejects else "--rejects FILE keeps them"
-        console.warn(f"{predictor.rejected:,} rejected rows have no prediction; {kept}")
+        console.warn(f"{predictor.rejected:,} rejected rows have an empty prediction; {kept}")
     if out and out != "-":
         console.note(f"wrote {predictor.rows:,} predictions to {out}")
     inputs.exit_if_cut_short(signal, predictor.status()["lag"])

@@ -1,13 +1,16 @@
+import csv
 import gzip
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import openpyxl
 import pyarrow.parquet
 import pytest
 
 import streambnc as sb
+from streambnc_connectors.pipeline import predicting
 from tests.cli.running import json_lines, weather, write_csv
 
 NEW = [{"id": f"{n:03}", **row} for n, row in enumerate(weather(50, seed=1))]
@@ -21,6 +24,14 @@ def model(cli):
     return sb.load("m.sbnc")
 
 
+def csv_rows(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+def parquet_rows(path):
+    return pyarrow.parquet.read_table(path).to_pylist()
+
+
 def learn_labels(cli, labels):
     write_csv("labels.csv", [{"x": f"v{n}", "y": label} for n, label in enumerate(labels)] * 20)
     assert cli("learn labels.csv --target y --model nb --out m.sbnc --overwrite --no-score").status == 0
@@ -28,7 +39,7 @@ def learn_labels(cli, labels):
 
 def test_csv_on_standard_output(cli, model):
     rows = cli("predict m.sbnc new.csv --keep id").rows
-    assert list(rows[0]) == ["id", "prediction", "p_no", "p_yes"]
+    assert list(rows[0]) == ["id", "prediction", "p_no", "p_yes", "error"]
     for row, x in zip(rows, NEW, strict=True):
         assert (row["id"], row["prediction"]) == (x["id"], model.predict_one(x))
         assert float(row["p_yes"]) == pytest.approx(model.predict_proba_one(x)["yes"], rel=1e-12)
@@ -54,6 +65,17 @@ def test_a_threshold_applies_to_the_rarer_class_unless_told(cli):
         "no"
     }
     assert "no, yes" in cli("predict m.sbnc new.csv --threshold 0.5 --positive maybe").error
+
+
+def test_stray_labels_do_not_move_the_threshold(cli):
+    rows = weather(2000)
+    write_csv("strays.csv", [*rows, rows[0] | {"play": "Yes"}, rows[1] | {"play": "reversed"}])
+    assert cli("learn strays.csv --target play --model nb --out m.sbnc --overwrite --no-score").status == 0
+    result = cli("predict m.sbnc new.csv --threshold 0.3")
+    assert "applies to yes" in result.err
+    assert all((row["prediction"] == "yes") == (float(row["p_yes"]) >= 0.3) for row in result.rows)
+    learn_labels(cli, ["a", "b", "c"])
+    assert "needs --positive" in cli("predict m.sbnc new.csv --threshold 0.3").error
 
 
 def test_columns_are_read_by_the_models_types(cli):
@@ -113,13 +135,59 @@ def test_escapes_do_not_reach_a_terminal(cli, monkeypatch):
     assert "\x1b" not in cli("predict m.sbnc labels.csv").out
 
 
-def test_bad_rows_are_reported_and_the_rest_predicted(cli):
-    Path("mixed.csv").write_text("id,sky,heat\n1,sun,20\n2,sun,hot\n3,rain,5\n")
-    result = cli("predict m.sbnc mixed.csv --keep id")
-    assert [row["id"] for row in result.rows] == ["1", "3"]
-    assert "rejected mixed.csv line 3" in result.err
-    assert "they are in p.csv.rejects.jsonl" in cli("predict m.sbnc mixed.csv --out p.csv").err
-    assert json_lines("p.csv.rejects.jsonl")[0]["text"] == "2,sun,hot"
+MIXED = "ID,sky,heat\n1,sun,hot\n2,sun,20\n,,\n\n4,rain\n5,rain,5\n6,cloud,=1\n7,sun,3\n8,sun,9\n9,sun,cold\n"
+CAUSES = ["'hot'", "", "empty", "expected 3 cells", "", "'=1'", "", "", "'cold'"]
+
+
+@pytest.mark.parametrize("out", ["-", "p.csv", "p.jsonl", "p.parquet"])
+@pytest.mark.parametrize("most_probabilities", [2**22, 1])
+def test_each_row_gets_a_row_and_a_bad_one_its_cause(cli, model, monkeypatch, out, most_probabilities):
+    monkeypatch.setattr(predicting, "_MOST_PROBABILITIES", most_probabilities)
+    Path("mixed.csv").write_text(MIXED)
+    result = cli("predict m.sbnc mixed.csv --keep id --explain 1 --out", out)
+    if out == "-":
+        rows = result.rows
+        assert "rejected mixed.csv line 4: the row is empty" in result.err
+    else:
+        read = {"p.csv": csv_rows, "p.jsonl": json_lines, "p.parquet": parquet_rows}
+        rows = read[out](out)
+        assert f"5 rejected rows have an empty prediction; they are in {out}.rejects.jsonl" in result.err
+        assert json_lines(f"{out}.rejects.jsonl")[0]["text"] == "1,sun,hot"
+    assert [row["ID"] or "" for row in rows] == ["1", "2", "", "", "5", "6", "7", "8", "9"]
+    for row, cause, line in zip(rows, CAUSES, filter(None, MIXED.splitlines()[1:]), strict=True):
+        chance = row["probabilities"].get("yes") if out == "p.jsonl" else row["p_yes"]
+        if cause:
+            assert cause in row["error"]
+            assert {row["prediction"], chance, row["against"]} <= {None, ""}
+        else:
+            x = {"sky": line.split(",")[1], "heat": float(line.split(",")[2])}
+            assert (row["prediction"], row.get("error") or None) == (model.predict_one(x), None)
+            assert float(chance) == pytest.approx(model.predict_proba_one(x)["yes"])
+            assert row["against"] == model.explain_one(x).against
+
+
+def test_bad_and_empty_rows_keep_their_places_in_other_files_too(cli):
+    Path("one.csv").write_text('sky\nsun\n\n""\nrain\n')
+    Path("bad.jsonl").write_text('{"heat": 1}\n{oops\n{"u": {"id": "a"}, "heat": "hot"}\n{"heat": 2}\n')
+    Path("padded.csv").write_text("sky,heat\nsun,1\n" + ",\n" * 300)
+    Path("nothing.csv").write_text("sky,heat\n,\n")
+    book = openpyxl.Workbook()
+    for cells in (["sky", "heat"], ["sun", 1], [], ["sun", "hot"], ["rain", 2]):
+        book.active.append(cells)
+    book.save("gaps.xlsx")
+    expected = dict.fromkeys(["one.csv", "bad.jsonl", "gaps.xlsx"], (True, False, False, True))
+    expected |= {"padded.csv": (True, *[False] * 300), "nothing.csv": (False,)}
+    for name, has_answer in expected.items():
+        rows = cli("predict m.sbnc", name).rows
+        assert tuple(bool(row["prediction"]) for row in rows) == has_answer, name
+        assert tuple(not row["error"] for row in rows) == has_answer, name
+    assert [row["u.id"] for row in cli("predict m.sbnc bad.jsonl --keep u.id").rows] == ["", "", "a", ""]
+
+
+def test_a_kept_column_may_be_named_error(cli):
+    Path("named.csv").write_text("error,heat\na,1\nb,hot\n")
+    rows = cli("predict m.sbnc named.csv --keep error").rows
+    assert [(row["error"], bool(row["prediction_error"])) for row in rows] == [("a", False), ("b", True)]
 
 
 def test_a_file_that_is_foreign_to_the_model_earns_a_warning(cli):
@@ -132,7 +200,7 @@ def test_a_file_that_is_foreign_to_the_model_earns_a_warning(cli):
 
 def test_no_rows_still_give_a_header(cli):
     Path("empty.csv").write_text("id,sky\n")
-    assert cli("predict m.sbnc empty.csv --keep id").out == "id,prediction,p_no,p_yes\n"
+    assert cli("predict m.sbnc empty.csv --keep id").out == "id,prediction,p_no,p_yes,error\n"
 
 
 @pytest.mark.parametrize(
@@ -161,7 +229,7 @@ def test_a_pipe_is_answered_row_by_row_and_may_be_closed(model):
     command = [sys.executable, "-m", "streambnc", "predict", "m.sbnc", "-"]
     with subprocess.Popen(command, text=True, **pipes) as process:
         print(json.dumps(NEW[0]), file=process.stdin, flush=True)
-        assert (process.stdout.readline() or process.stderr.read()) == "prediction,p_no,p_yes\n"
+        assert (process.stdout.readline() or process.stderr.read()) == "prediction,p_no,p_yes,error\n"
         assert process.stdout.readline().startswith(model.predict_one(NEW[0]))
         process.stdout.close()
         print(json.dumps(NEW[1]), file=process.stdin, flush=True)

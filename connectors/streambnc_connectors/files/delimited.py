@@ -13,6 +13,7 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 from streambnc_connectors.files import dialect
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
 from streambnc_connectors.files.rows import Rows
+from streambnc_connectors.pipeline.source import EMPTY_ROW, is_predicting
 from streambnc_connectors.values import Fault, Spelling, TableReader
 from streambnc_connectors.values.names import position_name
 
@@ -74,7 +75,12 @@ class Parser:
         # A block that grew to find the end of its first record is used for that record alone.
         stop = block.first_line + 1 if len(block.raw) > self.block_bytes + len(b"\r\n") else block.stop
         for number, line in zip(range(block.first_line, stop), block.lines, strict=False):
-            if number < resume_at or not line.strip(blank):
+            if number < resume_at:
+                continue
+            if not line.strip(blank):
+                has_cells = self._width == 1 or line.strip(" " if mark == "\t" else " \t")
+                if has_cells and is_predicting(self._reader.options):
+                    faults.append(Fault(number, EMPTY_ROW))
                 continue
             try:
                 if line.removeprefix("\ufeff") == self._header:

@@ -15,6 +15,7 @@ from streambnc.errors import DataError
 from streambnc_connectors.files import dialect
 from streambnc_connectors.files.binary import as_damage, rows_per_chunk
 from streambnc_connectors.files.rows import Rows
+from streambnc_connectors.pipeline.source import EMPTY_ROW, is_predicting
 from streambnc_connectors.values import Fault, TableReader, limits, shown
 from streambnc_connectors.values.faults import listed
 from streambnc_connectors.values.names import clean, fold, position_name
@@ -43,10 +44,14 @@ def read(file: Any, reader: TableReader, n_done: int) -> Iterator[Rows]:
     while (batch := dict(islice(rows, rows_per_chunk(width) // 4 + 1))) or stop == n_above + 1:
         reasons = {n: "it repeats the header" for n, row in batch.items() if list(row[:width]) == names}
         reasons |= {n: "it is wider than the table" for n, row in batch.items() if any(_texts(row[width:]))}
+        if batch and is_predicting(reader.options):
+            reasons |= {n: EMPTY_ROW for n in range(max(stop, n_done + 1), max(batch)) if n not in batch}
         kept = {n: row[:width] + (None,) * (width - len(row)) for n, row in batch.items() if n not in reasons}
         columns = [as_array([row[i] for row in kept.values()], reader.spelling.decimal) for i in range(width)]
         stop, faults = max(batch, default=stop) + 1, [Fault(*pair) for pair in reasons.items()]
-        yield Rows(pa.table(columns, names), [*kept], stop, lambda n: ",".join(_texts(batch[n])), faults)
+        yield Rows(
+            pa.table(columns, names), [*kept], stop, lambda n: ",".join(_texts(batch.get(n, ()))), faults
+        )
 
 
 def _texts(cells: tuple[Any, ...]) -> list[str]:

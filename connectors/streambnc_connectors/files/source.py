@@ -1,6 +1,7 @@
 """The source that reads files one after another, and resumes where it stopped."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -17,7 +18,7 @@ from streambnc_connectors.files.paths import File, absolute, find_files
 from streambnc_connectors.files.rows import ChangedError, Rows
 from streambnc_connectors.files.streams import DAMAGE, PATIENCE_SECONDS, decompressed, open_stream
 from streambnc_connectors.files.text import read_text
-from streambnc_connectors.pipeline.source import Chunk, Reject
+from streambnc_connectors.pipeline.source import Chunk, Reject, kept_cells
 from streambnc_connectors.values import ReadOptions, Spelling, TableReader
 from streambnc_connectors.values.faults import Fault, excerpt, listed, shown
 
@@ -115,7 +116,7 @@ class FileSource:
                 yield Chunk(pa.table({}), position)
                 continue
             try:
-                table, faults = reader.read(_with_partition(rows.table, file))
+                table, faults = reader.read(raw := _with_partition(rows.table, file))
                 if rows.shows_columns and not is_checked:
                     self._check_columns(file, rows, is_first_file)
                     is_checked = True
@@ -123,7 +124,8 @@ class FileSource:
                 raise DataError(f"{file.name}: {_one_line(error)}") from None
             cursor = {**rows.cursor, "decimal": reader.spelling.decimal, "stamp": stamp}
             position = {"done": done, "file": file.key, "cursor": cursor, "values": reader.state()}
-            yield _chunk(file, rows, table, faults, position)
+            kept = kept_cells(raw, [fault.row for fault in faults], reader.options.keep_text)
+            yield _chunk(file, rows, table, faults, kept, position)
 
     def _rows(self, file: File, cursor: Any, reader: TableReader) -> Iterator[Rows | None]:
         try:
@@ -164,15 +166,21 @@ class FileSource:
             reader.warn("absent", f"{file.name} lacks {listed(absent, 5)}, which earlier files have")
 
 
-def _chunk(file: File, rows: Rows, table: pa.Table, value_faults: list[Fault], position: dict) -> Chunk:
+def _chunk(
+    file: File, rows: Rows, table: pa.Table, value_faults: list[Fault], kept: list, position: dict
+) -> Chunk:
     place, numbers = f"{file.name} {'row' if 'rows' in rows.cursor else 'line'}", rows.numbers
     faults = sorted(rows.faults + [fault._replace(row=numbers[fault.row]) for fault in value_faults])
     for fault in faults:
         if fault.fatal:
             raise DataError(f"{place} {fault.row}: {fault.reason}")
-    rejects = [Reject(f"{place} {row}", reason, excerpt(rows.text_of(row))) for row, reason, _ in faults]
+    cells = {numbers[fault.row]: each for fault, each in zip(value_faults, kept, strict=True)}
     if value_faults:
         numbers = np.delete(numbers, [fault.row for fault in value_faults]).tolist()
+    rejects = [
+        Reject(f"{place} {n}", reason, excerpt(rows.text_of(n)), bisect_left(numbers, n), kept=cells.get(n))
+        for n, reason, _ in faults
+    ]
     return Chunk(table, position, rejects, where=lambda row: f"{place} {numbers[row]}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -10,7 +11,7 @@ from typing import Any
 from streambnc_connectors.kafka.formats.connect import TOMBSTONE
 from streambnc_connectors.kafka.formats.messages import Formats
 from streambnc_connectors.kafka.formats.registry import Registry
-from streambnc_connectors.pipeline.source import Chunk, Reject
+from streambnc_connectors.pipeline.source import Chunk, Reject, kept_cells
 from streambnc_connectors.values import ReadOptions, TableReader
 from streambnc_connectors.values.limits import CHUNK_CELLS
 from streambnc_connectors.values.records import tabulate
@@ -55,10 +56,19 @@ class MessageReader:
         table, value_faults = self._tables.read(raw)
         reasons |= {indices[fault.row]: fault.reason for fault in faults}
         reasons |= {indices[rows[fault.row]]: fault.reason for fault in value_faults}
+        good: Sequence[int] = range(n_taken)
         kept = messages[:n_taken]
         if table.num_rows < n_taken:
-            kept = [messages[index] for index in indices[:n_records] if index not in reasons]
-        rejects = [_reject(messages[index], reasons[index]) for index in sorted(reasons) if index < n_taken]
+            good = [index for index in indices[:n_records] if index not in reasons]
+            kept = [messages[index] for index in good]
+        bad_rows = [fault.row for fault in value_faults]
+        texts = kept_cells(raw, bad_rows, self.options.keep_text)
+        cells = {indices[rows[row]]: each for row, each in zip(bad_rows, texts, strict=True)}
+        rejects = [
+            _reject(messages[index], reasons[index], bisect_left(good, index), cells.get(index))
+            for index in sorted(reasons)
+            if index < n_taken
+        ]
         chunk = Chunk(
             table, {}, rejects, where=lambda row: _place(kept[row]), keys=lambda: [m.key for m in kept]
         )
@@ -96,6 +106,6 @@ def _place(message: Any) -> str:
     return f"{message.topic}, partition {message.partition}, offset {message.offset}"
 
 
-def _reject(message: Any, reason: str) -> Reject:
+def _reject(message: Any, reason: str, row: int, kept: dict[str, str | None] | None) -> Reject:
     text = (message.value or b"")[:_REJECT_TEXT_BYTES].decode(errors="backslashreplace")
-    return Reject(_place(message), reason, text)
+    return Reject(_place(message), reason, text, row, message.key, kept)

@@ -167,16 +167,21 @@ class Predictor(Processor):
                 log.warning("%s", advice)
             for predictions in self._predict(chunk):
                 self._sink.write(predictions)
+        elif chunk.rejects:
+            self._sink.write(self._no_predictions().with_rejects(chunk.rejects))
         self.rows += chunk.table.num_rows
         self.rejected += len(chunk.rejects)
 
     def finish(self, has_ended: bool) -> None:
         if not self.rows:  # a table with no rows still has its header
-            kept = self._input.source.options.keep_text
-            self._sink.write(Predictions.empty(kept, self.model.classes, self._n_reasons))
+            self._sink.write(self._no_predictions().with_rejects(()))
 
     def save(self, positions: SinkPositions) -> bool:
         return True  # the consumer group's offsets are all the state that there is
+
+    def _no_predictions(self) -> Predictions:
+        empty = Predictions.empty(self._input.source.options.keep_text, self.model.classes, self._n_reasons)
+        return replace(empty, model_rows=self.model.n_rows)
 
     def _predict(self, chunk: Chunk) -> Iterator[Predictions]:
         model, keys = self._model_file.model, chunk.keys() if chunk.keys else None
@@ -196,7 +201,10 @@ class Predictor(Processor):
             kept = {name: kept_column(table, name) for name in self._input.source.options.keep_text}
             why = explain_table(model, table, chosen, probabilities, n_reasons) if n_reasons else ()
             some_keys = keys and keys[start:][:step]
-            yield Predictions(kept, classes, chosen, probabilities, model.n_rows, some_keys, n_reasons, why)
+            made = Predictions(kept, classes, chosen, probabilities, model.n_rows, some_keys, n_reasons, why)
+            # A bad row goes with the good one before it.
+            rejects = [each for each in chunk.rejects if start < max(each.row, 1) <= start + step]
+            yield made.with_rejects(rejects, start)
 
 
 def column_type(feature: FeatureSummary) -> str:

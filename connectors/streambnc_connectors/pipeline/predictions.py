@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.class_names import class_names, spelt
 from streambnc_connectors.pipeline.reasons import Why
 from streambnc_connectors.pipeline.sinks import FileSink, Sink, StreamSink
+from streambnc_connectors.pipeline.source import Reject
 
 PREDICTION = "prediction"
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
@@ -46,12 +47,44 @@ class Predictions:
     # How many reasons were asked for, and those of each row.
     n_reasons: int = 0
     why: Sequence[Why] = ()
+    # Why each bad row has no prediction, by its place. With None, a table has no column for it.
+    errors: dict[int, str] | None = None
 
     @classmethod
     def empty(cls, kept: Sequence[str], classes: Sequence[Any], n_reasons: int = 0) -> Predictions:
         """No rows, which still tell a table its columns."""
         columns = {name: pa.chunked_array([], pa.string()) for name in kept}
         return cls(columns, list(classes), np.empty(0, int), np.empty((0, len(classes))), 0, None, n_reasons)
+
+    def with_rejects(self, rejects: Sequence[Reject], first_row: int = 0) -> Predictions:
+        """With an empty prediction where each bad row stood. These begin at `first_row` of their chunk."""
+        if not rejects:
+            return replace(self, errors={})
+        n_good, before = len(self.chosen), [each.row - first_row for each in rejects]
+        order = np.insert(np.arange(n_good), before, n_good + np.arange(len(rejects)))
+
+        def merged(good: Sequence[Any], bad: Sequence[Any]) -> list[Any]:
+            return list(map([*good, *bad].__getitem__, order.tolist()))
+
+        def kept(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+            cells = pa.array([(each.kept or {}).get(name) for each in rejects], pa.string())
+            return pa.chunked_array([*column.cast(pa.string()).chunks, cells]).take(order)
+
+        return replace(
+            self,
+            kept={name: kept(name, column) for name, column in self.kept.items()},
+            chosen=np.insert(self.chosen, before, -1),
+            probabilities=np.insert(self.probabilities, before, 0.0, axis=0),
+            keys=merged(self.keys or [None] * n_good, [each.key for each in rejects]),
+            why=merged(self.why, [{"against": None, "reasons": []}] * len(rejects)) if self.n_reasons else (),
+            errors={
+                place + n: each.reason for n, (place, each) in enumerate(zip(before, rejects, strict=True))
+            },
+        )
+
+    @property
+    def error_name(self) -> str:
+        return "prediction_error" if "error" in self.kept else "error"
 
     def messages(self) -> Iterator[tuple[bytes | None, bytes]]:
         """One JSON object for each row, under the key of the message that it answers."""
@@ -68,6 +101,8 @@ class Predictions:
             message["model_rows"] = model_rows[row]
             if explaining:
                 message |= self.why[row]
+            if self.errors and row in self.errors:
+                message[self.error_name] = self.errors[row]
             yield self.keys[row] if self.keys else None, orjson.dumps(message, default=str)
 
 
@@ -131,7 +166,13 @@ class _Columns:
         classes = predictions.classes
         self._classes = self._classes or classes
         names = [*predictions.kept, PREDICTION, *(f"p_{name}" for name in class_names(self._classes))]
-        reasons = _reason_columns(predictions, text or (lambda column: column))
+        as_cells = text or (lambda column: column)
+        reasons = _reason_columns(predictions, as_cells)
+        if (errors := predictions.errors) is not None:
+            places = np.full(len(predictions.chosen), len(errors))
+            places[list(errors)] = np.arange(len(errors))
+            causes = as_cells(pa.array([*errors.values(), None], pa.string()))
+            reasons[predictions.error_name] = causes.take(places)
         _check_names([*names, *reasons])
         kept, labels = list(predictions.kept.values()), _label_array(classes)
         if text is not None:
@@ -160,7 +201,8 @@ def _reason_columns(predictions: Predictions, text: Callable[[pa.Array], pa.Arra
         name = f"reason_{rank + 1}"
         columns[name] = text(pa.array([each.get("feature") for each in reasons], pa.string()))
         columns[f"{name}_value"] = text(pa.array(values, pa.string()))
-        columns[f"{name}_log_odds"] = pa.array([each.get("log_odds", 0.0) for each in reasons], pa.float64())
+        sizes = [each.get("log_odds", 0.0) for each in reasons]
+        columns[f"{name}_log_odds"] = pa.array(sizes, pa.float64(), mask=predictions.chosen < 0)
     return columns
 
 

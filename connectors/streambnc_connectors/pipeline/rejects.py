@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.sinks import FileSink, Sink
-from streambnc_connectors.pipeline.source import Reject
+from streambnc_connectors.pipeline.source import EMPTY_ROW, Reject
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +58,10 @@ class RejectCounter:
     def check(self, rejects: Sequence[Reject], n_good: int) -> None:
         """Count one chunk."""
         self._keep(rejects)
-        if rejects or n_good:
-            self._count(len(rejects), len(rejects) + n_good)
-        if rejects:
+        n_bad = sum(each.reason != EMPTY_ROW for each in rejects)  # an export may end in thousands of those
+        if n_bad or n_good:
+            self._count(n_bad, n_bad + n_good)
+        if n_bad:
             self._judge_if_enough()
 
     def recount(self, rejects: Sequence[Reject]) -> None:

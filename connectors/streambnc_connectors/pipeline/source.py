@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from streambnc_connectors.values import typed
+from streambnc_connectors.values.names import respell
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -13,6 +17,8 @@ if TYPE_CHECKING:
     from streambnc_connectors.values import ReadOptions
 
 Position = dict[str, Any]  # JSON, which only its source or sink understands
+
+EMPTY_ROW = "the row is empty"
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,22 @@ class Reject:
     row: int = 0
     key: bytes | None = None
     kept: dict[str, str | None] | None = None
+
+
+def is_predicting(options: ReadOptions) -> bool:
+    """Then each row is owed an answer, so a row of empty cells is a bad one and is not passed over."""
+    return options.target is None and bool(options.column_types)
+
+
+def kept_cells(raw: pa.Table, rows: Sequence[int], names: Sequence[str]) -> list[dict[str, str | None]]:
+    """`Reject.kept` for these rows of a table that has not been read."""
+    if not (rows and names):
+        return [{}] * len(rows)
+    taken, stems = raw.take(rows), {name.partition(".")[0] for name in names}
+    columns = zip(respell(taken.column_names, [*names, *stems]), taken.columns, strict=True)
+    parts = (typed.flatten(name, each.combine_chunks()) for name, each in columns if name in {*names, *stems})
+    texts = {name: typed.as_text(part).to_pylist() for name, part in chain(*parts) if name in names}
+    return [{name: cells[row] for name, cells in texts.items()} for row in range(len(rows))]
 
 
 @dataclass

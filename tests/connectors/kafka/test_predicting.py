@@ -27,10 +27,13 @@ def predict(topic, out, flags="--until-end"):
 def test_predictions_carry_their_messages_keys(cluster, cli, model):
     topic, out = cluster.topic(3), cluster.topic(2)
     topic.send([b"oops", ROWS[0] | {"heat": "hot"}, *ROWS], keys=[b"bad", b"worse", *KEYS])
-    assert "2 rejected rows have no prediction" in cli(predict(topic, out.url), "--keep", "id").err
-    answers = out.read()
-    assert sorted(key for key, _ in answers) == sorted(KEYS)
-    for key, answer in answers:
+    assert "2 rejected rows have an empty prediction" in cli(predict(topic, out.url), "--keep", "id").err
+    assert sorted(key for key, _ in out.read()) == sorted([b"bad", b"worse", *KEYS])
+    answers = dict(out.read())
+    bad, worse = answers.pop(b"bad"), answers.pop(b"worse")
+    assert (bad["id"], bad["prediction"], "JSON" in bad["error"]) == (None, None, True)
+    assert (worse["id"], worse["prediction"], "'hot'" in worse["error"]) == ("r0", None, True)
+    for key, answer in answers.items():
         row = ROWS[KEYS.index(key)]
         assert (answer["id"], answer["prediction"]) == (row["id"], model.predict_one(row))
         assert answer["probabilities"] == pytest.approx(model.predict_proba_one(row))
@@ -38,8 +41,9 @@ def test_predictions_carry_their_messages_keys(cluster, cli, model):
 
 def test_a_topic_and_a_file_give_the_same_predictions(cluster, cli):
     topic = cluster.topic()
-    topic.send(ROWS)
-    write_csv("rows.csv", ROWS)
+    rows = [*ROWS[:7], ROWS[7] | {"heat": "hot"}, *ROWS[8:]]
+    topic.send(rows)
+    write_csv("rows.csv", rows)
     assert cli(predict(topic, "-"), "--keep=id").rows == cli("predict m.sbnc rows.csv --keep id").rows
 
 
