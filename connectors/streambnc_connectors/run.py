@@ -114,7 +114,8 @@ class Run(Learner, Processor):
 
     def decode(self, origin: Input, chunk: Chunk) -> tuple[LabelledRows, dict[int, str]]:
         self._record.target = self._source.target
-        return LabelledRows.of(chunk, str(self._record.target), self._source.options.weight), {}
+        rows = LabelledRows.of(chunk, str(self._record.target), self._source.options.weight)
+        return rows.among(classes) if (classes := self._declared_classes) and len(rows) else (rows, {})
 
     def process(self, origin: Input, chunk: Chunk, decoded: LabelledRows) -> None:
         rows, options = decoded, self._source.options
@@ -134,7 +135,7 @@ class Run(Learner, Processor):
             self._learn_rows(rows, start, stop, refused)
         origin.rejects.recount(refused)
         self._record.rejected += len(refused)
-        self._count_skipped(chunk, chunk.table.num_rows - len(rows), has_labels=self.rows > 0)
+        self._count_skipped(chunk, rows.n_unlabelled, has_labels=self.rows > 0)
 
     def punctuate(self) -> None:
         if isinstance(self._source, Topic) and self._source.behind() == set():

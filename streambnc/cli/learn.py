@@ -65,7 +65,8 @@ def learn(
         raise StreamBNCError("--metrics-every needs --metrics FILE")
     join.check(source, columns.target, scores.given(RowScoreFlags))
     outputs = {"rejects": inputs.rejects, "metrics": monitoring.metrics, "report": scores.report}
-    sources.check_outputs([*source, *(join.labels or ())], out=out, **outputs, predictions=join.predictions)
+    taken = [*source, *(join.labels or ()), *filter(None, [model.start_from])]
+    sources.check_outputs(taken, out=out, **outputs, predictions=join.predictions)
 
     from streambnc_connectors.monitoring import Monitor, snapshot
     from streambnc_connectors.monitoring.metrics import Every
@@ -74,8 +75,7 @@ def learn(
 
     with ExitStack() as stack:
         checkpoints, delay = stack.enter_context(saving.open(out)), scores.delay
-        as_saved = saving.resume and checkpoints.path.exists() and not model.given()
-        classifier = None if as_saved else model.build(columns.model_settings(), delay=delay)
+        classifier = model.first_model(checkpoints, columns, delay=delay)
         open_source = partial(inputs.open, batch_size=saving.checkpoint_every)
         shared: dict[str, Any] = {"score": not scores.no_score, "window": window}
         shared |= {"rejects": stack.enter_context(inputs.open_rejects()), "max_rejected": inputs.max_rejected}
@@ -89,10 +89,14 @@ def learn(
             run = Run(
                 rows, classifier, checkpoints, bias_variance=scores.bias_variance, delay=delay or 0, **shared
             )
-        if as_saved and delay is not None and (stated := getattr(run.model, "label_delay", delay)) != delay:
-            was = "without --delay" if stated is None else f"with --delay {stated}"
-            raise StreamBNCError(f"{out} was learned {was}; resume it so, or start again with --overwrite")
         if checkpoints.in_use:
+            model.apply(run.model, columns)
+            stated = getattr(run.model, "label_delay", delay)
+            if delay not in (None, stated) and not model.start_from:
+                was = "without --delay" if stated is None else f"with --delay {stated}"
+                raise StreamBNCError(
+                    f"{out} was learned {was}; resume it so, or start again with --overwrite"
+                )
             console.note(f"resuming {out} after {run.rows:,} rows")
         if monitoring.metrics or monitoring.prometheus or join.labels:
             run.monitor = Monitor(window)
@@ -151,6 +155,8 @@ def _print_result(result: dict[str, Any], window: int) -> None:
         if overall is not None:
             rolling = f" (last {window:,} rows: {recent:{style}})" if recent is not None else ""
             console.say(f"{name.replace('_', ' '):<12}{overall:{style}}{rolling}")
+    if (result["unpredicted"] or 0) > 1:
+        console.say(f"unscored    {result['unpredicted']:,} rows, which came before the model could predict")
     if result["accuracy"] is not None and "join" in result:
         lateness = timeouts.as_text(result["join"]["lateness_median_seconds"] or 0)
         console.say(

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import csv
 import difflib
 import inspect
 import json
 from collections.abc import Iterable
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import streambnc
+from streambnc.cli import console
 from streambnc.cli.flags import Group, flag
-from streambnc.errors import StreamBNCError
+from streambnc.errors import DataError, StreamBNCError
+from streambnc.storage.stores import locate
+
+if TYPE_CHECKING:
+    from streambnc.cli.reading import TypeFlags
+    from streambnc_connectors.pipeline.checkpoints import Checkpoints
 
 MODELS = {
     "nb": "NaiveBayesClassifier",
@@ -38,13 +46,73 @@ class SettingFlags(Group):
 
 class ModelFlags(SettingFlags):
     name: str | None = flag(f"{', '.join(MODELS)}. The default is {DEFAULT_MODEL}.", "NAME", name="--model")
+    start_from: str | None = flag("A saved model to begin with, while there is no model file yet.", "MODEL")
+    classes: str | None = flag("The labels that are allowed. Any other makes a bad row.", "A,B")
 
-    def build(self, implied: list[str], nominal: Iterable[str] = (), delay: int | None = None) -> Any:
-        """`implied` are the settings that other flags make."""
-        name = self.name or DEFAULT_MODEL
-        if delay is not None and "label_delay" in parameter_names(name):
-            implied = [f"label_delay={delay}", *implied]
-        return build_model(name, [*implied, *(self.settings or ())], nominal)
+    def first_model(
+        self,
+        checkpoints: Checkpoints,
+        columns: TypeFlags,
+        nominal: Iterable[str] = (),
+        delay: int | None = None,
+    ) -> Any | None:
+        """The model to begin with, or that a resumed one must match. None accepts whichever was saved."""
+        is_described = bool(self.name or self.settings)
+        if self.start_from and is_described:
+            raise StreamBNCError("the model of --start-from keeps its settings; leave out --model and --set")
+        is_resumed = checkpoints.resume and checkpoints.path.exists()
+        if is_resumed and not is_described:
+            return None
+        if self.start_from:
+            model = _starting_model(self.start_from, checkpoints)
+        else:
+            name, settings = self.name or DEFAULT_MODEL, [*columns.model_settings(), *(self.settings or ())]
+            if delay is not None and "label_delay" in parameter_names(name):
+                settings.insert(0, f"label_delay={delay}")
+            model = build_model(name, settings, nominal)
+        if not is_resumed:
+            self.apply(model, columns, nominal)
+        return model
+
+    def apply(self, model: Any, columns: TypeFlags, nominal: Iterable[str] = ()) -> None:
+        """Give a model its classes, which unlike its other settings may change after it has learned."""
+        needed = {"--words": columns.word_columns(), "--nominal": nominal}
+        for name, declared in (("--words", model.text_attributes), ("--nominal", model.nominal_attributes)):
+            for column in sorted({*needed[name]} - {*(declared or ())}):
+                raise StreamBNCError(f"{name} {column}: the saved model has learned without it")
+        if self.classes is not None:
+            try:
+                model.classes = _labels(self.classes, model.classes)
+            except DataError as error:
+                raise StreamBNCError(f"--classes must include those of the saved model: {error}") from None
+
+
+def _starting_model(place: str, checkpoints: Checkpoints) -> Any:
+    from streambnc_connectors.pipeline.versions import folder_of
+
+    found, out = locate(place), checkpoints.path
+    if (
+        isinstance(found, Path)
+        and isinstance(out, Path)
+        and found.resolve().parent == folder_of(out).resolve()
+    ):
+        raise StreamBNCError(f"{found} is a version of {out}; `streambnc rollback` goes back to it")
+    model = streambnc.load(found)
+    console.note(f"starting from {found}, which has learned {model.n_rows:,} rows")
+    return model
+
+
+def _labels(text: str, known: list[Any]) -> list[Any]:
+    """As in a column: numbers or booleans if all of them are. Those that are `known` keep their type."""
+    from streambnc_connectors.pipeline.class_names import spelt
+
+    names = [name.strip() for name in next(csv.reader([text], skipinitialspace=True), []) if name.strip()]
+    if len(set(names)) < 2:
+        raise StreamBNCError(f"--classes takes two or more labels, such as fraud,honest; not {text!r}")
+    values = [_json_or_text(name.lower()) for name in names]
+    kinds, own = set(map(type, values)), {spelt(label): label for label in known}
+    is_text = str in map(type, known) or not (kinds <= {int, float} or kinds == {bool})
+    return [own.get(name, name if is_text else value) for name, value in zip(names, values, strict=True)]
 
 
 def build_model(name: str, settings: list[str], nominal: Iterable[str] = ()) -> Any:

@@ -65,6 +65,9 @@ class TypeFlags(Group):
     )
     words: list[str] | None = flag("A column of text to read as its words, by name. Repeatable.", "COLUMN")
 
+    def word_columns(self) -> list[str]:
+        return _names(self.words)
+
     def model_settings(self) -> list[str]:
         """What these say to a model, as for --set."""
         return [f"text_attributes={','.join(_names(self.words))}"] if self.words else []

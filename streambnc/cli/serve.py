@@ -54,7 +54,7 @@ def serve(
         raise StreamBNCError(missing_extra("serve", "serve"))
     if not learning.learn:
         refuse(learning.given() + columns.given(TypeFlags), "needs --learn")
-    sources.check_outputs([model], metrics=monitoring.metrics)
+    sources.check_outputs([model, *filter(None, [learning.start_from])], metrics=monitoring.metrics)
     given, window = replace(columns.options(), nominal=()), monitoring.window  # the model is told of those
 
     from streambnc_connectors.pipeline.predicting import ModelFile
@@ -71,17 +71,18 @@ def serve(
         service: Service
         if learning.learn:
             checkpoints = stack.enter_context(learning.open(model, resume=True))
+            nominal, is_new = columns.nominal or (), not checkpoints.path.exists()
             join = ServerJoin(
-                learning.build(columns.model_settings(), columns.nominal or ()),
+                learning.first_model(checkpoints, columns, nominal),
                 checkpoints,
                 given,
-                must_match=bool(learning.given(ModelFlags) or columns.words or columns.nominal),
                 timeout=timeout_of(learning.label_timeout),
                 default_label=learning.default_label,
                 window=window,
             )
             stack.enter_context(join)
-            if not checkpoints.in_use:
+            learning.apply(join.model, columns, nominal)
+            if is_new and not learning.start_from:
                 console.note(f"there is no {checkpoints.path} yet, so a new model begins")
             service = LearningService(join, threshold.rule(join.model, is_learning=True), window)
             name = checkpoints.path.name

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streambnc_connectors.pipeline.class_names import class_names, spelt
 from streambnc_connectors.pipeline.source import Chunk, Reject
+from streambnc_connectors.values.faults import listed, shown
 
 
 @dataclass
@@ -19,19 +21,42 @@ class LabelledRows:
     target: str
     weight: str | None
     origins: pa.Array | None = None  # each row's index in the chunk, when some were left out
+    n_unlabelled: int = 0
 
     @classmethod
     def of(cls, chunk: Chunk, target: str, weight: str | None) -> LabelledRows:
         table = chunk.table
         if target not in table.column_names:
-            return cls(chunk, table.slice(0, 0), target, weight)
+            return cls(chunk, table.slice(0, 0), target, weight, n_unlabelled=table.num_rows)
         labels = table[target]
         if not labels.null_count and not pa.types.is_floating(labels.type):
             return cls(chunk, table, target, weight)
         labelled = pc.invert(pc.is_null(labels, nan_is_null=True))
         if pc.all(labelled).as_py():
             return cls(chunk, table, target, weight)
-        return cls(chunk, table.filter(labelled), target, weight, pc.indices_nonzero(labelled))
+        origins = pc.indices_nonzero(labelled)
+        return cls(chunk, table.filter(labelled), target, weight, origins, table.num_rows - len(origins))
+
+    def among(self, classes: list[Any]) -> tuple[LabelledRows, dict[int, str]]:
+        """The rows whose label is one of these or spelt like one, and the others' faults by chunk row."""
+        labels = self.table[self.target].combine_chunks().dictionary_encode()
+        values, indices = labels.dictionary.to_pylist(), labels.indices.to_numpy()
+        by_name = {spelt(label): label for label in classes}
+        meant = [by_name.get(spelt(value)) for value in values]
+        if meant == values:
+            return self, {}
+        is_good = np.array([label is not None for label in meant])[indices]
+        origins = np.arange(len(self)) if self.origins is None else self.origins.to_numpy()
+        allowed = listed(class_names(classes))
+        faults = {
+            int(
+                origins[row]
+            ): f"the label {shown(spelt(values[indices[row]]))} is not one of the classes {allowed}"
+            for row in np.flatnonzero(~is_good)
+        }
+        place = self.table.column_names.index(self.target)
+        table = self.table.set_column(place, self.target, pa.array(meant).take(indices)).filter(is_good)
+        return replace(self, table=table, origins=pa.array(origins[is_good])), faults
 
     def __len__(self) -> int:
         return self.table.num_rows

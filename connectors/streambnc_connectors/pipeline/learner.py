@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from streambnc import protocol
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.replicas import resume_replicas, save_replicas
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _UNLABELLED_TO_WARN = 100
-_FIGURES = ("accuracy", "log_loss", "majority_log_loss", "warning", "kappa")
+_FIGURES = ("accuracy", "log_loss", "majority_log_loss", "warning", "kappa", "unpredicted")
 _VERSION_FIGURES = ("accuracy", "log_loss", "majority_log_loss", "pr_auc")
 
 
@@ -73,6 +74,11 @@ class Learner:
             "rolling": _headline(scores.get("rolling", {})),
             "versions": self._checkpoints.status() if self._checkpoints else None,
         }
+
+    @property
+    def _declared_classes(self) -> list[Any] | None:
+        """With these, any other label makes a bad row."""
+        return protocol.parameters_of(self.model)["classes"] if protocol.has_engine(self.model) else None
 
     def _lag(self) -> int | None:
         return None

@@ -14,6 +14,7 @@ from streambnc_connectors.pipeline.source import Source
 from streambnc_connectors.values import ReadOptions
 
 _WAY_OUT = "Give the same command as before, or start again with --overwrite"
+_START_FROM = "To take the model into a new run, name it with --start-from, and give another --out"
 
 
 def new_record(source: Source) -> RunRecord:
@@ -25,7 +26,9 @@ def resumed_record(path: object, saved: Any, asked: RunRecord, model: Any | None
     """The record in `saved`, if it has the source and reading of `asked` and the settings of `model`."""
     record = RunRecord.of(saved)
     if record is None:
-        raise RunError(f"cannot resume {path}: it was not saved by a run, so it holds no position")
+        raise RunError(
+            f"cannot resume {path}: it was not saved by a run, so it holds no position. {_START_FROM}"
+        )
     changes = [] if model is None else model_changes(saved, model, record.nominal or [])
     check_same_run(path, record, asked, changes)
     return record
@@ -36,7 +39,7 @@ def check_same_run(path: object, record: RunRecord, asked: RunRecord, changes: S
     if record.source != asked.source:
         raise RunError(
             f"cannot resume {path} from another source: it learned from {describe_source(record.source)}, "
-            f"not {describe_source(asked.source)}. {_WAY_OUT}"
+            f"not {describe_source(asked.source)}. {_WAY_OUT}. {_START_FROM}"
         )
     if changes := [*_changes(record.reading, asked.reading), *changes]:
         raise RunError(f"cannot resume {path} with other settings: {'; '.join(changes)}. {_WAY_OUT}")
@@ -46,8 +49,9 @@ def model_changes(saved: Any, model: Any, nominal: list[str]) -> list[str]:
     if type(model) is not type(saved):
         return [f"the model was {type(saved).__name__}, not {type(model).__name__}"]
     before, now = (_settings(each, nominal) for each in (saved, model))
-    if now.get("seed") is None:  # an open seed accepts the one that was drawn
-        before.pop("seed", None)
+    for name in ("seed", "classes"):  # left open, they accept the saved ones
+        if now.get(name) is None:
+            before.pop(name, None)
     return _changes(before | {name: now[name] for name in protocol.later_parameters(saved)}, now)
 
 

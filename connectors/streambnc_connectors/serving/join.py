@@ -26,12 +26,10 @@ LONGEST_KEY = 256
 
 
 class ServerJoin(LabelJoin):
-    """`model` starts a new file. With `must_match`, a saved model must have its settings."""
+    """`model` starts a new file. A saved model must have its settings, unless it is None."""
 
-    def __init__(
-        self, model: Any, checkpoints: Checkpoints, given: ReadOptions, *, must_match: bool, **settings: Any
-    ) -> None:
-        self.checkpoints, self._given, self._must_match = checkpoints, given, must_match
+    def __init__(self, model: Any, checkpoints: Checkpoints, given: ReadOptions, **settings: Any) -> None:
+        self.checkpoints, self._given = checkpoints, given
         # As in `TableReader.state`. An event may wait for a month, so the model cannot be asked for these.
         self._columns: list[list[Any]] = []
         # The server watches every row, also those that come without a key.
@@ -39,6 +37,8 @@ class ServerJoin(LabelJoin):
         super().__init__(model, checkpoints, **settings)
         self._label_reader = 0, RowReader(ReadOptions(missing=self.options().missing), takes_new=True)
         self._reader = self._new_reader()
+        if self.model.n_rows and not checkpoints.in_use:  # one that was learned elsewhere can be followed now
+            self._checkpoint_now()
 
     def options(self) -> ReadOptions:
         """What the model's earlier runs left out stays out: above all its label."""
@@ -56,6 +56,12 @@ class ServerJoin(LabelJoin):
             for flag, names in flags.items()
         }
         return replace(options, column_types=kinds, **named)
+
+    def remember_positive(self, label: Any) -> None:
+        """The scores are of this class from now on, and so is a later --threshold, whatever classes come."""
+        self.model.metadata["positive"] = label
+        if self.tracker is not None:
+            self.tracker.positive = label
 
     def read_events(self, records: list[Any], is_array: bool) -> tuple[list[Row], bool]:
         """The rows, and whether they have brought new columns."""
@@ -96,13 +102,19 @@ class ServerJoin(LabelJoin):
         return [record["key"] for record in records], [row["label"] for row in rows]
 
     def _first_record(self, checkpoints: Checkpoints | None, saved: Any | None, model: Any) -> RunRecord:
-        if saved is not None and self._must_match and (changes := model_changes(saved, model, [])):
+        if saved is not None and model is not None and (changes := model_changes(saved, model, [])):
             raise RunError(
                 f"the saved model has other settings: {'; '.join(changes)}. Leave out --model, --set and "
                 "--nominal, or name a new file"
             )
-        record = RunRecord.of(saved) if saved is not None else None
-        return record or RunRecord({"kind": "serve"}, chosen_options(self._given))
+        record = RunRecord.of(model if saved is None else saved)
+        if record is None:
+            return RunRecord({"kind": "serve"}, chosen_options(self._given))
+        if saved is not None:
+            return record
+        values = (record.position or {}).get("values")  # a new run, which reads columns as the earlier did
+        reading = record.reading | chosen_options(self._given)
+        return RunRecord({"kind": "serve"}, reading, record.target, position=values and {"values": values})
 
     def _watched(self) -> dict[str, Any]:
         return {**super()._watched(), "features": self.served_features()}

@@ -47,7 +47,7 @@ class LearningService(Service):
         self._requests: RequestQueue[_Job] = RequestQueue(self._work)
         self._summary_due = 0.0
         join.served_features = self.monitor.features
-        _warm_up(join.model.clone())
+        _warm_up(join.model.clone({"classes": None}))
         self._serve()
         self.served.warm_up()
 
@@ -98,6 +98,8 @@ class LearningService(Service):
     def _serve(self) -> None:
         began = time.thread_time()
         self._take_up(Served(self._join.served_model, self._join.options(), self._threshold))
+        if threshold := self.served.threshold or self._threshold:
+            self._join.remember_positive(threshold.label)
         self._summary_due = time.monotonic() + _WORK_PER_SUMMARY * (time.thread_time() - began)
 
     def _work(self, jobs: list[_Job]) -> list[Any]:

@@ -218,6 +218,37 @@ def test_a_bad_request_is_told_its_cause_and_leaves_nothing(guarded, path, docum
     assert cause in error
 
 
+def test_it_starts_from_a_saved_model_and_takes_only_its_classes(serve):
+    rows, command = payments(320), "m.sbnc --learn --start-from old.sbnc --classes fraud,honest"
+    model = taught(sb.KDBClassifier(), rows[:300])
+    model.save("old.sbnc")
+    original, server = Path("old.sbnc").read_bytes(), serve(command)
+    assert sb.load("m.sbnc").n_rows == 300
+    answer = offer(server, rows[300:]).json[0]
+    assert answer["probabilities"] == pytest.approx(model.predict_proba_one(features(rows[300])))
+    status, error = server.post("/label", {"key": 0, "label": "Fraud"}).refusal
+    assert (status, "'Fraud' is not one of the classes" in error) == (422, True)
+    assert outcomes(label(server, rows[300:310])) == ["joined"] * 10
+    server.command.end(signal.SIGKILL)
+    server = serve(command)
+    assert outcomes(label(server, rows[310:], 10)) == ["joined"] * 10
+    assert server.post("/predict", {}).json["model_rows"] == 320
+    assert Path("old.sbnc").read_bytes() == original
+
+
+def test_the_positive_class_is_remembered_whatever_classes_come(serve, cli):
+    rows, command = payments(400), "m.sbnc --learn --threshold 0.2"
+    taught(sb.NaiveBayesClassifier(), rows[:300]).save("m.sbnc")
+    server = serve(command)
+    offer(server, rows[300:])
+    label(server, [row | {"state": "reversed"} for row in rows[300:]])
+    assert server.command.end(signal.SIGTERM) == 0
+    assert sb.load("m.sbnc").classes == ["fraud", "honest", "reversed"]
+    assert serve(command).get("/model").json["threshold"] == {"class": "fraud", "level": 0.2}
+    write_csv("rows.csv", rows[:5])
+    assert {row["prediction"] for row in cli("predict m.sbnc rows.csv --threshold 0").rows} == {"fraud"}
+
+
 def test_what_stops_it_from_learning(cli, monkeypatch):
     monkeypatch.delenv("STREAMBNC_TOKEN", raising=False)
     for flags in ("--host 0.0.0.0", "--allow-host fraud.test"):
