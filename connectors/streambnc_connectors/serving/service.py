@@ -13,7 +13,7 @@ from streambnc_connectors.monitoring import Monitor, snapshot
 from streambnc_connectors.pipeline.predicting import ModelFile, Threshold, as_learned
 from streambnc_connectors.pipeline.runner import Observers, Processor, Runner
 from streambnc_connectors.serving.answers import Answer, Served
-from streambnc_connectors.serving.news import LearnerNews
+from streambnc_connectors.serving.learner_figures import LearnerFigures
 from streambnc_connectors.values import ReadOptions
 
 if TYPE_CHECKING:
@@ -104,16 +104,16 @@ class PredictingService(Service):
     ) -> None:
         super().__init__(window)
         self._model_file, self._given, self._threshold = model_file, given, threshold
-        self._news = LearnerNews(model_file.path)
+        self._learner = LearnerFigures(model_file.path)
         self._serve(model_file.model)
-        self._news.refresh(self.served)
+        self._learner.refresh(self.served)
 
     def figures(self) -> dict[str, Any]:
-        return super().figures() | {"learner": self._news.figures}
+        return super().figures() | {"learner": self._learner.figures}
 
     def punctuate(self) -> None:
         self._model_file.refresh(self._serve)
-        self._news.refresh(self.served)
+        self._learner.refresh(self.served)
         self.monitor.follow(self.model)
 
     def _counters(self) -> dict[str, Any]:

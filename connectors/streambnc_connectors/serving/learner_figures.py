@@ -16,7 +16,7 @@ from streambnc_connectors.pipeline.versions import History, folder_of
 from streambnc_connectors.serving.answers import Served
 
 
-class LearnerNews:
+class LearnerFigures:
     """While the guard holds checkpoints back, the latest is not the served one, and its figures tell why."""
 
     def __init__(self, path: Path | Address) -> None:
