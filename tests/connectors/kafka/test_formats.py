@@ -161,6 +161,7 @@ def decoded(values, registry=None, **options):
             topic="t",
             partition=0,
             offset=offset,
+            key=None,
             headers=[],
             value=json.dumps(value).encode() if isinstance(value, dict) else value,
         )

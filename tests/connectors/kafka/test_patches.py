@@ -48,9 +48,10 @@ def test_reading_creates_no_topic_where_the_broker_would(mock_cluster):
 
 
 def test_what_a_broker_says_before_it_disconnects_is_read():
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    # The client's own connections go to `silent`, so that the one accepted below is ours.
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_server(("127.0.0.1", 0)) as silent:
         node = SimpleNamespace(host="127.0.0.1", port=server.getsockname()[1])
-        config = {"bootstrap_servers": f"{node.host}:{node.port}", "api_version": (2, 3)}
+        config = {"bootstrap_servers": f"127.0.0.1:{silent.getsockname()[1]}", "api_version": (2, 3)}
         with patches.connecting(KafkaConsumer, config) as (consumer, _), consumer:
             transport = consumer._manager.run(consumer._manager._build_transport, node)
             with server.accept()[0] as broker:
