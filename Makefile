@@ -1,11 +1,19 @@
-# Every target makes the virtual environment that it needs.
+# Every target makes the virtual environment that it needs: with uv if that is on PATH, and otherwise with pip.
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-# Most of what is installed is never imported, so bytecode is written on first use instead of by pip.
+# Most of what is installed is never imported, so bytecode is written on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
+UV ?= $(shell command -v uv)
+ifeq ($(UV),)
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+else
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python
+endif
+# Workers take the tests in the order of tests/conftest.py.
+PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo kafka-demo jars test kafka-kills lint bench check-install check-floors
+.PHONY: demo kafka-demo jars kernels test test-quick kafka-kills lint bench check-install check-floors
 
 demo: $(VENV)/installed-base
 	$(BIN)/streambnc demo
@@ -18,11 +26,19 @@ kafka-demo: $(VENV)/installed-dev
 	@$(BIN)/python docker/fetch_jars.py --no-spark || true
 	$(BIN)/python docker/run_without_docker.py
 
-test: $(VENV)/installed-dev
-	@$(BIN)/python docker/fetch_jars.py || echo "so the Kafka tests fall back on a mock broker, and some are skipped"
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+# Once, and not in each test process.
+kernels: $(VENV)/installed-dev
+	$(BIN)/streambnc compile
 
-kafka-kills: jars
+# Three workers keep two cores busy, since the Kafka tests spend much of their time waiting.
+test: kernels
+	@$(BIN)/python docker/fetch_jars.py || echo "so the Kafka tests fall back on a mock broker, and some are skipped"
+	$(PYTEST) --numprocesses 3
+
+test-quick: kernels
+	$(PYTEST) --numprocesses auto --maxprocesses 4 -m 'not (java or browser or slow)'
+
+kafka-kills: jars kernels
 	STREAMBNC_KILLS=100 $(BIN)/pytest tests/connectors/kafka/test_three_brokers.py -k killed -s
 
 lint: $(VENV)/installed-dev
@@ -34,20 +50,17 @@ lint: $(VENV)/installed-dev
 bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/speed.py
 
-check-install:
-	PYTHON=$(PYTHON) bash .ci/check-install
-
-check-floors:
-	PYTHON=$(PYTHON) bash .ci/check-floors
+check-install check-floors: $(VENV)/installed-dev
+	PATH="$$PATH:$(CURDIR)/$(BIN)" PYTHON=$(PYTHON) bash .ci/$@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streambnc needs Python 3.11 or later: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed-base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@ $(VENV)/installed-base

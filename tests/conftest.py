@@ -1,8 +1,11 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests import skips
 
 settings.register_profile(
     "quick",
@@ -14,21 +17,60 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# Workers already fill the cores, and the idle threads of these pools spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The tests' JVMs are short-lived, and spend most of their time on loading and compiling classes.
+os.environ.setdefault(
+    "JAVA_TOOL_OPTIONS",
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+)
+
+MARKERS = {
+    "java": "starts a JVM",
+    "browser": "starts Chromium",
+    "slow": "takes many seconds, so `make test` runs it and `make test-quick` does not",
+}
+MARKERS_OF_FIXTURES = {"java": "java", "broker": "java", "brokers": "java", "browser": "browser"}
+
 
 @pytest.fixture(scope="session")
 def data_dir():
-    folder = os.environ.get("STREAMBNC_DATA")
-    if not folder:
-        pytest.skip("set STREAMBNC_DATA to the folder of public data sets")
+    if not (folder := os.environ.get("STREAMBNC_DATA")):
+        pytest.skip(skips.NO_DATA)
+    assert Path(folder).is_dir(), f"STREAMBNC_DATA names {folder}, which is not a folder"
     return Path(folder).resolve()
 
 
+def pytest_configure(config):
+    config.pluginmanager.register(skips, skips.__name__)
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+    # At its usual pace the collector takes a tenth of the time, on going through the imported libraries.
+    gc.set_threshold(50_000)
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Keep the tests that share a costly fixture in one worker, and start the longest groups first."""
+def pytest_collection_modifyitems(config, items):
+    """Keep a file's tests in one worker, and all of Spark's. The longest groups start first."""
+    groups = {}
     for item in items:
+        for fixture in MARKERS_OF_FIXTURES.keys() & set(item.fixturenames):
+            item.add_marker(MARKERS_OF_FIXTURES[fixture])
         folder = item.path.parent.name
-        item.add_marker(
-            pytest.mark.xdist_group(folder if folder in ("spark", "kafka") else f"{folder}/{item.path.stem}")
-        )
-    items.sort(key=lambda item: item.path.parent.name not in ("spark", "kafka"))
+        groups.setdefault("spark" if folder == "spark" else f"{folder}/{item.path.stem}", []).append(item)
+
+    def precedence(name):
+        markers = {marker.name for item in groups[name] for marker in item.iter_markers()}
+        return name != "spark", "java" not in markers, "slow" not in markers
+
+    items[:] = [item for name in sorted(groups, key=precedence) for item in groups[name]]
+    if config.pluginmanager.has_plugin("xdist"):
+        for name, members in groups.items():
+            for item in members:
+                item.add_marker(pytest.mark.xdist_group(name))
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()

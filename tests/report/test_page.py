@@ -52,6 +52,7 @@ def test_awkward_names_appear_as_they_are_written(awkward_report):
     check_awkward_names(Page(awkward_report[0].read_text(encoding="utf-8")))
 
 
+@pytest.mark.browser
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_a_browser_reads_awkward_names_as_text(awkward_report, tmp_path):
     flags = ["--headless", "--disable-gpu", "--disable-background-networking", f"--user-data-dir={tmp_path}"]

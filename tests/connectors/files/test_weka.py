@@ -83,11 +83,13 @@ def weka_rows(paths):
     return list(map(json.loads, subprocess.run(command, check=True, capture_output=True).stdout.splitlines()))
 
 
+@pytest.mark.java
 def test_wekas_reading(tmp_path):
     paths = [write(tmp_path / f"{index}.arff", text) for index, (text, _) in enumerate(CASES)]
     assert weka_rows(paths) == [rows for _, rows in CASES]
 
 
+@pytest.mark.java
 def test_published_files(data_dir):
     paths = sorted(data_dir.glob("*/*.arff"))
     assert paths

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -16,6 +15,7 @@ import streambnc as sb
 from docker.apache_kafka import compose_service
 from tests.connectors.kafka.brokers import need_apache_kafka
 from tests.connectors.processes import PATIENCE, ROOT
+from tests.skips import is_ci
 
 DOCKER = ROOT / "docker"
 
@@ -67,8 +67,9 @@ def test_the_fetched_broker_is_the_compose_files():
     assert re.findall(r"<artifactId>kafka[-_].*\s+<version>(.*)<", pom) == [version, version]
 
 
+@pytest.mark.java
 def test_the_compose_files_commands_work_together(tmp_path, monkeypatch):
-    if os.environ.get("CI") == "true":
+    if is_ci():
         need_apache_kafka()
     monkeypatch.syspath_prepend(DOCKER)
     import run_without_docker

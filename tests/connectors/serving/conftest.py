@@ -1,9 +1,6 @@
-import os
-
 import pytest
 
-if os.environ.get("CI") != "true":
-    pytest.importorskip("uvicorn", reason="needs the serve extra")
+pytest.importorskip("uvicorn", reason="needs the serve extra")
 
 from tests.cli.running import cli
 from tests.connectors.processes import launch

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import pytest
 
-if not (find_spec("pyspark") and find_spec("confluent_kafka")) and os.environ.get("CI") != "true":
+if not (find_spec("pyspark") and find_spec("confluent_kafka")):
     pytest.skip("needs the dev extra", allow_module_level=True)
 
 import pyspark
 
-from docker.apache_kafka import ApacheKafka
 from streambnc_connectors import spark
 from streambnc_connectors.spark.sessions import has_java
 from tests.connectors.kafka.brokers import Cluster, need_apache_kafka
@@ -24,33 +23,34 @@ LIGHT = {
     "spark.log.level": "ERROR",
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.shuffle.partitions": "2",
-    # The quick compiler alone is enough for small data, and halves the time to start.
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-    "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     "spark.python.authenticate.socketTimeout": "120s",
 }
 
 
 @pytest.fixture(scope="session")
-def java():
+def java(home):
     need(has_java(), "Java 17 or later, on PATH or in JAVA_HOME")
 
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
-    """Workers write their logs under SPARK_HOME, which should not be the installed package."""
+    """Workers write their logs under SPARK_HOME, which should not be the installed package.
+
+    It has no `python` folder, whose zipped pyspark every Python worker would compile afresh.
+    """
     home = tmp_path_factory.mktemp("spark-home")
-    for name in ("bin", "jars", "python"):
+    for name in ("bin", "jars"):
         (home / name).symlink_to(Path(pyspark.__file__).parent / name)
-    return home
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_HOME", str(home))
+        yield home
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
+def cluster(broker):
     need(JARS, "Spark's Kafka connector: install Maven, and run `make jars`")
     need_apache_kafka()
-    with ApacheKafka(tmp_path_factory.mktemp("kafka")) as kafka:  # with the compose file's settings alone
-        yield Cluster(kafka)
+    return Cluster(broker)
 
 
 def spark_submit(*arguments):
@@ -72,19 +72,17 @@ def spark_submit(*arguments):
 
 @pytest.fixture(scope="session")
 def session(java, home):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_HOME", str(home))
-        session = spark.session(
-            "local-cluster[2,1,1024]",
-            LIGHT
-            | {
-                "spark.sql.warehouse.dir": str(home / "warehouse"),
-                "spark.scheduler.minRegisteredResourcesRatio": "1",
-                "spark.scheduler.maxRegisteredResourcesWaitingTime": "300s",
-                "spark.cores.max": "2",
-                "spark.jars": JARS,
-            },
-        )
+    session = spark.session(
+        "local-cluster[2,1,1024]",
+        LIGHT
+        | {
+            "spark.sql.warehouse.dir": str(home / "warehouse"),
+            "spark.scheduler.minRegisteredResourcesRatio": "1",
+            "spark.scheduler.maxRegisteredResourcesWaitingTime": "300s",
+            "spark.cores.max": "2",
+            "spark.jars": JARS,
+        },
+    )
     yield session
     session.stop()
 
