@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from streambnc.errors import DataError
+from streambnc.values.advice import Advisor
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import Checkpoints
 from streambnc_connectors.pipeline.labelled import LabelledRows
@@ -17,7 +18,6 @@ from streambnc_connectors.pipeline.resuming import new_record, resumed_record
 from streambnc_connectors.pipeline.runner import Input, Processor, Runner, SinkPositions
 from streambnc_connectors.pipeline.sinks import Sink
 from streambnc_connectors.pipeline.source import Chunk, Reject, Source, Topic
-from streambnc_connectors.values.advice import Advisor
 
 __all__ = ["Checkpoints", "RejectFile", "Run", "RunError"]
 

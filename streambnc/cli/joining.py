@@ -16,11 +16,11 @@ from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address
 
 if TYPE_CHECKING:
+    from streambnc.values.options import ReadOptions
     from streambnc_connectors.join.run import JoinRun
     from streambnc_connectors.pipeline.checkpoints import Checkpoints
     from streambnc_connectors.pipeline.sinks import Sink
     from streambnc_connectors.pipeline.source import Source
-    from streambnc_connectors.values import ReadOptions
 
 _OBJECTS_PER_COLLECTION = 100_000
 
@@ -105,7 +105,7 @@ class JoinFlags(TimeoutFlags):
         """Read as a cell of the label column is: 0 is a number, even before any label has shown that."""
         import pyarrow as pa
 
-        from streambnc_connectors.values import TableReader
+        from streambnc.values.tables import TableReader
 
         if self.default_label is None:
             return None

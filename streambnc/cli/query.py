@@ -149,6 +149,6 @@ def _number(text: str) -> float | None:
 
     import pyarrow as pa
 
-    from streambnc_connectors.values import dates
+    from streambnc.values import dates
 
     return dates.parse(pa.array([text]))[0].as_py()

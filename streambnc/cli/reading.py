@@ -9,7 +9,7 @@ from streambnc.cli.flags import Group, flag
 from streambnc.errors import StreamBNCError
 
 if TYPE_CHECKING:
-    from streambnc_connectors.values import ReadOptions
+    from streambnc.values.options import ReadOptions
 
 _COLUMNS, _READING = "Columns", "Reading (detected unless given)"
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": "", "comma": ",", "point": "."}
@@ -27,7 +27,7 @@ class ValueFlags(Group):
     dates: str | None = flag("How to read 01/02/03: dmy, mdy or ymd.", "ORDER")
 
     def options(self) -> ReadOptions:
-        from streambnc_connectors.values import ReadOptions
+        from streambnc.values.options import ReadOptions
 
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
         for name, value in given.items():
@@ -95,7 +95,7 @@ class RequestFlags(TypeFlags, ValueFlags):
 
 
 def _names(words: Sequence[str] | None) -> list[str]:
-    from streambnc_connectors.values.names import as_position
+    from streambnc.values.names import as_position
 
     names = [name.strip() for flag in words or () for name in flag.split(",") if name.strip()]
     for name in filter(as_position, names):

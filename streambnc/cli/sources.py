@@ -20,9 +20,9 @@ from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
+    from streambnc.values.options import ReadOptions
     from streambnc_connectors.pipeline.sinks import Sink
     from streambnc_connectors.pipeline.source import Source
-    from streambnc_connectors.values import ReadOptions
 
 _KAFKA_BATCH = 5000
 

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streambnc_connectors.values.advice import Advisor, Span
+from streambnc.values.advice import Advisor, Span
 
 N = 200
 RANDOM = np.random.default_rng(0)

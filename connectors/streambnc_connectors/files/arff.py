@@ -9,12 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambnc.errors import DataError
+from streambnc.values import dates, limits
+from streambnc.values.cells import Cells
+from streambnc.values.columns import Spelling
+from streambnc.values.faults import Fault, shown
+from streambnc.values.names import clean
+from streambnc.values.options import NUMBER, TEXT, TIME
+from streambnc.values.tables import TableReader
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
 from streambnc_connectors.files.rows import Rows
-from streambnc_connectors.values import Fault, Spelling, TableReader, dates, limits, shown
-from streambnc_connectors.values.cells import Cells
-from streambnc_connectors.values.names import clean
-from streambnc_connectors.values.options import NUMBER, TEXT, TIME
 
 WEIGHT = "instance_weight"
 

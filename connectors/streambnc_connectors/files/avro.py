@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from streambnc.errors import DataError
+from streambnc.values.limits import MAX_BLOCK_BYTES, MAX_ROW_BYTES, TOO_LONG
 from streambnc_connectors.files.binary import Rows, TableReader, as_damage, record_rows
 from streambnc_connectors.files.streams import ByteStream, decompressed
-from streambnc_connectors.values.limits import MAX_BLOCK_BYTES, MAX_ROW_BYTES, TOO_LONG
 
 decode: Any = fastavro.schemaless_reader
 # A 32-bit float is the decimal that it prints as, like one from Arrow.

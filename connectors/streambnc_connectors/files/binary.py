@@ -12,10 +12,10 @@ from typing import Any
 import pyarrow as pa
 
 from streambnc.errors import DataError
+from streambnc.values.limits import CHUNK_CELLS, check_width
+from streambnc.values.tables import TableReader
 from streambnc_connectors.files.rows import NO_TABLE, ChangedError, Rows
 from streambnc_connectors.files.streams import ByteStream, on_disk
-from streambnc_connectors.values.limits import CHUNK_CELLS, check_width
-from streambnc_connectors.values.tables import TableReader
 
 CHUNK_ROWS = 1 << 17
 _CHUNK_BYTES = 32 << 20

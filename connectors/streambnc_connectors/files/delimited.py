@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
+from streambnc.values.columns import Spelling
+from streambnc.values.faults import Fault
+from streambnc.values.names import position_name
+from streambnc.values.tables import TableReader
 from streambnc_connectors.files import dialect
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
 from streambnc_connectors.files.rows import Rows
 from streambnc_connectors.pipeline.source import EMPTY_ROW, is_predicting
-from streambnc_connectors.values import Fault, Spelling, TableReader
-from streambnc_connectors.values.names import position_name
 
 _ENOUGH_LINES = 20
 _UNCLOSED = "a quote is not closed; if quotes are plain text in this file, pass --quote none"

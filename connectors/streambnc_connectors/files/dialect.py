@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from streambnc.errors import DataError
-from streambnc_connectors.values import TableReader, limits, shown
-from streambnc_connectors.values.cells import MISSING, MISSING_UNLESS_TEXT
-from streambnc_connectors.values.names import as_position, clean, fold, position_name
+from streambnc.values import limits
+from streambnc.values.cells import MISSING, MISSING_UNLESS_TEXT
+from streambnc.values.faults import shown
+from streambnc.values.names import as_position, clean, fold, position_name
+from streambnc.values.tables import TableReader
 
 SAMPLE_ROWS = 200
 _SAMPLE_LINES = 2000

@@ -12,15 +12,16 @@ import openpyxl
 import pyarrow as pa
 
 from streambnc.errors import DataError
+from streambnc.values import limits
+from streambnc.values.faults import Fault, listed, shown
+from streambnc.values.names import clean, fold, position_name
+from streambnc.values.records import as_array
+from streambnc.values.tables import TableReader
+from streambnc.values.typed import as_cell
 from streambnc_connectors.files import dialect
 from streambnc_connectors.files.binary import as_damage, rows_per_chunk
 from streambnc_connectors.files.rows import Rows
 from streambnc_connectors.pipeline.source import EMPTY_ROW, is_predicting
-from streambnc_connectors.values import Fault, TableReader, limits, shown
-from streambnc_connectors.values.faults import listed
-from streambnc_connectors.values.names import clean, fold, position_name
-from streambnc_connectors.values.records import as_array
-from streambnc_connectors.values.typed import as_cell
 
 _LAST_ROW = 1 << 20
 

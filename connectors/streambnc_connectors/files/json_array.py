@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from streambnc.errors import DataError
+from streambnc.values.limits import MAX_NESTING, MAX_ROW_BYTES, TOO_LONG
 from streambnc_connectors.files.binary import Rows, TableReader, record_rows
 from streambnc_connectors.files.lines import encoding_of
-from streambnc_connectors.values.limits import MAX_NESTING, MAX_ROW_BYTES, TOO_LONG
 
 _PIECE = 1 << 20
 _GAP = re.compile(r"[\s,]*")

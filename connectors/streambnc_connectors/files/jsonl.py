@@ -7,9 +7,11 @@ from typing import Any
 
 import orjson
 
+from streambnc.values import limits
+from streambnc.values.faults import Fault
+from streambnc.values.tables import TableReader
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
 from streambnc_connectors.files.rows import NO_TABLE, Rows
-from streambnc_connectors.values import Fault, TableReader, limits
 
 
 class Parser:

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 from sklearn.datasets import load_svmlight_file
 
+from streambnc.values import limits
+from streambnc.values.faults import Fault
+from streambnc.values.names import as_position
+from streambnc.values.tables import TableReader
 from streambnc_connectors.files.lines import Block
 from streambnc_connectors.files.rows import Rows
-from streambnc_connectors.values import Fault, TableReader, limits
-from streambnc_connectors.values.names import as_position
 
 _MALFORMED = "expected a number for the label, then index:value pairs with rising indices"
 

@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any
 
 from streambnc.errors import DataError
+from streambnc.values.limits import MAX_ROW_BYTES, TOO_LONG
 from streambnc_connectors.files.streams import PATIENCE_SECONDS, ByteStream
-from streambnc_connectors.values.limits import MAX_ROW_BYTES, TOO_LONG
 
 # Stands for bytes that the encoding does not allow. It is a noncharacter, so text never holds it.
 UNDECODABLE = "\uffff"

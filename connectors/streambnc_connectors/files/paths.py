@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 from streambnc.errors import DataError
 from streambnc.storage.stores import Address
+from streambnc.values.faults import listed
 from streambnc_connectors.files.formats import BY_EXTENSION
-from streambnc_connectors.values.faults import listed
 
 log = logging.getLogger(__name__)
 

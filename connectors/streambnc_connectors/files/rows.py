@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from streambnc_connectors.values.faults import Fault
-from streambnc_connectors.values.limits import CHUNK_CELLS
-from streambnc_connectors.values.records import tabulate
-from streambnc_connectors.values.tables import TableReader
+from streambnc.values.faults import Fault
+from streambnc.values.limits import CHUNK_CELLS
+from streambnc.values.records import tabulate
+from streambnc.values.tables import TableReader
 
 
 @dataclass

@@ -12,6 +12,10 @@ import pyarrow as pa
 
 from streambnc.errors import DataError
 from streambnc.storage.stores import Address, locate
+from streambnc.values.columns import Spelling
+from streambnc.values.faults import Fault, excerpt, listed, shown
+from streambnc.values.options import ReadOptions
+from streambnc.values.tables import TableReader
 from streambnc_connectors.files import formats
 from streambnc_connectors.files.binary import read_rows
 from streambnc_connectors.files.paths import File, absolute, find_files
@@ -19,8 +23,6 @@ from streambnc_connectors.files.rows import ChangedError, Rows
 from streambnc_connectors.files.streams import DAMAGE, PATIENCE_SECONDS, decompressed, open_stream
 from streambnc_connectors.files.text import read_text
 from streambnc_connectors.pipeline.source import Chunk, Reject, kept_cells
-from streambnc_connectors.values import ReadOptions, Spelling, TableReader
-from streambnc_connectors.values.faults import Fault, excerpt, listed, shown
 
 _REQUIRED_FLAGS = ("--target", "--weight", "--keep")
 _OTHER_FLAGS = ("--nominal", "--ignore", "--text", "--number", "--calendar", "--words")

@@ -19,8 +19,8 @@ import pyarrow as pa
 
 from streambnc.errors import DataError
 from streambnc.storage.stores import Address
+from streambnc.values.faults import listed
 from streambnc_connectors.files.paths import STDIN
-from streambnc_connectors.values.faults import listed
 
 # What decompressors and Arrow's readers raise for a damaged file.
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, OSError, UnicodeError)

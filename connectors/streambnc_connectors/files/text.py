@@ -4,13 +4,13 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from streambnc.errors import DataError
+from streambnc.values.limits import MAX_ROW_BYTES
+from streambnc.values.tables import TableReader
 from streambnc_connectors.files import formats
 from streambnc_connectors.files.lines import Block, Lines
 from streambnc_connectors.files.paths import File, extension
 from streambnc_connectors.files.rows import ChangedError, Rows
 from streambnc_connectors.files.streams import ByteStream
-from streambnc_connectors.values.limits import MAX_ROW_BYTES
-from streambnc_connectors.values.tables import TableReader
 
 _HEADER_BYTES = 1 << 18
 _ENOUGH_ROWS = 20

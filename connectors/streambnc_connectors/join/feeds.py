@@ -12,13 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambnc.errors import DataError
+from streambnc.values import dates
+from streambnc.values.faults import shown
+from streambnc.values.numbers import matches
+from streambnc.values.tables import kept_column
 from streambnc_connectors.join.lanes import Lane
 from streambnc_connectors.join.matching import LABEL, SKIPPED_LABEL, Message
 from streambnc_connectors.pipeline.rejects import RejectCounter
 from streambnc_connectors.pipeline.runner import Input
 from streambnc_connectors.pipeline.source import Chunk, Source, Topic
-from streambnc_connectors.values import dates, kept_column, shown
-from streambnc_connectors.values.numbers import matches
 
 _ENOUGH_HELD = 5000  # a partition with this many rests, unless the others are waiting for it
 _FUTURE_SECONDS = 86_400

@@ -15,6 +15,9 @@ import pyarrow as pa
 from streambnc import protocol
 from streambnc.errors import DataError
 from streambnc.scoring.scores import Scores
+from streambnc.values.advice import Advisor
+from streambnc.values.faults import shown
+from streambnc.values.names import fold
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join.core import DEFAULT_TIMEOUT, LabelJoin, checked_labels
 from streambnc_connectors.join.feeds import Feed
@@ -27,9 +30,6 @@ from streambnc_connectors.pipeline.rows import as_json_rows
 from streambnc_connectors.pipeline.runner import Processor, SinkPositions
 from streambnc_connectors.pipeline.sinks import Sink
 from streambnc_connectors.pipeline.source import Chunk, Source
-from streambnc_connectors.values import shown
-from streambnc_connectors.values.advice import Advisor
-from streambnc_connectors.values.names import fold
 
 log = logging.getLogger(__name__)
 

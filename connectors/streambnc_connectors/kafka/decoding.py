@@ -8,13 +8,14 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
+from streambnc.values.limits import CHUNK_CELLS
+from streambnc.values.options import ReadOptions
+from streambnc.values.records import tabulate
+from streambnc.values.tables import TableReader
 from streambnc_connectors.kafka.formats.connect import TOMBSTONE
 from streambnc_connectors.kafka.formats.messages import Formats
 from streambnc_connectors.kafka.formats.registry import Registry
 from streambnc_connectors.pipeline.source import Chunk, Reject, kept_cells
-from streambnc_connectors.values import ReadOptions, TableReader
-from streambnc_connectors.values.limits import CHUNK_CELLS
-from streambnc_connectors.values.records import tabulate
 
 Decoder = Callable[[bytes], Mapping[str, Any]]
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.kafka.address import Address
 from streambnc_connectors.kafka.cursor import Cursor
 from streambnc_connectors.kafka.decoding import Decoder, MessageReader
@@ -18,7 +19,6 @@ from streambnc_connectors.kafka.reader import TopicReader
 from streambnc_connectors.kafka.waiting import RETRY_SECONDS, Wait
 from streambnc_connectors.pipeline.rejects import RejectCounter
 from streambnc_connectors.pipeline.source import Chunk
-from streambnc_connectors.values import ReadOptions
 
 log = logging.getLogger(__name__)
 

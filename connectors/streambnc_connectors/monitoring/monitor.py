@@ -14,10 +14,10 @@ import pyarrow as pa
 from streambnc import protocol
 from streambnc.encoding.frames import Frame, frame_of_rows, read_frame
 from streambnc.inspection.marginals import Marginals
+from streambnc.values.dates import CALENDAR_PARTS
 from streambnc_connectors.monitoring.features import feature_figures
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.pipeline.rows import parsed
-from streambnc_connectors.values.dates import CALENDAR_PARTS
 
 if TYPE_CHECKING:
     from streambnc.evaluation import Figures

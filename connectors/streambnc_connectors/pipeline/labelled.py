@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streambnc.values.faults import listed, shown
 from streambnc_connectors.pipeline.class_names import class_names, spelt
 from streambnc_connectors.pipeline.source import Chunk, Reject
-from streambnc_connectors.values.faults import listed, shown
 
 
 @dataclass

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from streambnc.evaluation.tracker import Observer
+    from streambnc.values.advice import Advisor
     from streambnc_connectors.pipeline.source import Chunk
-    from streambnc_connectors.values.advice import Advisor
 
 log = logging.getLogger(__name__)
 

@@ -16,6 +16,9 @@ import streambnc
 from streambnc import protocol
 from streambnc.errors import ModelFileError, StreamBNCError
 from streambnc.storage.stores import Address, locate
+from streambnc.values.advice import Advisor, Span
+from streambnc.values.options import NUMBER, PLAIN, TEXT, TIME, ReadOptions
+from streambnc.values.tables import kept_column, stored_readings
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import RunRecord
 from streambnc_connectors.pipeline.class_names import class_names
@@ -25,10 +28,6 @@ from streambnc_connectors.pipeline.rejects import RejectCounter
 from streambnc_connectors.pipeline.runner import Input, Processor, Schedule, SinkPositions
 from streambnc_connectors.pipeline.sinks import KEEP_ALL, Sink
 from streambnc_connectors.pipeline.source import Chunk, Source
-from streambnc_connectors.values import ReadOptions, kept_column
-from streambnc_connectors.values.advice import Advisor, Span
-from streambnc_connectors.values.options import NUMBER, PLAIN, TEXT, TIME
-from streambnc_connectors.values.tables import stored_readings
 
 if TYPE_CHECKING:
     from streambnc.inspection.summary import FeatureSummary

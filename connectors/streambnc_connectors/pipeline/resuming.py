@@ -8,10 +8,10 @@ from dataclasses import asdict
 from typing import Any
 
 from streambnc import protocol
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import RunRecord
 from streambnc_connectors.pipeline.source import Source
-from streambnc_connectors.values import ReadOptions
 
 _WAY_OUT = "Give the same command as before, or start again with --overwrite"
 _START_FROM = "To take the model into a new run, name it with --start-from, and give another --out"

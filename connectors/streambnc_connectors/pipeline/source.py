@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from streambnc_connectors.values import typed
-from streambnc_connectors.values.names import respell
+from streambnc.values import typed
+from streambnc.values.names import respell
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from streambnc_connectors.values import ReadOptions
+    from streambnc.values.options import ReadOptions
 
 Position = dict[str, Any]  # JSON, which only its source or sink understands
 

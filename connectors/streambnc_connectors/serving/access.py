@@ -7,9 +7,9 @@ import ipaddress
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
+from streambnc.values.faults import shown
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.serving.errors import Refusal
-from streambnc_connectors.values import shown
 
 Headers = Mapping[bytes, bytes]
 

@@ -16,6 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope
 
+from streambnc.values.faults import shown
 from streambnc_connectors.monitoring import prometheus
 from streambnc_connectors.serving import describing
 from streambnc_connectors.serving.access import Access, Headers
@@ -36,7 +37,6 @@ from streambnc_connectors.serving.openapi import openapi
 from streambnc_connectors.serving.pictures import Picture
 from streambnc_connectors.serving.service import Service
 from streambnc_connectors.serving.traffic import Traffic
-from streambnc_connectors.values import shown
 
 _NOT_LEARNING = "this server does not learn; start it with --learn"
 _FILES = {"/": ("index.html", "text/html"), "/page.js": ("page.js", "text/javascript")}

@@ -6,10 +6,10 @@ from typing import Any
 
 from streambnc import protocol
 from streambnc.inspection.summary import FeatureSummary
+from streambnc.values.options import DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
 from streambnc_connectors.pipeline.checkpoints import RunRecord
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.serving.answers import Served
-from streambnc_connectors.values.options import DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
 
 _MOST_EXAMPLES = 50
 _TYPES = {PLAIN: NUMBER, **dict.fromkeys(DATE_ORDERS, TIME)}

@@ -8,6 +8,10 @@ from typing import Any
 
 from streambnc import protocol
 from streambnc.errors import DataError
+from streambnc.values.faults import shown
+from streambnc.values.limits import check_width
+from streambnc.values.options import BOOLEAN, NUMBER, TEXT, TIME, ReadOptions
+from streambnc.values.tables import stored_readings
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
@@ -15,10 +19,6 @@ from streambnc_connectors.pipeline.predicting import as_learned
 from streambnc_connectors.pipeline.resuming import chosen_options, model_changes
 from streambnc_connectors.serving.errors import Refusal
 from streambnc_connectors.serving.rows import Row, RowReader
-from streambnc_connectors.values import ReadOptions, shown
-from streambnc_connectors.values.limits import check_width
-from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT, TIME
-from streambnc_connectors.values.tables import stored_readings
 
 _COLUMN_FLAGS = ("ignore", "text", "number", "calendar", "words")
 _LABEL_SHAPE = 'a label is an object like {"key": "e1", "label": "fraud"}'

@@ -9,10 +9,10 @@ import orjson
 from starlette.responses import Response
 from starlette.types import Receive
 
+from streambnc.values.faults import shown
 from streambnc_connectors.files.jsonl import decode_line
 from streambnc_connectors.serving.access import Headers
 from streambnc_connectors.serving.errors import Refusal
-from streambnc_connectors.values import shown
 
 MAX_BODY_BYTES = 4 << 20
 MAX_ROWS = 10_000

@@ -11,14 +11,15 @@ from typing import Any
 
 from streambnc.encoding.values import RARE_KEYS, unpacked
 from streambnc.errors import DataError
+from streambnc.values import dates
+from streambnc.values.cells import SPACES
+from streambnc.values.columns import EARLIEST
+from streambnc.values.limits import CHUNK_CELLS
+from streambnc.values.names import fold
+from streambnc.values.options import BOOLEAN, DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME, ReadOptions
+from streambnc.values.records import tabulate
+from streambnc.values.tables import TableReader
 from streambnc_connectors.serving.errors import Refusal
-from streambnc_connectors.values import ReadOptions, TableReader, dates
-from streambnc_connectors.values.cells import SPACES
-from streambnc_connectors.values.columns import EARLIEST
-from streambnc_connectors.values.limits import CHUNK_CELLS
-from streambnc_connectors.values.names import fold
-from streambnc_connectors.values.options import BOOLEAN, DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
-from streambnc_connectors.values.records import tabulate
 
 Row = dict[Any, Any]
 

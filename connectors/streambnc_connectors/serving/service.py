@@ -9,12 +9,12 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from streambnc import protocol
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.monitoring import Monitor, snapshot
 from streambnc_connectors.pipeline.predicting import ModelFile, Threshold, as_learned
 from streambnc_connectors.pipeline.runner import Observers, Processor, Runner
 from streambnc_connectors.serving.answers import Answer, Served
 from streambnc_connectors.serving.learner_figures import LearnerFigures
-from streambnc_connectors.values import ReadOptions
 
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer

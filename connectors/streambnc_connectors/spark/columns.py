@@ -16,12 +16,11 @@ from streambnc import protocol
 from streambnc.distributed.shards import Rows
 from streambnc.encoding.frames import read_frame, read_labels, read_weights
 from streambnc.errors import DataError
-from streambnc_connectors.values import ReadOptions, TableReader
-from streambnc_connectors.values.columns import Reading
-from streambnc_connectors.values.faults import listed, shown
-from streambnc_connectors.values.names import fold
-from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT
-from streambnc_connectors.values.tables import stored_readings
+from streambnc.values.columns import Reading
+from streambnc.values.faults import listed, shown
+from streambnc.values.names import fold
+from streambnc.values.options import BOOLEAN, NUMBER, TEXT, ReadOptions
+from streambnc.values.tables import TableReader, stored_readings
 
 # Where Spark's own readers put the text of a row that they cannot parse.
 CORRUPT = "_corrupt_record"

@@ -16,16 +16,16 @@ from pyspark.sql.types import StructField, StructType
 
 from streambnc import protocol
 from streambnc.errors import DataError
+from streambnc.values.faults import listed
+from streambnc.values.names import fold
+from streambnc.values.options import TEXT, ReadOptions
+from streambnc.values.tables import TableReader
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark.columns import CORRUPT, for_arrow, label_type, read_table
 from streambnc_connectors.spark.learning import check_model
 from streambnc_connectors.spark.model_files import packed, unpacked
 from streambnc_connectors.spark.record import SparkRecord
 from streambnc_connectors.spark.sessions import check_frame
-from streambnc_connectors.values import ReadOptions, TableReader
-from streambnc_connectors.values.faults import listed
-from streambnc_connectors.values.names import fold
-from streambnc_connectors.values.options import TEXT
 
 
 def predict(

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.files import FileSource
-from streambnc_connectors.values import ReadOptions
 
 
 @dataclass

@@ -3,9 +3,10 @@
 import pytest
 
 from streambnc.errors import DataError
+from streambnc.values.limits import MAX_COLUMNS, MAX_ROW_BYTES
+from streambnc.values.options import ReadOptions
+from streambnc.values.tables import kept_column
 from streambnc_connectors.files import FileSource
-from streambnc_connectors.values import ReadOptions, kept_column
-from streambnc_connectors.values.limits import MAX_COLUMNS, MAX_ROW_BYTES
 from tests.connectors.files.reading import write
 
 MANY = "x,y\n" + "".join(f"{i},a\n" for i in range(300))

@@ -10,8 +10,8 @@ import openpyxl
 import pytest
 
 from streambnc.errors import DataError
+from streambnc.values import limits
 from streambnc_connectors.files import json_array
-from streambnc_connectors.values import limits
 from tests.connectors.files.test_variants import CLEAN, NAMES, RECORDS
 from tests.connectors.files.writers import WRITERS, as_avro, workbook
 

@@ -13,8 +13,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from streambnc.errors import DataError
+from streambnc.values import columns
+from streambnc.values.tables import TableReader
 from streambnc_connectors.files import delimited
-from streambnc_connectors.values import TableReader, columns
 from tests.connectors.files.writers import WRITERS
 
 fuzz = settings(

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from streambnc.errors import DataError
+from streambnc.values.limits import MAX_COLUMNS
 from streambnc_connectors.files import FileSource, rows
-from streambnc_connectors.values.limits import MAX_COLUMNS
 from tests.connectors.files.reading import known_values, write
 
 

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from streambnc.errors import DataError
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.files import FileSource, binary
-from streambnc_connectors.values import ReadOptions
 from tests.connectors.files.reading import read_paths, write
 
 

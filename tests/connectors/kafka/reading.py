@@ -1,8 +1,8 @@
 """Reading and learning test topics."""
 
 import streambnc as sb
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.kafka import KafkaSource
-from streambnc_connectors.values import ReadOptions
 from tests.cli.running import assert_same_model, learned
 from tests.connectors.processes import eventually
 

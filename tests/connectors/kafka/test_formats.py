@@ -20,11 +20,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streambnc as sb
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.kafka import KafkaError, KafkaSource
 from streambnc_connectors.kafka.decoding import MessageReader
 from streambnc_connectors.kafka.formats.registry import Registry as RegistryClient
 from streambnc_connectors.kafka.options import ClientOptions
-from streambnc_connectors.values import ReadOptions
 from tests.cli.running import json_lines, learned, weather
 from tests.connectors.kafka.reading import assert_learned, idle_until, learn, numbered, source_of, take
 from tests.connectors.kafka.registry import Registry, serialized

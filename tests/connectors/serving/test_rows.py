@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streambnc.encoding.values import RARE_KEYS
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.serving.errors import Refusal
 from streambnc_connectors.serving.rows import RowReader
-from streambnc_connectors.values import ReadOptions
 
 TYPES = {
     "n": "number",

@@ -8,10 +8,10 @@ import pytest
 from pyspark.sql import functions as sql
 
 import streambnc as sb
+from streambnc.values.options import ReadOptions
 from streambnc_connectors import spark
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark import passes
-from streambnc_connectors.values import ReadOptions
 from tests.connectors.spark.streams import finish, frame, read_files, start, write_files
 from tests.connectors.values.reading import normalise_table
 from tests.distributed.test_shards import accuracy, assert_same, learn_here, nominal, numeric

@@ -3,9 +3,9 @@
 import json
 
 import streambnc as sb
+from streambnc.values.options import ReadOptions
 from streambnc_connectors import spark
 from streambnc_connectors.kafka import KafkaSource
-from streambnc_connectors.values import ReadOptions
 from tests.connectors.spark.streams import TIMEOUT, finish
 
 SCHEMA = "size double, owner struct<city: string, age: int>, rooms array<long>, sold boolean, class string"

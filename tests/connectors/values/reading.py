@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from streambnc.errors import DataError
+from streambnc.values.options import ReadOptions
+from streambnc.values.records import tabulate
+from streambnc.values.tables import TableReader
 from streambnc_connectors.pipeline.source import Reject
-from streambnc_connectors.values import ReadOptions
-from streambnc_connectors.values.records import tabulate
-from streambnc_connectors.values.tables import TableReader
 
 
 def normalise_table(table, options=None):

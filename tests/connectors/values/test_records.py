@@ -3,8 +3,8 @@ import os
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streambnc_connectors.values import ReadOptions
-from streambnc_connectors.values.limits import MAX_COLUMNS, MAX_NESTING
+from streambnc.values.limits import MAX_COLUMNS, MAX_NESTING
+from streambnc.values.options import ReadOptions
 from tests.connectors.values.reading import RecordReader
 
 

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streambnc.errors import DataError
-from streambnc_connectors.values import ReadOptions, TableReader
+from streambnc.values.options import ReadOptions
+from streambnc.values.tables import TableReader
 from tests.connectors.values.reading import normalise_table
 from tests.connectors.values.test_tables import read
 

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 from streambnc.errors import DataError
-from streambnc_connectors.values import ReadOptions, TableReader
+from streambnc.values.options import ReadOptions
+from streambnc.values.tables import TableReader
 from tests.connectors.values.reading import normalise_table
 
 NOON = datetime(2024, 1, 31, 12, 0, 0, 250000, tzinfo=UTC)

@@ -12,10 +12,10 @@ from typing import Any
 
 import orjson
 
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.errors import KafkaError
 from streambnc_connectors.kafka.formats import connect
 from streambnc_connectors.kafka.formats.registry import Registry, Schema
-from streambnc_connectors.values import ReadOptions
 
 _Decode = Callable[[bytes], Any]
 

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambnc_connectors.values import dates, numbers, typed
-from streambnc_connectors.values.cells import ACCOUNTING_ZERO, MISSING, MISSING_UNLESS_TEXT, Cells, among
-from streambnc_connectors.values.faults import Fault, shown
-from streambnc_connectors.values.names import Roles
-from streambnc_connectors.values.options import BOOLEAN, DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
+from streambnc.values import dates, numbers, typed
+from streambnc.values.cells import ACCOUNTING_ZERO, MISSING, MISSING_UNLESS_TEXT, Cells, among
+from streambnc.values.faults import Fault, shown
+from streambnc.values.names import Roles
+from streambnc.values.options import BOOLEAN, DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
 
 _VOTING_COLUMNS = 50
 # 1973, in seconds. Smaller numbers among dates are something else.

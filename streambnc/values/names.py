@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from streambnc.errors import DataError
-from streambnc_connectors.values.faults import listed, shown
-from streambnc_connectors.values.options import ReadOptions
+from streambnc.values.faults import listed, shown
+from streambnc.values.options import ReadOptions
 
 _LISTS = {option: f"--{option}" for option in ("nominal", "ignore", "text", "number", "calendar", "words")}
 _LISTS["keep_text"] = "--keep"

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambnc_connectors.values import dates, numbers
-from streambnc_connectors.values.options import BOOLEAN, NUMBER, TEXT, TIME
+from streambnc.values import dates, numbers
+from streambnc.values.options import BOOLEAN, NUMBER, TEXT, TIME
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", "NaN", "nan", "\\N")
 # These may be real categories, so they only mean missing where no text is expected.

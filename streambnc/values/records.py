@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from streambnc.encoding.values import RARE_KEYS
 from streambnc.errors import DataError
-from streambnc_connectors.values.faults import Fault, shown
-from streambnc_connectors.values.limits import MAX_COLUMNS, MAX_NESTING
-from streambnc_connectors.values.names import clean, fold
-from streambnc_connectors.values.tables import TableReader
-from streambnc_connectors.values.typed import as_cell
+from streambnc.values.faults import Fault, shown
+from streambnc.values.limits import MAX_COLUMNS, MAX_NESTING
+from streambnc.values.names import clean, fold
+from streambnc.values.tables import TableReader
+from streambnc.values.typed import as_cell
 
 _TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), date: pa.date32()}
 _TYPES |= {datetime: pa.timestamp("us"), timedelta: pa.duration("us")}

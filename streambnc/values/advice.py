@@ -15,10 +15,8 @@ import pyarrow.compute as pc
 
 from streambnc.classifiers.watch import ID_NAME, MOST_GRADES
 from streambnc.encoding.values import RARE_KEYS
-from streambnc_connectors.values.dates import DATE, ISO
-from streambnc_connectors.values.faults import listed, shown
-
-__all__ = ["Advisor"]
+from streambnc.values.dates import DATE, ISO
+from streambnc.values.faults import listed, shown
 
 _ENOUGH_ROWS = 2000
 _MOST_CELLS = 400_000

@@ -47,6 +47,8 @@ class ReadOptions:
         The sheet of a workbook, in place of its first.
     words
         A model's `text_attributes`, by name. They are read as text, and spelled as here.
+    label_optional
+        Whether a file's row may lack its label. Otherwise it is a bad row.
     """
 
     target: str | int | None = None
@@ -69,6 +71,7 @@ class ReadOptions:
     dates: str | None = None
     sheet: str | None = None
     words: Sequence[str] = ()
+    label_optional: bool = False
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:

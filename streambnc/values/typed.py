@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from streambnc.errors import DataError
-from streambnc_connectors.values import dates, numbers
-from streambnc_connectors.values.faults import shown
-from streambnc_connectors.values.limits import MAX_COLUMNS, MAX_NESTING
+from streambnc.values import dates, numbers
+from streambnc.values.faults import shown
+from streambnc.values.limits import MAX_COLUMNS, MAX_NESTING
 
 
 def is_text(column: pa.Array) -> bool:

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambnc.encoding.values import MAX_WEIGHT, RARE_KEYS
-from streambnc_connectors.values import dates, typed
-from streambnc_connectors.values.columns import Column, Reading, Spelling
-from streambnc_connectors.values.faults import Fault, shown
-from streambnc_connectors.values.limits import check_width
-from streambnc_connectors.values.names import Roles, respell
-from streambnc_connectors.values.options import NUMBER, TEXT, TIME, ReadOptions
+from streambnc.values import dates, typed
+from streambnc.values.columns import Column, Reading, Spelling
+from streambnc.values.faults import Fault, shown
+from streambnc.values.limits import check_width
+from streambnc.values.names import Roles, respell
+from streambnc.values.options import NUMBER, TEXT, TIME, ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +167,7 @@ class TableReader:
 
     def _label_and_weight_faults(self, values: dict[str, pa.Array], n_rows: int) -> list[Fault]:
         faults = []
-        if (target := self.roles.target) is not None:
+        if (target := self.roles.target) is not None and not self.options.label_optional:
             labels = values.setdefault(target, pa.nulls(n_rows, pa.string()))
             rows = pc.indices_nonzero(labels.is_null()).to_pylist() if labels.null_count else []
             faults += [Fault(row, f"no label in column {shown(target)}") for row in rows]

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streambnc_connectors.values.numbers import matches
-from streambnc_connectors.values.options import DATE_ORDERS
+from streambnc.values.numbers import matches
+from streambnc.values.options import DATE_ORDERS
 
 CALENDAR_PARTS = ("hour", "weekday", "month")
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
