@@ -29,20 +29,28 @@ class JoinFlags(TimeoutFlags):
     labels: list[str] | None = flag("The files or topic of the labels. SOURCE has the events.", "SOURCE")
     key: str | None = flag("What ties a label to its event. It is no feature.", "COLUMN")
     time: str | None = flag("When each event came. A topic's default is its timestamps.", "COLUMN")
-    label_time: str | None = flag("When each label came. The default is as for --time.", "COLUMN")
+    label_time: str | None = flag(
+        "When each label came. With --labels the default is as for --time.", "COLUMN"
+    )
     predictions: str | None = flag("A file or kafka:// topic for each event's prediction.", "DESTINATION")
+
+    @property
+    def is_join(self) -> bool:
+        return bool(self.labels or (self.time and self.label_time))
 
     def check(self, events: list[str], target: str | None, unfit: list[str]) -> None:
         """`unfit` are the flags that mean nothing in a join."""
-        if not self.labels:
-            refuse(self.given(), "needs --labels")
+        if not self.is_join:
+            refuse(self.given(), "needs --labels, or both --time and --label-time")
             return
-        refuse(unfit, "cannot be used with --labels")
-        if self.key is None:
+        refuse(unfit, f"cannot be used with {'--labels' if self.labels else '--label-time'}")
+        if self.labels and self.key is None:
             raise StreamBNCError("--labels needs --key, the column that events and labels share")
-        if target in (self.key, self.time, self.label_time) or self.key in (self.time, self.label_time):
+        times = [self.time, self.label_time]
+        columns = [name for name in (target, self.key, *(set(times) if self.labels else times)) if name]
+        if len(set(columns)) < len(columns):
             raise StreamBNCError("the key, the label and the times must be different columns")
-        if "-" in events and "-" in self.labels:
+        if "-" in events and "-" in (self.labels or ()):
             raise StreamBNCError("events and labels cannot both come from standard input")
         if self.predictions == "-":
             raise StreamBNCError("--predictions takes a file or a topic; standard output has the result")
@@ -62,17 +70,23 @@ class JoinFlags(TimeoutFlags):
     ) -> JoinRun:
         from streambnc_connectors.join.run import JoinRun
 
-        assert self.labels and self.key
         # A join holds thousands of messages at a time, which the collector would go through again and again.
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
-        of_events, of_labels = self._options(self.key, options)
+        timeout = timeout_of(self.label_timeout)
+        if self.labels:
+            of_events, of_labels = self._options(str(self.key), options)
+        else:
+            kept = tuple(name for name in (self.key, self.time, self.label_time) if name)
+            of_events = of_labels = replace(options, keep_text=kept, label_optional=True)
+            if self.label_timeout is None and self.default_label is None:
+                timeout = None  # every label is in the table, however late
         run = JoinRun(
             stack.enter_context(open_source(events, of_events)),
-            stack.enter_context(open_source(self.labels, of_labels)),
+            stack.enter_context(open_source(self.labels, of_labels)) if self.labels else None,
             model,
             checkpoints,
-            timeout=timeout_of(self.label_timeout),
+            timeout=timeout,
             default_label=self._default(of_labels),
             predictions=self._sink(stack, checkpoints, kafka),
             **settings,
@@ -110,7 +124,7 @@ class JoinFlags(TimeoutFlags):
         if self.default_label is None:
             return None
         name = "the default label"
-        text = (name,) if options.text else ()
+        text = (name,) if options.target in options.text else ()
         reader = TableReader(replace(options, target=name, text=text, number=(), nominal=(), keep_text=()))
         table, faults = reader.read(pa.table({name: [self.default_label]}))
         if faults:
@@ -139,13 +153,15 @@ def print_figures(figures: dict[str, Any]) -> None:
             "defaulted": "given the default label",
             "dropped": "timed out and dropped",
             "waiting": "waiting",
+            "provisional": "of those learned with the default for now",
             "repeated_events": "repeated",
         },
         "labels": {
             "early_labels": "early",
             "repeated_labels": "repeated",
             "conflicting_labels": "of those with another value",
-            "late_labels": "too late",
+            "late_labels": "after the timeout",
+            "corrections": "corrections",
             "unmatched_labels": "with no event",
             "skipped_labels": "passed over",
             "waiting_labels": "waiting",
@@ -154,3 +170,5 @@ def print_figures(figures: dict[str, Any]) -> None:
     for side, words in cases.items():
         parts = [f"{figures[name]:,} {word}" for name, word in words.items() if figures[name]]
         console.say(f"{side:<12}{figures[side]:,}{': ' if parts else ''}{', '.join(parts)}")
+    if figures["open"]:
+        console.say(f"{'open':<12}{figures['open']:,} events are not in the scores yet")

@@ -80,7 +80,7 @@ def learn(
         shared: dict[str, Any] = {"score": not scores.no_score, "window": window}
         shared |= {"rejects": stack.enter_context(inputs.open_rejects()), "max_rejected": inputs.max_rejected}
         run: Run | JoinRun
-        if join.labels:
+        if join.is_join:
             run = join.open_run(
                 stack, open_source, source, options, classifier, checkpoints, inputs.kafka, **shared
             )
@@ -98,7 +98,7 @@ def learn(
                     f"{out} was learned {was}; resume it so, or start again with --overwrite"
                 )
             console.note(f"resuming {out} after {run.rows:,} rows")
-        if monitoring.metrics or monitoring.prometheus or join.labels:
+        if monitoring.metrics or monitoring.prometheus or join.is_join:
             run.monitor = Monitor(window)
         every_rows, report = scores.metrics_every, scores.report and _ReportFile(scores.report)
         observers = stack.enter_context(

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from streambnc.labels.delays import N_STRATA, OTHERS, Delays, Plan, hold_all
+from streambnc.labels.delays import AT_ONCE, N_STRATA, OTHERS, Delays, Plan, hold_all
 
 NO_LABEL, SKIPPED = -1, -2  # in place of a class. A skipped event is never learned again, nor scored
 _MOST_PENDING = 100_000
@@ -20,6 +20,7 @@ _MOST_UNFITTED = 10_000
 _MOST_UNREVIEWED = 200
 _AT_A_TIME = 2000
 _OVERDUE_LABELS = 20
+_LATEST_REPORTS = 50
 
 
 @dataclass(slots=True)
@@ -65,6 +66,10 @@ class Progress:
     n_provisional: int = 0  # those of them that the model holds
     n_open: int = 0  # not yet scored or dropped
     closed: int = 0  # the events up to this number are done with, but for corrections
+    # The events learned, those of them not of the provisional class, and the former at the latest of those.
+    n_learned: int = 0
+    n_reported: int = 0
+    reported_at: list[int] = field(default_factory=list)
     known: list[tuple[int, float]] = field(default_factory=list)  # the classes' shares in the first model
     pending: list[int] = field(default_factory=list)  # events whose labels wait for the next review
     # For each class of the plan and each stratum, the number up to which events have come due.
@@ -111,7 +116,8 @@ class Schedule:
         self.is_paused = False  # whether timeouts wait for such a file
         self._plan = Plan(dict(progress.ages), progress.provisional, progress.is_blind)
         self._cursors = dict(progress.cursors)
-        self._next_timeout = -math.inf
+        self.next_timeout = -math.inf  # up to this time, `advance` has nothing to do
+        self._is_fixed = False
 
     def state(self) -> dict[str, Any]:
         """As JSON."""
@@ -125,10 +131,27 @@ class Schedule:
         """The class that events are learned as while they wait."""
         return self._plan.provisional
 
+    @property
+    def report_ratio(self) -> float | None:
+        """The share of reported labels among the latest rows learned, over their share of all of them."""
+        progress = self.progress
+        if self._plan.provisional is None or len(progress.reported_at) < _LATEST_REPORTS:
+            return None
+        latest = _LATEST_REPORTS / max(progress.n_learned - progress.reported_at[0], _LATEST_REPORTS)
+        return latest * progress.n_learned / progress.n_reported
+
+    @property
+    def has_unreviewed(self) -> bool:
+        return self.progress.n_labels > self.progress.reviewed_at[1]
+
+    def ignore_delays(self) -> None:
+        """For labels without times. With a default, all are learned at the timeout, in the events' order."""
+        self._plan, self._is_fixed = AT_ONCE if self.default is None else hold_all(self._timeout), True
+
     def add_event(self, time: float) -> int:
         """Do what is due before an event of this time, which must not fall, and return its number."""
         progress = self.progress
-        if time > self._next_timeout:
+        if time > self.next_timeout:
             self.advance(time)
         n_events, n_labels = progress.reviewed_at
         if progress.n_labels > n_labels and progress.n_events - n_events >= min(
@@ -139,8 +162,8 @@ class Schedule:
         progress.n_waiting += 1
         progress.n_open += 1
         self.delays.add_event(progress.n_events, time)
-        if self._next_timeout == math.inf:
-            self._next_timeout = time + self._timeout
+        if self.next_timeout == math.inf:
+            self.next_timeout = time + self._timeout
         return progress.n_events
 
     def is_waiting(self, event: Event) -> bool:
@@ -157,7 +180,7 @@ class Schedule:
             self.delays.add_label(code, event.time, time)
             if progress.n_labels - progress.fitted_at[1] > min(_MOST_UNFITTED, progress.fitted_at[1] // 5):
                 self._fit()
-        if event.number <= progress.closed or not (self._cursors or self._is_holding):
+        if event.number <= progress.closed or not self._needs_reviews:
             self._learn(event, code)
             self._score(event, code)
         elif not is_first and event.learned >= 0:
@@ -186,14 +209,14 @@ class Schedule:
 
     def advance(self, now: float) -> None:
         """Close the events that have waited too long by this time."""
-        if now <= self._next_timeout or (now > self.labels_end and self._are_labels_overdue()):
+        if now <= self.next_timeout or (now > self.labels_end and self._are_labels_overdue()):
             return
         while (event := self._processor.next_unscored(self.progress.closed)) is not None:
             if not event.time + self._timeout < now:
-                self.progress.closed, self._next_timeout = event.number - 1, event.time + self._timeout
+                self.progress.closed, self.next_timeout = event.number - 1, event.time + self._timeout
                 return
             self._close(event)
-        self.progress.closed, self._next_timeout = self.progress.n_events, math.inf
+        self.progress.closed, self.next_timeout = self.progress.n_events, math.inf
 
     def review(self) -> None:
         """Learn what the labels so far have made due. It happens by itself, before some events."""
@@ -205,7 +228,7 @@ class Schedule:
         has_grown = progress.n_events - n_events > min(_MOST_UNFITTED, n_events // 5)
         if has_grown or (self._is_holding and progress.n_labels - n_labels > n_labels // 16):
             self._fit()
-        if not (self._cursors or self._is_holding or progress.pending):
+        if not self._needs_reviews:
             return
         numbers, progress.pending = np.unique([*progress.pending, *self._newly_due()]).astype(np.int64), []
         for start in range(0, len(numbers), _AT_A_TIME):
@@ -216,6 +239,10 @@ class Schedule:
     @property
     def _is_holding(self) -> bool:
         return self._plan.provisional is not None or any(self._plan.ages.values())
+
+    @property
+    def _needs_reviews(self) -> bool:
+        return bool(self._cursors or self.progress.pending) or self._is_holding
 
     @property
     def _gives_default(self) -> bool:
@@ -236,6 +263,9 @@ class Schedule:
     def _fit(self) -> None:
         progress = self.progress
         progress.fitted_at = progress.n_events, progress.n_labels
+        if self._is_fixed:
+            self.delays.restart()
+            return
         plan = self.delays.plan(
             self._timeout, self.default, dict(progress.known), progress.n_waiting, self._plan
         )
@@ -304,13 +334,19 @@ class Schedule:
     def _learn(self, event: Event, code: int) -> None:
         if event.learned == code:
             return
+        progress = self.progress
         if event.learned != NO_LABEL:
             if not self._can_unlearn:
                 return
             self._processor.unlearn(event)
+            progress.n_learned -= 1
         event.learned = code
         if code != NO_LABEL:
             self._processor.learn(event)
+            progress.n_learned += 1
+            if code != self._plan.provisional and self._plan.provisional is not None:
+                progress.n_reported += 1
+                progress.reported_at = [*progress.reported_at[1 - _LATEST_REPORTS :], progress.n_learned]
 
     def _score(self, event: Event, code: int) -> None:
         if not event.is_scored and event.number > self.progress.closed:

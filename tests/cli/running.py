@@ -86,9 +86,9 @@ def learned(model, rows):
     return model
 
 
-def assert_same_model(model, expected, *, numbers=True, tolerance=0.0):
+def assert_same_model(model, expected, *, numbers=True, tolerance=0.0, has_unlearned=False):
     probe = pa.Table.from_pylist(weather(300, seed=99, numbers=numbers)).drop_columns("play")
-    assert model.n_rows == expected.n_rows
+    assert model.n_rows >= expected.n_rows if has_unlearned else model.n_rows == expected.n_rows
     assert model.classes == expected.classes
     np.testing.assert_allclose(
         model._score(probe).probabilities, expected._score(probe).probabilities, rtol=tolerance, atol=0

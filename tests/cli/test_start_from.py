@@ -113,3 +113,10 @@ def test_classes_can_be_fixed_later_and_then_stay(cli, first):
         result = cli(f"{LEARN} --resume {flags}").json
         assert (result["new_rows"], result["rejected"]) == (9, n)
     assert sb.load("m.sbnc").classes == ["no", "yes"]
+
+
+def test_a_join_of_files_rejects_other_labels_too(cli):
+    write_events_and_labels(["Yes", *(row["play"] for row in LIVE[1:])])
+    result = cli(JOIN, "--model", "nb", "--classes", "no,yes").json
+    assert (result["rejected"], result["join"]["joined"]) == (1, 399)
+    assert sb.load("m.sbnc").classes == ["no", "yes"]

@@ -171,8 +171,10 @@ def test_a_join_answers_with_the_served_model_and_keeps_its_events_through_a_rol
         assert offer(join, "d", FAULTS["unknown"]) > 0.85
         assert join.status()["versions"]["holding"]
     assert "cannot learn its earlier labels again" in cli("rollback m.sbnc 2").out
-    for n_rows, key in ((1002, "c599"), (1003, "d599")):  # the first ends without a checkpoint
+    for n_rows, name in ((1041, "c"), (1081, "d")):  # the first ends without a checkpoint
         with Checkpoints("m.sbnc", resume=True) as checkpoints, LabelJoin(None, checkpoints) as join:
-            assert join.offer_labels([key], ["no"]) == ["joined"]
+            assert set(join.offer_labels([f"{name}{n}" for n in range(560, 600)], ["no", "yes"] * 20)) == {
+                "joined"
+            }
             join.commit()
             assert (join.rows, join.model.n_rows, join.model.classes) == (n_rows, n_rows, ["no", "yes"])

@@ -6,12 +6,8 @@ import math
 import secrets
 import sqlite3
 import time
-from bisect import bisect_right
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import compress
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,30 +15,34 @@ import numpy as np
 import orjson
 
 from streambnc import protocol
-from streambnc._kernels.row_loop import UNLEARNED_ROWS
 from streambnc.encoding.frames import Labels, read_labels, read_weights
 from streambnc.errors import DataError
+from streambnc.labels.schedule import Schedule
 from streambnc.scoring.scores import Scores
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Books, Entry, Matcher, Message
+from streambnc_connectors.join import events
+from streambnc_connectors.join.events import PREDICT, Events, Work
+from streambnc_connectors.join.matching import EVENT, LABEL, REVIEW, TICK, Matcher, Message, Totals, key_text
+from streambnc_connectors.join.steps import Step, packed, unpacked
 from streambnc_connectors.join.store import Store, remove_store, store_path
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
-from streambnc_connectors.pipeline.class_names import class_names
+from streambnc_connectors.pipeline.class_names import spelt
 from streambnc_connectors.pipeline.guard import sampled_rows
 from streambnc_connectors.pipeline.learner import Learner
 from streambnc_connectors.pipeline.rows import as_json_rows, as_table, parsed
 
 DEFAULT_TIMEOUT = 30 * 86_400.0
-STEP = 5000  # messages, and timeouts, that are worked on together
-_LATEST_LABELS = 1000
-_SAID = np.dtype("<f8")
+A_REVIEW: Message = (0.0, REVIEW, 0, "", None)
 _WAY_OUT = "Start again with --overwrite"
 
 
 class LabelJoin(Learner):
-    """Predicts each event when it comes, keeps it on disk, and learns it once, when its label comes.
+    """Predicts each event when it comes, keeps it on disk, and learns it with its latest label.
 
-    The waiting events are in `MODEL.join.sqlite`, with a journal of what the model has done since its last
+    It corrects for classes whose labels come sooner than others', so a label may be held back, and an event
+    may be learned with the default label until its own comes.
+
+    The events are in `MODEL.join.sqlite`, with a journal of what the model has done since its last
     checkpoint. So after a kill, opening the two files gives the state of the last `commit`, model included.
     docs/joining.md has the rule for each case. One thread at a time may call the methods; any may predict
     with `served_model`.
@@ -60,7 +60,7 @@ class LabelJoin(Learner):
     weight
         The name of the events' weight, which is then no feature.
     score, window
-        Whether `tracker` scores each prediction when its label comes, and what its rolling figures cover.
+        Whether `tracker` scores the predictions, and what its rolling figures cover.
 
     Examples
     --------
@@ -103,9 +103,14 @@ class LabelJoin(Learner):
         saved = checkpoints.load() if checkpoints is not None else None
         record = self._first_record(checkpoints, saved, model)
         super().__init__(model if saved is None else saved, record, checkpoints, score=score, window=window)
+        if self._default is not None and (declared := self._declared_classes):
+            self._default = {spelt(label): label for label in declared}.get(spelt(self._default))
+            if self._default is None:
+                raise RunError(f"the default label {default_label!r} is none of the classes {declared}")
         self._path = None if checkpoints is None else store_path(Path(checkpoints.path))
         self._failure: str | None = None
         self._n_unsaved, self._is_committed = 0, True
+        self._answers: list[Scores] = []
         with self._storing():
             if self._path is not None and checkpoints is not None and checkpoints.overwrite:
                 remove_store(self._path)
@@ -134,23 +139,21 @@ class LabelJoin(Learner):
         return self._offer(_messages(EVENT, keys, rows, times))[0]
 
     def offer_labels(self, keys: Sequence[Any], y: Any, times: Sequence[float] | None = None) -> list[str]:
-        """Learn the events that these labels are for.
+        """Give events their labels, and learn what that makes due. A key's latest label stands.
 
-        Returns what became of each: "joined", "early" (it waits for its event), "repeated", "conflicting"
-        (repeated with another value) or "late" (its event has timed out).
+        Returns what each was: "joined", "early" (it waits for its event), "repeated", "conflicting" (it
+        replaces another) or "late" (its event had timed out).
         """
         labels = checked_labels(y)
         protocol.check_labels(self.model, set(labels))
-        outcomes = self._offer(_messages(LABEL, keys, labels, times))[1]
+        outcomes = self._offer([*_messages(LABEL, keys, labels, times), A_REVIEW])[1]
         self._caught_up()
         return outcomes
 
     def advance(self, now: float | None = None) -> None:
         """Time out what has waited too long by `now`. Events and labels do so too, by their own times."""
         messages = _messages(TICK, [0], [None], None if now is None else [now])
-        with self._storing():
-            due = self._store.due(self._books.swept_id, self._timeout, messages[0][0], 1)
-        if due:
+        if messages[0][0] > self._schedule.next_timeout or self._totals.counts["waiting_labels"]:
             self._offer(messages)
 
     def commit(self) -> None:
@@ -165,7 +168,7 @@ class LabelJoin(Learner):
         """Commit, and save the model if it has learned anything, so that the journal can be emptied."""
         self.commit()
         if self._n_unsaved and self.model.n_rows:
-            self._record.join = {"id": self._id, "step": self._step}
+            self._record.join = {"id": self._id, "step": self._step, "labels": self._totals.counts["labels"]}
             self._save()
             with self._storing():
                 self._store.trim(self._step)
@@ -180,10 +183,18 @@ class LabelJoin(Learner):
             self.checkpoint()
 
     def figures(self) -> dict[str, Any]:
-        """Each case's count over the join's life, what is `waiting` now, and the latest labels' lateness."""
-        lateness = np.quantile(self._lateness, [0.5, 0.95, 1]).tolist() if self._lateness else [None] * 3
+        """Each case's count over the join's life, what is `waiting` or `open` now, and the lateness."""
+        totals, progress = self._totals, self._schedule.progress
+        lateness = np.quantile(totals.lateness, [0.5, 0.95, 1]).tolist() if totals.lateness else [None] * 3
         names = ("lateness_median_seconds", "lateness_p95_seconds", "lateness_max_seconds")
-        return {**self._books.counts, **dict(zip(names, lateness, strict=True))}
+        return {
+            **totals.counts,
+            "waiting": progress.n_waiting,
+            "provisional": progress.n_provisional,
+            "open": progress.n_open,
+            "report_ratio": self._schedule.report_ratio,
+            **dict(zip(names, lateness, strict=True)),
+        }
 
     def status(self) -> dict[str, Any]:
         """The figures of `Run.status`, and the join's under "join"."""
@@ -208,41 +219,56 @@ class LabelJoin(Learner):
 
     def _recover(self) -> None:
         """Bring the model up to the store, which is never behind it."""
-        mark, notes = self._record.join, self._store.read("join")
-        self._lateness: deque[float] = deque(maxlen=_LATEST_LABELS)
-        if notes is None:
-            if mark is not None:
-                raise RunError(f"{self._path} is missing, with the model's waiting events. {_WAY_OUT}")
-            self._id, self._step, self._first_rows = secrets.token_hex(8), 0, self.model.n_rows
-            self._books = Books(classes=checked_labels(self.model.classes))
-            return
+        notes = self._store.read("join")
+        mark = self._first_mark() if notes is None else self._checked_mark(notes)
+        self._totals = (
+            Totals(**notes["totals"]) if notes else Totals(classes=checked_labels(self.model.classes))
+        )
+        self._read_notes()
+        for stored in self._store.journal(self._step if mark["step"] is None else mark["step"]):
+            step = Step(**orjson.loads(stored))
+            self._run(step)
+            self._score(step)
+            self._n_unsaved += max(len(step.codes), 1)
+        self._first_row = self.rows
+        state = notes and notes["schedule"]
+        n_events = state["progress"]["n_events"] if state else 0
+        self._events = Events(self._store, n_events, self.model.n_rows, self._carry_out)
+        self._schedule = schedule = Schedule(self._events, self._timeout, state=state)
+        self._matcher = Matcher(
+            self._store, self._events, schedule, self._totals, self._timeout, self._default
+        )
+        if notes is None and self.model.n_rows:
+            shares = protocol.marginals_of(self.model, 0).class_shares
+            schedule.progress.known = [(self._matcher.code_of(c), share) for c, share in shares.items()]
+        if mark["step"] is None:  # rolled back. Saved at once, or the next start would pass over more journal
+            closed = schedule.progress.closed
+            schedule.start_over(*self._store.roll_back(self.model.n_rows, mark.get("labels", 0), closed))
+            self._checkpoint_now()
+
+    def _first_mark(self) -> dict[str, Any]:
+        if self._record.join is not None:
+            raise RunError(f"{self._path} is missing, with the model's waiting events. {_WAY_OUT}")
+        self._id, self._step, self._first_rows = secrets.token_hex(8), 0, self.model.n_rows
+        return {"step": 0}
+
+    def _checked_mark(self, notes: dict[str, Any]) -> dict[str, Any]:
+        """Where in the journal the model stands."""
         if self._checkpoints is not None and not self._checkpoints.resume:
             raise RunError(
                 f"{self._path} exists; pass --resume to go on with it, or --overwrite to replace it"
             )
         self._id, self._step, self._first_rows = notes["id"], notes["step"], notes["first_rows"]
-        self._books = Books(**notes["books"])
-        self._lateness.extend(notes["lateness"])
+        mark = self._record.join
         if mark is None and self.model.n_rows == self._first_rows:
             mark = {"id": self._id, "step": 0}
-        if is_rolled_back := mark is not None and mark["step"] is None:
-            mark = {**mark, "step": self._step}
-        first_step = self._store.first_step() or self._step + 1
-        if mark is None or mark["id"] != self._id or not first_step - 1 <= mark["step"] <= self._step:
+        steps = range((self._store.first_step() or self._step + 1) - 1, self._step + 1)
+        if mark is None or mark["id"] != self._id or not (mark["step"] is None or mark["step"] in steps):
             raise RunError(
                 f"{self._path} does not go with this model file, as one of them has been replaced. "
                 f"`streambnc rollback` goes back to an earlier model and keeps the waiting events. {_WAY_OUT}"
             )
-        self._read_notes()
-        for stored in self._store.journal(mark["step"]):
-            work = orjson.loads(stored)
-            classes = self._books.classes[: work["n_classes"]]
-            self._run_model(work["rows"], work["codes"], classes)
-            self._score(work["codes"], work["said"], classes)
-            self._n_unsaved += len(work["codes"])
-        self._first_row = self.rows
-        if is_rolled_back:  # or the next start would pass over this run's journal too
-            self._checkpoint_now()
+        return mark
 
     def _checkpoint_now(self) -> None:
         self._n_unsaved, self._is_committed = self._n_unsaved + 1, False
@@ -256,7 +282,8 @@ class LabelJoin(Learner):
 
     def _write_notes(self) -> None:
         notes = {"id": self._id, "step": self._step, "first_rows": self._first_rows}
-        self._store.note("join", {**notes, "books": vars(self._books), "lateness": list(self._lateness)})
+        totals = vars(self._totals) | {"lateness": list(self._totals.lateness)}
+        self._store.note("join", {**notes, "totals": totals, "schedule": self._schedule.state()})
 
     @contextmanager
     def _storing(self) -> Iterator[None]:
@@ -276,118 +303,69 @@ class LabelJoin(Learner):
 
     def _offer(self, messages: list[Message]) -> tuple[Scores, list[str]]:
         """The predictions of the events, and what became of the labels."""
-        clock = -math.inf if self._books.clock is None else self._books.clock
-        for place, message in enumerate(messages):
-            if message[0] < clock:  # out of order, so it counts as coming now
-                messages[place] = (clock, *message[1:])
-            else:
-                clock = message[0]
-        parts, outcomes, start = [], [], 0
+        self._answers, self._events.weight = [], self._weight
+        outcomes: list[str] = []
+        repeats: list[tuple[int, bytes]] = []
         with self._storing():
-            while start < len(messages):
-                matcher, n_taken = self._match(messages[start : start + STEP])
-                parts.append(self._carry_out(matcher))
-                outcomes += matcher.outcomes
-                start += n_taken
-                self._n_unsaved += max(n_taken, len(matcher.rows))
-        return Scores.joined(parts, self.served_model.classes, with_votes=False), outcomes
+            for start in range(0, len(messages), events.STEP):
+                n_before = len(repeats) + sum(len(each.probabilities) for each in self._answers)
+                its_outcomes, its_repeats = self._matcher.take(messages[start : start + events.STEP])
+                outcomes += its_outcomes
+                repeats += [(n_before + place, row) for place, row in its_repeats]
+        if n_messages := sum(message[1] <= EVENT for message in messages):
+            self._n_unsaved, self._is_committed = self._n_unsaved + n_messages, False
+        served = self.served_model
+        answers = Scores.joined(self._answers, served.classes, with_votes=False).probabilities
+        if repeats:  # they are answered, but the model does not take that for another prediction
+            places, rows = zip(*repeats, strict=True)
+            answers = np.insert(answers, np.array(places) - np.arange(len(places)), _answers(served, rows), 0)
+        return Scores(served.classes, answers), outcomes
 
-    def _match(self, messages: list[Message]) -> tuple[Matcher, int]:
-        due = self._store.due(self._books.swept_id, self._timeout, messages[-1][0], STEP)
-        if is_cut := len(due) == STEP:  # a gap in time may end millions of waits
-            messages = messages[: bisect_right(messages, due[-1].time + self._timeout, key=itemgetter(0))]
-        entries = self._store.find(list({message[2] for message in messages}))
-        matcher = Matcher(self._books, entries, due, self._timeout, self._default_class())
-        matcher.take(messages)
-        if is_cut:
-            matcher.time_out_through(due[-1])
-        return matcher, len(messages)
-
-    def _default_class(self) -> Any:
-        """The default label is often typed as text, so a class that is spelt like it is meant."""
-        classes = self._books.classes
-        if self._default is None or self._default in classes:
-            return self._default
-        spelt = dict(zip(class_names(classes), classes, strict=True))
-        return spelt.get(class_names([self._default])[0], self._default)
-
-    def _carry_out(self, matcher: Matcher) -> Scores:
-        books, codes = matcher.books, matcher.codes
-        rows = b"[%b]" % b",".join(matcher.rows)
-        is_event = np.array(codes, np.int64) < 0
-        model_rows = (self.model.n_rows + np.cumsum(~is_event))[is_event].tolist()
-        scores = self._run_model(orjson.loads(rows), codes, books.classes)
-        made, events = scores.probabilities[is_event], list(compress(matcher.rows, is_event.tolist()))
-        if self.monitor is not None:
-            self.monitor.add_events(self.model, events, Scores(scores.classes, made))
-        if self._guard is not None and matcher.learned:
-            picked = np.flatnonzero(~is_event)[sampled_rows(len(matcher.learned))].tolist()
-            labels = [books.classes[codes[row]] for row in picked]
+    def _carry_out(self, work: Work) -> None:
+        classes, rows = self._totals.classes, b"[%b]" % b",".join(work.rows)
+        self._totals.counts["dropped" if self._default is None else "defaulted"] += work.timed_out
+        scored = [code for _, code in work.scored]
+        step = Step(orjson.loads(rows), work.codes, work.unlearned, len(classes), scored)
+        scores, is_learned, n_rows = self._run(step)
+        if self._guard is not None and is_learned.any():
+            picked = np.flatnonzero(is_learned)[sampled_rows(int(is_learned.sum()))].tolist()
+            labels = [classes[work.codes[row]] for row in picked]
             unseen = Scores(scores.classes, scores.probabilities[picked])
-            self._guard.add([matcher.rows[row] for row in picked], labels, unseen)
-        column_of = {label: column for column, label in enumerate(scores.classes)}
-        by_code = np.column_stack([made, np.zeros(len(made))])[
-            :, [column_of.get(c, -1) for c in books.classes]
-        ]
-        data, width = by_code.astype(_SAID).tobytes(), len(books.classes) * _SAID.itemsize
-        for place, (entry, n_classes) in enumerate(matcher.predicted):
-            entry.said = data[place * width : place * width + n_classes * _SAID.itemsize]
-        said = _said(matcher.learned, [code for code in codes if code >= 0], len(books.classes))
-        self._score(codes, said, books.classes)
-
-        self._is_committed = False
-        self._store.write(matcher.added, matcher.changed)
-        if books.swept_id != self._books.swept_id and books.clock is not None:
-            self._store.forget(2 * self._timeout, books.clock, books.swept_id)
-        if codes and books.classes:
+            self._guard.add([work.rows[row] for row in picked], labels, unseen)
+        if work.predicted:
+            is_event = np.array(work.codes) == PREDICT
+            self._answer(work, Scores(scores.classes, scores.probabilities[is_event]), n_rows[is_event])
+        step.probabilities = unpacked([event.probabilities for event, _ in work.scored], len(classes))
+        self._score(step)
+        if scored or is_learned.any() or (work.codes and self.model.classes):
             self._step += 1
-            work: dict[str, Any] = {"rows": orjson.Fragment(rows), "codes": codes, "said": said}
-            work["n_classes"] = len(books.classes)
-            self._store.log(self._step, orjson.dumps(work, option=orjson.OPT_SERIALIZE_NUMPY))
-        self._books = books
-        self._lateness.extend(matcher.lateness)
+            self._store.log(self._step, step.dumped(rows))
+        if scored or work.codes or work.timed_out:
+            self._n_unsaved, self._is_committed = max(self._n_unsaved, len(work.codes), 1), False
 
+    def _answer(self, work: Work, scores: Scores, model_rows: np.ndarray) -> None:
+        """While the guard holds the learner back, the served model's answers are given, and scored."""
+        rows = [event.row for event in work.predicted]
+        if self.monitor is not None:
+            self.monitor.add_events(self.model, rows, scores)
         if (served := self.served_model) is not self.model:
-            made, model_rows = _answers(served, events), [served.n_rows] * len(events)
-        self._predicted(
-            [entry.key for entry, _ in matcher.predicted], Scores(served.classes, made), model_rows
-        )
-        if matcher.repeats:  # they are answered, but the model does not take that for another prediction
-            places, repeated = zip(*matcher.repeats, strict=True)
-            made = np.insert(
-                made, np.array(places) - np.arange(len(places)), _answers(served, repeated), axis=0
+            scores, model_rows = (
+                Scores(served.classes, _answers(served, rows)),
+                np.full(len(rows), served.n_rows),
             )
-        return Scores(served.classes, made)
+        for event, stored in zip(work.predicted, packed(scores, self._totals.classes), strict=True):
+            event.probabilities = stored
+        self._answers.append(scores)
+        self._predicted(work.keys, scores, model_rows.tolist())
 
-    def _run_model(self, rows: list[dict[str, Any]], codes: list[int], classes: list[Any]) -> Scores:
-        """Predict the rows whose code is -1 and learn the others, in their order."""
-        if not rows or not classes:
-            return Scores(self.model.classes, np.zeros((len(rows), len(self.model.classes))))
-        indices = np.array(codes, np.int64)
-        weights = (indices >= 0).astype(np.float64)
-        if self._weight is not None:
-            weights *= [row.pop(self._weight, 1.0) for row in rows]
-        labels = Labels(np.maximum(indices, 0), classes)
-        scores = protocol.score_then_learn(
-            self.model, as_table(rows), labels, weights, predicted=UNLEARNED_ROWS
-        )
-        self._record.rows += int(np.count_nonzero(indices >= 0))
-        return scores
+    def _run(self, step: Step) -> tuple[Scores, np.ndarray, np.ndarray]:
+        self._record.rows += sum(code >= 0 for code in step.codes) - 2 * len(step.unlearned)
+        return step.run(self.model, self._totals.classes, self._weight)
 
-    def _score(self, codes: list[int], said: Any, classes: list[Any]) -> None:
-        if self.tracker is not None and len(said):
-            self.tracker.record(
-                Labels(np.array([code for code in codes if code >= 0]), classes), said, classes
-            )
-
-
-def _said(learned: list[Entry], codes: list[int], n_classes: int) -> np.ndarray:
-    """What was predicted for these events, by today's classes."""
-    stored = [entry.said or b"" for entry in learned]
-    data = b"".join([each.ljust(n_classes * _SAID.itemsize, b"\0") for each in stored])
-    # As in any tracker, a class that the model had not been shown is an error, but has no log loss.
-    was_shown = np.array(codes) * _SAID.itemsize < list(map(len, stored))
-    return np.frombuffer(data, _SAID).reshape(len(stored), n_classes) * was_shown[:, None]
+    def _score(self, step: Step) -> None:
+        if self.tracker is not None and step.scored:
+            classes = self._totals.classes[: step.n_classes]
+            self.tracker.record(Labels(np.array(step.scored), classes), step.probabilities, classes)
 
 
 def _answers(model: Any, rows: Sequence[bytes]) -> np.ndarray:
@@ -407,17 +385,7 @@ def _messages(kind: int, keys: Any, values: list[Any], times: Any) -> list[Messa
     if not len(keys) == len(values) == len(seconds):
         raise DataError(f"there are {len(keys)} keys, {len(values)} rows and {len(seconds)} times")
     pairs = zip(seconds.astype(np.float64).tolist(), keys, values, strict=True)
-    return [(moment, kind, _key_text(key), value) for moment, key, value in pairs]
-
-
-def _key_text(key: Any) -> str:
-    if isinstance(key, int | np.integer) and not isinstance(key, bool):
-        return str(key)
-    if isinstance(key, float) and key.is_integer():
-        return str(int(key))
-    if not isinstance(key, str) or not key or key.encode(errors="ignore").decode() != key:
-        raise DataError(f"a key must be text or a whole number, not {key!r}")
-    return key
+    return [(moment, kind, 0, key_text(key), value) for moment, key, value in pairs]
 
 
 def checked_labels(y: Any) -> list[Any]:

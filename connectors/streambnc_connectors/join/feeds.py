@@ -1,10 +1,12 @@
-"""One side of the join: a source's chunks as timed messages, and how far in time it has been read."""
+"""One source of the join: its chunks as timed messages, and how far in time it has been read."""
 
 from __future__ import annotations
 
 import math
 import time
 from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,155 +18,191 @@ from streambnc.values import dates
 from streambnc.values.faults import shown
 from streambnc.values.numbers import matches
 from streambnc.values.tables import kept_column
-from streambnc_connectors.join.lanes import Lane
-from streambnc_connectors.join.matching import LABEL, SKIPPED_LABEL, Message
+from streambnc_connectors.join.buffers import FIRST, LAST, Buffer, Frontier, Sorter, as_stored, from_stored
+from streambnc_connectors.join.matching import FLOAT_KEY, LABEL, SKIPPED_LABEL, Message, key_text
+from streambnc_connectors.join.store import Store
 from streambnc_connectors.pipeline.rejects import RejectCounter
 from streambnc_connectors.pipeline.runner import Input
 from streambnc_connectors.pipeline.source import Chunk, Source, Topic
 
+KEY, TIME, LABEL_TIME = "--key", "--time", "--label-time"
 _ENOUGH_HELD = 5000  # a partition with this many rests, unless the others are waiting for it
 _FUTURE_SECONDS = 86_400
 _NUMBER = r"^[+-]?\d+(\.\d*)?([eE][+-]?\d+)?$"
+_MOST_PARTITIONS = 2**16
+
+Faults = dict[int, str]  # why some rows of a chunk are bad
 
 
 class Feed(Input):
-    """The source's `keep_text` names the key, and then the time if there is a column for it.
+    """`roles` says what each column of the source's `keep_text` is: KEY, TIME or LABEL_TIME.
 
-    `is_time_optional` lets a message without that column go by its timestamp.
+    `is_time_optional` lets a message without its column of times go by its timestamp.
     """
 
     def __init__(
-        self, source: Source, rejects: RejectCounter, kind: int, is_time_optional: bool = False
+        self, source: Source, rejects: RejectCounter, roles: Sequence[str], is_time_optional: bool = False
     ) -> None:
         super().__init__(source, rejects)
-        self.kind = kind
         self.topic = source if isinstance(source, Topic) else None
-        self.is_timed = self.topic is not None or len(source.options.keep_text) > 1
-        self.moment = 0.0  # the one time of a file that has none
+        self.is_timed = self.topic is not None or list(roles) != [KEY]
+        paths = source.identity().get("paths", ["-"])
+        self.is_files = not any(path == "-" or Path(path).is_fifo() for path in paths)
+        self.moment: float | None = None  # the one time of a file that has none
+        self.last_time = -math.inf
         self.read_at = -math.inf
-        self._is_time_optional = is_time_optional and self.topic is not None
-        self._lanes: defaultdict[int, Lane] = defaultdict(Lane)
+        self._roles, self._is_time_optional = roles, is_time_optional and self.topic is not None
+        self._buffers: dict[int, Buffer] = defaultdict(Buffer)
+        self._sorter: Sorter | None = None
+        self._is_read = False
+        self._n_rows = 0
         self._skipped_ends: dict[str, int] = {}
+        self._skipped_rows = 0
 
-    @property
-    def key(self) -> str:
-        return self.source.options.keep_text[0]
-
-    @property
-    def n_held(self) -> int:
-        return sum(len(lane.held) for lane in self._lanes.values())
+    def column(self, role: str) -> str | None:
+        return dict(zip(self._roles, self.source.options.keep_text, strict=True)).get(role)
 
     @property
     def lag(self) -> int | None:
-        return self.live.lag + self.n_held if self.live else None
+        return self.live.lag + sum(len(each.held) for each in self._buffers.values()) if self.live else None
 
-    def frontier(self) -> float:
-        """The earliest time that its unread messages may have. It is infinite while there are none."""
+    def frontier(self) -> Frontier:
+        """Where its unread messages may begin. It is LAST while there are none."""
         if self.has_ended:
-            return math.inf
-        if not self.is_timed:
-            return math.nextafter(self.moment, math.inf)
+            return LAST
+        if self.moment is not None and not self.is_files:
+            return (math.nextafter(self.moment, math.inf),)
         behind = {0} if self.topic is None else self.topic.behind()
-        if behind is None:
-            return -math.inf
-        return min((self._lanes[partition].frontier for partition in behind), default=math.inf)
+        return FIRST if behind is None else min((self._buffers[p].frontier for p in behind), default=LAST)
 
     def pace(self, seconds: float) -> None:
         """Have the next chunk come within that time, from the partitions that are not far ahead."""
         if self.topic is not None:
-            frontier, lanes = self.frontier(), self._lanes.items()
-            resting = [p for p, lane in lanes if len(lane.held) >= _ENOUGH_HELD and lane.frontier > frontier]
+            frontier, buffers = self.frontier(), self._buffers.items()
+            resting = [
+                p for p, each in buffers if len(each.held) >= _ENOUGH_HELD and each.frontier > frontier
+            ]
             self.topic.pace(resting, seconds)
 
     def read(self) -> Chunk | None:
         try:
-            chunk = super().read()
+            chunk = None if self._is_read else super().read()
         except DataError as error:
-            flags = ["--key", "--label-time" if self.kind == LABEL else "--time"]
             text = str(error)
-            for flag, name in zip(flags, self.source.options.keep_text, strict=False):
-                text = text.replace(f"--keep {shown(name)}", f"{flag} {shown(name)}")
+            for role in self._roles:
+                name = shown(str(self.column(role)))
+                text = text.replace(f"--keep {name}", f"{role} {name}")
             raise DataError(text) from None
         self.read_at = time.monotonic()
+        if chunk is None and self._sorter is not None:
+            self._sorter.load()
+            self._is_read, self.has_ended = True, self._sorter.frontier == LAST
         return chunk
 
-    def keys_and_times(self, chunk: Chunk) -> tuple[list[str], list[float], dict[int, str]]:
-        """For each row, and why some rows have none."""
-        keys = pc.utf8_trim_whitespace(kept_column(chunk.table, self.key)).fill_null("").to_numpy().tolist()
-        times, faults = self._times(chunk)
-        for row in np.flatnonzero(times > time.time() + _FUTURE_SECONDS).tolist() if self.is_timed else ():
-            faults[row] = "its time is more than a day in the future, and would end every event's wait"
-        if "" in keys:
-            faults |= {row: f"no key in column {shown(self.key)}" for row, key in enumerate(keys) if not key}
-        return keys, times.tolist(), faults
-
-    def add(self, chunk: Chunk, messages: list[Message], rows: list[int]) -> None:
-        """Hold the messages of these rows of the chunk."""
+    def serials(self, chunk: Chunk) -> list[int]:
+        """What orders messages of one time. For a file it is the row's number, bad rows counted."""
         if chunk.origins is not None:
-            partitions = np.array(chunk.origins("partition"), np.int64)[rows]
-            if self._skipped_ends:
-                ends = [self._skipped_ends.get(str(partition), 0) for partition in partitions.tolist()]
-                for place in np.flatnonzero(np.array(chunk.origins("offset"))[rows] < ends).tolist():
-                    messages[place] = _skipped(messages[place])
-            for partition in np.unique(partitions).tolist():
-                self._lanes[partition].add(
-                    [messages[i] for i in np.flatnonzero(partitions == partition).tolist()]
-                )
-        elif messages:
-            self._lanes[0].add(messages)
+            return (
+                _MOST_PARTITIONS * np.array(chunk.origins("offset")) + chunk.origins("partition")
+            ).tolist()
+        rows = np.arange(chunk.table.num_rows)
+        n_bad = np.searchsorted(sorted(reject.row for reject in chunk.rejects), rows, "right")
+        return (self._n_rows + 1 + rows + n_bad).tolist()
 
-    def release(self, before: float) -> list[Message]:
-        return [message for lane in self._lanes.values() for message in lane.release(before)]
+    def keys(self, chunk: Chunk, faults: Faults) -> list[str]:
+        if (name := self.column(KEY)) is None:
+            return list(map(str, self.serials(chunk)))
+        cells = pc.utf8_trim_whitespace(kept_column(chunk.table, name)).fill_null("").combine_chunks()
+        keys = cells.to_numpy(zero_copy_only=False).tolist()
+        for row in np.flatnonzero(matches(cells, f"{FLOAT_KEY}|^$")).tolist():
+            try:
+                keys[row] = key_text(keys[row])
+            except DataError as error:
+                faults[row] = str(error) if keys[row] else f"no key in column {shown(name)}"
+        return keys
 
-    def disbelieve(self, seconds: float) -> None:
+    def times(self, chunk: Chunk, role: str, faults: Faults) -> list[float]:
+        if (name := self.column(role)) is None:
+            if self.moment is not None:
+                return [self.moment] * chunk.table.num_rows
+            times = _timestamps(chunk)
+        else:
+            times = self._read_times(chunk, name, faults)
+        for row in np.flatnonzero(times > time.time() + _FUTURE_SECONDS).tolist():
+            faults[row] = "its time is more than a day in the future, and would end every event's wait"
+        return times.tolist()
+
+    def add(self, chunk: Chunk, messages: list[Message], n_rows: int) -> None:
+        """Hold the messages of a chunk, which had so many rows, good and bad."""
+        self._n_rows += n_rows
+        if not messages:
+            return
+        self.last_time = max(self.last_time, max(messages)[0])
+        if self.topic is None:
+            self._buffers[0].add(messages)
+            return
+        by_partition = defaultdict(list)
+        for message in messages:
+            offset, partition = divmod(message[2], _MOST_PARTITIONS)
+            is_skipped = self._skipped_ends and offset < self._skipped_ends.get(str(partition), 0)
+            by_partition[partition].append(_skipped(message) if is_skipped else message)
+        for partition, its_messages in by_partition.items():
+            self._buffers[partition].add(its_messages)
+
+    def release(self, before: Frontier) -> list[Message]:
+        messages = [message for each in self._buffers.values() for message in each.release(before)]
+        if self._skipped_rows:
+            return [_skipped(each) if each[2] <= self._skipped_rows else each for each in messages]
+        return messages
+
+    def skip_labels(self, seconds: float) -> None:
         """Have the labels that had come by that time close their events, unlearned."""
-        for lane in self._lanes.values():
-            lane.held[:] = map(_skipped, lane.held)
-        if self.topic is not None:
-            self._skipped_ends = self.topic.position_at(seconds, self.position)["offsets"]
+        if self.topic is None:
+            self._skipped_rows = self._n_rows
+            return
+        for buffer in self._buffers.values():
+            buffer.held[:] = sorted(map(_skipped, buffer.held))
+        self._skipped_ends = self.topic.position_at(seconds, self.position)["offsets"]
 
     def state(self) -> dict[str, Any]:
-        """For orjson."""
-        held = {
-            str(partition): [(*m[:3], m[3].decode()) for m in lane.held] if self.kind != LABEL else lane.held
-            for partition, lane in self._lanes.items()
+        return {
+            "position": self.position,
+            "held": {str(partition): as_stored(each.held) for partition, each in self._buffers.items()},
+            "serial": self._n_rows,
+            "moment": self.moment,
+            "last_time": self.last_time,  # JSON turns minus infinity into null
+            "skipped_ends": self._skipped_ends,
+            "skipped_rows": self._skipped_rows,
         }
-        return {"position": self.position, "held": held, "skipped_ends": self._skipped_ends}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.position, self._skipped_ends = state["position"], state["skipped_ends"]
-        for partition, held in state["held"].items():
-            self._lanes[int(partition)] = Lane(
-                [
-                    (at, kind, key, value if self.kind == LABEL else value.encode())
-                    for at, kind, key, value in held
-                ]
-            )
+    def open(self, store: Store, name: str, state: dict[str, Any] | None) -> None:
+        if state is not None:
+            self.position, self._skipped_ends = state["position"], state["skipped_ends"]
+            self._n_rows, self._skipped_rows = state["serial"], state.get("skipped_rows", 0)
+            self.moment = state.get("moment")
+            self.last_time = -math.inf if state.get("last_time") is None else state["last_time"]
+            self._buffers.update({int(p): Buffer(from_stored(held)) for p, held in state["held"].items()})
+        if self.is_files:
+            self._buffers[0] = self._sorter = Sorter(store, name, self._buffers[0].held)
 
-    def _times(self, chunk: Chunk) -> tuple[np.ndarray, dict[int, str]]:
-        options = self.source.options
-        if len(options.keep_text) < 2:
-            is_stamped = chunk.origins is not None
-            return _timestamps(chunk) if is_stamped else np.full(chunk.table.num_rows, self.moment), {}
-        name = options.keep_text[1]
+    def _read_times(self, chunk: Chunk, name: str, faults: Faults) -> np.ndarray:
         cells = pc.utf8_trim_whitespace(kept_column(chunk.table, name)).combine_chunks()
         is_number = matches(cells, _NUMBER)
         times = dates.epoch_seconds(pc.if_else(is_number, cells, None).cast(pa.float64()))
         if not is_number.all():
-            moments = dates.parse(pc.if_else(is_number, None, cells), options.dates)
+            moments = dates.parse(pc.if_else(is_number, None, cells), self.source.options.dates)
             times = np.where(is_number, times, moments.to_numpy(zero_copy_only=False))
         if self._is_time_optional and cells.null_count:
             times = np.where(np.asarray(cells.is_null()), _timestamps(chunk), times)
-        faults = {}
-        for row in np.flatnonzero(~np.isfinite(times)).tolist():
-            cell = cells[row].as_py()
+        bad = np.flatnonzero(~np.isfinite(times))
+        for row, cell in zip(bad.tolist(), cells.take(bad).to_pylist(), strict=True):
             faults[row] = (
                 f"{shown(cell)} in column {shown(name)} is neither a number of seconds nor a date; "
                 "for dates such as 01/02/2024, pass --dates"
                 if cell
                 else f"no time in column {shown(name)}"
             )
-        return times, faults
+        return times
 
 
 def _timestamps(chunk: Chunk) -> np.ndarray:
@@ -173,4 +211,4 @@ def _timestamps(chunk: Chunk) -> np.ndarray:
 
 
 def _skipped(message: Message) -> Message:
-    return message[0], SKIPPED_LABEL, message[2], None
+    return (message[0], SKIPPED_LABEL, message[2], message[3], None) if message[1] == LABEL else message

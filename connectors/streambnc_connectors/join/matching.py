@@ -1,20 +1,28 @@
-"""The rules of the join: what each event, label and timeout does to its key. Nothing here touches a disk."""
+"""The rules of the join: what each event and each label does to its key."""
 
 from __future__ import annotations
 
+import math
+import re
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import orjson
 
-# What a message is. At equal times they are taken in this order.
-LABEL, SKIPPED_LABEL, EVENT, TICK = range(4)
-# Its time, its kind, its key, and a label or an event's row as JSON.
-Message = tuple[float, int, str, Any]
-# What is known of a key. Stored data.
-WAITING, EARLY, LEARNED, TIMED_OUT, SKIPPED, GONE = range(6)
+from streambnc.errors import DataError
+from streambnc.labels.schedule import NO_LABEL, SKIPPED, Schedule
+from streambnc_connectors.join.events import Events
+from streambnc_connectors.join.store import EarlyLabel, KeptEvent, Store
+from streambnc_connectors.pipeline.class_names import spelt
+
+# What a message is. At equal times they are taken in this order. Stored data.
+LABEL, SKIPPED_LABEL, EVENT, TICK, REVIEW = range(5)
+# Its time, its kind, its place in its source, its key, and a label or an event's row as JSON.
+Message = tuple[float, int, int, str, Any]
 
 COUNTS = (
     "events",
@@ -28,174 +36,194 @@ COUNTS = (
     "repeated_labels",
     "conflicting_labels",
     "late_labels",
+    "corrections",
     "unmatched_labels",
-    "waiting",
     "waiting_labels",
 )
-
-
-@dataclass(slots=True)
-class Entry:
-    """One key. Ids rise with time, so entries time out in their order."""
-
-    id: int
-    key: str
-    time: float
-    state: int
-    row: bytes | None = None
-    said: bytes | None = None  # the probabilities of the classes known then, in the order of `Books.classes`
-    label: bytes | None = None
+_LATEST_LABELS = 1000
+# A whole number as a float is written: a column of ids becomes floats once a cell of it is empty.
+FLOAT_KEY = r"^-?(0|[1-9][0-9]*)\.0+$|^-?[1-9](\.[0-9]+)?[eE]\+[0-9]{1,3}$"
 
 
 @dataclass
-class Books:
-    """What the join knows beside its entries. Stored data: new fields need defaults."""
+class Totals:
+    """What the join knows beside its events. Stored data: new fields need defaults."""
 
-    clock: float | None = None
-    last_id: int = 0
-    swept_id: int = 0  # the timeouts of entries up to this one have been dealt with
-    classes: list[Any] = field(default_factory=list)  # in the order in which they were first learned
+    clock: float | None = None  # the latest time of an event
+    classes: list[Any] = field(default_factory=list)  # by their codes
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTS, 0))
+    lateness: Any = ()  # of the latest labels
+
+
+def key_text(key: Any) -> str:
+    """One spelling for 7, "7", 7.0 and "7.0"."""
+    if isinstance(key, int | np.integer) and not isinstance(key, bool):
+        return str(key)
+    text = repr(float(key)) if isinstance(key, float) and key.is_integer() else key
+    if not isinstance(text, str) or not text or text.encode(errors="ignore").decode() != text:
+        raise DataError(f"a key must be text or a whole number, not {key!r}")
+    if not re.match(FLOAT_KEY, text):
+        return text
+    number = Decimal(text)
+    exponent = int(number.as_tuple().exponent)
+    if abs(number) > 2**53 or (exponent > 0 and number >= 10**11 and "E" in text):
+        raise DataError(f"the key {text} has been rounded, as a float; write keys as whole numbers or text")
+    return str(int(number)) if number == int(number) else text
 
 
 class Matcher:
-    """Takes some messages through the rules, and lists what the model and the store must then do.
-
-    It is given the stored entries of their keys, and those that will time out meanwhile, oldest first.
-    """
+    """Takes messages through the rules. The schedule then says when their events are learned."""
 
     def __init__(
-        self, books: Books, entries: Iterable[Entry], due: Sequence[Entry], timeout: float, default: Any
+        self, store: Store, events: Events, schedule: Schedule, totals: Totals, timeout: float, default: Any
     ) -> None:
-        self.books = replace(books, classes=list(books.classes), counts=dict(books.counts))
-        self._counts, self._timeout, self._default = self.books.counts, timeout, default
-        self._entries = {entry.key: entry for entry in (*entries, *due)}
-        self._due, self._last_stored_id = deque(due), books.last_id
-        self._codes = {label: code for code, label in enumerate(books.classes)}
-        self.added: list[Entry] = []
-        self.changed: list[Entry] = []
-        # For the model, in order: each row, and the code of its label or else -1 to predict it.
-        self.rows: list[bytes] = []
-        self.codes: list[int] = []
-        self.predicted: list[tuple[Entry, int]] = []  # with the number of classes known then
-        self.learned: list[Entry] = []
-        self.repeats: list[tuple[int, bytes]] = []  # a repeated event's place among the events, and its row
-        self.outcomes: list[str] = []  # of the labels
-        self.lateness: list[float] = []
+        self._store, self._events, self._schedule = store, events, schedule
+        self._totals, self._counts, self._timeout = totals, totals.counts, timeout
+        totals.lateness = deque(totals.lateness, _LATEST_LABELS)
+        self._codes = {label: code for code, label in enumerate(totals.classes)}
+        self._early: dict[str, EarlyLabel | None] = {}
+        self._default_name = "" if default is None else spelt(default)
+        if default is not None:
+            named = {spelt(label): label for label in totals.classes}
+            schedule.default = self.code_of(
+                default if default in self._codes else named.get(self._default_name, default)
+            )
 
-    def take(self, messages: Iterable[Message]) -> None:
-        """Their times must not fall."""
-        due, entries, timeout = self._due, self._entries, self._timeout
-        for time, kind, key, value in messages:
-            while due and due[0].time + timeout < time:
-                self._time_out(due.popleft())
-            self.books.clock = time
-            entry = entries.get(key)
-            # Whether or not the store has deleted it yet.
-            if entry is not None and (entry.state == GONE or entry.time + 2 * timeout < time):
-                entry = None
+    def code_of(self, label: Any) -> int:
+        """The default label is often typed as text, so a label that is spelt like it is the same class."""
+        if (code := self._codes.get(label)) is None:
+            classes, default = self._totals.classes, self._schedule.default
+            if default is None or spelt(label) != self._default_name:
+                classes.append(label)
+                default = len(classes) - 1
+            self._codes[label] = code = default
+        return code
+
+    def take(self, messages: Sequence[Message]) -> tuple[list[str], list[tuple[int, bytes]]]:
+        """Returns what became of the labels; and each repeated event's place among events, and its row."""
+        counts, schedule, totals = self._counts, self._schedule, self._totals
+        keys = {message[3] for message in messages}
+        self._events.fetch(keys)
+        early: Iterable[EarlyLabel] = self._store.early_labels(keys) if counts["waiting_labels"] else ()
+        self._early = {label.key: label for label in early}
+        outcomes, repeats, first, closed = [], [], counts["events"], schedule.progress.closed
+        clock = -math.inf if totals.clock is None else totals.clock
+        for time, kind, _, key, value in messages:
             if kind == EVENT:
-                self._event(entry, time, key, value)
-            elif kind != TICK:
-                self._counts["labels"] += 1
-                outcome = (
-                    self._label(entry, time, key, value) if kind == LABEL else self._skip(entry, time, key)
-                )
-                self.outcomes.append(outcome)
-
-    def time_out_through(self, last: Entry) -> None:
-        while self._due and self._due[0].id <= last.id:
-            self._time_out(self._due.popleft())
-        self.books.clock = max(last.time + self._timeout, self.books.clock or last.time)
-
-    def _event(self, entry: Entry | None, time: float, key: str, row: bytes) -> None:
-        counts = self._counts
-        counts["events"] += 1
-        if entry is None:
-            entry = self._add(key, time, WAITING)
-            counts["waiting"] += 1
-        elif entry.state != EARLY:
-            counts["repeated_events"] += 1
-            self.repeats.append((len(self.predicted) + len(self.repeats), row))
-            return
-        entry.row = row
-        self.rows.append(row)
-        self.codes.append(-1)
-        self.predicted.append((entry, len(self._codes)))
-        if entry.state == EARLY:
-            counts["waiting_labels"] -= 1
-            if entry.label is None:
-                self._close(entry, SKIPPED)
+                # One that is out of order counts as coming at the latest time so far.
+                if not self._event(clock := max(clock, time), time, key, value):
+                    repeats.append((counts["events"] - first - 1, value))
+            elif kind == TICK:
+                schedule.advance(clock := max(clock, time))
+            elif kind == REVIEW:
+                schedule.advance(clock)
+                schedule.review()
             else:
-                counts["early_labels"] += 1
-                self._join(entry, orjson.loads(entry.label), 0.0)
+                outcomes.append(self._label(time, key, self.code_of(value) if kind == LABEL else SKIPPED))
+        self._events.flush()
+        self._store.write_early(self._early)
+        if clock > -math.inf:
+            totals.clock = clock
+            if counts["waiting_labels"]:
+                n_gone, n_believed = self._store.expire_early(clock - self._timeout)
+                counts["waiting_labels"] -= n_gone
+                counts["unmatched_labels"] += n_believed
+            if schedule.progress.closed != closed and self._timeout < math.inf:
+                self._store.forget(self._forgotten_before(clock), schedule.progress.closed)
+        return outcomes, repeats
 
-    def _label(self, entry: Entry | None, time: float, key: str, label: Any) -> str:
-        counts = self._counts
-        if entry is None:
-            self._add(key, time, EARLY).label = orjson.dumps(label)
-            counts["waiting_labels"] += 1
-            return "early"
-        if entry.state == WAITING:
-            counts["waiting"] -= 1
-            entry.label = orjson.dumps(label)
-            self._join(entry, label, time - entry.time)
-            return "joined"
-        if entry.state == TIMED_OUT:
-            counts["late_labels"] += 1
-            return "late"
-        counts["repeated_labels"] += 1
-        if entry.label is None or orjson.loads(entry.label) == label:
-            return "repeated"
-        counts["conflicting_labels"] += 1
-        return "conflicting"
+    def _forgotten_before(self, clock: float) -> float:
+        return min(clock, self._schedule.labels_end) - 2 * self._timeout
 
-    def _skip(self, entry: Entry | None, time: float, key: str) -> str:
-        """The label is not believed, but it did come, so its event must not take the default."""
-        self._counts["skipped_labels"] += 1
-        if entry is None:
-            self._add(key, time, EARLY)
-            self._counts["waiting_labels"] += 1
-        elif entry.state == WAITING:
-            self._counts["waiting"] -= 1
-            self._close(entry, SKIPPED)
-        return "skipped"
+    def _remembered(self, key: str, now: float) -> KeptEvent | None:
+        """Whether or not the store has deleted it yet."""
+        event = self._events.by_key.get(key)
+        if event is not None and event.number <= self._schedule.progress.closed:
+            return event if event.time >= self._forgotten_before(now) else None
+        return event
 
-    def _time_out(self, entry: Entry) -> None:
-        counts, self.books.swept_id = self._counts, entry.id
-        if entry.state == EARLY:
+    def _event(self, clock: float, time: float, key: str, row: bytes) -> bool:
+        """Whether it is new. One under a settled key is, if it is later and has other values."""
+        counts, schedule = self._counts, self._schedule
+        counts["events"] += 1
+        self._totals.clock = clock
+        if key in self._events.by_key:
+            schedule.advance(clock)
+            earlier = self._remembered(key, clock)
+            if earlier is not None and (
+                schedule.is_waiting(earlier) or time < earlier.time or _is_same(row, earlier.row)
+            ):
+                counts["repeated_events"] += 1
+                return False
+        event = KeptEvent(schedule.add_event(clock), clock, NO_LABEL, NO_LABEL, False, 0, 0.0, 0, key, row)
+        self._events.add(event, key)
+        if self._early and (early := self._waiting_label(key, clock)) is not None:
+            self._early[key] = None
             counts["waiting_labels"] -= 1
-            counts["unmatched_labels"] += entry.label is not None
-            self._close(entry, GONE)
-        elif entry.state == WAITING:
-            counts["waiting"] -= 1
-            counts["dropped" if self._default is None else "defaulted"] += 1
-            if self._default is not None:
-                self._learn(entry, self._default)
-            self._close(entry, TIMED_OUT)
+            counts["early_labels"] += early.code != SKIPPED
+            self._give(event, early.code, max(early.time, clock), early.number)
+        return True
 
-    def _join(self, entry: Entry, label: Any, lateness: float) -> None:
-        self._counts["joined"] += 1
-        self.lateness.append(lateness)
-        self._learn(entry, label)
-        self._close(entry, LEARNED)
+    def _label(self, time: float, key: str, code: int) -> str:
+        counts, schedule = self._counts, self._schedule
+        counts["labels"] += 1
+        counts["skipped_labels"] += code == SKIPPED
+        schedule.advance(time)
+        now = max(time, self._totals.clock or time)
+        event = self._remembered(key, now)
+        if event is None:
+            early = self._waiting_label(key, self._totals.clock or time)
+            if early is None or (code != SKIPPED and time >= early.time):
+                self._early[key] = EarlyLabel(key, time, code, counts["labels"])
+            counts["waiting_labels"] += early is None
+            return "early" if early is None else self._repeat(early.code, code)
+        if schedule.is_waiting(event):
+            self._give(event, code, time, counts["labels"])
+            return "joined"
+        is_late = event.label == NO_LABEL
+        counts["late_labels"] += is_late and code != SKIPPED
+        outcome = "late" if is_late else self._repeat(event.label, code)
+        if SKIPPED not in (code, event.label) and event.row and (is_late or time >= event.label_time):
+            counts["corrections"] += code != (event.learned if is_late else event.label)
+            event.label_time = time
+            self._events.touch(event)
+            if code != event.label:
+                event.label_number = counts["labels"]
+                schedule.add_label(event, code, time)
+        return outcome
 
-    def _learn(self, entry: Entry, label: Any) -> None:
-        assert entry.row is not None
-        if (code := self._codes.setdefault(label, len(self._codes))) == len(self.books.classes):
-            self.books.classes.append(label)
-        self.rows.append(entry.row)
-        self.codes.append(code)
-        self.learned.append(entry)
+    def _give(self, event: KeptEvent, code: int, time: float, number: int) -> None:
+        """Its first label."""
+        event.label_time, event.label_number = time, number
+        self._events.touch(event)
+        if code == SKIPPED:
+            self._schedule.skip(event)
+        else:
+            self._counts["joined"] += 1
+            self._totals.lateness.append(max(time - event.time, 0.0))
+            self._schedule.add_label(event, code, time)
 
-    def _add(self, key: str, time: float, state: int) -> Entry:
-        self.books.last_id += 1
-        self._entries[key] = entry = Entry(self.books.last_id, key, time, state)
-        self.added.append(entry)
-        self._due.append(entry)
-        return entry
+    def _repeat(self, standing: int, code: int) -> str:
+        is_conflict = standing != code and SKIPPED not in (standing, code)
+        self._counts["repeated_labels"] += code != SKIPPED
+        self._counts["conflicting_labels"] += is_conflict
+        return "conflicting" if is_conflict else "repeated"
 
-    def _close(self, entry: Entry, state: int) -> None:
-        entry.state, entry.row = state, None
-        if entry.id <= self._last_stored_id:
-            self.changed.append(entry)
+    def _waiting_label(self, key: str, clock: float) -> EarlyLabel | None:
+        early = self._early.get(key)
+        if early is not None and early.time < clock - self._timeout:
+            self._counts["waiting_labels"] -= 1
+            self._counts["unmatched_labels"] += early.code != SKIPPED
+            early = self._early[key] = None
+        return early
+
+
+def _is_same(row: bytes, earlier: bytes) -> bool:
+    """A missing value may be written as null or left out, and the columns may come in any order."""
+    if not earlier or row == earlier:
+        return True
+    ours, theirs = (
+        {name: value for name, value in orjson.loads(each).items() if value is not None}
+        for each in (row, earlier)
+    )
+    return ours == theirs

@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Sequence
 from itertools import repeat
-from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -19,10 +18,12 @@ from streambnc.values.advice import Advisor
 from streambnc.values.faults import shown
 from streambnc.values.names import fold
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.join.core import DEFAULT_TIMEOUT, LabelJoin, checked_labels
-from streambnc_connectors.join.feeds import Feed
+from streambnc_connectors.join.buffers import LAST
+from streambnc_connectors.join.core import A_REVIEW, DEFAULT_TIMEOUT, LabelJoin, checked_labels
+from streambnc_connectors.join.feeds import KEY, LABEL_TIME, TIME, Faults, Feed
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Message
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.pipeline.class_names import spelt
 from streambnc_connectors.pipeline.predictions import Predictions
 from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter
 from streambnc_connectors.pipeline.resuming import check_same_run, new_record, resumed_record
@@ -36,22 +37,24 @@ log = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.1  # the wait for a topic's chunk
 # While one side catches up, the other is looked at this often, and this briefly.
 _GLANCE_EVERY, _GLANCE_SECONDS = 1.0, 0.01
+_QUIET_SECONDS = 1.0  # labels wait for the next event to be learned, but no longer than this
 _SKIPPED = ("rejected", "unlabelled", "tombstones")
 
-# The messages of a chunk, the row of each, and how many rows had no label.
-_Decoded = tuple[list[Message], list[int], int]
+# The messages of a chunk, how many rows it had, and how many of them gave none.
+_Decoded = tuple[list[Message], int, int]
 
 
 class JoinRun(LabelJoin, Processor):
     """Behind `learn --labels`. Each source's `keep_text` is its key, and then any column of times.
 
-    Both positions, and the messages that were read ahead, are committed with the waiting events.
+    With no `labels`, the events' rows hold them. `keep_text` is then any key, the time and the label's time.
+    The positions, and the messages that were read ahead, are committed with the waiting events.
     """
 
     def __init__(
         self,
         events: Source,
-        labels: Source,
+        labels: Source | None,
         model: Any | None,
         checkpoints: Checkpoints | None = None,
         *,
@@ -63,15 +66,25 @@ class JoinRun(LabelJoin, Processor):
         rejects: Sink | None = None,
         max_rejected: float = MAX_REJECTED,
     ) -> None:
-        is_same_column = events.options.keep_text == labels.options.keep_text
+        kept = events.options.keep_text
         # Bad rows are counted apart, so that many good events cannot hide that every label is bad.
-        self._events = Feed(events, RejectCounter(rejects, max_rejected), EVENT)
-        self._labels = Feed(labels, RejectCounter(rejects, max_rejected), LABEL, is_same_column)
-        self._feeds = {"events": self._events, "labels": self._labels}
-        if self._events.is_timed != self._labels.is_timed:
-            side, flag = ("labels", "--label-time") if self._events.is_timed else ("events", "--time")
+        roles = (KEY, TIME)[: len(kept)] if labels else (KEY, TIME, LABEL_TIME)[-len(kept) :]
+        self._event_feed = self._label_feed = Feed(events, RejectCounter(rejects, max_rejected), roles)
+        self._feeds = {"events": self._event_feed}
+        if labels is not None:
+            roles, is_same = (
+                (KEY, LABEL_TIME)[: len(labels.options.keep_text)],
+                labels.options.keep_text == kept,
+            )
+            self._feeds["labels"] = Feed(labels, RejectCounter(rejects, max_rejected), roles, is_same)
+            self._label_feed = self._feeds["labels"]
+        elif not self._event_feed.is_files:
+            raise RunError("a table with the labels' times is sorted first, so it must be in files")
+        self._is_timed = self._event_feed.is_timed
+        if self._is_timed != self._label_feed.is_timed:
+            side, flag = ("labels", LABEL_TIME) if self._is_timed else ("events", TIME)
             raise RunError(f"the {side} need times too, to be joined in step: name their column with {flag}")
-        self.inputs, self.schedule = [self._events, self._labels], checkpoints
+        self.inputs, self.schedule = list(self._feeds.values()), checkpoints
         self.sinks = {"rejects": rejects, "predictions": predictions}
         self._predictions = predictions
         self._sink_positions: SinkPositions = {}
@@ -84,14 +97,17 @@ class JoinRun(LabelJoin, Processor):
             score=score,
             window=window,
         )
-        if not self._events.is_timed and not self.model.n_rows and self.tracker is not None:
-            log.info("without --time all events come before their labels, so a new model gets no scores")
-            self.tracker = None
+        if not self._is_timed:
+            self._schedule.ignore_delays()
+            if not self.model.n_rows and self.tracker is not None:
+                log.info("without --time all events come before their labels, so a new model gets no scores")
+                self.tracker = None
         for name, feed in self._feeds.items():
-            feed.rejects.resume(0, self._books.counts[name])
-        self._advisors = {feed: Advisor() for feed in self._feeds.values()}
-        self._known_labels = set(self._books.classes)
+            feed.rejects.resume(0, self._totals.counts[name])
+        self._advisors = {EVENT: Advisor(), LABEL: Advisor()}
+        self._known_labels = set(self._totals.classes)
         self._has_warned_of_order = False
+        self._offered_at = time.monotonic()
 
     @property
     def n_unsaved(self) -> int:
@@ -99,10 +115,11 @@ class JoinRun(LabelJoin, Processor):
 
     def start(self) -> SinkPositions:
         self._began = time.monotonic()
-        self._events.moment = max(time.time(), self._books.clock or 0.0) + 1
-        self._labels.moment = self._events.moment + 0.001
+        if not self._is_timed and self._event_feed.moment is None:
+            self._event_feed.moment = moment = max(time.time(), self._totals.clock or 0.0) + 1
+            self._label_feed.moment = moment + 0.001
         if self._record.skip_before is not None:
-            self._labels.disbelieve(self._record.skip_before)
+            self._label_feed.skip_labels(self._record.skip_before)
             self._record.skip_before = None
             self._checkpoint_now()
         return self._sink_positions
@@ -113,76 +130,96 @@ class JoinRun(LabelJoin, Processor):
         due = []
         for feed, frontier in frontiers.items():
             is_behind = frontier == min(frontiers.values())
-            if is_behind or (frontier == math.inf and time.monotonic() - feed.read_at > _GLANCE_EVERY):
+            if is_behind or (frontier == LAST and time.monotonic() - feed.read_at > _GLANCE_EVERY):
                 feed.pace(_IDLE_SECONDS if is_behind else _GLANCE_SECONDS)
                 due.append(feed)
         return due
 
-    def decode(self, origin: Feed, chunk: Chunk) -> tuple[_Decoded, dict[int, str]]:
-        if not (n_rows := chunk.table.num_rows):
-            return ([], [], 0), {}
-        keys, times, faults = origin.keys_and_times(chunk)
-        values = self._rows_of(chunk) if origin is self._events else self._labels_of(chunk, faults)
-        rows, messages = list(range(n_rows)), list(zip(times, repeat(origin.kind), keys, values))
-        if faults or None in values:
-            rows = [row for row in rows if values[row] is not None and row not in faults]
-            faults = {row: reason for row, reason in faults.items() if values[row] is not None}
-            messages = [messages[row] for row in rows]
-        return (messages, rows, n_rows - len(rows) - len(faults)), faults
+    def decode(self, origin: Feed, chunk: Chunk) -> tuple[_Decoded, Faults]:
+        n_rows, faults = chunk.table.num_rows, Faults()
+        messages: list[Message] = []
+        if n_rows:
+            serials, keys = origin.serials(chunk), origin.keys(chunk, faults)
+            if origin is self._event_feed:
+                times = origin.times(chunk, TIME, faults)
+                messages += zip(times, repeat(EVENT), serials, keys, self._rows_of(chunk))
+            if origin is self._label_feed:
+                labels, times = self._labels_of(chunk, faults)
+                messages += zip(times, repeat(LABEL), serials, keys, labels)
+            if faults or origin is self._label_feed:
+                messages = [
+                    m for i, m in enumerate(messages) if m[4] is not None and i % n_rows not in faults
+                ]
+        n_unlabelled = 0 if origin is self._event_feed else n_rows - len(messages) - len(faults)
+        return (messages, n_rows + len(chunk.rejects), n_unlabelled), faults
 
     def process(self, origin: Feed, chunk: Chunk, decoded: _Decoded) -> None:
-        messages, rows, n_unlabelled = decoded
+        messages, n_rows, n_unlabelled = decoded
         if chunk.position and chunk.position != origin.position:
             self._is_committed = False
-        origin.add(chunk, messages, rows)
-        self._n_unsaved += self._count_skipped(chunk, n_unlabelled, has_labels=bool(self._known_labels))
-        if origin is self._events and chunk.position:
+        with self._storing():
+            origin.add(chunk, messages, n_rows)
+        has_labels = bool(self._totals.counts["labels"]) or origin.last_time > -math.inf
+        self._n_unsaved += self._count_skipped(chunk, n_unlabelled, has_labels)
+        self._n_unsaved += len(messages) if origin.is_files else 0  # they have been stored, to be sorted
+        if origin is self._event_feed and chunk.position:
             self._record.position = {"values": chunk.position["values"]}  # by which predictors read rows
 
     def punctuate(self) -> None:
         frontier = min(feed.frontier() for feed in self._feeds.values())
-        # Labels first, as a stable sort then keeps them before the events of the same time.
-        messages = sorted(self._labels.release(frontier) + self._events.release(frontier), key=itemgetter(0))
+        messages = sorted(message for feed in self._feeds.values() for message in feed.release(frontier))
+        if self._is_timed and self._label_feed.is_files and self._label_feed is not self._event_feed:
+            self._schedule.labels_end = self._label_feed.last_time
         if messages:
             self._warn_of_order(messages[0])
             self._offer(messages)
-        if frontier == math.inf and self._events.is_timed:
+            self._offered_at = time.monotonic()
+        if frontier == LAST and self._is_timed:
+            if self._schedule.has_unreviewed and time.monotonic() - self._offered_at > _QUIET_SECONDS:
+                self._offer([A_REVIEW])
             self._caught_up()
 
     def finish(self, has_ended: bool) -> None:
         if has_ended:
             self._end()
         if self._predictions is not None:  # a table's columns are those of the final classes
-            self._predictions.write(Predictions.empty([self._events.key], self.model.classes))
+            self._predictions.write(Predictions.empty([self._key_name], self.model.classes))
 
     def save(self, positions: SinkPositions) -> bool:
         self._sink_positions = dict(positions)
         self.checkpoint()
         return self._checkpoints is not None
 
+    @property
+    def _key_name(self) -> str:
+        return self._event_feed.column(KEY) or "row"
+
     def _lag(self) -> int | None:
         lags = [feed.lag for feed in self._feeds.values() if feed.lag is not None]
         return sum(lags) if lags else None
 
     def _first_record(self, checkpoints: Checkpoints | None, saved: Any | None, model: Any) -> RunRecord:
-        events, labels = (new_record(feed.source) for feed in self._feeds.values())
-        kept = self._events.source.options.keep_text, self._labels.source.options.keep_text
-        roles = {"key": kept[0][0], "time": [*kept[0], None][1], "label_time": [*kept[1], None][1]}
-        reading = {**events.reading, **roles, "target": labels.reading["target"]}
-        self._asked = RunRecord({"kind": "join", "events": events.source, "labels": labels.source}, reading)
+        of_events, of_labels = self._event_feed, self._label_feed
+        events, labels = new_record(of_events.source), new_record(of_labels.source)
+        roles = {"key": of_events.column(KEY), "time": of_events.column(TIME)}
+        roles |= {"label_time": of_labels.column(LABEL_TIME), "target": labels.reading["target"]}
+        self._asked = RunRecord(
+            {"kind": "join", "events": events.source, "labels": labels.source}, events.reading | roles
+        )
         if checkpoints is None or saved is None:
             return self._asked
         return resumed_record(checkpoints.path, saved, self._asked, model)
 
     def _read_notes(self) -> None:
-        if (notes := self._store.read("run")) is None:
+        notes = self._store.read("run")
+        for name, feed in self._feeds.items():
+            feed.open(self._store, name, notes and notes.get(name))
+        if notes is None:
             return
         # The first labels may be weeks away, and until then there is no model file to hold the record.
         check_same_run(self._path, RunRecord(notes["source"], notes["reading"]), self._asked)
         self._sink_positions = notes["marks"]
         vars(self._record).update(notes["record"])
-        for name, feed in self._feeds.items():
-            feed.restore(notes[name])
         if not self.model.n_rows:
             self._declare_nominal(self._record.nominal or [])
 
@@ -198,62 +235,91 @@ class JoinRun(LabelJoin, Processor):
         self._store.note("run", notes | {name: feed.state() for name, feed in self._feeds.items()})
 
     def _rows_of(self, chunk: Chunk) -> list[Any]:
-        options, others = self._events.source.options, self._labels.source.options
-        if not self._books.counts["events"] and not self.model.n_rows:
+        options, others = self._event_feed.source.options, self._label_feed.source.options
+        if not self._totals.counts["events"] and not self.model.n_rows:
             self._declare_nominal(options.nominal)
         self._weight = options.weight
         # An event that carries its label, or when that came, would give the answer away.
         unwanted = {fold(str(name)) for name in (*options.keep_text, *others.keep_text, others.target)}
         table = chunk.table.select([name for name in chunk.table.column_names if fold(name) not in unwanted])
         features = table.drop_columns([options.weight] if options.weight else [])
-        self._advise(self._advisors[self._events], features, "")
+        self._advise(self._advisors[EVENT], features, "")
         protocol.check_features(self.model, features.column_names)
         return as_json_rows(table)
 
-    def _labels_of(self, chunk: Chunk, faults: dict[int, str]) -> list[Any]:
-        self._record.target = target = str(self._labels.source.target)
-        if target not in chunk.table.column_names:
-            return [None] * chunk.table.num_rows
-        self._advise(self._advisors[self._labels], chunk.table.select([target]).drop_null(), target)
-        labels, refused = chunk.table[target].to_pylist(), {}
+    def _labels_of(self, chunk: Chunk, faults: Faults) -> tuple[list[Any], list[float]]:
+        """Each row's label, or None, and its time."""
+        feed, bad_times = self._label_feed, Faults()
+        self._record.target = target = str(feed.source.target)
+        times = feed.times(chunk, LABEL_TIME, bad_times)
+        labels = (
+            chunk.table[target].to_pylist() if target in chunk.table.column_names else [None] * len(times)
+        )
+        if declared := {spelt(label): label for label in self._declared_classes or ()}:
+            labels = [None if label is None else declared.get(spelt(label), label) for label in labels]
+        elif target in chunk.table.column_names:
+            self._advise(self._advisors[LABEL], chunk.table.select([target]).drop_null(), target)
+        for row, reason in bad_times.items():
+            # A table may write the default label where none has come, with no time or a future one.
+            if labels[row] is None or (feed is self._event_feed and labels[row] == self._default):
+                labels[row] = None
+            else:
+                faults[row] = reason
+        refused = {}
         for label in dict.fromkeys(labels):
             if label is not None and label not in self._known_labels:
                 try:
                     protocol.check_labels(self.model, [*self._known_labels, *checked_labels([label])])
                     self._known_labels.add(label)
                 except DataError as error:
-                    if self._labels.topic is None:
+                    if feed.topic is None and not declared:
                         raise
                     refused[label] = str(error)  # on a topic, it would block every restart
         if refused:
             faults |= {row: refused[label] for row, label in enumerate(labels) if label in refused}
-        return labels
+        return labels, times
 
     def _warn_of_order(self, first: Message) -> None:
         """Live partitions always cross a little, so only a gap that matters to the timeout is told."""
-        gap = (self._books.clock or first[0]) - first[0]
-        if gap > min(self._timeout, DEFAULT_TIMEOUT) / 10 and not self._has_warned_of_order:
+        gap = (self._totals.clock or first[0]) - first[0]
+        if (
+            first[1] == EVENT
+            and gap > min(self._timeout, DEFAULT_TIMEOUT) / 10
+            and not self._has_warned_of_order
+        ):
             self._has_warned_of_order = True
             log.warning(
-                "the %s of key %s is %s seconds older than what came before it, and counts as coming now; "
-                "each file and partition should be in the order of its times",
-                "event" if first[1] == EVENT else "label",
-                shown(first[2]),
+                "the event of key %s is %s seconds older than one before it, and counts as coming with that",
+                shown(first[3]),
                 f"{gap:,.0f}",
             )
 
     def _end(self) -> None:
-        if not self._events.is_timed and self._default is not None:  # no more labels are coming
-            self._offer([(self._labels.moment + self._timeout + 1, TICK, "", None)])
-        counts = self._books.counts
+        if (moment := self._label_feed.moment) is not None and self._default is not None:
+            self._offer([(moment + self._timeout + 1, TICK, 0, "", None)])  # no more labels are coming
+        self._event_feed.moment = self._label_feed.moment = None
+        self._offer([A_REVIEW])
+        counts, figures = self._totals.counts, self.figures()
         if not counts["events"] and not counts["labels"]:
             raise RunError("there were no rows to learn from")
         if counts["events"] and counts["labels"] and not counts["joined"] + counts["skipped_labels"]:
             log.warning("no label has met its event; are the keys spelt alike, and the times in one unit?")
+        elif (
+            self._default is None
+            and len(self._totals.classes) == 1
+            and figures["waiting"] + counts["dropped"]
+        ):
+            log.warning(
+                "every label is %r; name the other events' class with --default-label", *self._totals.classes
+            )
+        if self._schedule.is_paused:
+            log.warning(
+                "the labels end long before the events do, so timeouts wait for a later file of labels"
+            )
         self._caught_up()
 
     def _predicted(self, keys: list[str], scores: Scores, model_rows: list[int]) -> None:
         if self._predictions is not None and keys:
-            kept = {self._events.key: pa.chunked_array([keys], pa.string())}
+            kept = {self._key_name: pa.chunked_array([keys], pa.string())}
             answers = scores.classes, scores.predictions(), scores.probabilities
             self._predictions.write(Predictions(kept, *answers, model_rows, list(map(str.encode, keys))))

@@ -50,7 +50,8 @@ def roll_back(
         if present is not None:
             record = record or RunRecord(present.source, present.reading)
             if present.join is not None and chosen is not latest:
-                record.join = {**present.join, "step": None}
+                n_believed = (record.join or {}).get("labels", 0)
+                record.join = {**present.join, "step": None, "labels": n_believed}
             if skip_to_end:
                 _skip(record, present)
             record.store_in(model)

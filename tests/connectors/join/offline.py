@@ -2,8 +2,10 @@
 
 import random
 from collections import Counter, defaultdict
+from itertools import pairwise
 
-from tests.cli.running import weather
+import streambnc as sb
+from tests.cli.running import assert_same_model, learned, weather
 
 TIMEOUT = 100
 
@@ -24,7 +26,9 @@ def traffic(n_events, seed=0):
                 labels.append(labels[-1] | again)
         if draw.random() < 0.02:
             labels.append({"id": f"stray{number}", "at": 1000 + number, "play": "no"})
-    labels = [row for row in labels if row["at"] < 1000 + n_events]  # so that the last events still wait
+    # By the last event all others have timed out, so none of them is held back or provisional.
+    events.append(events[0] | {"id": "last", "at": 1000 + n_events + 2 * TIMEOUT})
+    labels.append({"id": "after the last", "at": events[-1]["at"] - 1, "play": "no"})
     return sorted(events, key=lambda row: row["at"]), sorted(labels, key=lambda row: row["at"])
 
 
@@ -43,18 +47,30 @@ def offline_join(events, labels, default=None):
         event, *repeats = its_events
         counts["repeated_events"] += len(repeats)
         features = {name: value for name, value in event.items() if name not in ("id", "at")}
+        values = [label["play"] for label in its_labels]
+        changes = [ours != next_one for ours, next_one in pairwise(values)]
+        counts.update(repeated_labels=len(changes), conflicting_labels=sum(changes))
+        # Among labels that came before their event, the model has nothing to correct.
+        counts["corrections"] += sum(
+            c for c, each in zip(changes, its_labels[1:], strict=True) if each["at"] > event["at"]
+        )
         if its_labels and its_labels[0]["at"] <= event["at"] + TIMEOUT:
-            first, *others = its_labels
-            counts.update(joined=1, early_labels=first["at"] <= event["at"], repeated_labels=len(others))
-            counts["conflicting_labels"] += sum(other["play"] != first["play"] for other in others)
-            rows.append(features | {"play": first["play"]})
+            counts.update(joined=1, early_labels=its_labels[0]["at"] <= event["at"])
         elif event["at"] + TIMEOUT < end:
-            counts.update({"defaulted" if default else "dropped": 1, "late_labels": len(its_labels)})
-            rows += [features | {"play": default}] if default else []
+            counts.update({"defaulted" if default else "dropped": 1, "late_labels": bool(values)})
+            counts["corrections"] += bool(values) and values[0] != default
+            values = [default, *values] if default else values
         else:
-            counts["waiting"] += 1
+            counts.update(waiting=1, open=1)
+        rows += [features | {"play": values[-1]}] if values else []
     return dict(+counts), rows
 
 
+def assert_holds(model, rows):
+    """A naive Bayes model. One row too few or too many would move a probability by 1e-4 or more."""
+    expected = learned(sb.NaiveBayesClassifier(), rows)
+    assert_same_model(model, expected, numbers=False, tolerance=1e-10, has_unlearned=True)
+
+
 def counted(figures):
-    return {name: count for name, count in figures.items() if count and not name.startswith("lateness")}
+    return {name: n for name, n in figures.items() if n and not name.startswith(("lateness", "report"))}

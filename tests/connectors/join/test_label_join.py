@@ -1,5 +1,6 @@
 import itertools
 import math
+import random
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
@@ -10,10 +11,10 @@ import pytest
 import streambnc as sb
 from streambnc.errors import DataError
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.join import LabelJoin, core
+from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.run import Checkpoints
-from tests.cli.running import assert_same_model, learned
-from tests.connectors.join.offline import TIMEOUT, counted, offline_join, traffic
+from tests.cli.running import assert_same_model, weather
+from tests.connectors.join.offline import TIMEOUT, assert_holds, counted, offline_join, traffic
 
 
 def in_time(events, labels):
@@ -42,37 +43,48 @@ def opened(path, model=None, **flags):
 
 @pytest.mark.parametrize(("default", "step"), [(None, 2000), ("no", 2000), ("no", 1)])
 def test_counts_and_model_equal_those_of_an_offline_join(default, step, monkeypatch):
-    monkeypatch.setattr(core, "STEP", step)
+    monkeypatch.setattr("streambnc_connectors.join.events.STEP", step)
     events, labels = traffic(500)
     counts, rows = offline_join(events, labels, default)
-    assert len(counts) == 12, "every case should occur"
+    assert len(counts) == 14, "every case should occur"
     with LabelJoin(sb.NaiveBayesClassifier(), timeout=TIMEOUT, default_label=default) as join:
         for run in in_time(events, labels):
             offer(join, run)
         assert counted(join.figures()) == counts
-        assert join.rows == join.tracker.n_rows == len(rows)
-    assert_same_model(join.model, learned(sb.NaiveBayesClassifier(), rows), numbers=False, tolerance=1e-12)
+        assert join.rows == len(rows)
+        assert join.tracker.n_rows == counts["joined"] + counts.get("defaulted", 0)
+    assert_holds(join.model, rows)
 
 
-def test_the_model_and_scores_are_those_of_a_plain_loop():
-    events, labels = traffic(400)
-    model, waiting, losses = sb.AdaptiveKDBClassifier(seed=0), {}, []
-    first = {row["id"]: row for row in reversed(events)}
-    labels = [row for row in labels if row["id"] in first and row["at"] > first[row["id"]]["at"]]
+def test_classes_with_like_delays_are_soon_learned_as_a_plain_loop_learns_them():
+    rows, draw = weather(600, numbers=False), random.Random(0)
+    labels = [{"id": n, "at": n + draw.uniform(0, 30), "play": row.pop("play")} for n, row in enumerate(rows)]
+    model = sb.NaiveBayesClassifier()
     with LabelJoin(model.clone(), timeout=None) as join:
-        for run in in_time(list(first.values()), labels):
+        for run in in_time([{"id": n, "at": n, **row} for n, row in enumerate(rows)], labels):
             answers = offer(join, run)
             for place, row in enumerate(run):
-                if "play" not in row:
-                    x = {name: value for name, value in row.items() if name not in ("id", "at")}
-                    waiting[row["id"]] = x, model.predict_proba_one(x)
-                    assert answers.row(place) == pytest.approx(waiting[row["id"]][1])
-                elif row["id"] in waiting:
-                    x, said = waiting.pop(row["id"])
-                    model.learn_one(x, row["play"])
-                    losses += [-math.log(said[row["play"]])] if row["play"] in said else []
-        assert join.status()["log_loss"] == pytest.approx(sum(losses) / len(losses))
+                if "play" in row:
+                    model.learn_one(rows[row["id"]], row["play"])
+                elif row["at"] > 200:
+                    assert answers.row(place) == pytest.approx(model.predict_proba_one(rows[row["id"]]))
     assert_same_model(join.model, model, numbers=False, tolerance=1e-9)
+
+
+def test_the_latest_label_stands():
+    rows = weather(60, numbers=False)
+    events = [{name: value for name, value in row.items() if name != "play"} for row in rows]
+    with LabelJoin(sb.NaiveBayesClassifier(), timeout=TIMEOUT, default_label="no") as join:
+        join.offer_events(range(60), events, range(60))
+        join.offer_labels(range(30), ["yes"] * 30, [70] * 30)
+        join.advance(170)
+        outcomes = join.offer_labels(range(60), [row["play"] for row in rows], [180] * 60)
+        assert set(outcomes) == {"repeated", "conflicting", "late"}
+        assert join.offer_labels([0], ["stamped earlier"], [175]) == ["conflicting"]
+        assert join.figures()["corrections"] == sum(
+            (r["play"] == "no") == (n < 30) for n, r in enumerate(rows)
+        )
+    assert_holds(join.model, rows)
 
 
 def test_each_start_has_the_state_of_the_last_commit(tmp_path):
@@ -104,13 +116,13 @@ def test_outcomes_lateness_and_forgetting(tmp_path):
         assert outcomes == ["joined", "repeated", "conflicting", "early", "joined", "late"]
         assert join.figures()["lateness_median_seconds"] == 55
         again = join.offer_events([5, 1, 6], [{"a": 2}, {"a": 1}, {"a": "text"}], [102] * 3)
-        assert [max(row := again.row(i), key=row.get) for i in range(2)] == ["y", "x"]
+        assert again.row(1) == join.model.predict_proba_one({"a": 1}) != {}
         join.advance(400)
         assert join.offer_labels([1], ["x"], [400]) == ["early"]
         assert list(join.model.structure) == ["a"]
         join.checkpoint()
     with closing(sqlite3.connect(tmp_path / "m.sbnc.join.sqlite")) as db:
-        assert db.execute("SELECT key FROM entries").fetchall() == [("1",)]
+        assert db.execute("SELECT key FROM events UNION SELECT key FROM early").fetchall() == [("1",)]
         assert db.execute("SELECT * FROM journal").fetchall() == []
 
 

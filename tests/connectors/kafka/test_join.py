@@ -7,7 +7,7 @@ import time
 
 import streambnc as sb
 from tests.cli.running import assert_same_model, json_lines, learned, weather
-from tests.connectors.join.offline import TIMEOUT, counted, offline_join, traffic
+from tests.connectors.join.offline import TIMEOUT, assert_holds, counted, offline_join, traffic
 from tests.connectors.processes import file_version
 
 KILLS = int(os.environ.get("STREAMBNC_KILLS", 3))
@@ -35,13 +35,11 @@ def test_a_killed_joiner_ends_as_an_offline_join_does(cluster, launch, cli):
     assert counted(result["join"]) == counts
     assert sorted(row["id"] for row in json_lines("p.jsonl")) == sorted({row["id"] for row in events})
     assert [sum(topic.committed("g")) for topic in topics] == [len(events), len(labels)]
-    # One row too few or too many would move a probability by about 1e-4.
-    expected = learned(sb.NaiveBayesClassifier(), rows)
-    assert_same_model(sb.load("m.sbnc"), expected, numbers=False, tolerance=1e-12)
+    assert_holds(sb.load("m.sbnc"), rows)
 
 
 def test_old_topics_are_read_in_step_by_their_timestamps(real_cluster, cli, monkeypatch):
-    monkeypatch.setattr("streambnc_connectors.join.lanes.REORDERED", 20)
+    monkeypatch.setattr("streambnc_connectors.join.buffers.REORDERED", 20)
     monkeypatch.setattr("streambnc_connectors.join.feeds._ENOUGH_HELD", 50)
     events, labels = traffic(1500)
     topics = real_cluster.topic(3), real_cluster.topic(2)

@@ -53,7 +53,8 @@ def test_from_nothing_to_the_model_of_its_labelled_events(serve):
         assert (answer["prediction"] == "fraud") == (answer["probabilities"]["fraud"] >= 0.2)
     assert server.post("/predict", features(rows[-1])).json == said[-1]
     assert outcomes(label(server, rows[300:390], 300)) == ["repeated"] + ["joined"] * 89
-    assert server.post("/label", {"key": "0", "label": "other"}).json == {
+    assert rows[0]["state"] == "honest"
+    assert server.post("/label", {"key": "0", "label": "fraud"}).json == {
         "key": "0",
         "outcome": "conflicting",
     }
@@ -70,9 +71,9 @@ def test_from_nothing_to_the_model_of_its_labelled_events(serve):
     assert "/label" in server.get("/openapi.json").json["paths"]
     assert server.command.end(signal.SIGTERM) == 0
     probe = features(rows[0])
-    assert sb.load("m.sbnc").predict_proba_one(probe) == taught(expected, rows[301:390]).predict_proba_one(
-        probe
-    )
+    taught(expected, rows[301:390]).unlearn_one(probe, "honest", at=0)
+    expected.learn_one(probe, "fraud")
+    assert sb.load("m.sbnc").predict_proba_one(probe) == expected.predict_proba_one(probe)
 
 
 def test_what_was_acknowledged_survives_kills(serve):
