@@ -216,12 +216,13 @@ def frame_of_rows(rows: Sequence[dict[Any, Any]], names: Sequence[Hashable]) -> 
     return Frame({name: from_objects([row.get(name) for row in rows], name) for name in names}, len(rows))
 
 
-def read_labels(y: Any) -> Labels:
+def read_labels(y: Any, may_lack: bool = False) -> Labels:
+    """With `may_lack`, a missing label is no error, and has the index -1."""
     if isinstance(y, Labels):
         return y
     column = _read_column(y, "label").as_categories()
     assert column.indices is not None
-    if len(column.indices) and column.indices.min() < 0:
+    if not may_lack and len(column.indices) and column.indices.min() < 0:
         row = int(np.argmax(column.indices < 0))
         raise DataError(f"the label is missing in row {row} of the batch; a row needs a class to be learned")
     return Labels(column.indices, column.values)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ class Batch:
     scored: NDArray[np.bool_]
     # Whether a model may learn from its scores as from predictions, or must come out as if there were none.
     is_prediction: bool = True
+    # A row of negative weight is unlearned. This says how many learned rows ago it was learned.
+    ago: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -34,15 +37,30 @@ class Batch:
 
     def take(self, rows: NDArray[np.integer]) -> Batch:
         X = [self.X[row] for row in rows.tolist()] if isinstance(self.X, list) else self.X.take(rows)
-        return Batch(X, self.y.take(rows), self.weights[rows], self.scored[rows], self.is_prediction)
+        return self._part(X, self.y.take(rows), rows)
 
     def slice(self, start: int, stop: int) -> Batch:
         X = self.X[start:stop] if isinstance(self.X, list) else self.X.slice(start, stop)
-        marks = self.weights[start:stop], self.scored[start:stop], self.is_prediction
-        return Batch(X, self.y.slice(start, stop), *marks)
+        return self._part(X, self.y.slice(start, stop), slice(start, stop))
 
     def pieces(self, n_rows: int) -> Iterator[Batch]:
         return (self.slice(start, start + n_rows) for start in range(0, len(self), n_rows))
+
+    def runs(self) -> Iterator[Batch]:
+        """Cut wherever unlearning starts or stops."""
+        if self.ago is None:
+            return iter([self])
+        cuts = [0, *(np.flatnonzero(np.diff(self.weights < 0)) + 1).tolist(), len(self)]
+        return (self.slice(start, stop) for start, stop in pairwise(cuts))
+
+    @property
+    def is_unlearned(self) -> bool:
+        """Of one of `runs`."""
+        return self.ago is not None and bool(self.weights[0] < 0)
+
+    def _part(self, X: Any, y: Labels, rows: Any) -> Batch:
+        ago = None if self.ago is None else self.ago[rows]
+        return Batch(X, y, self.weights[rows], self.scored[rows], self.is_prediction, ago)
 
 
 def read_row(x: Mapping[Any, Any], y: Any, w: float) -> Batch:
@@ -50,23 +68,26 @@ def read_row(x: Mapping[Any, Any], y: Any, w: float) -> Batch:
     return Batch([checked_row(x)], labels, np.full(1, checked_weight(w)), np.ones(1, bool))
 
 
-def read_batch(X: Any, y: Any, w: Any = 1.0) -> Batch:
-    """Check a data frame or a list of dicts, with its labels and weights."""
+def read_batch(X: Any, y: Any, w: Any = 1.0, may_lack: bool = False) -> Batch:
+    """Check a data frame or a list of dicts, with its labels and weights.
+
+    With `may_lack`, a row may be without a label. It is then not marked as scored.
+    """
     rows = [checked_row(x) for x in X] if isinstance(X, Sequence) else read_frame(X)
-    labels = read_present_labels(y)
+    labels = read_present_labels(y, may_lack)
     if len(labels) != len(rows):
         raise DataError(f"there are {len(rows)} rows but {len(labels)} labels")
-    return Batch(rows, labels, np.array(read_weights(w, len(rows))), np.ones(len(rows), bool))
+    return Batch(rows, labels, np.array(read_weights(w, len(rows))), labels.indices >= 0)
 
 
-def read_present_labels(y: Any) -> Labels:
+def read_present_labels(y: Any, may_lack: bool = False) -> Labels:
     """The labels, without values that never occur, such as the unused ones of a categorical column."""
-    labels = read_labels(y)
-    present = np.bincount(labels.indices.astype(np.intp, copy=False), minlength=len(labels.values)) > 0
+    labels = read_labels(y, may_lack)
+    present = np.bincount(np.add(labels.indices, 1, dtype=np.intp), minlength=len(labels.values) + 1)[1:] > 0
     if present.all():
         return labels
     values = [value for value, occurs in zip(labels.values, present, strict=True) if occurs]
-    return Labels((np.cumsum(present) - 1)[labels.indices], values)
+    return Labels(np.append(np.cumsum(present) - 1, -1)[labels.indices], values)
 
 
 def join(batches: Sequence[Batch]) -> Batch:
@@ -79,11 +100,13 @@ def join(batches: Sequence[Batch]) -> Batch:
         X = Frame(columns, sum(map(len, frames)))
     else:
         X = [row for batch in batches for row in batch.dicts()]
+    ago = [np.zeros(len(batch), np.int64) if batch.ago is None else batch.ago for batch in batches]
     return Batch(
         X,
         Labels(*_join_categories([batch.y for batch in batches])),
         np.concatenate([batch.weights for batch in batches]),
         np.concatenate([batch.scored for batch in batches]),
+        ago=np.concatenate(ago) if any(batch.ago is not None for batch in batches) else None,
     )
 
 

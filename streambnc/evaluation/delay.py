@@ -1,4 +1,4 @@
-"""Labels that arrive late: by a number of rows, or at times of their own."""
+"""Labels that are learned as they arrive: a number of rows late, or at times of their own."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from streambnc.evaluation.batch import Batch, join
 
 
 class Times(NamedTuple):
-    """When each row is predicted and when its label comes, in any one unit."""
+    """When each row is predicted and when its label comes, in any one unit; dates in microseconds."""
 
     predicted: np.ndarray
-    labelled: np.ndarray
+    labelled: np.ndarray  # NaN where there is none
+    are_dates: bool = False
 
 
 class Arrivals(NamedTuple):
@@ -37,6 +38,10 @@ class Arrivals(NamedTuple):
                 return batch, self
             places = max(self.now + 1, 0) + np.arange(len(batch))
             times = Times(places, places + delay)
+        if np.isnan(times.labelled).any():
+            raise DataError(
+                f"the label time is missing in row {np.isnan(times.labelled).argmax()} of the batch"
+            )
         # A row that is out of order counts as coming at the latest time so far.
         clock = np.maximum(np.maximum.accumulate(times.predicted), self.now)
         rows = batch if self.waiting is None else join([self.waiting, batch])
@@ -70,13 +75,15 @@ def read_times(time: Any, label_time: Any, n_rows: int) -> Times | None:
     )
     if not len(predicted) == len(labelled) == n_rows:
         raise DataError(f"there are {n_rows} rows but {len(predicted)} times and {len(labelled)} label times")
-    if is_date != is_label_date:
+    if np.isnan(predicted).any():
+        raise DataError(f"the time is missing in row {np.isnan(predicted).argmax()} of the batch")
+    if is_date != is_label_date and not np.isnan(labelled).all():
         raise DataError("of the time and the label time, one is a date and the other a number")
-    return Times(predicted, labelled)
+    return Times(predicted, labelled, is_date)
 
 
 def read_row_times(time: Any, label_time: Any) -> Times | None:
-    return read_times(None if time is None else [time], None if label_time is None else [label_time], 1)
+    return None if time is None and label_time is None else read_times([time], [label_time], 1)
 
 
 def _instants(values: Any, name: str) -> tuple[np.ndarray, bool]:
@@ -90,7 +97,7 @@ def _instants(values: Any, name: str) -> tuple[np.ndarray, bool]:
         if pa.types.is_dictionary(array.type):
             array = array.cast(array.type.value_type)
         if array.type in (pa.string(), pa.large_string(), pa.string_view()):
-            array = pa.array([text and datetime.fromisoformat(text) for text in array.to_pylist()])
+            array = pa.array([datetime.fromisoformat(text) if text else None for text in array.to_pylist()])
         is_date = pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)
         if is_date:
             array = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(
@@ -101,6 +108,4 @@ def _instants(values: Any, name: str) -> tuple[np.ndarray, bool]:
         raise DataError(
             f"a {name} must be a number, a date, or text such as 2024-01-31T09:30: {error}"
         ) from None
-    if np.isnan(instants).any():
-        raise DataError(f"the {name} is missing in row {np.isnan(instants).argmax()} of the batch")
     return instants, is_date

@@ -42,6 +42,9 @@ def fresh_copy(model: Any, rng: np.random.Generator) -> Any:
 
 def predict_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Predictions:
     """Each row's probabilities from just before the model learned it."""
+    if batch.is_unlearned:
+        unlearn(model, batch)
+        return Predictions.of(np.zeros((len(batch), 0)), [], classes)
     if _is_compiled(model, batch):
         scores = protocol.score_then_learn(
             model, batch.X, batch.y, batch.weights, predicted=_predicted(batch)
@@ -139,6 +142,19 @@ def learn(model: Any, batch: Batch) -> None:
         _learn_one(model, x, y, w)
 
 
+def unlearn(model: Any, batch: Batch, is_placed: bool = True) -> None:
+    """`is_placed` says that the model learned every row since; it may have started after the first ones."""
+    assert batch.ago is not None
+    at = model.n_rows - batch.ago
+    if is_placed:
+        batch, at = batch.take(np.flatnonzero(at >= 0)), at[at >= 0]
+    if isinstance(batch.X, Frame):
+        model.unlearn_many(batch.X, batch.y, -batch.weights, at if is_placed else None)
+        return
+    for (x, y, w, _), place in zip(_rows(model, batch), at.tolist(), strict=True):
+        model.unlearn_one(x, y, -w, place if is_placed else None)
+
+
 def members_of(model: Any) -> Sequence[Any]:
     """The classifiers that an ensemble combines. Others have none."""
     return model.models if isinstance(model, base.Ensemble) else getattr(model, "members", ())
@@ -155,7 +171,7 @@ def _is_compiled(model: Any, batch: Batch) -> bool:
 
 def _rows(model: Any, batch: Batch) -> Iterator[tuple[dict[Any, Any], Any, float, bool]]:
     """Each row with its label, its weight and whether it is scored, made a few at a time to save memory."""
-    _check_takes_weights(model, batch)
+    check_takes_weights(model, batch)
     for piece in batch.pieces(DICTS_AT_A_TIME):
         labels = [piece.y.values[index] for index in piece.y.indices.tolist()]
         yield from zip(piece.dicts(), labels, piece.weights.tolist(), piece.scored.tolist(), strict=True)
@@ -168,7 +184,7 @@ def _learn_one(model: Any, x: dict[Any, Any], y: Any, w: float) -> None:
         model.learn_one(x, y, w=w)
 
 
-def _check_takes_weights(model: Any, batch: Batch) -> None:
+def check_takes_weights(model: Any, batch: Batch) -> None:
     if ((batch.weights == 0) | (batch.weights == 1)).all():
         return
     parameters = inspect.signature(model.learn_one).parameters.values()

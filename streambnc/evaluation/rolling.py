@@ -27,6 +27,7 @@ from streambnc.evaluation.decomposition import (
     count_votes,
 )
 from streambnc.evaluation.delay import Arrivals, Times, read_row_times, read_times
+from streambnc.evaluation.label_times import LabelQueue
 from streambnc.evaluation.members import member_probabilities
 from streambnc.evaluation.probability_split import ProbabilitySums
 from streambnc.evaluation.running_split import RunningSplit
@@ -42,8 +43,9 @@ class RollingBiasVariance:
     """Bias and variance over the last rows of a stream, in constant memory.
 
     Several replicas of a model each learn a random two thirds of the rows, and all of them predict a row
-    before any learns it. A row's central tendency is the most frequent of those predictions. The figures
-    describe the replicas, so the error is usually a little above that of a model that learns every row.
+    before any learns it. A row's central tendency is the most frequent of those predictions; a row that none
+    can predict is left out. The figures describe the replicas, so the error is usually a little above that of
+    a model that learns every row.
 
     After 65,536 rows, `overall` and `history` rest on a sample of the rows for streambnc's models, other than
     the adaptive one. The replicas still learn all of theirs, and `get` covers the whole window.
@@ -75,6 +77,8 @@ class RollingBiasVariance:
     True
 
     """
+
+    _queue: LabelQueue | None = None  # from the first row with times
 
     def __init__(
         self,
@@ -148,12 +152,31 @@ class RollingBiasVariance:
         return self.splits[self.loss].history(STRETCH // 2)
 
     def _arrive(self, batch: Batch, times: Times | None) -> None:
-        if len(batch):
-            events, arrivals = self._arrivals.interleave(batch, times, 0)
-            self.run(events)
-            self._arrivals = arrivals
+        if not len(batch):
+            return
+        if times is not None and self._arrivals.waiting is None:  # only an old pickle has rows waiting there
+            self._queue = self._queue or LabelQueue(self.replicas[0])
+            if (steps := self._queue.add(self.replicas[0], batch, times)) is not None:
+                self.run(steps)
+        else:
+            steps, self._arrivals = self._arrivals.interleave(batch, times, 0)
+            self.run(steps)
 
     def run(self, batch: Batch) -> None:
+        """Predict, learn and unlearn the rows as they are marked."""
+        for run in batch.runs():
+            (self._unlearn if run.is_unlearned else self._predict_and_learn)(run)
+
+    def _unlearn(self, batch: Batch) -> None:
+        """The draws are made again, to find the replicas that learned each row."""
+        assert batch.ago is not None
+        firsts = (self._n_draws - batch.ago * self.n_replicas).tolist()
+        was_learned = np.vstack([self._draw(first, 1) for first in firsts])
+        for replica, rows in zip(self.replicas, was_learned.T, strict=True):
+            if rows.any():
+                learners.unlearn(replica, batch.take(np.flatnonzero(rows)), is_placed=False)
+
+    def _predict_and_learn(self, batch: Batch) -> None:
         """Cut the batch wherever the replicas start or stop predicting, or their members must be read."""
         first, scored = self.n_rows, np.flatnonzero(batch.scored)
         places = first + np.arange(len(scored))
@@ -181,31 +204,36 @@ class RollingBiasVariance:
             for split in self.splits.values():
                 split.skip(int(piece.scored.sum()))
         else:
-            for loss, marks in self._marks(piece, truth, weights, shown_from).items():
-                self.splits[loss].add(marks, sample_weights)
+            by_loss, is_predicted = self._marks(piece, truth, weights, shown_from)
+            for loss, marks in by_loss.items():
+                self.splits[loss].skip(int(np.count_nonzero(~is_predicted)))
+                self.splits[loss].add(marks[is_predicted], sample_weights[is_predicted])
         self._n_draws += int(np.count_nonzero(piece.weights)) * self.n_replicas
 
     def _marks(
         self, piece: Batch, truth: NDArray[np.int32], weights: NDArray[np.float64], shown_from: NDArray[Any]
-    ) -> dict[Loss, NDArray[Any]]:
+    ) -> tuple[dict[Loss, NDArray[Any]], NDArray[np.bool_]]:
+        """The scored rows' marks for each loss, and whether any replica had a prediction for the row."""
         scored = np.flatnonzero(piece.scored)
         truth, has_votes = truth[scored], self.loss == "zero_one"
         sums = {loss: ProbabilitySums(loss, truth) for loss in self.splits if loss != "zero_one"}
         answer = partial(learners.answer_then_learn, votes=has_votes, probabilities=bool(sums))
         to_read, votes = piece.take(scored) if self._reads_members else None, []
         states = self._states(len(scored)) if to_read else []
+        is_predicted = np.zeros(len(scored), bool)
         for place, replica in enumerate(self.replicas):
             of_members = [member_probabilities(states[place], to_read, self._classes)] if to_read else []
             answers = answer(
                 replica, replace(piece, weights=weights[place]), self._classes, self._with_members
             )
             votes.append(answers.votes)
+            is_predicted |= answers.votes[:, 0] >= 0 if has_votes else answers.probabilities[:, 0].any(axis=1)
             for each in sums.values():
                 each.add(np.hstack([answers.probabilities, *of_members]), scored >= shown_from[place, truth])
         marks: dict[Loss, NDArray[Any]] = {loss: s.marks(self.n_replicas) for loss, s in sums.items()}
         if has_votes:
             marks["zero_one"] = count_votes(votes, truth, len(self._classes), self.definition)
-        return marks
+        return marks, is_predicted
 
     def _states(self, n_rows: int) -> list[State]:
         """The replicas as they stood when the stretch of the next rows began, however the stream was cut."""
@@ -229,11 +257,14 @@ class RollingBiasVariance:
 
     def _draw_weights(self, batch: Batch) -> NDArray[np.float64]:
         """Replicas x rows. The draws follow from a row's place in the stream, however it was cut up."""
-        rng = np.random.Generator(np.random.PCG64(self._row_seed).advance(self._n_draws))
         learnable = np.flatnonzero(batch.weights)
         learned = np.zeros((len(batch), self.n_replicas), bool)
-        learned[learnable] = rng.random((len(learnable), self.n_replicas)) < SHARE_LEARNED
+        learned[learnable] = self._draw(self._n_draws, len(learnable))
         return np.ascontiguousarray(learned.T) * batch.weights
+
+    def _draw(self, first: int, n_rows: int) -> NDArray[np.bool_]:
+        rng = np.random.Generator(np.random.PCG64(self._row_seed).advance(first))
+        return rng.random((n_rows, self.n_replicas)) < SHARE_LEARNED
 
     def also_track(self, loss: Loss) -> None:
         """Split the model's own probabilities too, which the replicas work out on their way to a vote."""

@@ -6,6 +6,7 @@ import copy
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,10 @@ from streambnc.evaluation.decomposition import Definition, Loss, check_at_least,
 from streambnc.evaluation.delay import Arrivals, Times, read_row_times, read_times
 from streambnc.evaluation.diagnosis import Diagnosis, Finding, LossHistory
 from streambnc.evaluation.figures import Figures, row_losses
+from streambnc.evaluation.label_times import LabelQueue
 from streambnc.evaluation.rolling import RollingBiasVariance
+from streambnc.evaluation.thresholds import Thresholds
+from streambnc.evaluation.totals import Totals
 from streambnc.evaluation.trials import LastRows, Trials
 from streambnc.evaluation.upgrades import pickled_state
 
@@ -45,6 +49,12 @@ class Tracker(Figures):
         The class that the areas, the calibration and the thresholds are about. By default the rarer of two.
     diagnose
         Whether to keep the last rows, 20,000 at most, for `diagnosis`.
+    correct_delays
+        Whether rows with label times are learned as the label join would learn them, which corrects for
+        classes that are reported sooner than others. If not, each is learned when its label comes.
+    label_timeout, default_label
+        How long such a row waits for its label, in the times' unit or for dates in seconds; and the label
+        that it then takes. With no default it is dropped.
 
     Examples
     --------
@@ -71,10 +81,15 @@ class Tracker(Figures):
         positive: Any = None,
         loss: Loss = "zero_one",
         diagnose: bool = False,
+        correct_delays: bool = True,
+        label_timeout: float | timedelta | None = None,
+        default_label: Any = None,
     ) -> None:
         learners.check_classifier(model)
         check_at_least(0, delay=delay)
         check_loss(loss)
+        if not correct_delays and (label_timeout is not None or default_label is not None):
+            raise ValueError("label_timeout and default_label need correct_delays")
         if positive is None and protocol.has_engine(model):
             positive = model.metadata.get("positive")
         super().__init__(window, positive)
@@ -89,6 +104,8 @@ class Tracker(Figures):
         if self.bias_variance is not None and loss == "zero_one" and protocol.has_engine(model):
             self.bias_variance.also_track("log")
         self._arrivals = Arrivals()
+        self._queue = LabelQueue(model, label_timeout, default_label) if correct_delays else None
+        self._settled = Totals()  # of the rows that came after the first labels had all come
         self._last_rows = LastRows() if diagnose else None
         self._findings: tuple[int, list[Finding]] = 0, []  # and the row at which they were made
 
@@ -102,14 +119,17 @@ class Tracker(Figures):
     ) -> None:
         """Score one row, then learn it. The weight applies to learning, not to the figures.
 
-        With a `time` and a `label_time`, numbers or dates, it is learned only just before the first later
-        row whose time has reached that of its label.
+        With a `time` and a `label_time`, numbers or dates, its label is known only from the first later row
+        whose time has reached that of the label. A row that never got a label has None for both.
         """
-        self._update(read_row(x, y, w), read_row_times(time, label_time))
+        times = read_row_times(time, label_time)
+        self._update(
+            read_batch([x], [y], w, True) if y is None and self._corrects(time) else read_row(x, y, w), times
+        )
 
     def update_many(self, X: Any, y: Any, w: Any = 1.0, *, time: Any = None, label_time: Any = None) -> None:
         """The same as `update` on each row of a table or a list of dicts; much faster for a table."""
-        batch = read_batch(X, y, w)
+        batch = read_batch(X, y, w, may_lack=self._corrects(time))
         self._update(batch, read_times(time, label_time, len(batch)))
 
     def flush(self) -> None:
@@ -117,10 +137,16 @@ class Tracker(Figures):
         if (rows := self._arrivals.remaining()) is not None:
             self._run(rows)
         self._arrivals = Arrivals()
+        if self._queue is not None and self.has_label_times:
+            self._run_steps(self._queue.flush())
 
     def summary(self) -> dict[str, Any]:
-        """`Figures.summary`. Replicas add "bias_variance", and for our models "log_bias_variance"."""
+        """`Figures.summary`, and as "open" the rows that are left out since their labels are not all in.
+
+        Replicas add "bias_variance", and for our own models "log_bias_variance".
+        """
         summary = super().summary()
+        summary["open"] = 0 if self._queue is None else self._queue.n_open
         if (replicas := self.bias_variance) is not None:
             keys: dict[str, Loss] = {"bias_variance": replicas.loss, "log_bias_variance": "log"}
             for key, loss in keys.items():
@@ -130,6 +156,17 @@ class Tracker(Figures):
                         split.recent().to_dict(),
                     )
         return summary
+
+    def thresholds(self, rolling: bool = False) -> Thresholds | None:
+        """The precision-recall curve of the positive class, if there is one; over the last `window` if asked.
+
+        With label times it is for the settled model: it leaves out the rows that were predicted while the
+        first labels were still to come, unless those are over two thirds of all.
+        """
+        whole, positive = super().thresholds(rolling), self._positive_code()
+        if rolling or whole is None or positive is None or 3 * self._settled.n_rows < whole.n_rows:
+            return whole
+        return self._settled.thresholds(positive, whole.positive) or whole
 
     def diagnosis(self) -> list[Finding] | None:
         """What holds the model back; None without `diagnose`. Where the evidence is weak, there is nothing.
@@ -159,7 +196,9 @@ class Tracker(Figures):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if len(state["_baselines"]) == 2:  # a pickle of format 1 or 2
-            Tracker.__init__(self, state["model"], state["window"])
+            Tracker.__init__(
+                self, state["model"], state["window"], correct_delays=not state.get("has_label_times")
+            )
             self.restore(pickled_state(state))
             if (waiting := state.pop("_waiting", None)) is not None:
                 self._arrivals = Arrivals(waiting, np.arange(len(waiting)) + state["delay"], len(waiting) - 1)
@@ -168,16 +207,29 @@ class Tracker(Figures):
     def _update(self, batch: Batch, times: Times | None) -> None:
         if times is not None and self.delay:
             raise DataError("labels come either by `delay` or at their own times, not both")
-        if len(batch):
+        if len(batch) and times is not None and self._queue is not None:
+            learners.check_takes_weights(self.model, batch)
+            steps, self.has_label_times = self._queue.add(self.model, batch, times), True
+            self._run_steps(steps)
+        elif len(batch):
             events, arrivals = self._arrivals.interleave(batch, times, self.delay)
             if arrivals.waiting is not None and protocol.has_engine(self.model):
                 protocol.check_labels(self.model, arrivals.waiting.y.values)  # later would be too late
             self._run(events)
             self._arrivals, self.has_label_times = arrivals, self.has_label_times or times is not None
 
+    def _corrects(self, time: Any) -> bool:
+        return time is not None and self._queue is not None
+
+    def _run_steps(self, steps: Batch | None) -> None:
+        for run in () if steps is None else steps.runs():
+            self._run(run)
+
     def _run(self, batch: Batch) -> None:
         predictions, losses = learners.predict_then_learn(self.model, batch, self._classes), []
         for marks in self._mark(batch.y, batch.weights, batch.scored, predictions):
+            if self._queue is not None and self._queue.settled_from is not None:
+                self._settled.add(marks[max(self._queue.settled_from - self.n_rows, 0) :], len(self._classes))
             self._count(marks)
             if self._last_rows is not None:
                 losses.append(row_losses(marks))
@@ -189,10 +241,12 @@ class Tracker(Figures):
 
 def share_trials(trackers: Iterable[Tracker]) -> None:
     """For trackers that were given the same rows: a trial for one's diagnosis then serves the others too."""
-    outcomes: dict[Any, Any] = {}
+    outcomes: dict[bool, dict[Any, Any]] = {}
     for tracker in trackers:
         if tracker._last_rows is not None:
-            tracker._last_rows.outcomes = outcomes
+            # A model that cannot unlearn gets timed labels in another order.
+            is_held_back = tracker.has_label_times and not protocol.has_engine(tracker.model)
+            tracker._last_rows.outcomes = outcomes.setdefault(is_held_back, {})
 
 
 class Observer(Tracker):

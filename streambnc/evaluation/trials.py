@@ -106,7 +106,7 @@ class Trials:
         self.actual, self.baseline = Outcome(losses[:, 0], losses[:, 1]), losses[:, 2]
         self.n_rows, self.is_late = len(losses), not events.scored.all()
         rows = self.events.take(np.flatnonzero(events.scored))
-        self.rows = replace(rows, weights=np.ones(self.n_rows)) if self.is_late else rows
+        self.rows = replace(rows, weights=np.ones(self.n_rows), ago=None) if self.is_late else rows
         self._outcomes = last_rows.outcomes
 
     def run(self, model: Any, order: Order = "run") -> Outcome:
@@ -118,10 +118,18 @@ class Trials:
     def outcome(self, model: Any, batch: Batch) -> Outcome:
         classes, copy = ClassCodes(), learners.fresh_copy(model, np.random.default_rng(0))
         truth, scored = classes.encode(batch.y), np.flatnonzero(batch.scored)
-        answers = learners.answer_then_learn(copy, batch, classes, False, votes=False, probabilities=True)
-        probabilities = answers.probabilities[:, 0]
+        parts = []
+        for run in batch.runs():
+            if run.is_unlearned:
+                learners.unlearn(copy, run)
+            elif run.scored.any() or run.weights.any():
+                answers = learners.answer_then_learn(
+                    copy, run, classes, False, votes=False, probabilities=True
+                )
+                parts.append(answers.probabilities[:, 0])
+        probabilities = np.concatenate(parts)
         of_truth = probabilities[np.arange(len(scored)), truth[scored]]
-        first_learned, learned = np.full(len(classes), len(batch)), np.flatnonzero(batch.weights)
+        first_learned, learned = np.full(len(classes), len(batch)), np.flatnonzero(batch.weights > 0)
         np.minimum.at(first_learned, truth[learned], learned)
         loss = -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY))
         return Outcome(
@@ -133,7 +141,7 @@ class Trials:
             return self.rows.take(np.random.default_rng(0).permutation(self.n_rows))
         if order == "late start":
             weights = self.events.weights.copy()
-            learned = np.flatnonzero(weights)
+            learned = np.flatnonzero(weights > 0)
             weights[learned[: int(UNSEEN_IN_A_LATE_START * len(learned))]] = 0
             return replace(self.events, weights=weights)
         return self.rows if order == "prompt" else self.events

@@ -35,3 +35,20 @@ def flatten(figures, path=""):
     if not isinstance(figures, dict):
         return {path: figures}
     return {k: v for key, part in figures.items() for k, v in flatten(part, f"{path}/{key}").items()}
+
+
+DAY = 86_400.0
+
+
+def payments(n_rows=12_000, seed=0):
+    """120 days of 2% fraud, reported in 5 days on average and 30 at most.
+
+    Returns the table, whether each row is a fraud, its time, its report's time, and its true probability.
+    """
+    rng = np.random.default_rng(seed)
+    is_large = rng.random(n_rows) < 0.06
+    chances = np.where(is_large, 0.2, 0.008)
+    time = np.sort(rng.uniform(0, 120 * DAY, n_rows)).round()
+    reported = time + (rng.exponential(5 * DAY, n_rows) % (30 * DAY)).round()
+    table = pa.table({"size": np.where(is_large, "large", "small"), "shop": rng.choice(list("abc"), n_rows)})
+    return table, rng.random(n_rows) < chances, time, reported, chances

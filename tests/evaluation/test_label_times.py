@@ -36,7 +36,7 @@ def test_the_order_of_events_is_rivers(gaps_and_delays, size):
         [(x, 1) for x in rows], lambda x: times[x["i"]], lambda x, y: delays[x["i"]]
     )
     expected = [("predict" if y is None else "learn", i) for i, _, y in questions]
-    tracker = Tracker(Diary())
+    tracker = Tracker(Diary(), correct_delays=False)
     for start in range(0, len(rows), size):
         part = slice(start, start + size)
         tracker.update_many(
@@ -60,7 +60,7 @@ def timed(n_rows):
 
 
 @pytest.mark.parametrize(
-    "spelled", [lambda t: t, lambda t: t.map(dt.datetime.isoformat), lambda t: t.astype("int64")]
+    "spelled", [lambda t: t, lambda t: t.map(dt.datetime.isoformat), lambda t: t.map(pd.Timestamp.timestamp)]
 )
 def test_a_table_with_times_gives_the_model_and_figures_of_single_rows(spelled):
     rows, labels, time, label_time = timed(400)
@@ -70,7 +70,7 @@ def test_a_table_with_times_gives_the_model_and_figures_of_single_rows(spelled):
     for x, y, t, later in zip(rows, labels, time, label_time, strict=True):
         single.update(x, y, time=t, label_time=later)
     whole.update_many(as_frame(rows), labels, time=spelled(time), label_time=spelled(label_time))
-    assert whole.model.n_rows == (label_time <= time.iloc[-1]).sum()
+    assert whole.model.n_rows == single.model.n_rows > 300
     assert whole.summary()["log_loss"] == pytest.approx(single.summary()["log_loss"])
     assert_same_model(single.model, whole.model, rows[:9])
 
