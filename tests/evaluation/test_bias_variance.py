@@ -10,6 +10,7 @@ from river import base, dummy, ensemble, forest, naive_bayes, tree
 from streambnc.errors import DataError
 from streambnc.evaluation import BiasVariance, RollingBiasVariance, bias_variance, decompose
 from tests.evaluation.streams import chunks, flipping_stream, noisy_stream
+from tests.evaluation.textbook import parts, split_of
 
 
 class Constant(base.Classifier):
@@ -83,7 +84,7 @@ def test_replicas_learn_two_thirds_each_and_the_figures_cover_the_window(witness
     assert rolling.get() == decompose(
         [repeat[-70:] for repeat in predictions], y[-70:], definition=definition
     )
-    assert rolling.overall() == decompose(predictions, y, definition=definition)
+    assert parts(rolling.overall()) == split_of([each[1:] for each in predictions], y[1:], definition)
     last_point = [values[-1] for values in rolling.history().values()]
     assert last_point == [900, rolling.get().error, rolling.get().bias, rolling.get().variance]
 
@@ -110,14 +111,16 @@ def test_one_seed_repeats_an_experiment_with_an_unseeded_forest():
 
 
 @given(st.integers(1, 50), st.integers(1, 60), st.integers(0, 99))
-def test_rolling_error_is_bias_plus_variance_however_the_rows_are_cut(size, window, seed):
+def test_the_rolling_parts_are_the_textbooks_however_the_rows_are_cut(size, window, seed):
     X, y = noisy_stream(50, seed=seed)
     by_row, by_chunk = (RollingBiasVariance(dummy.PriorClassifier(), window, 4, seed) for _ in range(2))
+    rows = []
     for x, label in zip(X.to_pylist(), y, strict=True):
+        if any(guesses := [replica.predict_one(x) for replica in by_row.replicas]):
+            rows.append((label, *guesses))
         by_row.update(x, label)
-        result = by_row.get()
-        assert result.error == pytest.approx(result.bias + result.variance)
-        assert min(result.bias, result.variance) >= 0
+    truth, *predictions = zip(*rows[-window:], strict=True)
+    assert parts(by_row.get()) == split_of(predictions, truth)
     for chunk in chunks(X, y, size):
         by_chunk.update_many(*chunk)
     assert by_chunk.get() == by_row.get()

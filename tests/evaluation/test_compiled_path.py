@@ -12,6 +12,7 @@ from sklearn.naive_bayes import CategoricalNB
 import streambnc as sb
 from streambnc.evaluation import RollingBiasVariance, Tracker, bias_variance, decompose
 from tests.evaluation.streams import chunks, flatten, flipping_stream, noisy_stream
+from tests.evaluation.textbook import parts, split_of
 
 MODELS = {
     "nb": sb.NaiveBayesClassifier(),
@@ -79,14 +80,16 @@ def test_only_ensembles_have_members():
 
 @settings(max_examples=4)
 @given(st.integers(0, 999), st.sampled_from(["paper", "by_row"]))
-def test_error_is_bias_plus_variance_for_an_ensemble_and_each_member(seed, definition):
+def test_an_ensemble_and_each_member_have_the_textbooks_parts(seed, definition):
     X, y = noisy_stream(60, seed=seed)
-    rolling = RollingBiasVariance(sb.AnDEClassifier(), 25, 4, seed, definition=definition)
-    rolling.update_many(X, y)
-    batch = bias_variance(sb.AnDEClassifier(), X, y, 3, seed=seed, definition=definition)
-    for result in (rolling.get(), *rolling.get().members, batch, *batch.members):
-        assert result.error == pytest.approx(result.bias + result.variance)
-        assert min(result.bias, result.variance) >= 0
+    rolling, votes = RollingBiasVariance(sb.AnDEClassifier(), 25, 4, seed, definition=definition), []
+    rolling.update_many(X[:35], y[:35])
+    for row, x in enumerate(X.to_pylist()[35:], 35):
+        votes.append([[each.predict_one(x) for each in (r, *r.members)] for r in rolling.replicas])
+        rolling.update_many(X[row : row + 1], y[row : row + 1])
+    by_voter = np.array(votes, object).transpose(2, 1, 0).tolist()
+    for result, predictions in zip((rolling.get(), *rolling.get().members), by_voter, strict=True):
+        assert parts(result) == split_of(predictions, y[35:], definition)
 
 
 def test_naive_bayes_on_the_car_data_agrees_with_scikit_learn(data_dir):

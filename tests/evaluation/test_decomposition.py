@@ -1,10 +1,9 @@
-import statistics
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from streambnc.evaluation import decompose
+from tests.evaluation.textbook import parts, split_of
 
 
 @st.composite
@@ -29,19 +28,8 @@ def test_a_case_worked_out_on_paper():
 
 
 @given(experiments(), st.sampled_from(["paper", "by_row"]))
-def test_error_is_bias_plus_variance_and_each_follows_its_definition(experiment, definition):
-    predictions, y = experiment
-    bias = variance = 0
-    for truth, row in zip(y, zip(*predictions, strict=True), strict=True):
-        central = statistics.mode(row)  # of tied values, the first met
-        for guess in row:
-            is_bias = guess == central if definition == "paper" else central != truth
-            bias += guess != truth and is_bias
-            variance += guess != truth and not is_bias
-    result = decompose(predictions, y, definition=definition)
-    n_predictions = len(y) * len(predictions)
-    assert (result.bias, result.variance) == (bias / n_predictions, variance / n_predictions)
-    assert result.error == pytest.approx(result.bias + result.variance)
+def test_error_bias_and_variance_each_follow_their_definition(experiment, definition):
+    assert parts(decompose(*experiment, definition=definition)) == split_of(*experiment, definition)
 
 
 @given(experiments("ab", "ab"))

@@ -25,12 +25,12 @@ LABELS = ("no", "yes", "maybe")
 
 
 class Guesser(base.Classifier):
-    """Gives probabilities that depend on what it has learned. Its copies note what they said."""
+    """Gives probabilities that depend on what it has learned. Its copies note their answers."""
 
     copies: ClassVar[list] = []
 
     def __init__(self):
-        self.salt, self.shown, self.said = 0, set(), {}
+        self.salt, self.shown, self.given = 0, set(), {}
         self.copies.append(self)
 
     def learn_one(self, x, y):
@@ -39,24 +39,28 @@ class Guesser(base.Classifier):
 
     def predict_proba_one(self, x):
         chances = np.random.default_rng([self.salt, x["row"]]).dirichlet([1, 1, 1])
-        self.said[x["row"]] = chances, set(self.shown)
+        self.given[x["row"]] = chances, set(self.shown)
         return dict(zip(LABELS, chances, strict=True))
 
 
-def textbook(said, y, rows, loss):
-    """The loss of the central prediction, and the mean divergence from it."""
+def textbook(given, y, rows, loss):
+    """The copies' mean loss, the loss of the central prediction, and the mean divergence from it."""
     parts = []
     for row in rows:
-        answers = [each[row] for each in said if row in each]
+        answers = [each[row] for each in given if row in each]
         if all(y[row] in shown for _, shown in answers):
             p, truth = np.array([p for p, _ in answers]), np.array(LABELS) == y[row]
             if loss == "brier":
                 centre = p.mean(axis=0)
-                parts.append([((centre - truth) ** 2).sum(), ((p - centre) ** 2).sum(axis=1).mean()])
+                mean = ((p - truth) ** 2).sum(axis=1).mean()
+                parts.append([mean, ((centre - truth) ** 2).sum(), ((p - centre) ** 2).sum(axis=1).mean()])
             else:
                 centre = p.prod(axis=0) ** (1 / len(p))
                 centre /= centre.sum()
-                parts.append([-math.log(centre @ truth), (centre * np.log(centre / p)).sum(axis=1).mean()])
+                mean = -np.log(p @ truth).mean()
+                parts.append(
+                    [mean, -math.log(centre @ truth), (centre * np.log(centre / p)).sum(axis=1).mean()]
+                )
     return pytest.approx(np.mean(parts, axis=0).tolist(), abs=1e-12)
 
 
@@ -66,15 +70,18 @@ def test_the_parts_are_the_textbooks(loss, seed, size):
     X, y, model = [{"row": row} for row in range(24)], noisy_stream(24, seed=seed)[1], Guesser()
     Guesser.copies.clear()
     result = bias_variance(model, X, y, repeats=2, seed=seed, loss=loss)
-    assert [result.bias, result.variance] == textbook([c.said for c in Guesser.copies], y, range(24), loss)
-    assert result.error == result.bias + result.variance
+    assert [result.error, result.bias, result.variance] == textbook(
+        [c.given for c in Guesser.copies], y, range(24), loss
+    )
 
     Guesser.copies.clear()
     split = RollingBiasVariance(model, 10, 3, seed, loss=loss)
     for start in range(0, 24, size):
         split.update_many(X[start : start + size], y[start : start + size])
     for result, rows in [(split.overall(), range(24)), (split.get(), range(14, 24))]:
-        assert [result.bias, result.variance] == textbook([c.said for c in Guesser.copies], y, rows, loss)
+        assert [result.error, result.bias, result.variance] == textbook(
+            [c.given for c in Guesser.copies], y, rows, loss
+        )
     assert split.history()["variance"][-1] == pytest.approx(split.get().variance)
 
 

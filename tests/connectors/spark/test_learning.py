@@ -97,7 +97,6 @@ def test_scores_are_those_of_the_model_before_each_batch(session, tmp_path):
     for figures in (second["scores"], second["scores"]["rolling"]):
         split = figures["bias_variance"]
         assert 0 < split["variance"] < split["error"] < 0.2
-        assert split["error"] == pytest.approx(split["bias"] + split["variance"])
 
     n_right = 4000 * (second["scores"]["accuracy"] + accuracy(model, table[8000:]))
     write_files(tmp_path / "rows", table[8000:], 2)
