@@ -17,7 +17,28 @@ _NEW_KEYS = {
 
 def upgraded(state: Saved, classifier: str) -> Saved:
     """The same model in format 3."""
-    return state | {"format": 3, "engine": _with_first_rows(_with_new_keys(state["engine"]))}
+    engine = _with_first_rows(_with_new_keys(state["engine"]))
+    return state | {"format": 3, "engine": engine, "metadata": _with_spark_run(state["metadata"])}
+
+
+def _with_spark_run(metadata: Saved) -> Saved:
+    """Spark had a record of its own. Beside another run's it stays apart, as either may be the later."""
+    spark = metadata.get("spark")
+    if not isinstance(spark, dict) or spark.get("format") != 1:
+        return metadata
+    last = ("query_id", "batch_id", "passes", "bytes_received", "scores")
+    position = {name: spark[name] for name in last if spark.get(name) is not None}
+    run = {
+        "format": 1,
+        "source": {"kind": "spark"},
+        "reading": {},
+        "target": spark.get("target"),
+        "position": position | {"values": spark.get("spellings")},
+        "scores": spark.get("tracker"),
+        **{name: spark.get(name, 0) for name in ("rows", "rejected", "unlabelled", "tombstones")},
+    }
+    others = {key: value for key, value in metadata.items() if key != "spark"}
+    return others | {"spark" if "run" in metadata else "run": run}
 
 
 def _with_new_keys(engine: Saved) -> Saved:

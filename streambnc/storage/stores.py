@@ -62,7 +62,12 @@ class Address(str):
                 f"{url.partition(':')[0]}:// addresses cannot be used here; name a file, or an object "
                 "in s3://, gs://, abfs:// or hdfs://. A download can be piped to -"
             )
-        return cls._of(_Store(parts), parts["key"].rstrip("/"))
+        return cls._of(_Store.of(parts), parts["key"].rstrip("/"))
+
+    @classmethod
+    def on(cls, filesystem: Any, path: str) -> Self:
+        """A path on any of pyarrow's file systems."""
+        return cls._of(_Store(f"{filesystem.type_name}:/", "", (filesystem, "")), path)
 
     @classmethod
     def _of(cls, store: _Store, key: str) -> Self:
@@ -143,7 +148,7 @@ class Address(str):
         Closing a stream publishes whatever it holds, also after an interrupt, so the upload has another name.
         """
         filesystem, path = self._located()
-        partial = f"{path.rpartition('/')[0]}/.{self.name}.{secrets.token_hex(4)}.partial"
+        partial = f"{path.removesuffix(self.name)}.{self.name}.{secrets.token_hex(4)}.partial"
         try:
             with filesystem.open_output_stream(partial, compression=None) as stream:
                 for piece in pieces:
@@ -154,21 +159,37 @@ class Address(str):
                 filesystem.delete_file(partial)
             raise
 
+    def recover(self) -> None:
+        """For an object that did exist: HDFS deletes it before a move, and the writer may have died then."""
+        from pyarrow.fs import FileSelector
+
+        if self.exists():
+            return
+        filesystem, path = self._located()
+        name = re.escape(self.name)
+        upload = re.compile(rf"\.{name}\.\w{{8}}\.partial|{name}\.next")  # the second is an earlier release's
+        found = filesystem.get_file_info(FileSelector(path.rpartition("/")[0], allow_not_found=True))
+        if uploads := [each for each in found if upload.fullmatch(each.base_name)]:
+            filesystem.move(max(uploads, key=lambda each: each.mtime_ns).path, path)
+
     def _located(self) -> tuple[Any, str]:
         filesystem, root = self.store.connect()
-        return filesystem, f"{root}/{self.key}".rstrip("/")
+        return filesystem, (root + self.key).rstrip("/")
 
 
 class _Store:
     """A bucket, and the only holder of the credentials in its URL."""
 
-    def __init__(self, parts: re.Match[str]) -> None:
-        self.name = f"{parts['scheme']}://{parts['bucket']}"
+    def __init__(self, name: str, url: str, connection: tuple[Any, str] | None = None) -> None:
+        self.name, self._url, self._connection = name, url, connection
+
+    @classmethod
+    def of(cls, parts: re.Match[str]) -> Self:
         login = ""
         if parts["secret"] is not None:
             login = ":".join(quote(unquote(part), safe="") for part in parts.group("user", "secret")) + "@"
-        self._url = f"{_SCHEMES[parts['scheme'].lower()]}://{login}{parts['bucket']}{parts['options'] or ''}"
-        self._connection: tuple[Any, str] | None = None
+        url = f"{_SCHEMES[parts['scheme'].lower()]}://{login}{parts['bucket']}{parts['options'] or ''}"
+        return cls(f"{parts['scheme']}://{parts['bucket']}", url)
 
     def connect(self) -> tuple[Any, str]:
         from pyarrow import ArrowException
@@ -180,5 +201,5 @@ class _Store:
             except (ArrowException, OSError) as error:
                 reason = without_credentials(str(error).replace(self._url, self.name))
                 raise OSError(f"cannot use {self.name}: {reason}") from None
-            self._connection = filesystem, root.rstrip("/")
+            self._connection = filesystem, root.rstrip("/") + "/"
         return self._connection

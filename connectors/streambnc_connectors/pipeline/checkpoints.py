@@ -54,8 +54,8 @@ class RunRecord:
     skip_before: float | None = None  # a rollback's time, until the learner has passed over what came before
 
     @classmethod
-    def of(cls, model: Any) -> RunRecord | None:
-        stored = model.metadata.get(RUN_KEY)
+    def of(cls, model: Any, key: str = RUN_KEY) -> RunRecord | None:
+        stored = model.metadata.get(key)
         if not isinstance(stored, dict) or not {"format", "source", "reading"} <= stored.keys():
             return None
         if stored["format"] != _RECORD_FORMAT:
@@ -113,7 +113,7 @@ class Checkpoints(Schedule):
             if hold > 0 and replay:  # it keeps rows too
                 self.guard = Guard(folder_of(self.path) / GUARD_FILE, hold)
         # The system drops this lock when its holder dies, so a killed learner leaves nothing to clean up.
-        self._lock = FileLock(f"{_stand_in(self.path)}.lock", blocking=False)
+        self._lock = FileLock(f"{_stand_in(self.path)}.lock", blocking=False, thread_local=False)
 
     def __enter__(self) -> Self:
         if not isinstance(self.path, Address) and not self.path.parent.is_dir():

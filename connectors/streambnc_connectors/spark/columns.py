@@ -143,7 +143,7 @@ class Spellings:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Spellings:
-        return cls(stored_readings(state), state["decimal"])
+        return cls(stored_readings(state), state.get("decimal"))
 
     @classmethod
     def of_model(cls, model: Any, target: str) -> Spellings:

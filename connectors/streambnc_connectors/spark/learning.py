@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame
 
@@ -15,21 +15,21 @@ from streambnc.distributed.driver import SAMPLE_ROWS, batch_update, check_sharda
 from streambnc.distributed.shards import Rows, Shard, ShardSpec, bounded_sample
 from streambnc.errors import DataError
 from streambnc_connectors.errors import RunError
+from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.pipeline.learner import Learner
 from streambnc_connectors.pipeline.rejects import MAX_REJECTED
 from streambnc_connectors.spark.columns import Layout, RowReader, Spellings, Tally, find_column
 from streambnc_connectors.spark.passes import Passes
-from streambnc_connectors.spark.record import SparkRecord
 from streambnc_connectors.spark.scores import ScoringTask
 from streambnc_connectors.spark.sessions import check_frame
 from streambnc_connectors.spark.tasks import MODEL, Report, TaskSpec
-
-if TYPE_CHECKING:
-    from streambnc.evaluation import Tracker
 
 log = logging.getLogger(__name__)
 
 Model = TypeVar("Model")
 
+SOURCE = {"kind": "spark"}
+_SECOND_RECORD = "spark"  # in the metadata of a model of format 2 that another kind of run has taught too
 _FEWEST_TO_JUDGE = 200
 
 
@@ -59,9 +59,37 @@ def learn(
     check_frame(df)
     if df.isStreaming:
         raise RunError("this DataFrame is a stream; use learn_stream")
-    learner = Learner(model, layout_of(df, model, target, weight), sample_rows, max_rejected)
-    learner.learn(Passes(df, learner.layout), is_whole=True)
+    BatchLearner(model, layout_of(df, model, target, weight), sample_rows, max_rejected).learn(df)
     return model
+
+
+def status(model: Any) -> dict[str, Any]:
+    """What Spark has taught a model, live or loaded from its file.
+
+    `rows`, `rejected`, `unlabelled` and `tombstones` cover all batches. `query_id`, `batch_id`, `passes` and
+    `bytes_received` are the last one's. `scores` is a `Tracker.summary()`, or None if nothing was scored.
+    """
+    record = spark_record(model)
+    last = record.position or {}
+    figures = {name: getattr(record, name) for name in ("rows", "rejected", "unlabelled", "tombstones")}
+    figures |= {name: last.get(name) for name in ("query_id", "batch_id")}
+    figures |= {name: last.get(name, 0) for name in ("passes", "bytes_received")}
+    return figures | {"scores": copy.deepcopy(last.get("scores"))}
+
+
+def spark_record(model: Any) -> RunRecord:
+    """Its position is the last batch. Of another kind of run's record, only the way of reading holds."""
+    record = RunRecord.of(model) or RunRecord(SOURCE, {})
+    if record.source == SOURCE:
+        return record
+    return RunRecord.of(model, _SECOND_RECORD) or RunRecord(
+        SOURCE, record.reading, position=unstarted(record)
+    )
+
+
+def unstarted(record: RunRecord) -> dict[str, Any]:
+    """The position from which its model begins another query."""
+    return {"values": (record.position or {}).get("values")}
 
 
 def check_model(model: Any) -> None:
@@ -88,38 +116,39 @@ def layout_of(df: DataFrame, model: Any, target: str, weight: str | None) -> Lay
     return Layout(df.columns, target, weight, nominal, text)
 
 
-class Learner:
+class BatchLearner(Learner):
     def __init__(
         self,
         model: Any,
         layout: Layout,
         sample_rows: int,
         max_rejected: float,
-        tracker: Tracker | None = None,
+        checkpoints: Checkpoints | None = None,
+        *,
+        score: bool = False,
+        window: int = 1000,
+        bias_variance: bool = False,
     ) -> None:
         if isinstance(sample_rows, bool) or not isinstance(sample_rows, int) or sample_rows < 1:
             raise ValueError(f"sample_rows must be a whole number of at least 1, not {sample_rows!r}")
         if not 0 <= max_rejected <= 1:
             raise ValueError(f"max_rejected must be a share from 0 to 1, not {max_rejected!r}")
-        if (learned := SparkRecord.of(model).target) not in (None, layout.target):
-            raise RunError(f"the model has learned the target {learned!r}, not {layout.target!r}")
-        self.model, self.layout, self._tracker = model, layout, tracker
-        self._sample_rows, self._max_rejected = sample_rows, max_rejected
+        record = spark_record(model)
+        if record.target not in (None, layout.target):
+            raise RunError(f"the model has learned the target {record.target!r}, not {layout.target!r}")
+        super().__init__(model, record, checkpoints, score=score, window=window, bias_variance=bias_variance)
+        self.layout, self._sample_rows, self._max_rejected = layout, sample_rows, max_rejected
 
-    def learn(
-        self,
-        passes: Passes,
-        is_whole: bool = False,
-        position: tuple[str, int] | None = None,
-        save: Callable[[Any], None] | None = None,
-    ) -> None:
-        """Learn one batch. `position` is its query and batch id. If `save` fails, the model is restored."""
-        model, tracker, record = self.model, self._tracker, SparkRecord.of(self.model)
-        spellings = (
-            Spellings.from_state(record.spellings)
-            if record.spellings
-            else Spellings.of_model(model, self.layout.target)
-        )
+    @property
+    def position(self) -> dict[str, Any]:
+        return self._record.position or {}
+
+    def learn(self, df: DataFrame, ids: dict[str, Any] | None = None) -> None:
+        """Learn a whole DataFrame, or the micro-batch with these ids. A failed save restores the model."""
+        model, tracker, record = self.model, self.tracker, self._record
+        passes, is_whole = Passes(df, self.layout), ids is None
+        stored = self.position.get("values")
+        spellings = Spellings.from_state(stored) if stored else Spellings.of_model(model, self.layout.target)
         batch = _Batch(passes, self.layout, spellings, ScoringTask.of(tracker))
         models = dict(enumerate([model, *(tracker.replicas if tracker else ())], MODEL))
         pilot = None if all(each.n_rows for each in models.values()) else batch.pilot(self._sample_rows)
@@ -141,30 +170,27 @@ class Learner:
         assert batch.first is not None
         tally = batch.first.tally
         self._judge(tally, is_whole)
-        record = replace(
+        position = self.position | (ids or {}) | {"values": batch.spellings.state()}
+        position |= {"passes": batch.n_passes, "bytes_received": passes.bytes_received}
+        if tracker is not None and batch.first.scores is not None:
+            batch.first.scores.add_to(tracker)
+            # Each row is scored by the model as it stood before the batch.
+            position["scores"] = tracker.summary() | {"delay": tally.rows}
+        self._record = replace(
             record,
             target=self.layout.target,
-            spellings=batch.spellings.state(),
+            position=position,
             rows=record.rows + tally.rows,
             rejected=record.rejected + tally.rejected,
             unlabelled=record.unlabelled + tally.unlabelled,
             tombstones=record.tombstones + tally.tombstones,
-            passes=batch.n_passes,
-            bytes_received=passes.bytes_received,
         )
-        if position is not None:
-            record.query_id, record.batch_id = position
-        if tracker is not None and batch.first.scores is not None:
-            batch.first.scores.add_to(tracker)
-            # Each row is scored by the model as it stood before the batch.
-            record.scores, record.tracker = tracker.summary() | {"delay": tally.rows}, tracker.state()
         # Other threads may be predicting with the model, so it gets a finished engine in one step.
         metadata = dict(model.metadata)
         before = {key: protocol.swap_engine(each, engines[key]) for key, each in models.items()}
         try:
-            record.store_in(model)
-            if save is not None:
-                save(model)
+            model.metadata.pop(_SECOND_RECORD, None)
+            self._save()
         except BaseException:
             protocol.swap_engine(model, before[MODEL])
             model.metadata = metadata

@@ -22,7 +22,7 @@ from pyspark.sql.types import StringType
 
 from streambnc_connectors.spark.columns import column, find_column
 from streambnc_connectors.spark.learning import check_model, learn
-from streambnc_connectors.spark.model_files import packed, unpacked
+from streambnc_connectors.spark.models import packed, unpacked
 from streambnc_connectors.spark.predicting import predict
 
 __all__ = ["StreamBNCEstimator", "StreamBNCModel"]

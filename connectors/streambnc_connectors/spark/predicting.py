@@ -22,9 +22,8 @@ from streambnc.values.options import TEXT, ReadOptions
 from streambnc.values.tables import TableReader
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark.columns import CORRUPT, for_arrow, label_type, read_table
-from streambnc_connectors.spark.learning import check_model
-from streambnc_connectors.spark.model_files import packed, unpacked
-from streambnc_connectors.spark.record import SparkRecord
+from streambnc_connectors.spark.learning import check_model, spark_record
+from streambnc_connectors.spark.models import packed, unpacked
 from streambnc_connectors.spark.sessions import check_frame
 
 
@@ -47,7 +46,7 @@ def predict(
     model = unpacked(data, "the model")
     if not model.classes:
         raise RunError("the model has learned no rows, so it cannot predict")
-    spellings = SparkRecord.of(model).spellings
+    spellings = (spark_record(model).position or {}).get("values")
     options = as_learned(model, ReadOptions(decimal=(spellings or {}).get("decimal")), spellings)
     scorer = Scorer(data, _columns_in_use(df, list(options.column_types)), options, _as_arrow(model.classes))
     features = sql.struct(*for_arrow(df, scorer.names))

@@ -11,7 +11,7 @@ from streambnc.evaluation import Figures, Tracker
 from streambnc.evaluation.batch import read_batch
 from streambnc.evaluation.rolling import vote_marks
 from streambnc.evaluation.running_split import RunningSplit
-from streambnc_connectors.spark.model_files import packed, unpacked
+from streambnc_connectors.spark.models import packed, unpacked
 
 
 @dataclass

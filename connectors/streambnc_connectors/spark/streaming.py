@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 from pyarrow import fs
 from pyspark.sql import DataFrame, SparkSession
@@ -14,16 +17,20 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from streambnc import protocol
 from streambnc.distributed.driver import SAMPLE_ROWS
+from streambnc.errors import DataError
+from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
+from streambnc_connectors.pipeline.checkpoints import Checkpoints
 from streambnc_connectors.pipeline.rejects import MAX_REJECTED
-from streambnc_connectors.spark.learning import Learner, layout_of
-from streambnc_connectors.spark.model_files import ModelPath
-from streambnc_connectors.spark.passes import Passes
-from streambnc_connectors.spark.record import SparkRecord, status
+from streambnc_connectors.pipeline.resuming import model_changes
+from streambnc_connectors.spark.learning import BatchLearner, layout_of, spark_record, status, unstarted
 from streambnc_connectors.spark.sessions import check_frame
 
 _NO_BATCH = -1
 _WAY_OUT = "Use the checkpoint and the model_path that belong together, or new ones for both"
+
+# The queries that hold a model file's lock, by the thread that releases it when they end.
+_running: dict[threading.Thread, StreamingQuery] = {}
 
 
 def learn_stream(
@@ -65,34 +72,125 @@ def learn_stream(
     on_batch
         Called with `status(model)` after each batch is saved.
     """
+    check_stream(df)
+    layout = layout_of(df, model, target, weight)
+
+    def resume(checkpoints: Checkpoints, progress: Progress) -> BatchLearner:
+        _resume(model, checkpoints, progress)
+        return BatchLearner(
+            model,
+            layout,
+            sample_rows,
+            max_rejected,
+            checkpoints,
+            score=score or bias_variance,
+            window=window,
+            bias_variance=bias_variance,
+        )
+
+    return start_query(
+        df, resume, located(model_path, filesystem), checkpoint, available_now, interval, on_batch
+    )
+
+
+class StreamLearner(Protocol):
+    model: Any
+
+    @property
+    def position(self) -> dict[str, Any]:
+        """It has the ids of the last batch that was saved."""
+
+    def learn(self, df: DataFrame, ids: dict[str, Any]) -> None:
+        """Learn a batch, and save it together with its ids."""
+
+
+def check_stream(df: DataFrame) -> None:
     check_frame(df)
     if not df.isStreaming:
         raise RunError("this DataFrame is not a stream; use learn")
+
+
+def start_query(
+    df: DataFrame,
+    resume: Callable[[Checkpoints, Progress], StreamLearner],
+    path: Path | Address,
+    checkpoint: str | os.PathLike[str],
+    available_now: bool,
+    interval: str | None,
+    on_batch: Callable[[dict[str, Any]], object] | None,
+) -> StreamingQuery:
+    """Give each batch once to the learner that `resume` makes. The model file is locked until the end."""
     if available_now and interval is not None:
         raise ValueError("available_now and interval are two triggers: give only one")
-    layout = layout_of(df, model, target, weight)
-    path, checkpoint = ModelPath(model_path, filesystem), os.fspath(checkpoint)
-    _resume(model, path, _read_checkpoint(df.sparkSession, checkpoint))
-    tracker = _tracker(model, window, bias_variance) if score or bias_variance else None
-    learner = Learner(model, layout, sample_rows, max_rejected, tracker)
+    _release_ended()
+    progress = _read_checkpoint(df.sparkSession, os.fspath(checkpoint))
+    # Spark does not wait for the batch in hand when a query is stopped.
+    busy, ended = threading.Lock(), threading.Event()
 
     def learn_batch(batch: DataFrame, batch_id: int) -> None:
         query_id = batch.sparkSession.sparkContext.getLocalProperty("sql.streaming.queryId")
-        assert query_id is not None
-        if is_replayed(SparkRecord.of(model), query_id, batch_id, path):
-            # Operators upstream that keep state must still see the rows.
-            batch.write.format("noop").mode("append").save()
-            return
-        learner.learn(Passes(batch, layout), position=(query_id, batch_id), save=path.save)
+        with busy:
+            if ended.is_set():
+                raise RunError("the query has ended")
+            check_position(learner.position, Progress(query_id, batch_id, batch_id - 1), path)
+            if learner.position.get("batch_id") == batch_id:
+                # Spark stopped between our save and its commit. Its operators that keep state need the rows.
+                batch.write.format("noop").mode("append").save()
+                return
+            learner.learn(batch, {"query_id": query_id, "batch_id": batch_id})
         if on_batch is not None:
-            on_batch(status(model))
+            on_batch(status(learner.model))
 
-    writer = df.writeStream.foreachBatch(learn_batch).option("checkpointLocation", checkpoint)
+    writer = df.writeStream.foreachBatch(learn_batch).option("checkpointLocation", os.fspath(checkpoint))
     if available_now:
         writer = writer.trigger(availableNow=True)
     elif interval is not None:
         writer = writer.trigger(processingTime=interval)
-    return writer.start()
+    with ExitStack() as files:
+        learner = resume(files.enter_context(Checkpoints(path, resume=True, hold=0)), progress)
+        files.callback(ended.set)
+        query = writer.start()
+        _close_when_ended(query, files.pop_all(), busy)
+    return query
+
+
+def located(model_path: str | os.PathLike[str], filesystem: fs.FileSystem | None) -> Path | Address:
+    place = os.fspath(model_path)
+    if filesystem is None and "://" in place:
+        with suppress(DataError):
+            return locate(place)
+        try:
+            filesystem, place = fs.FileSystem.from_uri(place)
+        except (ValueError, OSError) as error:
+            raise RunError(f"cannot use this model_path: {error}") from error
+    if filesystem is not None and not isinstance(filesystem, fs.LocalFileSystem):
+        if folder := place.rpartition("/")[0]:
+            with suppress(OSError):  # an object store needs none, and may not allow it
+                filesystem.create_dir(folder)
+        return Address.on(filesystem, place)
+    with suppress(OSError):  # `Checkpoints` says what is wrong
+        Path(place).parent.mkdir(parents=True, exist_ok=True)
+    return Path(place).absolute()
+
+
+def _close_when_ended(query: StreamingQuery, files: ExitStack, busy: threading.Lock) -> None:
+    def wait() -> None:
+        with suppress(Exception):  # the query's own failure, which its caller gets too
+            query.awaitTermination()
+        with busy:
+            files.close()
+
+    thread = threading.Thread(target=wait, name="streambnc-query", daemon=True)
+    thread.start()
+    _running[thread] = query
+
+
+def _release_ended() -> None:
+    """So that a query can be started again the moment that it has ended."""
+    for thread, query in list(_running.items()):
+        if not (thread.is_alive() and query.isActive):
+            thread.join()
+            _running.pop(thread, None)
 
 
 class Progress(NamedTuple):
@@ -103,18 +201,12 @@ class Progress(NamedTuple):
     committed: int
 
 
-def is_replayed(record: SparkRecord, query_id: str, batch_id: int, path: object) -> bool:
-    """Spark repeats a batch, with the same rows, if it stopped between our save and its own commit."""
-    check_position(record, Progress(query_id, batch_id, batch_id - 1), path)
-    return record.batch_id == batch_id
-
-
-def check_position(record: SparkRecord, progress: Progress, path: object) -> None:
-    saved = _NO_BATCH if record.batch_id is None else record.batch_id
-    if record.query_id not in (None, progress.query_id):
+def check_position(position: dict[str, Any], progress: Progress, path: object) -> None:
+    query_id, saved = position.get("query_id"), position.get("batch_id", _NO_BATCH)
+    if query_id not in (None, progress.query_id):
         whose = "is new" if progress.query_id is None else f"belongs to query {progress.query_id}"
         raise RunError(
-            f"{path} was learned by another query ({record.query_id}), and the checkpoint {whose}, "
+            f"{path} was learned by another query ({query_id}), and the checkpoint {whose}, "
             f"so rows could be counted twice. {_WAY_OUT}"
         )
     if saved < progress.committed:
@@ -152,39 +244,18 @@ def _read_checkpoint(session: SparkSession, checkpoint: str) -> Progress:
     return Progress(query_id, last_batch("offsets"), last_batch("commits"))
 
 
-def _resume(model: Any, path: ModelPath, progress: Progress) -> None:
-    saved = path.load()
+def _resume(model: Any, checkpoints: Checkpoints, progress: Progress) -> None:
+    path = checkpoints.path
+    if isinstance(path, Address) and progress.committed != _NO_BATCH:
+        path.recover()
+    saved = checkpoints.load()
     if saved is None:
         # A model from another query may start a new one, with a new file and a new checkpoint.
-        record = replace(SparkRecord.of(model), query_id=None, batch_id=None)
-        check_position(record, progress, path)
-        record.store_in(model)
+        check_position({}, progress, path)
+        record = spark_record(model)
+        replace(record, position=unstarted(record), join=None).store_in(model)
         return
-    if changes := _changes(saved, model):
+    if changes := model_changes(saved, model, []):
         raise RunError(f"cannot go on from {path} with other settings: {'; '.join(changes)}")
-    check_position(SparkRecord.of(saved), progress, path)
+    check_position(spark_record(saved).position or {}, progress, path)
     protocol.take_over(model, saved)
-
-
-def _changes(saved: Any, model: Any) -> list[str]:
-    if not isinstance(model, type(saved)):
-        return [f"the model was {type(saved).__name__}, not {type(model).__name__}"]
-    before, now = (
-        protocol.parameters_of(each) | {"nominal_attributes": set(protocol.engine_of(each).settings.nominal)}
-        for each in (saved, model)
-    )
-    if now.get("seed") is None:  # an open seed accepts the one that was drawn
-        before.pop("seed", None)
-    before |= {name: now[name] for name in protocol.later_parameters(saved)}
-    return [
-        f"{name} was {value!r}, not {now[name]!r}" for name, value in before.items() if value != now[name]
-    ]
-
-
-def _tracker(model: Any, window: int, bias_variance: bool) -> Any:
-    from streambnc.evaluation import Tracker
-
-    tracker = Tracker(model, window, bias_variance, seed=0)
-    if (state := SparkRecord.of(model).tracker) is not None:
-        tracker.restore(state)
-    return tracker

@@ -8,25 +8,25 @@ from pathlib import Path
 
 import streambnc as sb
 from streambnc_connectors import spark
-from streambnc_connectors.spark.model_files import ModelPath
+from streambnc_connectors.pipeline.checkpoints import Checkpoints
 from tests.connectors.spark.conftest import LIGHT
 from tests.connectors.spark.streams import TIMEOUT, read_files, start
 
 reached = threading.Semaphore(0)
-save = ModelPath.save
+save = Checkpoints.save
 
 
-def save_or_hang(path, model):
+def save_or_hang(checkpoints, model):
     is_fatal = spark.status(model)["batch_id"] == 1
-    if not is_fatal or "after-saving" in str(path):
-        save(path, model)
+    if not is_fatal or "after-saving" in str(checkpoints.path):
+        save(checkpoints, model)
     if is_fatal:
         reached.release()
         threading.Event().wait()
 
 
 def main(folder):
-    ModelPath.save = save_or_hang
+    Checkpoints.save = save_or_hang
     session = spark.session("local[2]", LIGHT)
     for moment in ("before-saving", "after-saving"):
         start(read_files(session, folder / "rows"), sb.KDBClassifier(), folder / moment)

@@ -1,23 +1,33 @@
 """Each row is counted exactly once, or the query is refused."""
 
+import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 from pyspark.errors import StreamingQueryException
 
 import streambnc as sb
+from streambnc.classifiers.loading import from_file_state
+from streambnc.storage.files import read_state
+from streambnc.storage.stores import Address
 from streambnc_connectors import spark
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.spark.model_files import ModelPath
+from streambnc_connectors.pipeline.checkpoints import RunRecord
+from streambnc_connectors.pipeline.rollback import roll_back
+from tests.connectors.processes import eventually
 from tests.connectors.spark.streams import TIMEOUT, finish, read_files, start, write_files
 from tests.distributed.test_shards import assert_same, learn_here, nominal
 
 TABLE = nominal(6000)
+RELEASED = Path(__file__).parents[2] / "storage" / "format2" / "spark"
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +85,7 @@ def test_a_checkpoint_and_a_model_that_do_not_belong_together_are_refused(
     refused("learned the target 'class', not 'a'", target="a")
 
     stale = sb.load(undisturbed / "model.sbnc")
-    stale.metadata["spark"]["batch_id"] = 1
+    stale.metadata["run"]["position"]["batch_id"] = 1
     stale.save(tmp_path / "stale.sbnc")
     refused("a gap.*only up to batch 1", model_path=tmp_path / "stale.sbnc")
 
@@ -124,20 +134,72 @@ def test_a_failed_save_undoes_the_batch_on_another_file_system(session, tmp_path
     place = {"model_path": "bucket/model.sbnc", "filesystem": files}
     with files.open_output_stream("bucket"):
         pass  # a file where the folder should be
-    with pytest.raises(StreamingQueryException, match=r"cannot write bucket/model\.sbnc"):
+    with pytest.raises(StreamingQueryException, match=r"cannot write mock://bucket/model\.sbnc"):
         finish(rows, model, tmp_path, **place)
     assert (model.n_rows, spark.status(model)["batch_id"]) == (0, None)
 
     files.delete_file("bucket")
     finish(rows, model, tmp_path, **place)
-    assert_same(ModelPath("bucket/model.sbnc", files).load(), learn_here(model.clone(), TABLE), TABLE)
+    assert_same(sb.load(Address.on(files, "bucket/model.sbnc")), learn_here(model.clone(), TABLE), TABLE)
 
 
-def test_a_model_is_found_when_its_writer_died_between_deleting_and_renaming(tmp_path):
-    path = ModelPath("model.sbnc", fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
-    (tmp_path / "model.sbnc.next").write_bytes(b"\x89SBN")
-    assert path.load() is None
-    path.save(learn_here(sb.TANClassifier(), TABLE))
-    (tmp_path / "model.sbnc").rename(tmp_path / "model.sbnc.next")
-    assert path.load().n_rows == 6000
-    assert ModelPath((tmp_path / "model.sbnc").as_uri()).load().n_rows == 6000
+@pytest.mark.parametrize("left", [".model.sbnc.0123abcd.partial", "model.sbnc.next"])
+def test_a_model_is_found_when_its_writer_died_between_deleting_and_renaming(
+    killed, undisturbed, session, tmp_path, left
+):
+    shutil.copy(undisturbed / "model.sbnc", tmp_path / left)
+    model, files = sb.KDBClassifier(), fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
+    rows = read_files(session, killed / "rows")
+    assert finish(rows, model, undisturbed, model_path="model.sbnc", filesystem=files) == []
+    assert model.n_rows == sb.load(tmp_path / "model.sbnc").n_rows == 6000
+
+
+def test_a_query_locks_its_model_and_goes_on_from_a_rollback(session, tmp_path):
+    write_files(tmp_path / "rows", TABLE[:2000], 2)
+    rows, model = read_files(session, tmp_path / "rows", 1), sb.NaiveBayesClassifier()
+    query = start(rows, model, tmp_path, model_path=(tmp_path / "model.sbnc").as_uri(), available_now=False)
+    with pytest.raises(RunError, match="another learner is writing"):
+        start(rows, model.clone(), tmp_path, checkpoint=tmp_path / "other")
+    query.processAllAvailable()
+    query.stop()
+
+    def is_rolled_back():
+        with suppress(RunError):
+            return roll_back(tmp_path / "model.sbnc", 1, skip_to_end=True)
+
+    eventually(is_rolled_back)
+    write_files(tmp_path / "rows", TABLE[2000:3000], 1)
+    finish(rows, model, tmp_path)
+    kept = TABLE.take([*range(1000), *range(2000, 3000)])
+    assert_same(model, learn_here(model.clone(), kept), kept)
+
+
+def test_a_query_that_a_release_started_goes_on(session, tmp_path):
+    folder = shutil.copytree(RELEASED, tmp_path / "released")
+    for log in (folder / "checkpoint" / "sources" / "0").iterdir():
+        log.write_text(log.read_text().replace("file:///tmp/frozen", folder.as_uri()))
+    for number, file in enumerate(sorted((folder / "rows").iterdir())):
+        os.utime(file, (1.7e9 + number,) * 2)  # Spark knows files by their times too, which git does not keep
+    assert spark.status(sb.load(folder / "model.sbnc")) == json.loads((folder / "status.json").read_text())
+
+    model = sb.NaiveBayesClassifier()
+    (batch,) = finish(read_files(session, folder / "rows", 1), model, folder, score=True, window=50)
+    assert (batch["batch_id"], batch["rows"], batch["unlabelled"], batch["scores"]["rows"]) == (
+        2,
+        882,
+        18,
+        588,
+    )
+    # The last file alone would have its codes read as numbers.
+    table = pq.read_table(folder / "rows").drop_null()
+    winds = [float(text.replace(",", ".")) for text in table["wind"].to_pylist()]
+    table = table.set_column(2, "wind", [winds])
+    assert_same(model, learn_here(model.clone(), table), table)
+
+
+def test_a_released_model_that_another_run_taught_too_keeps_both_positions():
+    state = read_state(RELEASED / "model.sbnc")
+    state["metadata"]["run"] = {"format": 1, "source": {"paths": ["a.csv"]}, "reading": {}, "rows": 7}
+    model = from_file_state(state, "model.sbnc")
+    assert spark.status(model) == json.loads((RELEASED / "status.json").read_text())
+    assert RunRecord.of(model).rows == 7
