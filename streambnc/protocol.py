@@ -59,11 +59,6 @@ def parameters_of(model: Any) -> dict[str, Any]:
     return model._parameters()
 
 
-def later_parameters(saved: Any) -> list[str]:
-    """Those that came after `saved` was begun, with a default that it cannot follow and need not match."""
-    return ["missing"] if has_engine(saved) and saved._engine.state.scorer.kind == "weighted" else []
-
-
 def score(model: Any, X: Any, members: bool = False, is_prediction: bool = False) -> Scores:
     """`predict_proba_many` as arrays, with each member's vote if asked. Only a prediction leaves a trace."""
     return model._score(X, members, is_prediction)

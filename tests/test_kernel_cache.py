@@ -85,7 +85,7 @@ def test_a_change_in_any_kernel_file_drops_the_cache(package, run_read_only, tmp
     for source in sources:
         source.write_text(source.read_text() + "# edited\n")
         stamps.add(compiler.stamp_of(package / "_kernels"))
-        if source.stem in ("records", "tables", "weighted"):
+        if source.stem in ("records", "tables", "product"):
             assert run_read_only(home) == 0
     assert len(stamps) == len(sources) + 1
 

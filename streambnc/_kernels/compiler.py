@@ -157,10 +157,6 @@ kernel = compiled_with(nogil=True)
 scalar_kernel = compiled_with(library=_ScalarLibrary, nogil=True)
 helper = compiled_with(library=_HelperLibrary, no_cpython_wrapper=True)
 inlined = compiled_with(library=_HelperLibrary, no_cpython_wrapper=True, forceinline=True)
-# Sums may be reordered, so that they run on vector registers.
-vector_helper = compiled_with(
-    library=_HelperLibrary, no_cpython_wrapper=True, fastmath={"reassoc", "contract", "nsz"}
-)
 
 
 def kernels_in(name: str) -> list[Kernel]:

@@ -55,8 +55,8 @@ def add_block(
             if n_active < its_rates:
                 stop = min(stop, firsts[n_active])
             _fill_keys(tables, table, block, start, stop, places)
-            for part in range(1 + (tables.n_total_rates > 0)):
-                active = amounts[: min(n_active, tables.n_total_rates) if part else n_active]
+            for part in range(1 + tables.has_totals):
+                active = amounts[: 1 if part else n_active]
                 _add_to_rows(tables, table, places[part], block.labels[start:stop], active, start, epoch)
             start = stop
 

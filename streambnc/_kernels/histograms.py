@@ -218,7 +218,7 @@ def _add_sums(
             bring_into(tables, table, cell, epoch)
             for label in range(n_classes):
                 counts[unsigned(cell + label)] += sums[unsigned(i * n_classes + label)] * scale
-            if rate < tables.n_total_rates:
+            if tables.has_totals and not rate:
                 bring_into(tables, table, total, epoch)
                 for label in range(n_classes):
                     counts[unsigned(total + label)] += sums[unsigned(i * n_classes + label)] * scale

@@ -19,7 +19,7 @@ class Arguments(NamedTuple):
     rows: Rows
     plan: Plan
     terms: TermValues
-    # The terms' values at the slowest rate, term after term.
+    # The terms' values, term after term.
     flat_values: Floats
     products: Products
     losses: Floats2
@@ -29,7 +29,7 @@ class Arguments(NamedTuple):
 @BoundKernel
 def run(bound: Annotated[Any, Address(Arguments)]) -> None:
     rows, plan, terms, flat_values, products, losses, words = bound[0]
-    progress, stride = rows.progress[0], terms.values.shape[2]
+    progress, stride = rows.progress[0], terms.values.shape[1]
     while next_row(rows):
         row = progress.row
         is_audited = len(losses) > 0 and rows.block.weights[row] > 0
@@ -37,11 +37,11 @@ def run(bound: Annotated[Any, Address(Arguments)]) -> None:
             evaluate_terms(rows.tables, plan, rows.grids.variables, rows.known, terms, progress.clock)
             if len(rows.words.columns):
                 sum_words(rows.words, words, rows.block.cells, row, progress.clock, -1)
-                _give_to_class(plan, terms.values[0], words.sums[0])
+                _give_to_class(plan, terms.values, words.sums[0])
         if progress.is_scored:
             combine(plan, flat_values, stride, rows.known, products, rows.probabilities[row], rows.votes[row])
         if is_audited:
-            _audit(plan, terms.values[0], products, losses, rows.block.labels[row], rows.block.weights[row])
+            _audit(plan, terms.values, products, losses, rows.block.labels[row], rows.block.weights[row])
         finish_row(rows)
 
 

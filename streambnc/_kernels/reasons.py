@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels import product, weighted
+from streambnc._kernels import product
 from streambnc._kernels.adaptive_state import Bound
 from streambnc._kernels.binding import Address, Bytes, call, copy_bytes
 from streambnc._kernels.combine import TINY
@@ -85,31 +85,6 @@ def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answe
 
 
 @_explainer
-def of_weighted(
-    packed: Bytes,
-    label: int,
-    bound: Annotated[Any, Address(weighted.Arguments)],
-    sharing: Sharing,
-    answer: Floats,
-) -> bool:
-    if not _take(packed, bound.rows):
-        return False
-    call(bound.rows.progress[0].scorer, bound)
-    ours, theirs = _compared(label, bound.rows, sharing, answer)
-    weights, ratios, plan = bound.fit.weights, bound.fit.ratios, bound.plan
-    for rate in range(len(weights)):
-        for t in range(plan.n_recent if rate else len(plan.terms)):
-            sharing.by_term[_RECENT if rate else _LASTING, t] += (
-                weights[rate, -1, t] + weights[rate, ours, t]
-            ) * ratios[rate, ours, t] - (weights[rate, -1, t] + weights[rate, theirs, t]) * ratios[
-                rate, theirs, t
-            ]
-            sharing.by_term[_LATELY if rate else _ALONE, t] += ratios[rate, ours, t] - ratios[rate, theirs, t]
-    _share(bound.rows, sharing, answer, 0.0)
-    return True
-
-
-@_explainer
 def of_product(
     packed: Bytes,
     label: int,
@@ -121,7 +96,7 @@ def of_product(
         return False
     call(bound.rows.progress[0].scorer, bound)
     ours, theirs = _compared(label, bound.rows, sharing, answer)
-    plan, values, known = bound.plan, bound.terms.values[0], bound.rows.known
+    plan, values, known = bound.plan, bound.terms.values, bound.rows.known
     terms, parts, odds = plan.terms, sharing.by_term[_LASTING], sharing.by_term[_ALONE]
     prior = len(terms)
     for t in range(len(terms)):

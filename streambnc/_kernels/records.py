@@ -114,8 +114,8 @@ class Tables(NamedTuple):
     epoch_rows: int
     # A deep table is kept at so many of the rates.
     n_deep_rates: int
-    # Totals are kept at only so many of the rates, which may be none.
-    n_total_rates: int
+    # 1 or 0, since a `Binding` holds no bool. Totals are kept at the slowest rate only.
+    has_totals: int
 
 
 class Rules(NamedTuple):
@@ -126,8 +126,6 @@ class Rules(NamedTuple):
     pseudo_count: float = 1.0
     # The weight of the shorter prefix, in rows. Zero turns back-off off.
     backoff: float = 0.0
-    # The weight with which a table at a faster rate backs off to itself at the slowest.
-    recent_backoff: float = 0.0
 
 
 class Plan(NamedTuple):
@@ -139,5 +137,3 @@ class Plan(NamedTuple):
     # Class codes, in the order of the sorted labels.
     class_order: Ints
     rules: Rules
-    # How many leading terms are also read at the faster rates.
-    n_recent: int

@@ -232,7 +232,7 @@ def _add_to(
 @inlined
 def add_plainly(tables: Tables, state: Ints, label: int, weight: float) -> int:
     """Count a row into the leading dense tables, if nothing fades. Returns how many those are."""
-    if tables.epoch_rows or len(tables.rates) > 1 or not tables.n_total_rates:
+    if tables.epoch_rows or len(tables.rates) > 1 or not tables.has_totals:
         return 0
     for table, spec in enumerate(tables.layout):
         if spec.form != DENSE:
@@ -251,16 +251,8 @@ def add_row(tables: Tables, table: int, keys: Ints2, label: int, amounts: Floats
     if keys[unsigned(table), 0] < 0:
         return False
     _add_to(tables, table, keys[unsigned(table), 0], label, amounts, its_rates, epoch)
-    if tables.n_total_rates:
-        _add_to(
-            tables,
-            table,
-            keys[unsigned(table), 1],
-            label,
-            amounts,
-            min(its_rates, tables.n_total_rates),
-            epoch,
-        )
+    if tables.has_totals:
+        _add_to(tables, table, keys[unsigned(table), 1], label, amounts, 1, epoch)
     return 4 * spec.n_used >= 3 * spec.n_slots
 
 

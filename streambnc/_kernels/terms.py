@@ -5,7 +5,7 @@ Every kind of term, missing values and both smoothings come down to one formula,
     p = (cell count + prior + carry * base) / (total count + mass)
 
 so the coefficients are settled once for each term, and the loops over the classes have no branches. The
-base is the value of the shorter prefix; at a faster rate of forgetting, that of the same term at the slowest.
+base is the value of the shorter prefix. Only the slowest rate of forgetting is read.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from streambnc._kernels.records import (
     WITHOUT_CLASS,
     Codes2,
     Floats,
+    Floats2,
     Floats3,
-    Floats4,
     Ints,
     Plan,
     Tables,
@@ -35,7 +35,6 @@ from streambnc._kernels.tables import (
     inflation,
     is_listed,
     keys_of,
-    rate_start,
     read_list,
     staleness,
 )
@@ -43,8 +42,8 @@ from streambnc._kernels.vectors import DOUBLE_LANES, load, load_first, prefetch,
 
 
 class TermValues(NamedTuple):
-    # By rate, term and class code, with a last term of 1, and with the classes padded to whole vectors.
-    values: Floats3
+    # By term and class code, with a last term of 1, and with the classes padded to whole vectors.
+    values: Floats2
     # For each term: where its cell and its total lie in the pool.
     cells: Ints
     totals: Ints
@@ -77,47 +76,29 @@ def evaluate_terms(
         out.totals[t] = ZERO_ROW if cell_key < 0 else find(tables, term.table, total_key, -1)
         prefetch(tables.counts, cell)
         prefetch(tables.counts, cell + tables.n_classes - 1)
-    epoch = epoch_of(tables, clock - 1)
-    for rate in range(len(out.values)):
-        scale = 1 / inflation(tables, rate, clock - 1)
-        for t in range(plan.n_recent if rate else len(plan.terms)):
-            _evaluate(tables, plan, variables, out, t, rate, epoch, scale)
-
-
-@inlined
-def base_of(plan: Plan, term: int, rate: int) -> int:
-    """The term whose value at the slowest rate this one backs off to."""
-    return term if rate else plan.terms[unsigned(term)].shorter
+    epoch, scale = epoch_of(tables, clock - 1), 1 / inflation(tables, 0, clock - 1)
+    for t in range(len(plan.terms)):
+        _evaluate(tables, plan, variables, out, t, epoch, scale)
 
 
 @inlined
 def _evaluate(
-    tables: Tables,
-    plan: Plan,
-    variables: Variables,
-    out: TermValues,
-    index: int,
-    rate: int,
-    epoch: float,
-    scale: float,
+    tables: Tables, plan: Plan, variables: Variables, out: TermValues, index: int, epoch: float, scale: float
 ) -> None:
     term, rules, n_classes = plan.terms[unsigned(index)], plan.rules, len(plan.class_order)
     cell, total = out.cells[unsigned(index)], out.totals[unsigned(index)]
     counts, is_known, cell_scale, total_scale = tables.counts, cell != ZERO_ROW, scale, scale
     if is_listed(tables, term.table):
-        read_list(tables, term.table, cell, rate, epoch, out.listed[: tables.n_classes])
-        read_list(tables, term.table, total, rate, epoch, out.listed[tables.n_classes :])
+        read_list(tables, term.table, cell, 0, epoch, out.listed[: tables.n_classes])
+        read_list(tables, term.table, total, 0, epoch, out.listed[tables.n_classes :])
         counts, cell, total = out.listed, 0, tables.n_classes
     else:
-        cell_scale *= staleness(tables, cell + tables.n_classes, rate, epoch)
-        total_scale *= staleness(tables, total + tables.n_classes, rate, epoch)
-        cell, total = cell + rate_start(tables.n_classes, rate), total + rate_start(tables.n_classes, rate)
+        cell_scale *= staleness(tables, cell + tables.n_classes, 0, epoch)
+        total_scale *= staleness(tables, total + tables.n_classes, 0, epoch)
     # With a value missing, the term repeats its base, which for a chain's first term is 1.
     prior, carry, mass = 0.0, 1.0, 1.0
     if is_known:
-        if rate:
-            carry = mass = rules.recent_backoff
-        elif rules.backoff and term.shorter < len(plan.terms):
+        if rules.backoff and term.shorter < len(plan.terms):
             carry = mass = rules.backoff
         else:
             n_states = n_classes
@@ -134,8 +115,7 @@ def _evaluate(
             if term.kind == WITHOUT_CLASS:
                 prior += _over_classes(counts, cell, n_classes) * cell_scale
                 cell_scale = 0.0
-    _, n_terms, stride = out.values.shape
-    own, base = (rate * n_terms + index) * stride, base_of(plan, index, rate) * stride
+    own, base = index * out.values.shape[1], term.shorter * out.values.shape[1]
     for c in range(0, n_classes, DOUBLE_LANES):
         above = load_first(counts, cell + c, n_classes - c) * cell_scale + prior
         below = load_first(counts, total + c, n_classes - c) * total_scale + mass
@@ -151,16 +131,13 @@ def tabulate_terms(
     terms: TermValues,
     clock: int,
     states: Codes2,
-    as_ratios: bool,
-    out: Floats4,
+    out: Floats3,
 ) -> None:
-    """Fill `out`, by rate, row, term and class code, with the last terms' values or their ratios."""
-    first = len(plan.terms) - out.shape[2]
+    """Fill `out`, by row, term and class code, with the last terms' values."""
+    first = len(plan.terms) - out.shape[1]
     for row in range(states.shape[1]):
         mask_unseen(variables, states, row, known)
         evaluate_terms(tables, plan, variables, known, terms, clock)
-        for rate in range(len(out)):
-            for t in range(first, len(plan.terms)):
-                for c in range(out.shape[3]):
-                    base = terms.values[0, base_of(plan, t, rate), c] if as_ratios else 1.0
-                    out[rate, row, t - first, c] = terms.values[rate, t, c] / base
+        for t in range(first, len(plan.terms)):
+            for c in range(out.shape[2]):
+                out[row, t - first, c] = terms.values[t, c]

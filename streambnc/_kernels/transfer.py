@@ -120,9 +120,9 @@ def transfer(
                     continue
                 code = class_map[first_label + first]
                 cell = claim(target, table, cell_key, code)
-                total = claim(target, table, total_key, code) if target.n_total_rates else cell
+                total = claim(target, table, total_key, code) if target.has_totals else cell
                 bring_into(target, table, cell, target_epoch)
-                if target.rates[max(target.n_total_rates - 1, 0)]:
+                if target.rates[0]:
                     bring_into(target, table, total, target_epoch)
                 for rate in range(n_rates(source, pairs[pair, 0])):
                     factor = staleness(source, row + spec.n_classes, rate, source_epoch) * rescaling[rate]
@@ -132,4 +132,4 @@ def transfer(
                             target, table, class_map[first_label + label]
                         )
                         target.counts[cell + place] += amount
-                        target.counts[total + place] += amount if rate < target.n_total_rates else 0.0
+                        target.counts[total + place] += amount if target.has_totals and not rate else 0.0

@@ -76,13 +76,13 @@ def _subtract(tables: Tables, table: int, state: Ints, label: int, amounts: Floa
     if not counts[cell + column] > 0:
         return
     bring_into(tables, table, cell, epoch)
-    if tables.n_total_rates and tables.rates[tables.n_total_rates - 1] and counts[total + column] > 0:
+    if tables.has_totals and tables.rates[0] and counts[total + column] > 0:
         bring_into(tables, table, total, epoch)
     for rate in range(n_rates(tables, table)):
         place = rate_start(tables.layout[table].n_classes, rate) + column
         amount = min(amounts[rate], counts[cell + place])
         counts[cell + place] = _less(counts[cell + place], amount)
-        if rate < tables.n_total_rates:
+        if tables.has_totals and not rate:
             counts[total + place] = _less(counts[total + place], amount)
 
 

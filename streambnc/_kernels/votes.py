@@ -25,4 +25,4 @@ def vote(bound: Annotated[Any, Address(Arguments)]) -> None:
     rows, plan, terms, flat_values, products, chances = bound[0]
     progress = rows.progress[0]
     evaluate_terms(rows.tables, plan, rows.grids.variables, rows.known, terms, progress.clock)
-    combine(plan, flat_values, terms.values.shape[2], rows.known, products, chances, rows.votes[progress.row])
+    combine(plan, flat_values, terms.values.shape[1], rows.known, products, chances, rows.votes[progress.row])

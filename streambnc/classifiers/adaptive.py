@@ -1,22 +1,19 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Any, ClassVar
 
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, optional, whole
 from streambnc.engine import Settings
 from streambnc.scoring.adaptive.scorer import AdaptiveScorer, Options
-from streambnc.structure.varied_kdb import varied_kdbs
+from streambnc.structure.naive import only_naive_bayes
 
 # Every table is also kept at the first of these half-lives, and shallow ones at all.
 _RECENT_HALF_LIVES = (4000.0, 250.0, 12.0)
 # Beside the main bins, numbers are seen through a coarse and a fine grid of these multiples of n_bins.
 _GRID_SCALES = (3 / 8, 5)
 _GRACE_PERIOD, _BIN_PERIOD = 4000, 16_384
-# The members of a model from a format-1 file.
-_FORMAT_1_SCALES = (1, 3 / 8, 5 / 8, 14 / 8)
 
 
 @dataclass(eq=False, repr=False)
@@ -71,19 +68,15 @@ class AdaptiveKDBClassifier(NetworkClassifier):
             return draw(self._overview())
         return super().draw(0 if member is None else member)
 
-    def _grids(self, scales: tuple[float, ...]) -> list[int]:
-        return [max(2, round(self.n_bins * scale)) for scale in scales]
-
     def _structure_function(self) -> StructureFunction:
-        """Only for a model from a format-1 file. Any other's scorer chooses the networks itself."""
-        grids = (self._grids(_FORMAT_1_SCALES) * self.n_models)[: self.n_models]
-        return partial(varied_kdbs, k=self.k, grids=grids, seed=self._seed)
+        """Never called: the scorer chooses the networks itself."""
+        return only_naive_bayes
 
     def _settings(self) -> Settings:
         settings = super()._settings()
         # A rate that is not well below the horizon would add nothing, or recall what should be gone.
         recent = [h for h in _RECENT_HALF_LIVES if 4 * h < (self.window or settings.half_lives[0])]
-        grids = [n_bins for n_bins in self._grids(_GRID_SCALES) if n_bins != self.n_bins]
+        grids = [n for scale in _GRID_SCALES if (n := max(2, round(self.n_bins * scale))) != self.n_bins]
         options = Options(
             label_delay=-1 if self.label_delay is None else int(self.label_delay),
             seed=self._seed % 2**62,

@@ -79,7 +79,7 @@ class TableStore:
         half_lives: Sequence[float],
         uses_histograms: bool = True,
         n_deep_rates: int = 1,
-        n_total_rates: int = 1,
+        has_totals: bool = True,
     ) -> None:
         self.half_lives, self.uses_histograms = tuple(half_lives), uses_histograms
         self.keys: list[TableKey] = []
@@ -94,7 +94,7 @@ class TableStore:
         layout, axes = np.zeros(0, TABLE), np.zeros((0, 0), AXIS)
         rates = 1 / np.array(self.half_lives, float)
         self.tables = Tables(
-            np.zeros(0), layout, axes, rates, 0, epoch_rows, min(n_deep_rates, len(rates)), n_total_rates
+            np.zeros(0), layout, axes, rates, 0, epoch_rows, min(n_deep_rates, len(rates)), int(has_totals)
         )
         # Where the tables end, and, shared with every copy, where the pool's untouched zeros begin.
         self._top, self._reach = 0, [0]
@@ -107,7 +107,7 @@ class TableStore:
             self.half_lives,
             self.uses_histograms,
             self.tables.n_deep_rates,
-            self.tables.n_total_rates * has_totals,
+            has_totals and bool(self.tables.has_totals),
         )
 
     def row_width(self, n_classes: int) -> int:
@@ -305,7 +305,7 @@ class TableStore:
         count_live_rows(
             self.tables, np.ascontiguousarray(tables), clock - 1, n_classes >= MANY_CLASSES, n_live
         )
-        if not self.tables.n_total_rates:
+        if not self.tables.has_totals:
             n_contexts = np.where(self.is_parent[tables], self.sizes[self.variables[tables]], 1.0).prod(
                 axis=1
             )

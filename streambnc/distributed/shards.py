@@ -35,9 +35,8 @@ from streambnc.engine.merge import (
 )
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
-from streambnc.structure.naive import naive_bayes
+from streambnc.structure.naive import only_naive_bayes
 from streambnc.structure.networks import Network
-from streambnc.structure.statistics import StructureStatistics
 from streambnc.threads import run_calls
 
 Rows = tuple[Frame, Labels, np.ndarray]
@@ -68,7 +67,7 @@ class ShardSpec:
     @classmethod
     def of(cls, state: State, sample_rows: int) -> ShardSpec:
         return cls(
-            replace(state.settings, derive=_no_parents, half_lives=(math.inf,), uses_bulk_kernels=True),
+            replace(state.settings, derive=only_naive_bayes, half_lives=(math.inf,), uses_bulk_kernels=True),
             copy.deepcopy(state.schema),
             state.networks,
             state.budget.given_up,
@@ -85,10 +84,6 @@ class ShardSpec:
         if self.networks:
             state.follow_schema(networks=self.networks)
         return state
-
-
-def _no_parents(stats: StructureStatistics) -> list[Network]:
-    return [naive_bayes(stats)]
 
 
 @dataclass

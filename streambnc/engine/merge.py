@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from streambnc.counts.store import TableKey, TableStore
 from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.batches import encode_known
 from streambnc.encoding.frames import Frame, Labels
-from streambnc.encoding.schema import Schema
+from streambnc.encoding.schema import Schema, StateMaps
 from streambnc.encoding.values import sort_key
 from streambnc.engine import restructure
 from streambnc.engine.admission import Admission, check_classes
@@ -24,7 +25,15 @@ from streambnc.engine.restructure import derive_networks, gather_statistics
 from streambnc.engine.schedule import Schedule
 from streambnc.engine.state import State
 from streambnc.errors import MergeError
-from streambnc.scoring.scorer import Change, Translation
+from streambnc.scoring.scorer import Change
+
+
+class Translation(NamedTuple):
+    """Another schema's variables, states and classes in this one's terms. -1 is for what it lacks."""
+
+    variables: np.ndarray
+    states: StateMaps
+    classes: np.ndarray
 
 
 def merge_into(engine: Engine, theirs: Engine) -> None:
@@ -50,18 +59,16 @@ def _add_model(state: State, other: State) -> None:
         raise MergeError(
             "the other model has a window but was saved without its rows, so they could never leave it"
         )
-    is_first, clock = not state.n_rows, state.n_rows + other.n_rows
+    clock = state.n_rows + other.n_rows
     state.postponed = None
     restructure.stop_deferring(state)
     adopt_states(state, other.schema)
-    if is_first:
-        is_first = _adopt_networks(state, other)
+    if not state.n_rows:
+        _adopt_networks(state, other)
     elif not state.settings.uses_pairs:
         # Such a structure follows from the features alone, and the other has counts for its own.
         state.install(networks=derive_networks(state, gather_statistics(state), Change()))
     translation = translation_of(state.schema, other.schema)
-    if type(other.scorer) is type(state.scorer):  # not so if just one of them is from an older file
-        state.scorer.merge(state, other.scorer, translation, is_first)
     lacking, lacking_pairs = [], []
     if state.history.window:
         state.has_stale_counts = True
@@ -173,18 +180,18 @@ def adopt_states(state: State, theirs: Schema) -> None:
     state.schema.refresh()  # categories that fit the tables' spare room change no layout
 
 
-def _adopt_networks(state: State, other: State) -> bool:
+def _adopt_networks(state: State, other: State) -> None:
     """An empty model has no structure worth keeping, so it takes the other's, with its grids."""
     schema, theirs = state.schema, other.schema
     if len(schema.features) < len(theirs.features):
-        return False
+        return
     ours = [schema.variables[schema.by_name[feature.name].main].feature for feature in theirs.features]
     for f, feature in enumerate(theirs.features):
         for n_bins, v in feature.variables.items():
             if n_bins is not None:
                 schema.add_variable(ours[f], n_bins, theirs.variables[v].bins)
     state.follow_schema(networks=[network.renamed(ours) for network in other.networks])
-    return True
+    state.scorer.adopt(other.scorer)
 
 
 def translation_of(ours: Schema, theirs: Schema) -> Translation:

@@ -31,7 +31,7 @@ _MOST_LAG = 2_000_000
 class PairCounts:
     def __init__(self, history: History, settings: Settings) -> None:
         self.history, self.settings = history, settings
-        self.store = TableStore(settings.half_lives[:1], settings.uses_bulk_kernels, n_total_rates=0)
+        self.store = TableStore(settings.half_lives[:1], settings.uses_bulk_kernels, has_totals=False)
         self.clock = 0
         # Features by their claim to a place, and those that have one.
         self.priority: list[int] = []

@@ -26,7 +26,7 @@ from streambnc.engine.row_path import RowPath
 from streambnc.engine.state import State
 from streambnc.threads import shallow
 
-_KERNELS = {"adaptive": kernels.of_adaptive, "product": kernels.of_product, "weighted": kernels.of_weighted}
+_KERNELS = {"adaptive": kernels.of_adaptive, "product": kernels.of_product}
 _MOST_POOLED, _MOST_CLAIMED = 3.0, 10.0
 
 

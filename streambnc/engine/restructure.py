@@ -168,15 +168,14 @@ def install(state: State, proposal: Proposal, filled: Filled | None = None) -> N
     if is_new and [n.parents for n in networks] != [n.parents for n in state.networks]:
         state.n_restructurings += 1
         state.record("restructure")
-    has_changed = bool(is_new or has_new_variables or has_retired or change.cleared or change.state_maps)
-    if has_changed:
+    if is_new or has_new_variables or has_retired or change.cleared or change.state_maps:
         given_up = state.budget.given_up
         # Tables that were given up stay so, or each check would refill and drop them; but not without bound.
         if is_free or len(state.budget.given_up) > 4 * len(state.store.keys) + 1000:
             state.budget.given_up = frozenset()
         has_other_terms = is_new or has_new_variables or has_retired or given_up != state.budget.given_up
         state.install(change, networks if has_other_terms else None, filled and filled.tables)
-    state.scorer.finish_check(state, is_free, has_changed, has_retired)
+    state.scorer.finish_check(is_free)
     if not is_explicit:
         gap = state.scorer.next_gap(state.schedule.longer_gap(state.settings.grace_period))
         row = state.postponed.row if state.postponed else state.n_rows

@@ -1,4 +1,4 @@
-"""A state as plain data, and back. This is the model file's format 2: add to it, never reinterpret it."""
+"""A state as plain data, and back. This is the model file's format 3: add to it, never reinterpret it."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from streambnc.encoding.bins import Bins
 from streambnc.encoding.schema import MAX_CLASSES, Feature, Schema, Variable
 from streambnc.encoding.words import Vocabulary
 from streambnc.engine.drift import DriftMonitor
+from streambnc.engine.migration import migrated
 from streambnc.engine.schedule import NEVER, Schedule
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import Event, Postponed, State
@@ -22,14 +23,11 @@ from streambnc.scoring.adaptive.scorer import AdaptiveScorer
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scorer import Change, Scorer
 from streambnc.scoring.term_index import Term
-from streambnc.scoring.weighted import WeightedScorer
 from streambnc.structure.networks import Family, Network, Role
 
 Saved = dict[str, Any]
 
-SCORERS: dict[str, type[Scorer]] = {
-    kind.kind: kind for kind in (ProductScorer, WeightedScorer, AdaptiveScorer)
-}
+SCORERS: dict[str, type[Scorer]] = {kind.kind: kind for kind in (ProductScorer, AdaptiveScorer)}
 
 _FIELDS = {
     "n_rows": int,
@@ -142,7 +140,7 @@ def from_saved(settings: Settings, saved: Saved) -> State:
     _restore_networks(state, saved)
     if saved.get("postponed"):
         state.postponed = _postponed_from(saved["postponed"], state)
-    return state
+    return migrated(state, settings) if saved.get("needs_weights") else state
 
 
 def _saved_settings(settings: Settings, saved: Saved) -> Settings:

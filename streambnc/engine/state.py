@@ -16,7 +16,7 @@ from streambnc.encoding.bins import Bins
 from streambnc.encoding.schema import Schema
 from streambnc.engine.budget import Budget
 from streambnc.engine.drift import DriftMonitor
-from streambnc.engine.journal import Journal, bind, count_block, new_output, new_progress
+from streambnc.engine.journal import Journal, count_block
 from streambnc.engine.pairs import PairCounts
 from streambnc.engine.schedule import Schedule
 from streambnc.engine.settings import Settings
@@ -55,10 +55,7 @@ class State:
         sizes = settings.max_bytes, settings.replay_bytes
         self.history = History(self.schema, settings.half_lives[0], settings.window, *sizes)
         self.pairs = PairCounts(self.history, settings)
-        n_total_rates = len(settings.half_lives) if settings.scorer.reads_recent_totals else 1
-        self.store = TableStore(
-            settings.half_lives, settings.uses_bulk_kernels, settings.n_deep_rates, n_total_rates
-        )
+        self.store = TableStore(settings.half_lives, settings.uses_bulk_kernels, settings.n_deep_rates)
         self.words = WordCounts.none(settings.half_lives[: settings.n_deep_rates])
         self.scorer = settings.scorer.emptied()
         self.budget = Budget(self.pairs, self.scorer)
@@ -221,14 +218,3 @@ class State:
             rest, clock, is_crowded = count_block(self.store, which, rest, clock, self.n_rows)
             if is_crowded:
                 self.make_room(clock)
-
-    def learn_again(self) -> None:
-        self.store.clear()
-        for clock, block in self.history.blocks(self.history.start(self.n_rows), self.n_rows):
-            progress = new_progress(clock)
-            while progress["row"] < len(block.labels):
-                bound = bind(self, self.scorer, progress, block, new_output(len(block.labels)))
-                bound.entry(bound)
-                if progress["is_crowded"]:
-                    self.make_room(progress["clock"].item())
-                    progress["is_crowded"] = False

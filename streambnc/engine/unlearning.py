@@ -198,7 +198,7 @@ def _differ(schema: Schema, copies: np.ndarray, cells: np.ndarray) -> np.ndarray
     for feature in schema.features:
         if feature.is_full:
             differs[feature.code_column] &= copies[feature.code_column] != feature.capacity
-    return differs.any(axis=0)
+    return np.asarray(differs.any(axis=0))
 
 
 def _equal_rows(

@@ -13,7 +13,7 @@ from streambnc._kernels.row_loop import Rows
 from streambnc._kernels.words import WordReading
 from streambnc.counts.words import word_reading
 from streambnc.scoring.lookup import build_lookup, scratch_for
-from streambnc.scoring.scorer import Change, Scorer, Translation
+from streambnc.scoring.scorer import Change, Scorer
 from streambnc.scoring.term_index import TermIndex
 from streambnc.scoring.terms import Model, product_arguments, term_values
 from streambnc.structure.networks import Role
@@ -52,7 +52,7 @@ class ProductScorer(Scorer):
             # A new feature is last in each network, and has so far made no difference.
             self.losses = self.losses.take(np.minimum(np.arange(n_runs), self.losses.shape[1] - 1), axis=1)
 
-    def finish_check(self, model: Model, is_explicit: bool, has_changed: bool, has_retired: bool) -> None:
+    def finish_check(self, is_explicit: bool) -> None:
         if not is_explicit:
             self.losses = self.losses * self.kept_loss
 
@@ -74,6 +74,6 @@ class ProductScorer(Scorer):
     def emptied(self) -> Self:
         return type(self)(self.kept_loss, self.word_backoff)
 
-    def merge(self, model: Model, other: Self, translation: Translation, is_first: bool) -> None:
-        if is_first and self.losses.shape == other.losses.shape:
+    def adopt(self, other: Self) -> None:
+        if self.losses.shape == other.losses.shape:
             self.losses = other.losses.copy()

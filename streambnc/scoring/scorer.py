@@ -12,7 +12,6 @@ from streambnc._kernels.binding import Binding, BoundKernel
 from streambnc._kernels.records import Block
 from streambnc._kernels.row_loop import Rows
 from streambnc.counts.store import TableKey
-from streambnc.encoding.schema import StateMaps
 from streambnc.scoring.term_index import TermIndex, index_terms
 from streambnc.scoring.terms import Model
 from streambnc.structure.networks import Network
@@ -37,14 +36,6 @@ class Change(NamedTuple):
         return self.unseen.isdisjoint(key.children + key.parents)
 
 
-class Translation(NamedTuple):
-    """Another schema's variables, states and classes in this one's terms. -1 is for what it lacks."""
-
-    variables: np.ndarray
-    states: StateMaps
-    classes: np.ndarray
-
-
 class Caution(NamedTuple):
     """A share of the answer that is the same for every row, and its chances by class code."""
 
@@ -67,8 +58,6 @@ class Scorer(ABC):
     is_additive: ClassVar[bool] = True
     # What the budget reckons that it holds for each term, in table rows.
     rows_per_term: ClassVar[int] = 2
-    # Otherwise the tables keep their totals at the slowest rate only.
-    reads_recent_totals: ClassVar[bool] = False
     # The running losses of the audited networks, for the structure function.
     losses: np.ndarray = np.zeros((0, 1))
     # No more rows will be learned, so no prediction need be remembered.
@@ -114,8 +103,8 @@ class Scorer(ABC):
         """
         return None
 
-    def finish_check(self, model: Model, is_explicit: bool, has_changed: bool, has_retired: bool) -> None:  # noqa: B027
-        """Called last in a check. `has_retired` says that coarse bins have gone out of use."""
+    def finish_check(self, is_explicit: bool) -> None:  # noqa: B027
+        """Called last in a check."""
 
     def unlearning(self, model: Model, block: Block, rows: np.ndarray) -> list[Call]:
         """Kernel calls that take rows out of what it keeps of them. `rows` are `UNLEARNED` records."""
@@ -155,5 +144,5 @@ class Scorer(ABC):
     def emptied(self) -> Self:
         """A scorer with the same constants that has learned nothing."""
 
-    def merge(self, model: Model, other: Self, translation: Translation, is_first: bool) -> None:  # noqa: B027
-        """Another model's counts have been added. If `is_first`, this one was empty and took its networks."""
+    def adopt(self, other: Self) -> None:  # noqa: B027
+        """In a merge, this model was empty and has taken the other's networks."""

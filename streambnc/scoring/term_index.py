@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streambnc._kernels.records import GIVEN_CLASS, JOINT, NETWORK, OF_CLASS, TERM, WITHOUT_CLASS, Plan, Rules
-from streambnc._kernels.tables import SHALLOW_ARITY
 from streambnc.counts.store import TableKey
 from streambnc.structure.networks import Network, Role
 
@@ -59,7 +58,6 @@ class TermIndex:
     term_rows: np.ndarray
     network_rows: np.ndarray
     items: np.ndarray
-    n_recent: int
 
     def leaves(self, network: int) -> np.ndarray:
         """The last term of the class's chain, then of each family's."""
@@ -67,7 +65,7 @@ class TermIndex:
         return self.items[bounds["first_leaf"] : bounds["first_required"]]
 
     def plan(self, class_order: np.ndarray, rules: Rules) -> Plan:
-        return Plan(self.term_rows, self.network_rows, self.items, class_order, rules, self.n_recent)
+        return Plan(self.term_rows, self.network_rows, self.items, class_order, rules)
 
     @property
     def n_members(self) -> int:
@@ -151,5 +149,4 @@ def index_terms(
     rows["shorter"], bounds = place[rows["shorter"]], np.array(network_rows, NETWORK)
     for first, end, *_ in network_rows:
         flat_items[first:end] = place[flat_items[first:end]]
-    n_recent = int((depths < SHALLOW_ARITY).sum())
-    return TermIndex(scored, by_depth, list(tables), rows, bounds, flat_items, n_recent)
+    return TermIndex(scored, by_depth, list(tables), rows, bounds, flat_items)

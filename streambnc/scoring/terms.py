@@ -35,48 +35,38 @@ class Model(Protocol):
     # The mean weight of a row at the last check.
     unit_weight: float
 
-    def learn_again(self) -> None:
-        """Empty the tables, and run the replay buffer's rows through the scorer. Only in a draft."""
-
 
 def plan_of(model: Model) -> Plan:
     return model.index.plan(model.schema.class_order, model.rules)
 
 
-def new_term_values(model: Model, plan: Plan, n_rates: int) -> TermValues:
-    n_columns = math.ceil(len(plan.class_order) / DOUBLE_LANES) * DOUBLE_LANES
-    values, (cells, totals) = (
-        np.ones((n_rates, len(plan.terms) + 1, n_columns)),
-        np.empty((2, len(plan.terms)), np.int64),
-    )
-    return TermValues(values, cells, totals, np.empty(2 * model.store.tables.n_classes))
+def new_term_values(model: Model, plan: Plan) -> TermValues:
+    width = math.ceil(len(plan.class_order) / DOUBLE_LANES) * DOUBLE_LANES
+    cells, totals = np.empty((2, len(plan.terms)), np.int64)
+    listed = np.empty(2 * model.store.tables.n_classes)
+    return TermValues(np.ones((len(plan.terms) + 1, width)), cells, totals, listed)
 
 
-def product_arguments(model: Model, n_rates: int = 1) -> tuple[Plan, TermValues, np.ndarray, Products]:
+def product_arguments(model: Model) -> tuple[Plan, TermValues, np.ndarray, Products]:
     """What a kernel needs to multiply the networks' terms: the plan, and scratch of its own."""
     plan = plan_of(model)
-    terms = new_term_values(model, plan, n_rates)
-    return plan, terms, terms.values[0].reshape(-1), new_products(len(plan.class_order))
+    terms = new_term_values(model, plan)
+    return plan, terms, terms.values.reshape(-1), new_products(len(plan.class_order))
 
 
 def term_values(
-    model: Model,
-    states: np.ndarray,
-    variables: np.ndarray | None = None,
-    term: int | None = None,
-    as_ratios: bool = False,
+    model: Model, states: np.ndarray, variables: np.ndarray | None = None, term: int | None = None
 ) -> np.ndarray:
-    """Rows by terms (all, or one) by class code. Ratios to their bases have a leading axis of rates.
+    """Rows by terms (all, or one) by class code.
 
     `variables` stands in for the schema's, to change which states count as seen.
     """
     plan = plan_of(model) if term is None else _only_chain(plan_of(model), term)
     variables = model.schema.grids.variables if variables is None else variables
-    n_rates, n_terms = len(model.store.half_lives) if as_ratios else 1, len(plan.terms) if term is None else 1
-    out = np.empty((n_rates, states.shape[1], n_terms, len(plan.class_order)))
-    scratch = np.empty(len(variables), np.int64), new_term_values(model, plan, n_rates)
-    tabulate_terms(model.store.tables, plan, variables, *scratch, model.n_rows, states, as_ratios, out)
-    return out if as_ratios else out[0]
+    out = np.empty((states.shape[1], len(plan.terms) if term is None else 1, len(plan.class_order)))
+    scratch = np.empty(len(variables), np.int64), new_term_values(model, plan)
+    tabulate_terms(model.store.tables, plan, variables, *scratch, model.n_rows, states, out)
+    return out
 
 
 def _only_chain(plan: Plan, term: int) -> Plan:
@@ -85,7 +75,7 @@ def _only_chain(plan: Plan, term: int) -> Plan:
         chain.insert(0, shorter[chain[0]])
     terms = plan.terms[chain]
     terms["shorter"] = [len(chain), *range(len(chain) - 1)]
-    return plan._replace(terms=terms, n_recent=sum(int(link < plan.n_recent) for link in chain))
+    return plan._replace(terms=terms)
 
 
 def tabulate(

@@ -16,15 +16,6 @@ Saved = dict[str, Any]
 Key = tuple[list[int], list[int]]
 
 _GIVEN_CLASS, _WITHOUT_CLASS, _OF_CLASS, _JOINT = range(4)
-_WEIGHTED_CONSTANTS = {
-    "short_table_rows": 4096,
-    "shared_step": 0.06,
-    "class_step": 0.04,
-    "first_squares": 0.3,
-    "first_recent_squares": 5.0,
-    "first_class_squares": 100.0,
-    "first_tempering": 0.8,
-}
 
 
 def upgraded(state: Saved, classifier: str) -> Saved:
@@ -34,7 +25,7 @@ def upgraded(state: Saved, classifier: str) -> Saved:
     engine |= _constants(classifier, state["parameters"]) | {"notices": notices, "has_residue": False}
     engine |= {"n_deep_rates": 1, "bin_period": 0, "n_announced": len(notices) * engine.pop("has_warned")}
     if classifier == "AdaptiveKDBClassifier":
-        engine["scorer"] = {"kind": "weighted", "constants": _WEIGHTED_CONSTANTS, "weights": weights}
+        engine["scorer"] = {"kind": "weighted", "weights": weights}
     else:
         engine["scorer"] = {"kind": "product", "kept_loss": 0.25, "word_backoff": 1.0, "losses": losses}
 
@@ -52,12 +43,12 @@ def upgraded(state: Saved, classifier: str) -> Saved:
 def _constants(classifier: str, parameters: Saved) -> Saved:
     half_life, window = parameters["half_life"] or math.inf, parameters["window"]
     grace_period = min(max(min(half_life, (window or math.inf) / 2), 200), 250_000)
-    half_lives, grids, recent_backoff = [half_life], [], 0.0
+    half_lives, grids = [half_life], []
     if classifier == "AdaptiveKDBClassifier":
         half_lives += [recent for recent in (500.0, 20.0) if 4 * recent < (window or half_life)]
         scales = (1, 3 / 8, 5 / 8, 14 / 8)[: parameters["n_models"]]
         grids = sorted({max(2, round(parameters["n_bins"] * scale)) for scale in scales})
-        recent_backoff, grace_period = 4.0, min(grace_period, 20_000)
+        grace_period = min(grace_period, 20_000)
     combine = "joint" if classifier == "SelectiveAnDEClassifier" else parameters.get("combine", "mean")
     uses_pairs = {
         "NaiveBayesClassifier": False,
@@ -72,7 +63,6 @@ def _constants(classifier: str, parameters: Saved) -> Saved:
             "combine": ("joint", "mean", "vote").index(combine),
             "pseudo_count": 1e-9 if parameters["smoothing"] == "mle" else 1.0,
             "backoff": 12.0 if parameters["smoothing"] == "backoff" else 0.0,
-            "recent_backoff": recent_backoff,
         },
         "half_lives": half_lives,
         "grids": grids,

@@ -17,6 +17,8 @@ _NEW_KEYS = {
 
 def upgraded(state: Saved, classifier: str) -> Saved:
     """The same model in format 3."""
+    if state["engine"]["scorer"]["kind"] == "weighted":
+        state = _without_weighted_scorer(state)
     engine = _with_first_rows(_with_new_keys(state["engine"]))
     return state | {"format": 3, "engine": engine, "metadata": _with_spark_run(state["metadata"])}
 
@@ -39,6 +41,14 @@ def _with_spark_run(metadata: Saved) -> Saved:
     }
     others = {key: value for key, value in metadata.items() if key != "spark"}
     return others | {"spark" if "run" in metadata else "run": run}
+
+
+def _without_weighted_scorer(state: Saved) -> Saved:
+    """Format 1's adaptive model becomes its plain networks, which get new weights as it opens."""
+    scorer = {"kind": "product", "kept_loss": 0.25, "word_backoff": 1.0, "losses": [[]]}
+    engine = state["engine"] | {"scorer": scorer, "needs_weights": True}
+    # Today's default, which a run that resumes must match. Gaps count as evidence from now on.
+    return state | {"engine": engine, "parameters": state["parameters"] | {"missing": "informative"}}
 
 
 def _with_new_keys(engine: Saved) -> Saved:

@@ -8,3 +8,7 @@ from streambnc.structure.statistics import StructureStatistics
 
 def naive_bayes(stats: StructureStatistics) -> Network:
     return Network(tuple(Family(feature) for feature in stats.features))
+
+
+def only_naive_bayes(stats: StructureStatistics) -> list[Network]:
+    return [naive_bayes(stats)]

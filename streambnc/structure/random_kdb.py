@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,14 +12,7 @@ from streambnc.structure.networks import Network
 from streambnc.structure.statistics import StructureStatistics
 
 
-def random_kdb(
-    stats: StructureStatistics,
-    k: int,
-    parent_fraction: float,
-    seed: int,
-    member: int,
-    order: Sequence[int] | None = None,
-) -> Network:
+def random_kdb(stats: StructureStatistics, k: int, parent_fraction: float, seed: int, member: int) -> Network:
     """A kDB whose features choose among a drawn share of their candidates: rounded up, and at least `k`."""
     hashes = name_hashes(seed, member, stats.names)
 
@@ -30,4 +22,4 @@ def random_kdb(
             return candidates
         return candidates[np.sort(np.argsort(priorities(hashes[child], hashes[candidates]))[:n_drawn])]
 
-    return kdb(stats, k, member, order, draw)
+    return kdb(stats, k, member, draw=draw)

@@ -77,7 +77,7 @@ def test_a_checkpoint_of_the_last_release_reads_its_columns_as_it_did(cli):
     old.save("m.sbnc")
     write(Path("new.csv"), "cost,day,size\n€2,14/07/2024, -   \n€2,14/07/2024,\n€1,,5%\n")
     result = cli("predict m.sbnc new.csv")
-    assert (predictions(result), result.rows[0]) == (["b", "b"], result.rows[1])
+    assert (predictions(result), result.rows[0]) == (["b", "b", ""], result.rows[1])
     assert "'5%' in column 'size' is not a number" in result.err
     write(Path("in.csv"), (OLD + "€3,15/07/2024,4,c,\n" * 9).encode("cp1252"))
     assert cli(f"{LEARN} --resume --json").json["new_rows"] == 9

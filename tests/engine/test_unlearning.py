@@ -106,7 +106,7 @@ def assert_counts(model, rows, labels, weights, first_rows=None):
                 for i in range(tables.first_rows[t], len(rows)):
                     if left[i] and all(states[i][v] >= 0 for v, *_ in axes):
                         cell, total = (sum(states[i][axis[0]] * axis[j] for axis in axes) for j in (1, 2))
-                        for place in [cell + 1, total][: 1 + (rate < tables.tables.n_total_rates)]:
+                        for place in [cell + 1, total][: 1 + (tables.tables.has_totals and not rate)]:
                             expected[key, rate, place, schema.class_codes[labels[i]]] += left[i]
         found = held_counts(tables, state.n_rows)
         assert min(found.values(), default=0) >= 0

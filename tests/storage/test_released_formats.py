@@ -19,6 +19,8 @@ from tests.evaluation.streams import flatten
 from tests.streams import CLASSIFIERS, assert_same_model, build, by_rows, unruly_stream
 
 FOLDER = Path(__file__).parent
+# It gets new weights, which test_old_learner.py judges.
+OLD_LEARNER = FOLDER / "format1" / "AdaptiveKDBClassifier.sbnc"
 
 
 def observed(model, rows):
@@ -64,7 +66,7 @@ def test_it_opens_predicts_as_it_did_and_learns_on(path):
     rows = expected.pop("rows")
     actual = observed(model, rows)
     for now, then in zip(actual.pop("posteriors"), expected.pop("posteriors"), strict=True):
-        assert now == pytest.approx(then, abs=1e-9)
+        assert path == OLD_LEARNER or now == pytest.approx(then, abs=1e-9)
     assert actual == expected
     by_rows(model, *unruly_stream(100, seed=1)).restructure()
     assert model.n_rows == expected["n_rows"] + 100

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from streambnc import protocol
 from streambnc.values.options import ReadOptions
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import RunRecord
@@ -52,7 +51,7 @@ def model_changes(saved: Any, model: Any, nominal: list[str]) -> list[str]:
     for name in ("seed", "classes"):  # left open, they accept the saved ones
         if now.get(name) is None:
             before.pop(name, None)
-    return _changes(before | {name: now[name] for name in protocol.later_parameters(saved)}, now)
+    return _changes(before, now)
 
 
 def describe_source(identity: dict[str, Any]) -> str:

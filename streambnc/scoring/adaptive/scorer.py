@@ -20,7 +20,7 @@ from streambnc.counts.replay import recoded
 from streambnc.scoring.adaptive import growth, memory, saving
 from streambnc.scoring.adaptive.growth import Chain
 from streambnc.scoring.adaptive.inputs import Inputs
-from streambnc.scoring.scorer import Caution, Change, Scorer, Translation
+from streambnc.scoring.scorer import Caution, Change, Scorer
 from streambnc.scoring.term_index import TermIndex
 from streambnc.scoring.terms import Model, product_arguments
 from streambnc.structure.networks import Network
@@ -402,9 +402,9 @@ class AdaptiveScorer(Scorer):
         saving.check_memory(used, self.status, self.pools, self.sizes, model)
         self.hold(used)
 
-    def merge(self, model: Model, other: Self, translation: Translation, is_first: bool) -> None:
+    def adopt(self, other: Self) -> None:
         """An empty model takes the other's weights and its standing, but none of the rows that it holds."""
-        if is_first and self.inputs and other.inputs and self.weights.shape == other.weights.shape:
+        if self.inputs and other.inputs and self.weights.shape == other.weights.shape:
             self.weights, self.squares, self.born = other.weights.copy(), other.squares.copy(), other.born
             self.status, self.pools = other.status, other.pools
             self.hold(memory.nothing_used(other.memory.kept.classes))
