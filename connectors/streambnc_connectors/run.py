@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from streambnc.errors import DataError
 from streambnc.values.advice import Advisor
 from streambnc_connectors.errors import RunError
@@ -114,7 +116,10 @@ class Run(Learner, Processor):
 
     def decode(self, origin: Input, chunk: Chunk) -> tuple[LabelledRows, dict[int, str]]:
         self._record.target = self._source.target
-        rows = LabelledRows.of(chunk, str(self._record.target), self._source.options.weight)
+        target, weight = str(self._record.target), self._source.options.weight
+        if getattr(self.model, "time_columns", ()):  # that a label has not come is then information
+            return LabelledRows(chunk, _with_column(chunk.table, target), target, weight), {}
+        rows = LabelledRows.of(chunk, target, weight)
         return rows.among(classes) if (classes := self._declared_classes) and len(rows) else (rows, {})
 
     def process(self, origin: Input, chunk: Chunk, decoded: LabelledRows) -> None:
@@ -213,3 +218,9 @@ class Run(Learner, Processor):
                 f"stopped because the model refuses row after row, such as {refused[0].where}: "
                 f"{refused[0].reason}. Pass --max-rejected 1 to go on regardless"
             )
+
+
+def _with_column(table: pa.Table, name: str) -> pa.Table:
+    return (
+        table if name in table.column_names else table.append_column(name, pa.nulls(len(table), pa.string()))
+    )

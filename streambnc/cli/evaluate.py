@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack
+from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -12,8 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from streambnc.cli import console, model_set, models, reading, scoreboard, sources
-from streambnc.cli.flags import AsJson
+from streambnc.cli.flags import AsJson, refuse
 from streambnc.cli.progress import show_progress
+from streambnc.cli.timeouts import TimeoutFlags
 from streambnc.errors import StreamBNCError
 
 if TYPE_CHECKING:
@@ -59,7 +61,7 @@ Time = Annotated[str | None, _scoring("--time", "When each row is predicted.", m
 LabelTime = Annotated[str | None, _scoring("--label-time", "When its label arrives.", metavar="COLUMN")]
 Positive = Annotated[
     str | None,
-    _scoring("--positive", "Of two classes, the one to look for. Default: the rarer.", metavar="LABEL"),
+    _scoring("--positive", "The class to look for. Default: the rarer of two.", metavar="LABEL"),
 ]
 NoDiagnosis = Annotated[bool, _scoring("--no-diagnosis", "Skip the trials of what holds a model back.")]
 ShowThresholds = Annotated[bool, _deciding("--thresholds", "Print a table of thresholds.")]
@@ -88,6 +90,7 @@ def evaluate(
     shared: models.SettingFlags,
     columns: reading.LabelledFlags,
     inputs: sources.SourceFlags,
+    late: TimeoutFlags,
     model: ModelNames = None,
     as_json: AsJson = False,
     report: Report = None,
@@ -118,6 +121,11 @@ def evaluate(
     aims.check(is_asked=thresholds, cv=cv)
     source = list(map(sources.safe_to_show, source))
     times = _checked_times(time, label_time, target=columns.target, cv=cv, delay=delay)
+    refuse([] if times else late.given(), "needs --time and --label-time")
+    timeout, default = late.timeout_in_a_table(), late.default_class(options)
+    if timeout == 0 or (default is not None and timeout is None):
+        raise StreamBNCError(f"--label-timeout {late.label_timeout} leaves no time at which a wait can end")
+    options = replace(options, label_optional=bool(times))
     sources.check_outputs(source, rejects=inputs.rejects, report=report)
     entrants = model_set.build_models(names, [*columns.model_settings(), *(shared.settings or [])])
 
@@ -134,9 +142,13 @@ def evaluate(
         delay=delay,
         n_replicas=replicas,
         diagnose=not no_diagnosis,
+        label_timeout=timeout,
+        default_label=default,
         **splitting,
     )
-    entered = model_set.ModelSet(entrants, track if report or not cv else None, keep_rows=cv, times=times)
+    entered = model_set.ModelSet(
+        entrants, track if report or not cv else None, cv, times, timeout is not None, default
+    )
     with ExitStack() as stack:
         # A cross-validation needs all of its rows first, so it cannot wait on a topic for ever.
         inputs.until_end |= cv
@@ -146,6 +158,8 @@ def evaluate(
         run = Run(rows, entered, score=False, rejects=sink, max_rejected=inputs.max_rejected)
         signal = run.learn([stack.enter_context(show_progress())])
     status, trackers = run.status(), entered.trackers
+    for tracker in trackers.values() if times else ():
+        tracker.flush()
     share_trials(trackers.values())
     unfinished = signal is not None and (inputs.until_end or status["lag"] is None)
 
@@ -158,6 +172,7 @@ def evaluate(
         for tracker in trackers.values():
             tracker.positive = label
 
+    figures: dict[str, dict[str, Any]]
     if cv:
         figures = {
             name: ({"accuracy": 1 - result.error} if loss is Loss.zero_one else {}) | result.to_dict()
@@ -166,10 +181,14 @@ def evaluate(
     else:
         figures = {name: tracker.summary() for name, tracker in trackers.items()}
     counts = {key: status[key] for key in ("rows", "rejected", "unlabelled")}
+    counts["unlabelled"] += entered.n_unlabelled
+    if entered.n_unlabelled and default is None and len(next(iter(figures.values()))["classes"]) < 2:
+        console.warn("the labels are all of one class; name the other rows' class with --default-label")
     method: dict[str, Any] = (
         {"repeats": repeats, "folds": folds} if cv else {"window": window, "delay": delay}
     )
-    method |= {"time": time, "label_time": label_time} if times else {}
+    if times:
+        method |= {"time": time, "label_time": label_time, "label_timeout": timeout, "default_label": default}
     curves = _curves(trackers) if thresholds else {}
     chosen = {name: aims.choose(curve) for name, curve in curves.items()}
     labelled = {name: {aims.label(aim): point for aim, point in own.items()} for name, own in chosen.items()}
@@ -184,12 +203,12 @@ def evaluate(
                 result["thresholds"] = {name: _curve_as_json(curves[name], chosen[name]) for name in curves}
             console.print_json(result)
         else:
-            console.say(_heading(counts, **method))
+            console.say(_heading(counts, method))
             (scoreboard.print_bias_variance if cv else scoreboard.print_figures)(figures)
             if not cv and any(t.bias_variance and t.bias_variance.is_sampled for t in trackers.values()):
                 console.say("On a run this long, the replicas' figures for all rows are from a sample.")
             for name, curve in curves.items():
-                scoreboard.print_thresholds(name, curve, labelled[name])
+                scoreboard.print_thresholds(name, curve, labelled[name], figures[name]["rows"])
             scoreboard.print_findings({name: tracker.diagnosis() or [] for name, tracker in trackers.items()})
     finally:  # also when the reader of the figures, such as head, has gone
         if report:
@@ -234,7 +253,8 @@ def _curves(trackers: dict[str, Tracker]) -> dict[str, Thresholds]:
 
 def _curve_as_json(curve: Thresholds, chosen: dict[str, Threshold | None]) -> dict[str, Any]:
     picks = {aim: point and point.to_dict() for aim, point in chosen.items()}
-    return {"positive": curve.positive, "table": [point.to_dict() for point in curve.table()], **picks}
+    table = [point.to_dict() for point in curve.table()]
+    return {"positive": curve.positive, "rows": curve.n_rows, "table": table, **picks}
 
 
 def _finding_as_json(finding: Finding) -> dict[str, Any]:
@@ -267,10 +287,8 @@ def _find_label(text: str, tracker: Tracker) -> Any:
     labels = [row["label"] for row in tracker.summary()["classes"]]
     matches = [label for label in labels if str(label) == text]
     matches += [label for label in labels if str(label).lower() == text.lower()]
-    if len(labels) != 2:
-        console.warn(f"--positive is for two classes, and there are {len(labels)}")
-    elif not matches:
-        console.warn(f"--positive {text} is neither {labels[0]} nor {labels[1]}; using the rarer")
+    if not matches:
+        console.warn(f"--positive {text} is none of the labels, so it is passed over")
     return matches[0] if matches else None
 
 
@@ -279,18 +297,12 @@ def _title(source: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
 
 
-def _heading(
-    counts: dict[str, int],
-    repeats: int = 0,
-    folds: int = 0,
-    window: int = 0,
-    delay: int = 0,
-    time: str = "",
-    label_time: str = "",
-) -> str:
-    method = f"{repeats} x {folds}-fold cross-validation" if folds else "each scored and then learned"
-    late = f", labels {delay:,} rows late" if delay > 1 else ""
-    if time:
-        method = f"each scored at its {time} and learned at its {label_time}"
-    skipped = "".join(f"; {counts[key]:,} {key}" for key in ("rejected", "unlabelled") if counts[key])
-    return f"{counts['rows']:,} rows, {method}{late}{skipped}"
+def _heading(counts: dict[str, int], method: dict[str, Any]) -> str:
+    if "folds" in method:
+        how = "{repeats} x {folds}-fold cross-validation"
+    elif "time" in method:
+        how = "each predicted at its {time} and labelled at its {label_time}"
+    else:
+        how = "each scored and then learned" + ", labels {delay:,} rows late" * (method["delay"] > 1)
+    others = "".join(f"; {counts[key]:,} {key}" for key in ("rejected", "unlabelled") if counts[key])
+    return f"{counts['rows']:,} rows, {how.format(**method)}{others}"

@@ -73,21 +73,18 @@ class JoinFlags(TimeoutFlags):
         # A join holds thousands of messages at a time, which the collector would go through again and again.
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
-        timeout = timeout_of(self.label_timeout)
         if self.labels:
             of_events, of_labels = self._options(str(self.key), options)
         else:
             kept = tuple(name for name in (self.key, self.time, self.label_time) if name)
             of_events = of_labels = replace(options, keep_text=kept, label_optional=True)
-            if self.label_timeout is None and self.default_label is None:
-                timeout = None  # every label is in the table, however late
         run = JoinRun(
             stack.enter_context(open_source(events, of_events)),
             stack.enter_context(open_source(self.labels, of_labels)) if self.labels else None,
             model,
             checkpoints,
-            timeout=timeout,
-            default_label=self._default(of_labels),
+            timeout=timeout_of(self.label_timeout) if self.labels else self.timeout_in_a_table(),
+            default_label=self.default_class(of_labels),
             predictions=self._sink(stack, checkpoints, kafka),
             **settings,
         )
@@ -114,22 +111,6 @@ class JoinFlags(TimeoutFlags):
             replace(options, target=None, keep_text=kept[0], **events),
             replace(options, weight=None, keep_text=kept[1], **labels),
         )
-
-    def _default(self, options: ReadOptions) -> Any:
-        """Read as a cell of the label column is: 0 is a number, even before any label has shown that."""
-        import pyarrow as pa
-
-        from streambnc.values.tables import TableReader
-
-        if self.default_label is None:
-            return None
-        name = "the default label"
-        text = (name,) if options.target in options.text else ()
-        reader = TableReader(replace(options, target=name, text=text, number=(), nominal=(), keep_text=()))
-        table, faults = reader.read(pa.table({name: [self.default_label]}))
-        if faults:
-            raise StreamBNCError(f"--default-label {self.default_label!r} means missing, so it is no label")
-        return table[name][0].as_py()
 
     def _sink(self, stack: ExitStack, checkpoints: Checkpoints, kafka: dict[str, str]) -> Sink | None:
         from streambnc_connectors.pipeline.predictions import JSON_SUFFIXES, StagedSink, prediction_file

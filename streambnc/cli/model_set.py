@@ -72,12 +72,16 @@ class ModelSet:
         track: Callable[[Any], Tracker] | None,
         keep_rows: bool,
         times: Sequence[str] = (),
+        has_timeout: bool = False,
+        default_label: Any = None,
     ) -> None:
         self.entrants = dict(entrants)
         self.trackers = {name: track(model) for name, model in entrants.items()} if track else {}
         self.metadata: dict[str, Any] = {}
         # The columns of the rows' times and of their labels', which are no features.
         self.time_columns = list(times)
+        self.n_unlabelled = 0
+        self._has_timeout, self._default = has_timeout, default_label
         self._track = track
         self._kept: list[Batch] | None = [] if keep_rows else None
         self._has_started = False
@@ -86,14 +90,15 @@ class ModelSet:
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         from streambnc.evaluation.batch import read_batch
+        from streambnc_connectors.pipeline.class_names import spelt
 
-        for name in self.time_columns:
-            if name not in X.column_names:
-                raise StreamBNCError(
-                    f"there is no column {name!r} for the times; there are {', '.join(X.column_names)}"
-                )
-        times = dict(zip(("time", "label_time"), (X[name] for name in self.time_columns), strict=False))
-        batch = read_batch(X.drop_columns(list(set(self.time_columns))), y, w)
+        features = X.select([name for name in X.column_names if name not in self.time_columns])
+        batch = read_batch(features, y, w, may_lack=bool(self.time_columns))
+        if self._default is not None:  # which was typed as text
+            batch.y.values[:] = [
+                self._default if spelt(v) == spelt(self._default) else v for v in batch.y.values
+            ]
+        times = self._times(X, batch) if self.time_columns else {}
         if not self._has_started:
             self._declare_nominal(batch)
             self._has_started = True
@@ -104,6 +109,7 @@ class ModelSet:
                 if place == 0 and isinstance(error, DataError):
                     raise  # nothing has learned these rows, so the run can go on without the bad ones
                 raise StreamBNCError(f"the model {name} cannot learn these rows: {error}") from error
+        self.n_unlabelled += int((~batch.scored).sum())
         if self._kept is not None:
             self._kept.append(batch)
 
@@ -114,6 +120,26 @@ class ModelSet:
         assert self._kept
         self._kept[:] = [join(self._kept)]
         return self._kept[0].X, self._kept[0].y
+
+    def _times(self, X: Any, batch: Batch) -> dict[str, Any]:
+        import pyarrow as pa
+
+        from streambnc.values.dates import epoch_seconds
+
+        times = {}
+        for role, name in zip(("time", "label_time"), self.time_columns, strict=True):
+            if name in X.column_names:
+                times[role] = X[name]
+            elif role == "label_time" and set(batch.y.values) <= {self._default}:
+                times[role] = pa.nulls(len(X), pa.float64())  # JSON leaves out what has not come
+            else:
+                raise StreamBNCError(
+                    f"there is no column {name!r} for the times; there are {', '.join(X.column_names)}"
+                )
+            kind = times[role].type
+            if self._has_timeout and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+                times[role] = epoch_seconds(times[role])  # the timeout's unit
+        return times
 
     def _declare_nominal(self, batch: Batch) -> None:
         """River's trees fail on text in a column that they were not told is nominal."""

@@ -21,20 +21,21 @@ MOST_CLASSES = 30
 Summaries = Mapping[str, dict[str, Any]]
 
 
-def print_figures(summaries: Summaries, *, classes: bool = True) -> None:
+def print_figures(summaries: Summaries) -> None:
     """Print the results of `Tracker.summary`: over all rows, over the last window, and by class."""
     first = next(iter(summaries.values()))
+    if left_out := tables.left_out(first):
+        console.say(left_out)
     _print(tables.headline("all rows", summaries))
     if first["rolling"]["rows"] < first["rows"]:
         rolling = {name: summary["rolling"] for name, summary in summaries.items()}
         _print(tables.headline(f"last {first['rolling']['rows']:,} rows", rolling))
     if split := tables.probability_split(summaries):
         _print(split)
-    if classes:
-        header, rows = tables.by_class(summaries)
-        _print((header, rows[:MOST_CLASSES]))
-        if rows[MOST_CLASSES:]:
-            console.say(f"and {len(rows) - MOST_CLASSES:,} more classes; --json lists them all")
+    header, rows = tables.by_class(summaries)
+    _print((header, rows[:MOST_CLASSES]))
+    if rows[MOST_CLASSES:]:
+        console.say(f"and {len(rows) - MOST_CLASSES:,} more classes; --json lists them all")
     for name, summary in summaries.items():
         if summary["warning"]:
             console.say()
@@ -49,8 +50,12 @@ def print_bias_variance(results: Summaries) -> None:
     _print(tables.bias_variance(results))
 
 
-def print_thresholds(name: str, curve: Thresholds, chosen: Mapping[str, Threshold | None]) -> None:
+def print_thresholds(
+    name: str, curve: Thresholds, chosen: Mapping[str, Threshold | None], n_scored: int
+) -> None:
     console.say()
+    if curve.n_rows < n_scored:
+        console.say(f"These are the last {curve.n_rows:,} scored rows, by which {name} had settled.")
     console.say(f"If {name} flags each row whose probability of {curve.positive} is at least the threshold:")
     header, rows = tables.thresholds(curve.table(), chosen)
     console.print_table(header, rows, align="lrrrrr")

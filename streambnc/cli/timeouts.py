@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from streambnc.cli.flags import Group, flag
 from streambnc.errors import StreamBNCError
+
+if TYPE_CHECKING:
+    from streambnc.values.options import ReadOptions
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -17,6 +22,26 @@ class TimeoutFlags(Group):
         "How long an event waits: 90s, 15m, 12h, 30d (the default) or never.", "TIME"
     )
     default_label: str | None = flag("The label of an event that timed out. Else it is dropped.", "VALUE")
+
+    def timeout_in_a_table(self) -> float | None:
+        """Unless a flag says otherwise, a table holds every label, however late."""
+        return timeout_of(self.label_timeout) if self.given(TimeoutFlags) else None
+
+    def default_class(self, options: ReadOptions) -> Any:
+        """Read as a cell of the label column is: 0 is a number, even before any label has shown that."""
+        import pyarrow as pa
+
+        from streambnc.values.tables import TableReader
+
+        if self.default_label is None:
+            return None
+        name = "the default label"
+        text = (name,) if options.target in options.text else ()
+        reader = TableReader(replace(options, target=name, text=text, number=(), nominal=(), keep_text=()))
+        table, faults = reader.read(pa.table({name: [self.default_label]}))
+        if faults:
+            raise StreamBNCError(f"--default-label {self.default_label!r} means missing, so it is no label")
+        return table[name][0].as_py()
 
 
 def timeout_of(text: str | None) -> float | None:

@@ -53,6 +53,8 @@ def _overview(
 ) -> Iterator[Html]:
     first = next(iter(summaries.values()))
     scores = [table(*tables.headline("all rows", summaries), "scores")]
+    if left_out := tables.left_out(first):
+        scores.append(tag("p", left_out))
     if first["rolling"]["rows"] < first["rows"]:
         rolling = {name: summary["rolling"] for name, summary in summaries.items()}
         scores.append(table(*tables.headline(f"last {first['rolling']['rows']:,} rows", rolling), "scores"))

@@ -21,6 +21,16 @@ LOSSES = {"log": "log loss", "brier": "Brier score"}
 BASELINES = {"majority": "majority class", "last_label": "last label"}
 
 
+def left_out(summary: Mapping[str, Any]) -> str:
+    """A sentence on the rows that are in no figure, unless that is only the first."""
+    parts = [f"{summary['unpredicted']:,} that came before any prediction"] * (summary["unpredicted"] > 1)
+    if n_open := summary.get("open"):
+        parts.append(f"the last {n_open:,}, which are open, as the labels of their time are not all in")
+    return f"The scores are over {summary['rows']:,} rows, and leave out {', and '.join(parts)}." * bool(
+        parts
+    )
+
+
 def headline(corner: str, figures: Figures) -> Table:
     """A row for each model's figures and for each baseline. A column that no model has is left out."""
     keys = [key for key in COLUMNS if any(model[key] is not None for model in figures.values())]

@@ -93,6 +93,7 @@ def test_thresholds_are_those_of_the_tracker_in_each_form(evaluate):
     curve, result = tracker.thresholds(), evaluate(f"{flags} --json").json
     assert result["thresholds"]["kdb"] == {
         "positive": "yes",
+        "rows": 399,
         "table": [point.to_dict() for point in curve.table()],
         "miss_cost": curve.cheapest(miss=5).to_dict(),
         "precision": None,
@@ -151,7 +152,7 @@ def test_bad_rows_are_counted_and_no_model_learns_them(cli):
 def test_an_unknown_positive_class_falls_back_with_a_warning(evaluate):
     result = evaluate("--model nb --replicas 0 --positive maybe --json")
     assert result.json["models"]["nb"]["positive"] == "yes"
-    assert "--positive maybe is neither no nor yes" in result.err
+    assert "--positive maybe is none of the labels" in result.err
 
 
 @pytest.mark.parametrize(
@@ -175,3 +176,17 @@ def test_a_mistake_gets_one_line(evaluate, flags, message):
     result = evaluate(flags)
     assert message in result.error
     assert result.out == ""
+
+
+def test_two_stray_labels_leave_the_pr_area(cli):
+    write_csv("clean.csv", rows := weather(1500))
+    clean = cli("learn clean.csv --target play --model nb --json --out clean.sbnc").json["rolling"]
+    rows[300]["play"], rows[1400]["play"] = "Yes", "reversed"
+    write_csv("strays.csv", rows)
+    command = "strays.csv --target play --model nb --json"
+    learned = cli(f"learn {command} --out m.sbnc").json["rolling"]
+    evaluated = cli(f"evaluate {command} --replicas 0 --no-diagnosis --miss-cost 3 --positive yes")
+    assert "--positive" not in evaluated.err
+    assert learned["positive"] == evaluated.json["thresholds"]["nb"]["positive"] == "yes"
+    assert learned["pr_auc"] == pytest.approx(evaluated.json["models"]["nb"]["rolling"]["pr_auc"])
+    assert learned["pr_auc"] == pytest.approx(clean["pr_auc"], abs=0.01)

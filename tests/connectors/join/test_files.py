@@ -78,17 +78,18 @@ def test_crashes_change_neither_the_counts_nor_the_predictions(cli, monkeypatch,
     assert [row["id"] for row in rows] == [*(f"e{number}" for number in range(400)), "last"]
 
 
-def test_the_labels_and_times_among_the_events_are_no_features(cli, data_dir):
+def test_the_scores_are_those_of_evaluate_with_the_same_times(cli, data_dir):
     flights = pq.read_table(data_dir / "streams" / "flights-timed.parquet").slice(0, 3000)
     pq.write_table(flights, "flights.parquet")
     flights = flights.append_column("id", [range(len(flights))])
     pq.write_table(flights, "events.parquet")  # with its labels still in it, which must not be features
     pq.write_table(flights.select(["id", "labelled_at", "class"]), "labels.parquet")
     flags = "--target class --time predicted_at --label-time labelled_at --json"
-    assert (
-        cli(f"learn events.parquet --labels labels.parquet --key id --out m.sbnc {flags}").json["log_loss"]
-        < 0.7
-    )
+    joined = cli(f"learn events.parquet --labels labels.parquet --key id --out m.sbnc {flags}").json
+    evaluated = cli(f"evaluate flights.parquet --replicas 0 --label-timeout 30d {flags}").json["models"][
+        "adaptive"
+    ]
+    assert joined["log_loss"] == pytest.approx(evaluated["log_loss"], abs=1e-6)
     assert not {"id", "class", "predicted_at", "labelled_at"} & set(sb.load("m.sbnc").structure)
 
 
