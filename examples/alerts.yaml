@@ -1,5 +1,6 @@
 # Example alert rules for Prometheus. The levels are starting points: set them by a quiet week's figures.
 # The rolling figures cover --window rows, which should hold some fifty cases of the rare class.
+# They are over whole cohorts, so with --default-label they are up to a timeout old. The report ratio is not.
 groups:
   - name: streambnc-labels
     rules:
@@ -28,6 +29,16 @@ groups:
         for: 30m
         annotations:
           summary: "The probabilities promise over twice, or under half, the cases that come."
+      - alert: ReportsJumped
+        expr: streambnc_join_report_ratio > 1.6
+        for: 30m
+        annotations:
+          summary: "Far more events are reported than usual: a new attack, or wrong labels."
+      - alert: ReportsDriedUp
+        expr: streambnc_join_report_ratio < 0.5
+        for: 30m
+        annotations:
+          summary: "Under half the usual reports come. Events will be learned with the default label."
       - alert: LabelsStopped
         expr: increase(streambnc_join_joined_total[6h]) == 0 and increase(streambnc_join_events_total[6h]) > 0
         for: 30m

@@ -19,7 +19,7 @@ SkipToEnd = Annotated[
     bool, typer.Option("--skip-to-end", help="Have the learner pass over all that has come until now.")
 ]
 
-_SCORES = {"accuracy": ".2%", "log_loss": ".4f", "majority_log_loss": ".4f", "pr_auc": ".3f"}
+_SCORES = {"accuracy": ".2%", "log_loss": ".4f", "majority_log_loss": ".4f", "pr_auc": ".3f", "open": ","}
 
 
 def versions(model: Model, as_json: AsJson = False) -> None:
@@ -46,8 +46,18 @@ def versions(model: Model, as_json: AsJson = False) -> None:
         ]
         for version in history.versions()
     ]
-    header = ["version", "saved (UTC)", "rows", "accuracy", "log loss", "of frequencies", "PR area", ""]
-    console.print_table(header, rows, align="rlrrrrrl")
+    header = [
+        "version",
+        "saved (UTC)",
+        "rows",
+        "accuracy",
+        "log loss",
+        "of frequencies",
+        "PR area",
+        "open",
+        "",
+    ]
+    console.print_table(header, rows, align="rlrrrrrrl")
     if served is not None and latest is not None and latest is not served:
         console.say(f"\nThe guard holds back version {latest.number}: {latest.held}.")
         console.say(f"If the labels were wrong:  streambnc rollback {model} {served.number} --skip-to-end")

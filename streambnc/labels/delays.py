@@ -81,6 +81,11 @@ class Delays:
         since = self.before_batch if time >= self.batch else time
         self.recent.append((code, since - event_time, time - event_time))
 
+    @property
+    def last_silence(self) -> float:
+        """The time without labels before their latest batch."""
+        return (self.batch or 0.0) - (self.before_batch or 0.0)
+
     def n_older(self, ages: Any) -> np.ndarray:
         """About how many events had these ages when the latest label came."""
         assert self.clock is not None

@@ -137,8 +137,10 @@ class Schedule:
         progress = self.progress
         if self._plan.provisional is None or len(progress.reported_at) < _LATEST_REPORTS:
             return None
-        latest = _LATEST_REPORTS / max(progress.n_learned - progress.reported_at[0], _LATEST_REPORTS)
-        return latest * progress.n_learned / progress.n_reported
+        # Nothing is learned in a silence, so its events count too, once it is longer than the last one.
+        n_overdue = progress.n_events - float(self.delays.n_older(-self.delays.last_silence))
+        n_rows = progress.n_learned - progress.reported_at[0] + n_overdue
+        return _LATEST_REPORTS / max(n_rows, _LATEST_REPORTS) * progress.n_learned / progress.n_reported
 
     @property
     def has_unreviewed(self) -> bool:

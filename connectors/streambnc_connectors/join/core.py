@@ -210,6 +210,9 @@ class LabelJoin(Learner):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _n_open(self) -> int:
+        return self._schedule.progress.n_open
+
     def _watched(self) -> dict[str, Any]:
         return {**super()._watched(), "join": self.figures()}
 
@@ -346,13 +349,13 @@ class LabelJoin(Learner):
     def _answer(self, work: Work, scores: Scores, model_rows: np.ndarray) -> None:
         """While the guard holds the learner back, the served model's answers are given, and scored."""
         rows = [event.row for event in work.predicted]
-        if self.monitor is not None:
-            self.monitor.add_events(self.model, rows, scores)
         if (served := self.served_model) is not self.model:
             scores, model_rows = (
                 Scores(served.classes, _answers(served, rows)),
                 np.full(len(rows), served.n_rows),
             )
+        if self.monitor is not None:
+            self.monitor.add_events(self.model, rows, scores)
         for event, stored in zip(work.predicted, packed(scores, self._totals.classes), strict=True):
             event.probabilities = stored
         self._answers.append(scores)

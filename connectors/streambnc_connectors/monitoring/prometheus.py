@@ -28,11 +28,12 @@ _GAUGES = {
     "model_bytes": "Memory that the model holds.",
 }
 _ROLLING = {
-    "rows": "Labelled rows in the window.",
+    "rows": "Scored rows in the window.",
+    "unpredicted": "Rows in the window that had no prediction, and are in no score.",
     "error": "Share of wrong predictions in the window.",
     "log_loss": "Mean log loss in the window.",
     "majority_log_loss": "Mean log loss of the class frequencies in the window.",
-    "pr_auc": "Area under the rarer class's precision-recall curve in the window.",
+    "pr_auc": "Area under the positive class's precision-recall curve in the window.",
     "calibration_error": "Mean gap between a probability and the share that came true, in the window.",
     "calibration_ratio": "Cases that the probabilities promised over cases that came, in the window.",
     "bias": "The replicas' bias in the window.",
@@ -41,7 +42,7 @@ _ROLLING = {
 _JOIN_COUNTERS = {
     "events": "Events read.",
     "labels": "Labels read.",
-    "joined": "Events learned with their labels.",
+    "joined": "Events whose label came in time.",
     "early_labels": "Labels that were joined with an event that came after them.",
     "defaulted": "Events that timed out, and were learned with the default label.",
     "dropped": "Events that timed out, and were dropped.",
@@ -50,10 +51,14 @@ _JOIN_COUNTERS = {
     "repeated_labels": "Labels whose key had one already.",
     "conflicting_labels": "Repeated labels that differed from the first.",
     "late_labels": "Labels that came after their event had timed out.",
+    "corrections": "Labels that replaced an earlier one, or the default after the timeout.",
     "unmatched_labels": "Labels whose event never came.",
 }
 _JOIN_GAUGES = {
     "waiting": "Events that wait for their labels.",
+    "provisional": "Waiting events that the model has learned with the default label for now.",
+    "open": "Events that are in no score yet, as the labels of their time are not all in.",
+    "report_ratio": "The rate of the latest reports over the usual one.",
     "waiting_labels": "Labels that wait for their events.",
     "lateness_median_seconds": "Median time from an event to its label, over the latest labels.",
     "lateness_p95_seconds": "Time within which 95% of the latest labels came.",

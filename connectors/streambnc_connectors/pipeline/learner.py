@@ -71,6 +71,7 @@ class Learner:
             "rows_per_second": (record.rows - self._first_row) / max(seconds, 1e-9),
             "delay": self._delay if scores else None,
             **_headline(scores),
+            "open": self._n_open(),
             "rolling": _headline(scores.get("rolling", {})),
             "versions": self._checkpoints.status() if self._checkpoints else None,
         }
@@ -82,6 +83,10 @@ class Learner:
 
     def _lag(self) -> int | None:
         return None
+
+    def _n_open(self) -> int:
+        """The events that are in no score yet, because the labels of their time are not all in."""
+        return 0
 
     def _watched(self) -> dict[str, Any]:
         return {"features": self.monitor.features()} if self.monitor is not None else {}
@@ -140,7 +145,9 @@ class Learner:
         if self.tracker is not None:
             self._record.scores = self.tracker.state()
         rolling = self.tracker.summary()["rolling"] if self.tracker is not None else {}
-        self._record.rolling = {name: rolling.get(name) for name in _VERSION_FIGURES}
+        self._record.rolling = {name: rolling.get(name) for name in _VERSION_FIGURES} | {
+            "open": self._n_open()
+        }
         self._record.watched = self._watched()
         self._record.store_in(self.model)
         if self._checkpoints is not None:

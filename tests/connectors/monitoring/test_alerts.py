@@ -12,6 +12,7 @@ import streambnc as sb
 from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.monitoring import Monitor, snapshot
 from streambnc_connectors.pipeline.checkpoints import Checkpoints
+from tests.connectors.monitoring.live import Live, going_live
 from tests.connectors.processes import ROOT, need
 
 pytest.importorskip("prometheus_client", reason="needs the kafka or the serve extra")
@@ -40,6 +41,8 @@ def series(first, quiet, bad):
     for name in quiet.keys() | bad.keys():
         a, b, c = (stage.get(name, 0.0) for stage in (first, quiet, bad))
         values = f"{b}+0x{QUIET_STEPS} {c}+0x{BAD_STEPS}"
+        if name not in quiet:  # a figure that is undefined has no samples
+            values = f"_x{QUIET_STEPS + 1} {c}+0x{BAD_STEPS}"
         if "_total{" in name:
             gain = max(b - a, 0)
             values = f"0+{gain}x{QUIET_STEPS} {gain * QUIET_STEPS}+{max(c - b, 0)}x{BAD_STEPS}"
@@ -81,7 +84,6 @@ FIRING = {
 
 @pytest.mark.parametrize("fault", FIRING)
 def test_each_fault_fires_its_alerts_and_a_quiet_spell_none(fault, tmp_path):
-    need(shutil.which("promtool"), "Prometheus's promtool")
     rows, stages = payments(4000), []
     with (
         Checkpoints(tmp_path / "m.sbnc") as checkpoints,
@@ -92,15 +94,35 @@ def test_each_fault_fires_its_alerts_and_a_quiet_spell_none(fault, tmp_path):
             teach(join, rows[first : first + 1000], first)
             stages.append(scrape(join))
         stages.append(fault(join, rows[3000:]))
+    assert_fires(FIRING[fault], stages[1:], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "firing"),
+    [(Live.cut_the_feed, "ReportsDriedUp LabelsStopped"), (lambda live: live.attack(0.04), "ReportsJumped")],
+)
+def test_a_change_in_the_reports_fires_before_the_timeout(fault, firing, tmp_path):
+    with going_live(tmp_path / "m.sbnc") as live:
+        stages = []
+        for day in (25, 30, 50):
+            live.run_until(day)
+            stages.append(scrape(live.join))
+            if day == 30:
+                fault(live)
+    assert_fires(firing, stages, tmp_path)
+
+
+def assert_fires(firing, stages, tmp_path):
+    need(shutil.which("promtool"), "Prometheus's promtool")
     checks = [
         {
             "expr": f'group by (alertname) (max_over_time(ALERTS{{alertstate="firing"}}[{minutes}m]))',
             "eval_time": f"{minutes}m",
             "exp_samples": [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in names.split()],
         }
-        for minutes, names in ((5 * QUIET_STEPS, ""), (5 * (QUIET_STEPS + BAD_STEPS), FIRING[fault]))
+        for minutes, names in ((5 * QUIET_STEPS, ""), (5 * (QUIET_STEPS + BAD_STEPS), firing))
     ]
-    case = {"interval": "5m", "input_series": list(series(*stages[1:])), "promql_expr_test": checks}
+    case = {"interval": "5m", "input_series": list(series(*stages)), "promql_expr_test": checks}
     test = {"rule_files": [str(RULES)], "evaluation_interval": "5m", "tests": [case]}
     (tmp_path / "test.yaml").write_text(json.dumps(test))
     done = subprocess.run(

@@ -82,7 +82,8 @@ function showTiles(status) {
       : ["PR area", decimal(rolling.pr_auc), `for ${rolling.positive}`]);
   }
   if (join) {
-    tiles.push(["Waiting events", count(join.waiting), "for their labels"]);
+    tiles.push(["Waiting events", count(join.waiting), `${count(join.open)} are not scored yet`]);
+    if (join.report_ratio != null) tiles.push(["Reports", `× ${join.report_ratio.toFixed(2)}`, "their usual rate"]);
     tiles.push(["Label lateness", duration(join.lateness_median_seconds),
       `95% within ${duration(join.lateness_p95_seconds)}`]);
   }
@@ -129,7 +130,7 @@ function showCalibration({calibration = [], positive} = {}) {
 
 function showLabels(join) {
   $("labels-card").hidden = !join;
-  const counts = Object.entries(join ?? {}).filter(([name, value]) => value && !name.startsWith("lateness"));
+  const counts = Object.entries(join ?? {}).filter(([name, value]) => value && !/^lateness|ratio$/.test(name));
   fillTable($("labels"), null, counts.map(([name, value]) => [name.replaceAll("_", " "), count(value)]));
 }
 
