@@ -125,6 +125,7 @@ def _run(model: Any) -> dict[str, Any] | None:
         "tombstones": record.tombstones,
         "accuracy": scores.get("accuracy"),
         "log_loss": scores.get("log_loss"),
+        "open": (record.rolling or {}).get("open"),
     }
 
 
@@ -147,6 +148,7 @@ def _print_overview(facts: dict[str, Any], top: int) -> None:
         "target": run.get("target"),
         "classes": _listed([f"{each['label']} ({each['weight'] / total:.1%})" for each in commonest], top),
         "accuracy": run.get("accuracy") is not None and f"{run['accuracy']:.2%}, test-then-train",
+        "open": run.get("open") and f"{run['open']:,} events are not in the scores yet",
         "networks": f"{len(facts['networks'])}, restructured {facts['restructurings']:,} times",
         "size": f"{in_memory:,.2f} MiB in memory, {on_disk:,.2f} on disk",
         "given up": "; ".join(facts["given_up"]),

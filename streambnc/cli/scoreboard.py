@@ -40,7 +40,7 @@ def print_figures(summaries: Summaries) -> None:
         if summary["warning"]:
             console.say()
             console.say(f"Do not trust {name}: {summary['warning']}.")
-    if first["positive"] is not None:
+    if first["pr_auc"] is not None:
         console.say()
         console.say(f"The PR area is for the class {first['positive']}.")
 

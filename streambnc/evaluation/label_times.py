@@ -15,11 +15,13 @@ import numpy as np
 from streambnc import protocol
 from streambnc.encoding.frames import Labels
 from streambnc.encoding.values import checked_label
-from streambnc.errors import DataError
+from streambnc.errors import DataError, warn
 from streambnc.evaluation.batch import Batch, join
 from streambnc.evaluation.classes import ClassCodes
 from streambnc.evaluation.delay import Times
 from streambnc.labels.schedule import NO_LABEL, Event, Schedule
+
+_OVERTAKEN_TO_WARN = 100
 
 
 @dataclass(slots=True)
@@ -54,7 +56,7 @@ class LabelQueue:
             None if default is None else self._default,
             can_unlearn=protocol.has_engine(model),
         )
-        self._n_scored = self._n_unscored = 0
+        self._n_scored = self._n_unscored = self._n_overtaken = 0
         self.settled_from: int | None = None  # how many were scored while the first labels were still to come
         self._ahead: deque[_Row] = deque()  # read, and not yet predicted
         self._kept: dict[int, _Row] = {}  # predicted, and not yet done with
@@ -94,6 +96,8 @@ class LabelQueue:
         for place, (time, weight, code, label_time) in enumerate(zip(*columns, strict=True)):
             # A row that is out of order counts as coming at the latest time so far.
             now = self._clock = max(self._clock, time)
+            if time < label_time < now:
+                self._note_overtaken()
             if code != NO_LABEL and label_time - now > self._longest:
                 self._longest = label_time - now
             self._ahead.append(_Row(0, now, NO_LABEL, NO_LABEL, False, own, place, weight, code, label_time))
@@ -109,6 +113,15 @@ class LabelQueue:
         self._deliver(math.inf)
         self._schedule.review()
         return self._taken()
+
+    def _note_overtaken(self) -> None:
+        self._n_overtaken += 1
+        if self._n_overtaken == _OVERTAKEN_TO_WARN:
+            warn(
+                "many rows come after rows that are later than their labels, so the scores do not hold for "
+                "these times; sort the rows by time, or use `learn --time --label-time`, which does",
+                UserWarning,  # which the command shows, unlike a DataWarning
+            )
 
     def _release(self, now: float) -> None:
         """With no timeout, a label is taken to come no later than the slowest so far."""

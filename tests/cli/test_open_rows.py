@@ -43,6 +43,7 @@ def test_the_figures_are_a_recomputation_over_the_whole_cohorts(cli):
     # Large payments are frauds one time in five, and so worth flagging; small ones are not.
     assert result["thresholds"]["nb"]["miss_cost"]["flagged"] == pytest.approx(0.06, abs=0.02)
     assert cli("versions m.sbnc --json").json["versions"][-1]["open"] == learned["open"]
+    assert f"{learned['open']:,} events are not in the scores" in cli("inspect m.sbnc").out
 
 
 def test_the_text_and_the_report_say_what_is_left_out(cli):
@@ -73,6 +74,13 @@ def test_the_spelling_of_the_log_changes_nothing(cli):
         for name, default in (files | {"numbers.csv": 0}).items()
     ]
     assert losses == pytest.approx([losses[0]] * 6)
+
+
+def test_a_log_that_is_out_of_order_earns_a_warning(cli):
+    log = reports(500)
+    for rows, is_warned in ((log, False), (log[::-1], True)):
+        rows.to_csv("log.csv", index=False)
+        assert ("sort the rows by time" in cli(f"{EVALUATE} log.csv {REPORTS}").err) == is_warned
 
 
 def test_flags_that_do_not_fit_are_named(cli):
