@@ -1,4 +1,4 @@
-"""The schedule alone: whatever the delays, the events that are learned must be a sample of those that came."""
+"""The schedule alone: whatever the delays, the events that are learned must be a sample of all."""
 
 import heapq
 import json

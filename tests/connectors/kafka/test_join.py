@@ -52,7 +52,7 @@ def test_old_topics_are_read_in_step_by_their_timestamps(real_cluster, cli, monk
         f"--label-timeout {TIMEOUT}s --predictions {answers.url} --checkpoint-every 300 --until-end --json"
     )
     assert counted(cli(f"{join_of(*topics)} {flags}").json["join"]) == offline_join(events, labels)[0]
-    assert [key.decode() for key, _ in answers.read()] == [f"e{number}" for number in range(1500)]
+    assert [key.decode() for key, _ in answers.read()] == [*(f"e{n}" for n in range(1500)), "last"]
 
 
 def test_an_open_transaction_among_the_labels_does_not_hold_up_the_events(real_cluster, launch):

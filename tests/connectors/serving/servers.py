@@ -24,10 +24,14 @@ def payments(n_rows, seed=0):
             "channel": draw.choice(["web", "app", "shop"]),
             "new_card": draw.random() < 0.15,
         }
-        odds = 0.015 * (40 if row["amount"] > 150 else 1)
-        odds *= 60 if row["new_card"] and row["channel"] == "web" else 1
-        rows.append(row | {"state": "fraud" if draw.random() < odds / (1 + odds) else "honest"})
+        rows.append(row | {"state": "fraud" if draw.random() < chance_of_fraud(row) else "honest"})
     return rows
+
+
+def chance_of_fraud(row):
+    odds = 0.015 * (40 if row["amount"] > 150 else 1)
+    odds *= 60 if row["new_card"] and row["channel"] == "web" else 1
+    return odds / (1 + odds)
 
 
 def features(row):
