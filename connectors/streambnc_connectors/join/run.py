@@ -18,7 +18,7 @@ from streambnc.values.advice import Advisor
 from streambnc.values.faults import shown
 from streambnc.values.names import fold
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.join.buffers import LAST
+from streambnc_connectors.join.buffers import LAST, Frontier
 from streambnc_connectors.join.core import A_REVIEW, DEFAULT_TIMEOUT, LabelJoin, checked_labels
 from streambnc_connectors.join.feeds import KEY, LABEL_TIME, TIME, Faults, Feed
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Message
@@ -166,7 +166,7 @@ class JoinRun(LabelJoin, Processor):
             self._record.position = {"values": chunk.position["values"]}  # by which predictors read rows
 
     def punctuate(self) -> None:
-        frontier = min(feed.frontier() for feed in self._feeds.values())
+        frontier = self._frontier()
         messages = sorted(message for feed in self._feeds.values() for message in feed.release(frontier))
         if self._is_timed and self._label_feed.is_files and self._label_feed is not self._event_feed:
             self._schedule.labels_end = self._label_feed.last_time
@@ -193,6 +193,10 @@ class JoinRun(LabelJoin, Processor):
     @property
     def _key_name(self) -> str:
         return self._event_feed.column(KEY) or "row"
+
+    def _frontier(self) -> Frontier:
+        """The messages before it are due."""
+        return min(feed.frontier() for feed in self._feeds.values())
 
     def _lag(self) -> int | None:
         lags = [feed.lag for feed in self._feeds.values() if feed.lag is not None]

@@ -62,7 +62,7 @@ def describe_source(identity: dict[str, Any]) -> str:
         return f"the Kafka topic {identity['topic']}"
     if paths := identity.get("paths"):
         return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
-    return json.dumps(identity)
+    return "Spark" if identity.get("kind") == "spark" else json.dumps(identity)
 
 
 def chosen_options(options: ReadOptions) -> dict[str, Any]:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 Model = TypeVar("Model")
 
 SOURCE = {"kind": "spark"}
+JOINED_STREAM = {"kind": "spark", "paths": []}  # with paths, the join sorts its rows as it does a file's
 _SECOND_RECORD = "spark"  # in the metadata of a model of format 2 that another kind of run has taught too
 _FEWEST_TO_JUDGE = 200
 
@@ -68,13 +69,21 @@ def status(model: Any) -> dict[str, Any]:
 
     `rows`, `rejected`, `unlabelled` and `tombstones` cover all batches. `query_id`, `batch_id`, `passes` and
     `bytes_received` are the last one's. `scores` is a `Tracker.summary()`, or None if nothing was scored.
+    After `learn_joined`, `join` has the join's counts.
     """
-    record = spark_record(model)
+    record = RunRecord.of(model)
+    if record is None or not is_join(record):
+        record = spark_record(model)
     last = record.position or {}
     figures = {name: getattr(record, name) for name in ("rows", "rejected", "unlabelled", "tombstones")}
     figures |= {name: last.get(name) for name in ("query_id", "batch_id")}
     figures |= {name: last.get(name, 0) for name in ("passes", "bytes_received")}
-    return figures | {"scores": copy.deepcopy(last.get("scores"))}
+    figures |= {"scores": last.get("scores")} | ({"join": last["join"]} if "join" in last else {})
+    return copy.deepcopy(figures)
+
+
+def is_join(record: RunRecord | None) -> bool:
+    return record is not None and record.source.get("events") == JOINED_STREAM
 
 
 def spark_record(model: Any) -> RunRecord:
@@ -99,9 +108,10 @@ def check_model(model: Any) -> None:
         raise TypeError(f"model must be a streambnc classifier, not {model!r}")
 
 
-def layout_of(df: DataFrame, model: Any, target: str, weight: str | None) -> Layout:
+def layout_of(df: DataFrame, model: Any, target: str, weight: str | None, is_sharded: bool = True) -> Layout:
     check_model(model)
-    check_shardable(protocol.engine_of(model).settings)
+    if is_sharded:
+        check_shardable(protocol.engine_of(model).settings)
     for name, times in Counter(df.columns).items():
         if times > 1:
             raise DataError(f"column {name!r} appears {times} times")

@@ -20,10 +20,17 @@ from streambnc.distributed.driver import SAMPLE_ROWS
 from streambnc.errors import DataError
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.pipeline.checkpoints import Checkpoints
+from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.rejects import MAX_REJECTED
 from streambnc_connectors.pipeline.resuming import model_changes
-from streambnc_connectors.spark.learning import BatchLearner, layout_of, spark_record, status, unstarted
+from streambnc_connectors.spark.learning import (
+    BatchLearner,
+    is_join,
+    layout_of,
+    spark_record,
+    status,
+    unstarted,
+)
 from streambnc_connectors.spark.sessions import check_frame
 
 _NO_BATCH = -1
@@ -154,7 +161,7 @@ def start_query(
     return query
 
 
-def located(model_path: str | os.PathLike[str], filesystem: fs.FileSystem | None) -> Path | Address:
+def located(model_path: str | os.PathLike[str], filesystem: fs.FileSystem | None = None) -> Path | Address:
     place = os.fspath(model_path)
     if filesystem is None and "://" in place:
         with suppress(DataError):
@@ -255,6 +262,8 @@ def _resume(model: Any, checkpoints: Checkpoints, progress: Progress) -> None:
         record = spark_record(model)
         replace(record, position=unstarted(record), join=None).store_in(model)
         return
+    if is_join(RunRecord.of(saved)):
+        raise RunError(f"{path} has events waiting for their labels; go on with learn_joined")
     if changes := model_changes(saved, model, []):
         raise RunError(f"cannot go on from {path} with other settings: {'; '.join(changes)}")
     check_position(spark_record(saved).position or {}, progress, path)

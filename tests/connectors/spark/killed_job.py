@@ -1,4 +1,4 @@
-"""Runs two queries up to their second batch, and is then killed: one before saving it, and one after."""
+"""Runs three queries up to their second batch, and is killed before, after and amid saving it."""
 
 import os
 import signal
@@ -9,6 +9,7 @@ from pathlib import Path
 import streambnc as sb
 from streambnc_connectors import spark
 from streambnc_connectors.pipeline.checkpoints import Checkpoints
+from tests.connectors.spark import test_joining as joining
 from tests.connectors.spark.conftest import LIGHT
 from tests.connectors.spark.streams import TIMEOUT, read_files, start
 
@@ -28,8 +29,11 @@ def save_or_hang(checkpoints, model):
 def main(folder):
     Checkpoints.save = save_or_hang
     session = spark.session("local[2]", LIGHT)
-    for moment in ("before-saving", "after-saving"):
-        start(read_files(session, folder / "rows"), sb.KDBClassifier(), folder / moment)
+    for moment in ("before-saving", "after-saving", "join"):
+        if moment == "join":  # it has then committed its waiting events
+            joining.start(session, folder / moment, sb.KDBClassifier(), 1)
+        else:
+            start(read_files(session, folder / "rows"), sb.KDBClassifier(), folder / moment)
         if not reached.acquire(timeout=TIMEOUT):
             break
     # The group that this process leads, with the JVM, so that it commits nothing.

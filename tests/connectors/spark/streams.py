@@ -10,6 +10,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from streambnc_connectors import spark
 
 TIMEOUT = 900
+RELEASED = Path(__file__).parents[2] / "storage" / "format2" / "spark"
 
 
 def write_files(folder, table, n_files):
@@ -33,7 +34,8 @@ def frame(session, table):
 
 def read_files(session, folder, files_a_batch=2):
     schema = from_arrow_schema(pq.read_schema(folder / "000.parquet"))
-    return session.readStream.schema(schema).option("maxFilesPerTrigger", files_a_batch).parquet(str(folder))
+    limit = {"maxFilesPerTrigger": files_a_batch} if files_a_batch else {}
+    return session.readStream.schema(schema).options(**limit).parquet(str(folder))
 
 
 def start(df, model, folder, **options):

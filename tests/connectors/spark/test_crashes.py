@@ -23,17 +23,21 @@ from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import RunRecord
 from streambnc_connectors.pipeline.rollback import roll_back
 from tests.connectors.processes import eventually
-from tests.connectors.spark.streams import TIMEOUT, finish, read_files, start, write_files
+from tests.connectors.spark import test_joining as joining
+from tests.connectors.spark.streams import RELEASED, TIMEOUT, finish, read_files, start, write_files
 from tests.distributed.test_shards import assert_same, learn_here, nominal
 
 TABLE = nominal(6000)
-RELEASED = Path(__file__).parents[2] / "storage" / "format2" / "spark"
+PAYMENTS = joining.payments(15, 200)
 
 
 @pytest.fixture(scope="module")
 def killed(java, tmp_path_factory):
     folder = tmp_path_factory.mktemp("killed")
     write_files(folder / "rows", TABLE, 6)
+    for day in (0, 5, 10):
+        for name in ("join", "undisturbed-join"):
+            joining.add_days(folder / name, PAYMENTS, day, day + 5)
     job = subprocess.run(
         [sys.executable, "-m", "tests.connectors.spark.killed_job", folder],
         cwd=Path(__file__).parents[3],
@@ -66,6 +70,15 @@ def test_a_killed_job_restarts_to_the_exact_counts(killed, request, moment, save
     assert model._summary().classes == learn_here(model.clone(), TABLE)._summary().classes
     assert_same(model, sb.load(undisturbed / "model.sbnc"), TABLE)
     assert_same(sb.load(folder / "model.sbnc"), model, TABLE)
+
+
+def test_a_killed_join_restarts_to_the_undisturbed_model(killed, session):
+    assert spark.status(sb.load(killed / "join" / "model.sbnc"))["batch_id"] == 0
+    ours, theirs = sb.KDBClassifier(), sb.KDBClassifier()
+    (batch,) = joining.finish(session, killed / "join", ours, 1)
+    expected = joining.finish(session, killed / "undisturbed-join", theirs, 1)[2]
+    assert batch | {"query_id": None} == expected | {"query_id": None}
+    assert (joining.fraud_chances(ours, PAYMENTS) == joining.fraud_chances(theirs, PAYMENTS)).all()
 
 
 def test_a_checkpoint_and_a_model_that_do_not_belong_together_are_refused(

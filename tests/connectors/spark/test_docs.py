@@ -60,15 +60,16 @@ def test_the_join_recipe_learns_each_event_once(cluster, recipes, tmp_path):
     send(labels, 0, numbered[:10])  # early
     send(events, 1, [*numbered, *numbered[:20], b"{"])
     send(labels, 20, numbered[10:60] + numbered[50:60])
-    send(labels, 35, numbered[60:70])  # too late, and the last 20 have none
+    send(labels, 35, numbered[60:70])  # after the timeout, and the last 20 have none
     for topic in (events, labels):
         send(topic, 40, [{"id": f"only in {topic.name}"}])
     query = recipes["learn_with_labels"](cluster.broker.servers, events.name, labels.name)
     model = learned_by(query, tmp_path)
-    assert (set(model.structure), model._summary().classes) == (
-        {"age", "city"},
-        {"a": 40, "b": 20, "honest": 30},
-    )
+    status = spark.status(model)
+    honest = 20 + status["join"]["provisional"]  # the last event still waits
+    assert set(model.structure) == {"age", "city"}
+    assert model._summary().classes == {"a": 46, "b": 24, "honest": honest}
+    assert (status["rejected"], status["join"]["repeated_events"], status["join"]["waiting"]) == (1, 20, 1)
 
 
 def test_the_avro_recipe_reads_every_version_of_a_schema(cluster, recipes, tmp_path):
