@@ -74,9 +74,11 @@ class History:
         if variables is None:
             cells = self.replay.read(start, stop, self.schema.n_columns)
             return as_block(cells, self.schema.states(cells)[0])
-        head = self.replay.read(start, stop, WEIGHT_COLUMN + 1)
-        states = self.replay.states(start, stop, self.schema.grids, variables)
-        return Block(states, head[LABEL_COLUMN].astype(np.int32), head[WEIGHT_COLUMN])
+        specs = self.schema.grids.variables[variables]
+        columns = np.r_[LABEL_COLUMN, WEIGHT_COLUMN, specs["number_column"], specs["code_column"]]
+        cells = self.replay.read(start, stop, self.schema.n_columns, np.unique(columns[columns >= 0]))
+        states = self.schema.states(cells, variables)[0]
+        return Block(states, cells[LABEL_COLUMN].astype(np.int32), cells[WEIGHT_COLUMN])
 
     def sample(self, max_rows: int, columns: np.ndarray | None = None) -> np.ndarray:
         """The cells of up to `max_rows` rows spread over the buffer, their weights faded by age."""

@@ -8,10 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from streambnc._kernels.encode import CHUNK_ROWS
-from streambnc._kernels.records import WEIGHT_COLUMN, Grids
+from streambnc._kernels.records import WEIGHT_COLUMN
 from streambnc._kernels.replay import PackedColumns, narrowest, pack_columns, unpack_columns
-from streambnc._kernels.replay_reads import columns_to_states, take_rows
 from streambnc._kernels.unlearning import reweigh_rows
 from streambnc.threads import Call, shallow
 
@@ -135,21 +133,13 @@ class Replay:
             unpack_columns(piece.columns, wanted, first, cells, low, high)
         return cells
 
-    def states(self, start: int, stop: int, grids: Grids, variables: np.ndarray) -> np.ndarray:
-        """Of rows `start:stop`, variables by rows. Only `variables` are filled."""
-        states, scratch = (
-            np.empty((len(grids.variables), stop - start), np.int32),
-            np.empty(CHUNK_ROWS, np.float32),
-        )
-        for piece, first, low, high in self._parts(start, stop):
-            columns_to_states(piece.columns, grids, variables, first, states, low, high, scratch)
-        return states
-
     def take(self, rows: np.ndarray, n_columns: int, columns: np.ndarray | None = None) -> np.ndarray:
         """`read`, for a sorted choice of rows."""
         cells, wanted = np.empty((n_columns, len(rows))), np.arange(n_columns) if columns is None else columns
         for i, start, low, high in self._pieces_with(rows):
-            take_rows(self.pieces[i].columns, wanted, rows[low:high] - start, cells, low)
+            kinds, places, *matrices = self.pieces[i].columns
+            taken = PackedColumns(kinds, places, *(m.take(rows[low:high] - start, axis=1) for m in matrices))
+            unpack_columns(taken, wanted, 0, cells, low, high)
         return cells
 
     def reweighing(self, rows: np.ndarray, weights: np.ndarray) -> list[Call]:

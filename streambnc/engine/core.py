@@ -285,17 +285,8 @@ class Engine:
             uses_bulk_kernels = self.settings.uses_bulk_kernels
             prepare("encode", "replay", "dicts", *["small_integers", "terms", "lookup"] * uses_bulk_kernels)
             if to_learn:
-                prepare(
-                    "counting",
-                    "transfer",
-                    "layout",
-                    "replay_reads",
-                    "information",
-                    "words",
-                    "unlearning",
-                    *["histograms"] * uses_bulk_kernels,
-                    *self.settings.kernels,
-                )
+                prepare("counting", "transfer", "layout", "information", "words", "unlearning")
+                prepare(*["histograms"] * uses_bulk_kernels, *self.settings.kernels)
             self.state.scorer.kernel.prepare()
             self.can_predict, self.can_learn = True, to_learn
 
