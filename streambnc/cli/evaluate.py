@@ -8,12 +8,11 @@ from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
-
-import typer
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streambnc.cli import console, model_set, models, reading, scoreboard, sources
-from streambnc.cli.flags import AsJson, refuse
+from streambnc.cli.flags import flag, json_switch, refuse
+from streambnc.cli.models import DEFAULT_SEED
 from streambnc.cli.progress import show_progress
 from streambnc.cli.timeouts import TimeoutFlags
 from streambnc.errors import StreamBNCError
@@ -33,56 +32,9 @@ class Loss(StrEnum):
     brier = "brier"
 
 
-def _scoring(name: str, text: str, **settings: Any) -> Any:
-    return typer.Option(name, help=text, rich_help_panel="Scores", **settings)
-
-
-def _splitting(name: str, text: str, **settings: Any) -> Any:
-    return typer.Option(name, help=text, rich_help_panel="Bias and variance", **settings)
-
-
-def _deciding(name: str, text: str, **settings: Any) -> Any:
-    return typer.Option(name, help=text, rich_help_panel="Thresholds, for two classes", **settings)
-
-
-ModelNames = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--model",
-        metavar="NAME...",
-        help=f"One or more of {', '.join(model_set.NAMES)}, each with any settings of its own, as in kdb:k=3."
-        f" The default is {models.DEFAULT_MODEL}.",
-    ),
-]
-Report = Annotated[Path | None, _scoring("--report", "Write an HTML report.", metavar="FILE.html")]
-Window = Annotated[int, _scoring("--window", "What the rolling figures cover.", metavar="ROWS", min=1)]
-Delay = Annotated[int, _scoring("--delay", "Let each label arrive this late.", metavar="ROWS", min=0)]
-Time = Annotated[str | None, _scoring("--time", "When each row is predicted.", metavar="COLUMN")]
-LabelTime = Annotated[str | None, _scoring("--label-time", "When its label arrives.", metavar="COLUMN")]
-Positive = Annotated[
-    str | None,
-    _scoring("--positive", "The class to look for. Default: the rarer of two.", metavar="LABEL"),
-]
-NoDiagnosis = Annotated[bool, _scoring("--no-diagnosis", "Skip the trials of what holds a model back.")]
-ShowThresholds = Annotated[bool, _deciding("--thresholds", "Print a table of thresholds.")]
-MissCost = Annotated[
-    float | None, _deciding("--miss-cost", "Find the cheapest, if a miss costs N false alarms.", metavar="N")
-]
-Precision = Annotated[
-    float | None, _deciding("--precision", "Find the best with this precision.", metavar="SHARE")
-]
-Recall = Annotated[float | None, _deciding("--recall", "Find the best with this recall.", metavar="SHARE")]
-Replicas = Annotated[
-    int, _splitting("--replicas", "Copies of each model, or 0 for none.", metavar="N", min=0)
-]
-CrossValidate = Annotated[bool, _splitting("--cv", "Cross-validate instead, with all rows in memory.")]
-Repeats = Annotated[int, _splitting("--repeats", "Repeats of the cross-validation.", metavar="N", min=1)]
-Folds = Annotated[int, _splitting("--folds", "Folds of the cross-validation.", metavar="N", min=2)]
-Split = Annotated[Definition, _splitting("--definition", "How error is split into bias and variance.")]
-SplitLoss = Annotated[Loss, _splitting("--loss", "Split the error, the log loss or the Brier score.")]
-Seed = Annotated[
-    int, _splitting("--seed", "Fixes the folds, and the rows replicas learn.", metavar="N", min=0)
-]
+_scoring = partial(flag, rich_help_panel="Scores")
+_splitting = partial(flag, rich_help_panel="Bias and variance")
+_deciding = partial(flag, rich_help_panel="Thresholds, for two classes")
 
 
 def evaluate(
@@ -91,26 +43,30 @@ def evaluate(
     columns: reading.LabelledFlags,
     inputs: sources.SourceFlags,
     late: TimeoutFlags,
-    model: ModelNames = None,
-    as_json: AsJson = False,
-    report: Report = None,
-    window: Window = 1000,
-    delay: Delay = 0,
-    time: Time = None,
-    label_time: LabelTime = None,
-    positive: Positive = None,
-    no_diagnosis: NoDiagnosis = False,
-    thresholds: ShowThresholds = False,
-    miss_cost: MissCost = None,
-    precision: Precision = None,
-    recall: Recall = None,
-    replicas: Replicas = 10,
-    cv: CrossValidate = False,
-    repeats: Repeats = 10,
-    folds: Folds = 3,
-    definition: Split = Definition.paper,
-    loss: SplitLoss = Loss.zero_one,
-    seed: Seed = models.DEFAULT_SEED,
+    model: list[str] | None = flag(
+        f"One or more of {', '.join(model_set.NAMES)}, each with any settings of its own, as in kdb:k=3."
+        f" The default is {models.DEFAULT_MODEL}.",
+        "NAME...",
+    ),
+    as_json: bool = json_switch(),
+    report: Path | None = _scoring("Write an HTML report.", "FILE.html"),
+    window: int = _scoring("What the rolling figures cover.", "ROWS", default=1000, min=1),
+    delay: int = _scoring("Let each label arrive this late.", "ROWS", default=0, min=0),
+    time: str | None = _scoring("When each row is predicted.", "COLUMN"),
+    label_time: str | None = _scoring("When its label arrives.", "COLUMN"),
+    positive: str | None = _scoring("The class to look for. Default: the rarer of two.", "LABEL"),
+    no_diagnosis: bool = _scoring("Skip the trials of what holds a model back.", default=False),
+    thresholds: bool = _deciding("Print a table of thresholds.", default=False),
+    miss_cost: float | None = _deciding("Find the cheapest, if a miss costs N false alarms.", "N"),
+    precision: float | None = _deciding("Find the best with this precision.", "SHARE"),
+    recall: float | None = _deciding("Find the best with this recall.", "SHARE"),
+    replicas: int = _splitting("Copies of each model, or 0 for none.", "N", default=10, min=0),
+    cv: bool = _splitting("Cross-validate instead, with all rows in memory.", default=False),
+    repeats: int = _splitting("Repeats of the cross-validation.", "N", default=10, min=1),
+    folds: int = _splitting("Folds of the cross-validation.", "N", default=3, min=2),
+    definition: Definition = _splitting("How error is split into bias and variance.", default="paper"),
+    loss: Loss = _splitting("Split the error, the log loss or the Brier score.", default="zero_one"),
+    seed: int = _splitting("Fixes the folds, and the rows replicas learn.", "N", default=DEFAULT_SEED, min=0),
 ) -> None:
     """Run models side by side in one pass, and show how well they do and why they err."""
     source, names = model_set.sources_and_models(source, model or [])

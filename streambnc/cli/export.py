@@ -3,50 +3,30 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from streambnc import protocol
 from streambnc.cli import console, sources
+from streambnc.cli.flags import REQUIRED, Model, flag, json_switch, switch
 from streambnc.errors import StreamBNCError
 
 if TYPE_CHECKING:
     from streambnc.export.plan import ExportPlan
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
-Out = Annotated[
-    Path, typer.Option("--out", metavar="FILE", help="A .bif, .xmlbif, .bifxml, .xdsl or .net file.")
-]
-Format = Annotated[
-    str | None,
-    typer.Option("--format", metavar="NAME", help="bif, xmlbif, xdsl or net, whatever the suffix."),
-]
-Target = Annotated[
-    str | None,
-    typer.Option(
-        "--target", metavar="NAME", help="The class's name. By default, the column that was learned."
-    ),
-]
-Plain = Annotated[
-    bool, typer.Option("--plain", help="Write the plain networks, which answer about any variable.")
-]
-MaxSize = Annotated[
-    float, typer.Option("--max-size", metavar="MIB", min=0, help="Refuse tables that need more than this.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the files, and the names in them, as JSON.")]
+TARGET = flag("The class's name. By default, the column that was learned.", "NAME")
+MAX_SIZE = flag("Refuse tables that need more than this.", "MIB", default=1024, min=0)
 
 _SLOW_TO_READ = 2**20
 
 
 def export(
     model: Model,
-    out: Out,
-    plain: Plain = False,
-    format: Format = None,
-    target: Target = None,
-    max_size: MaxSize = 1024,
-    as_json: AsJson = False,
+    out: Path = flag("A .bif, .xmlbif, .bifxml, .xdsl or .net file.", "FILE", default=REQUIRED),
+    plain: bool = switch("Write the plain networks, which answer about any variable."),
+    format: str | None = flag("bif, xmlbif, xdsl or net, whatever the suffix.", "NAME"),
+    target: str | None = TARGET,
+    max_size: float = MAX_SIZE,
+    as_json: bool = json_switch("Print the files, and the names in them, as JSON."),
 ) -> None:
     """Write the model as a Bayesian network, for pgmpy, pyAgrum and other programs."""
     if str(out) == "-":

@@ -1,4 +1,4 @@
-"""Flags that are declared once, in groups, and taken by several commands."""
+"""Declaring flags: in groups that several commands take, or as one command's own parameters."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import typer
 from streambnc.errors import StreamBNCError
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+REQUIRED = inspect.Parameter.empty
 
 
 @dataclass
@@ -22,16 +22,29 @@ class _Flag:
     name: str | None
     settings: dict[str, Any]
 
+    def spelt(self, attribute: str) -> str:
+        return self.name or f"--{attribute.replace('_', '-')}"
+
+    def parameter(self, name: str, kind: Any) -> inspect.Parameter:
+        option = Annotated[kind, typer.Option(self.spelt(name), **self.settings)]
+        return inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=self.default, annotation=option
+        )
+
 
 def flag(
     text: str, metavar: str | None = None, *, default: Any = None, name: str | None = None, **more: Any
 ) -> Any:
-    """An attribute of a `Group`. The flag is spelt as the attribute is, and `more` is for `typer.Option`."""
+    """For an attribute of a `Group` or a command's parameter, and spelt as that is. `more` is for typer."""
     return _Flag(default, name, {"help": text, "metavar": metavar, **more})
 
 
 def switch(text: str, **more: Any) -> Any:
     return flag(text, default=False, **more)
+
+
+def json_switch(text: str = "Print the result as one JSON object.") -> Any:
+    return switch(text, name="--json")
 
 
 class Group:
@@ -50,25 +63,14 @@ class Group:
     @classmethod
     def parameters(cls, prefix: str) -> dict[str, inspect.Parameter]:
         types = get_type_hints(cls)
-        return {
-            name: inspect.Parameter(
-                f"{prefix}_{name}",
-                inspect.Parameter.KEYWORD_ONLY,
-                default=each.default,
-                annotation=Annotated[types[name], typer.Option(each.name, **each.settings)],
-            )
-            for name, each in cls._flags().items()
-        }
+        return {name: each.parameter(f"{prefix}_{name}", types[name]) for name, each in cls._flags().items()}
 
     @classmethod
     def _flags(cls) -> dict[str, _Flag]:
         return {
-            name: _Flag(
-                each.default,
-                each.name or f"--{name.replace('_', '-')}",
-                {"rich_help_panel": getattr(base, "panel", None)} | each.settings,
-            )
+            name: _Flag(each.default, each.spelt(name), {"rich_help_panel": base.panel} | each.settings)
             for base in cls.__mro__
+            if issubclass(base, Group)
             for name, each in vars(base).items()
             if isinstance(each, _Flag)
         }
@@ -87,8 +89,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     members = {name: group.parameters(name) for name, group in groups.items()}
     parameters: list[inspect.Parameter] = []
     for name, own in inspect.signature(command).parameters.items():
-        single = own.replace(kind=own.KEYWORD_ONLY, annotation=types[name])
-        parameters += members[name].values() if name in groups else [single]
+        if name in groups:
+            parameters += members[name].values()
+        elif isinstance(own.default, _Flag):
+            parameters.append(own.default.parameter(name, types[name]))
+        else:
+            parameters.append(own.replace(kind=own.KEYWORD_ONLY, annotation=types[name]))
 
     @wraps(command)
     def call(**values: Any) -> None:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 import streambnc
 from streambnc import protocol
 from streambnc.cli import console, models, sources
+from streambnc.cli.flags import Model, flag, json_switch
 from streambnc.errors import StreamBNCError
 from streambnc.storage.stores import Address, locate
 
@@ -17,24 +16,16 @@ if TYPE_CHECKING:
     from streambnc.inspection.overview import Worth
     from streambnc.inspection.summary import FeatureSummary, NetworkSummary
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
-Member = Annotated[
-    int | None,
-    typer.Option("--member", metavar="N", min=0, help="Of an ensemble, the network whose parents to show."),
-]
-Top = Annotated[int, typer.Option("--top", metavar="N", min=1, help="How many features and classes to list.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print everything, as one JSON object.")]
-Draw = Annotated[
-    Path | None,
-    typer.Option("--draw", metavar="FILE", help="Also draw the model, as a .png, .svg or .pdf file."),
-]
-
 _MOST_PAIRS = 5
 _PICTURES = (".png", ".svg", ".pdf")
 
 
 def inspect(
-    model: Model, member: Member = None, top: Top = 30, draw: Draw = None, as_json: AsJson = False
+    model: Model,
+    member: int | None = flag("Of an ensemble, the network whose parents to show.", "N", min=0),
+    top: int = flag("How many features and classes to list.", "N", default=30, min=1),
+    draw: Path | None = flag("Also draw the model, as a .png, .svg or .pdf file.", "FILE"),
+    as_json: bool = json_switch("Print everything, as one JSON object."),
 ) -> None:
     """Show what a model has learned, and from what."""
     if draw and draw.suffix.lower() not in _PICTURES:

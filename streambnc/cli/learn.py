@@ -5,13 +5,11 @@ from __future__ import annotations
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from streambnc.cli import console, joining, models, sources, timeouts
 from streambnc.cli.checkpoints import ResumeFlags
-from streambnc.cli.flags import AsJson, Group, flag, switch
+from streambnc.cli.flags import REQUIRED, Group, flag, json_switch, switch
 from streambnc.cli.monitoring import MonitoringFlags
 from streambnc.cli.progress import show_progress
 from streambnc.cli.reading import LabelledFlags
@@ -20,8 +18,6 @@ from streambnc.errors import StreamBNCError
 if TYPE_CHECKING:
     from streambnc_connectors.join.run import JoinRun
     from streambnc_connectors.pipeline.learner import Learner
-
-Out = Annotated[str, typer.Option("--out", metavar="MODEL", help="The model file, or an s3:// address.")]
 
 
 class RowScoreFlags(Group):
@@ -45,7 +41,8 @@ class ScoreFlags(RowScoreFlags):
 
 def learn(
     source: sources.Sources,
-    out: Out,
+    *,
+    out: str = flag("The model file, or an s3:// address.", "MODEL", default=REQUIRED),
     model: models.ModelFlags,
     columns: LabelledFlags,
     join: joining.JoinFlags,
@@ -53,7 +50,7 @@ def learn(
     scores: ScoreFlags,
     monitoring: MonitoringFlags,
     inputs: sources.SourceFlags,
-    as_json: AsJson = False,
+    as_json: bool = json_switch(),
 ) -> None:
     """Learn a model in one pass, scoring each row before it is learned."""
     out, options, window = sources.safe_to_show(out), columns.options(), monitoring.window

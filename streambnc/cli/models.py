@@ -135,13 +135,7 @@ def build_model(name: str, settings: list[str], nominal: Iterable[str] = ()) -> 
 
 def parameter_names(name: str) -> list[str]:
     """What --set can name for the model called `name`."""
-    names: list[str] = []
-    for ancestor in _model_class(name).__mro__:
-        parameters = inspect.signature(ancestor).parameters.values()
-        names += [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-            break
-    return list(dict.fromkeys(names))
+    return list(inspect.signature(_model_class(name)).parameters)
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:

@@ -12,25 +12,14 @@ import typer
 
 from streambnc import protocol
 from streambnc.cli import console
-from streambnc.cli.export import MaxSize, Model, Target, target_of
+from streambnc.cli.export import MAX_SIZE, TARGET, target_of
+from streambnc.cli.flags import Model, flag, json_switch, switch
 from streambnc.errors import StreamBNCError
 
 if TYPE_CHECKING:
     from streambnc.encoding.schema import Schema
 
 Variable = Annotated[str, typer.Argument(metavar="VARIABLE", help="The class, or any feature.")]
-Given = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--given",
-        metavar="NAME=VALUE",
-        help="A known value, or NAME= for one known to be missing. Repeatable.",
-    ),
-]
-Plain = Annotated[
-    bool, typer.Option("--plain", help="Give just what the plain network says, as pgmpy would.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
 
 _THIN = 30
 _TRUTHS = {"true": True, "false": False}
@@ -39,11 +28,13 @@ _TRUTHS = {"true": True, "false": False}
 def query(
     model: Model,
     variable: Variable,
-    given: Given = None,
-    plain: Plain = False,
-    target: Target = None,
-    max_size: MaxSize = 1024,
-    as_json: AsJson = False,
+    given: list[str] | None = flag(
+        "A known value, or NAME= for one known to be missing. Repeatable.", "NAME=VALUE"
+    ),
+    plain: bool = switch("Give just what the plain network says, as pgmpy would."),
+    target: str | None = TARGET,
+    max_size: float = MAX_SIZE,
+    as_json: bool = json_switch("Print the answer as JSON."),
 ) -> None:
     """Ask how likely each value of one variable is, given the values of others."""
     import streambnc

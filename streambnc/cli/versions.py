@@ -8,21 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streambnc.cli import console
-from streambnc.cli.flags import AsJson, Model
+from streambnc.cli.flags import Model, json_switch, switch
 
 if TYPE_CHECKING:
     from streambnc_connectors.pipeline.checkpoints import RunRecord
     from streambnc_connectors.pipeline.versions import History, Version
 
 Number = Annotated[int, typer.Argument(metavar="VERSION", help="A number that `versions` lists.")]
-SkipToEnd = Annotated[
-    bool, typer.Option("--skip-to-end", help="Have the learner pass over all that has come until now.")
-]
 
 _SCORES = {"accuracy": ".2%", "log_loss": ".4f", "majority_log_loss": ".4f", "pr_auc": ".3f", "open": ","}
 
 
-def versions(model: Model, as_json: AsJson = False) -> None:
+def versions(model: Model, as_json: bool = json_switch()) -> None:
     """List a model's checkpoints, each with its time, its rows and its rolling scores."""
     from streambnc_connectors.pipeline.rollback import read_history
 
@@ -64,7 +61,11 @@ def versions(model: Model, as_json: AsJson = False) -> None:
         console.say(f"If the change is real:     streambnc rollback {model} {latest.number}")
 
 
-def rollback(model: Model, version: Number, skip_to_end: SkipToEnd = False) -> None:
+def rollback(
+    model: Model,
+    version: Number,
+    skip_to_end: bool = switch("Have the learner pass over all that has come until now."),
+) -> None:
     """Restore one of a model's versions. Stop its learner first; predictors follow by themselves."""
     from streambnc_connectors.pipeline.rollback import roll_back
 
