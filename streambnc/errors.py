@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Iterable
 
 
 class StreamBNCError(Exception):
@@ -26,6 +27,12 @@ class BudgetWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """The rows can be used, but are probably not what was meant."""
+
+
+def first_few(texts: Iterable[str], most: int, separator: str = ", ") -> str:
+    """A list for a message, as in "a, b and 7 more"."""
+    texts = list(texts)
+    return separator.join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")
 
 
 def warn(message: str, category: type[Warning]) -> None:

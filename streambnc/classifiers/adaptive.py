@@ -7,7 +7,7 @@ from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, optional, whole
 from streambnc.engine import Settings
 from streambnc.scoring.adaptive.scorer import AdaptiveScorer, Options
-from streambnc.structure.naive import only_naive_bayes
+from streambnc.structure.naive import naive_bayes
 
 # Every table is also kept at the first of these half-lives, and shallow ones at all.
 _RECENT_HALF_LIVES = (4000.0, 250.0, 12.0)
@@ -70,7 +70,7 @@ class AdaptiveKDBClassifier(NetworkClassifier):
 
     def _structure_function(self) -> StructureFunction:
         """Never called: the scorer chooses the networks itself."""
-        return only_naive_bayes
+        return naive_bayes
 
     def _settings(self) -> Settings:
         settings = super()._settings()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.engine import Settings
-from streambnc.structure.naive import only_naive_bayes
+from streambnc.structure.naive import naive_bayes
 
 
 @dataclass(eq=False, repr=False)
@@ -24,7 +24,7 @@ class NaiveBayesClassifier(NetworkClassifier):
     """
 
     def _structure_function(self) -> StructureFunction:
-        return only_naive_bayes
+        return naive_bayes
 
     def _settings(self) -> Settings:
         return replace(super()._settings(), uses_pairs=False)

@@ -15,7 +15,7 @@ from streambnc.cli.flags import flag, json_switch, refuse
 from streambnc.cli.models import DEFAULT_SEED
 from streambnc.cli.progress import show_progress
 from streambnc.cli.timeouts import TimeoutFlags
-from streambnc.errors import StreamBNCError
+from streambnc.errors import StreamBNCError, first_few
 
 if TYPE_CHECKING:
     from streambnc.evaluation import Finding, Threshold, Thresholds, Tracker
@@ -250,7 +250,7 @@ def _find_label(text: str, tracker: Tracker) -> Any:
 
 def _title(source: list[str]) -> str:
     names = ["standard input" if place == "-" else Path(place).name or place for place in source]
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+    return first_few(names, 3)
 
 
 def _heading(counts: dict[str, int], method: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ import streambnc
 from streambnc import protocol
 from streambnc.cli import console, models, sources
 from streambnc.cli.flags import Model, flag, json_switch
-from streambnc.errors import StreamBNCError
+from streambnc.errors import StreamBNCError, first_few
 from streambnc.storage.stores import Address, locate
 
 if TYPE_CHECKING:
@@ -135,9 +135,9 @@ def _print_overview(facts: dict[str, Any], top: int) -> None:
         "model": f"{facts['model']}, {facts['classifier']}({settings})",
         "rows": f"{facts['rows']:,} learned{skipped}",
         "source": run and describe_source(run["source"]),
-        "next offsets": _listed(offsets, top),
+        "next offsets": first_few(offsets, top),
         "target": run.get("target"),
-        "classes": _listed([f"{each['label']} ({each['weight'] / total:.1%})" for each in commonest], top),
+        "classes": first_few([f"{each['label']} ({each['weight'] / total:.1%})" for each in commonest], top),
         "accuracy": run.get("accuracy") is not None and f"{run['accuracy']:.2%}, test-then-train",
         "open": run.get("open") and f"{run['open']:,} events are not in the scores yet",
         "networks": f"{len(facts['networks'])}, restructured {facts['restructurings']:,} times",
@@ -187,7 +187,7 @@ def _print_features(facts: dict[str, Any], member: int, top: int) -> None:
     if network["class_parents"]:
         console.say(f"the parents of the class are {', '.join(map(str, network['class_parents']))}")
     if pairs := [f"{' with '.join(map(str, p['names']))} ({p['gain']:.4f})" for p in facts["interactions"]]:
-        console.say(f"pairs that act together: {_listed(pairs, min(top, _MOST_PAIRS))}")
+        console.say(f"pairs that act together: {first_few(pairs, min(top, _MOST_PAIRS))}")
     console.say()
     if facts["rows_tried"]:
         console.say(
@@ -197,12 +197,8 @@ def _print_features(facts: dict[str, Any], member: int, top: int) -> None:
         console.say("adds: as alone, since the model holds too few rows to be tried on")
     console.say("alone: the log loss that it removes by itself")
     if ids := [str(f["name"]) for f in features if f["is_id"]]:
-        console.warn(f"like an id, with many values that say nothing of new rows: {_listed(ids, top)}")
+        console.warn(f"like an id, with many values that say nothing of new rows: {first_few(ids, top)}")
 
 
 def _adds(feature: dict[str, Any]) -> str:
     return f"{feature['gain']:.4f}" if feature["is_clear"] else "an id" if feature["is_id"] else "unclear"
-
-
-def _listed(items: list[str], most: int) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

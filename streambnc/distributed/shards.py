@@ -35,7 +35,7 @@ from streambnc.engine.merge import (
 )
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import State
-from streambnc.structure.naive import only_naive_bayes
+from streambnc.structure.naive import naive_bayes
 from streambnc.structure.networks import Network
 from streambnc.threads import run_calls
 
@@ -67,7 +67,7 @@ class ShardSpec:
     @classmethod
     def of(cls, state: State, sample_rows: int) -> ShardSpec:
         return cls(
-            replace(state.settings, derive=only_naive_bayes, half_lives=(math.inf,), uses_bulk_kernels=True),
+            replace(state.settings, derive=naive_bayes, half_lives=(math.inf,), uses_bulk_kernels=True),
             copy.deepcopy(state.schema),
             state.networks,
             state.budget.given_up,

@@ -16,7 +16,7 @@ from streambnc.encoding.words import Word
 from streambnc.engine import words
 from streambnc.engine.restructure import derive_networks, gather_statistics
 from streambnc.engine.state import State
-from streambnc.errors import DataError
+from streambnc.errors import DataError, first_few
 from streambnc.scoring.scorer import Change
 from streambnc.structure.networks import Family, Network
 
@@ -29,9 +29,7 @@ def check_classes(state: State, labels: Collection[Hashable]) -> None:
     """Refuse labels that are not allowed, or would make more classes than a model can hold."""
     allowed = dict.fromkeys(state.settings.classes)
     if allowed and (others := [label for label in labels if label not in allowed]):
-        listed = ", ".join(map(repr, state.settings.classes[:_MOST_LISTED])) + ", ..." * (
-            len(allowed) > _MOST_LISTED
-        )
+        listed = first_few(map(repr, allowed), _MOST_LISTED)
         raise DataError(f"label {others[0]!r} is not one of the classes that are allowed: {listed}")
     new = [label for label in allowed or labels if label not in state.schema.class_codes]
     n_classes = len(state.schema.class_codes) + len(new)

@@ -27,18 +27,6 @@ class Factor(NamedTuple):
     picks: tuple[int | slice, ...]
 
 
-def with_ancestors(
-    nodes: Iterable[Hashable], parents: Mapping[Hashable, Iterable[Hashable]]
-) -> set[Hashable]:
-    """The nodes that bear on a question about `nodes`. The tables of all others sum to 1."""
-    found, waiting = set(), list(nodes)
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found.add(node)
-            waiting += parents.get(node, ())
-    return found
-
-
 def log_joint(
     factors: Sequence[Factor],
     kept: Sequence[Hashable],

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streambnc.export.elimination import Factor, combined, log_joint, with_ancestors
+from streambnc.export.elimination import Factor, combined, log_joint
 from streambnc.export.errors import ExportError, unknown
 from streambnc.export.nodes import MAX_SIZE
+from streambnc.structure.networks import with_ancestors
 
 if TYPE_CHECKING:
     from pgmpy.factors.discrete import DiscreteFactor
@@ -79,7 +80,7 @@ class Ensemble:
 def _factors(
     network: DiscreteBayesianNetwork, variables: Sequence[Hashable], fixed: Mapping[Hashable, int]
 ) -> list[Factor]:
-    relevant = with_ancestors([*variables, *fixed], network.pred)
+    relevant = with_ancestors([*variables, *fixed], network.pred)  # the tables of all others sum to 1
     return [
         Factor(
             tuple(name for name in cpd.variables if name not in fixed),

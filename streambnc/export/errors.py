@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Collection
 from typing import Any
 
-from streambnc.errors import StreamBNCError
+from streambnc.errors import StreamBNCError, first_few
 
 _MOST_LISTED = 8
 
@@ -22,6 +22,5 @@ def unknown(complaint: str, wanted: Any, known: Collection[Any]) -> ExportError:
     if close := difflib.get_close_matches(str(wanted).casefold(), by_text, n=1):
         hint = f"did you mean {by_text[close[0]]!r}?"
     else:
-        listed = [reprlib.repr(name) for name in list(known)[:_MOST_LISTED]]
-        hint = f"it has {', '.join(listed) or 'none'}{', ...' if len(known) > len(listed) else ''}"
+        hint = f"it has {first_few(map(reprlib.repr, known), _MOST_LISTED) or 'none'}"
     return ExportError(f"{complaint} {reprlib.repr(wanted)}; {hint}")

@@ -11,13 +11,14 @@ import numpy as np
 from streambnc import protocol
 from streambnc.encoding.values import checked_row
 from streambnc.engine import score_row
-from streambnc.export.elimination import Factor, combined, log_joint, with_ancestors
+from streambnc.export.elimination import Factor, combined, log_joint
 from streambnc.export.errors import ExportError, unknown
 from streambnc.export.matching import WORD, Condition, matching_counts, mean_prediction, narrowed
 from streambnc.export.names import Namer
 from streambnc.export.nodes import MAX_SIZE
 from streambnc.export.view import CLASS, MISSING, View
 from streambnc.inspection.trials import finest
+from streambnc.structure.networks import with_ancestors
 
 # The adaptive model's own opinion counts for this many rows.
 _OPINION_ROWS = 40.0

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from streambnc.storage.files import replace_atomically
 
 if TYPE_CHECKING:
     from streambnc.evaluation import BiasVariance, Threshold, Tracker
@@ -32,11 +33,4 @@ def write_report(
     if not trackers:
         raise ValueError("a report needs at least one tracker")
     page = render(trackers, title, cross_validated or {}, thresholds or {})
-    destination = Path(path).resolve()
-    draft = destination.with_name(f".{destination.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_text(page, encoding="utf-8")
-        draft.replace(destination)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    replace_atomically(path, [page.encode()])

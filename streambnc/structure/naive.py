@@ -6,9 +6,5 @@ from streambnc.structure.networks import Family, Network
 from streambnc.structure.statistics import StructureStatistics
 
 
-def naive_bayes(stats: StructureStatistics) -> Network:
-    return Network(tuple(Family(feature) for feature in stats.features))
-
-
-def only_naive_bayes(stats: StructureStatistics) -> list[Network]:
-    return [naive_bayes(stats)]
+def naive_bayes(stats: StructureStatistics) -> list[Network]:
+    return [Network(tuple(map(Family, stats.features)))]

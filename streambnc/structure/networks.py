@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from streambnc._kernels import records
+
+Node = TypeVar("Node")
 
 
 class Role(IntEnum):
@@ -65,3 +68,12 @@ class Network(NamedTuple):
 
 
 NO_NETWORK = Network(())
+
+
+def with_ancestors(nodes: Iterable[Node], parents: Mapping[Node, Iterable[Node]]) -> set[Node]:
+    found, waiting = set(), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += parents.get(node, ())
+    return found

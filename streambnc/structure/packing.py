@@ -6,7 +6,7 @@ import graphlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from streambnc.structure.networks import Family, Network, Role
+from streambnc.structure.networks import Family, Network, Role, with_ancestors
 
 # A feature, and the number of bins through which it is seen; None for its main ones.
 Seen = tuple[int, int | None]
@@ -20,13 +20,7 @@ class _Draft(NamedTuple):
         (child, _), *parents = family
         if self.parents.get(child) or any(self.grids.get(f, n_bins) != n_bins for f, n_bins in family):
             return False
-        ancestors = {parent for parent, _ in parents}
-        waiting = list(ancestors)
-        while waiting:
-            new = set(self.parents.get(waiting.pop(), ())) - ancestors
-            ancestors |= new
-            waiting += new
-        return child not in ancestors
+        return child not in with_ancestors((parent for parent, _ in parents), self.parents)
 
     def network(self, role: Role) -> Network:
         linked = {child: parents for child, parents in self.parents.items() if parents}

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from streambnc.errors import first_few
+
 _LONGEST_EXCERPT = 4096
 
 
@@ -22,8 +24,7 @@ def shown(value: object, width: int = 40) -> str:
 
 
 def listed(values: Sequence[object], most: int = 8) -> str:
-    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return ", ".join(shown(value) for value in values[:most]) + rest
+    return first_few(map(shown, values), most)
 
 
 def excerpt(text: str) -> str:

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Collection, Iterable
 
+from streambnc.errors import first_few
 from streambnc_connectors.errors import DataLossError
 from streambnc_connectors.kafka.connection import Connection
 from streambnc_connectors.kafka.cursor import Cursor, checksum
@@ -124,6 +125,5 @@ class LossCheck:
         log.warning("%s. Going on, as asked", what)
 
 
-def _listed(facts: Iterable[str], most: int = 4) -> str:
-    facts = list(facts)
-    return "; ".join(facts[:most]) + (f"; and {len(facts) - most} more" if len(facts) > most else "")
+def _listed(facts: Iterable[str]) -> str:
+    return first_few(facts, 4, "; ")

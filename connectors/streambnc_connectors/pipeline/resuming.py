@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from streambnc.errors import first_few
 from streambnc.values.options import ReadOptions
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import RunRecord
@@ -61,7 +62,7 @@ def describe_source(identity: dict[str, Any]) -> str:
     if "topic" in identity:
         return f"the Kafka topic {identity['topic']}"
     if paths := identity.get("paths"):
-        return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+        return first_few(paths, 3)
     return "Spark" if identity.get("kind") == "spark" else json.dumps(identity)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from streambnc.structure.networks import with_ancestors
+
 # (parent, child)
 Edge = tuple[int, int]
 # Each node's parents, sorted.
@@ -24,20 +26,11 @@ class Constraints:
 
     def graph(self, edges: Iterable[Edge]) -> Graph:
         """The required edges, then each of `edges` that is allowed, finds room and closes no cycle."""
-        parents: list[set[int]] = [set() for _ in range(self.n_nodes)]
+        parents: dict[int, set[int]] = {node: set() for node in range(self.n_nodes)}
         for parent, child in self.required:
             parents[child].add(parent)
         for parent, child in edges:
             is_allowed = (parent, child) not in self.forbidden and len(parents[child]) < self.max_parents
-            if is_allowed and child not in _ancestry(parents, parent):
+            if is_allowed and child not in with_ancestors([parent], parents):
                 parents[child].add(parent)
-        return tuple(tuple(sorted(family)) for family in parents)
-
-
-def _ancestry(parents: list[set[int]], node: int) -> set[int]:
-    found, waiting = {node}, [node]
-    while waiting:
-        new = parents[waiting.pop()] - found
-        found |= new
-        waiting += new
-    return found
+        return tuple(tuple(sorted(family)) for family in parents.values())

@@ -13,7 +13,7 @@ from streambnc_connectors.kafka import KafkaError, KafkaSource, patches
 from streambnc_connectors.kafka.address import Address
 from streambnc_connectors.kafka.connection import Connection
 from streambnc_connectors.kafka.options import ClientOptions
-from streambnc_connectors.kafka.writer import TopicWriter
+from streambnc_connectors.kafka.sinks import TopicSink
 from tests.connectors.kafka.reading import numbered, read
 from tests.connectors.processes import PATIENCE, eventually
 
@@ -34,7 +34,7 @@ def test_a_failed_connection_leaves_no_thread_behind(mock_cluster, api_version):
 
 def test_a_writer_that_cannot_deliver_leaves_no_thread_behind(mock_cluster):
     topic, before = mock_cluster.topic(), set(threading.enumerate())
-    writer = TopicWriter(topic.url, mock_cluster.options | {"enable_idempotence": False})
+    writer = TopicSink(topic.url, mock_cluster.options | {"enable_idempotence": False})
     mock_cluster.broker.go_down()
     writer.send(b"{}")
     writer.close()
