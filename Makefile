@@ -13,7 +13,7 @@ endif
 # Workers take the tests in the order of tests/conftest.py.
 PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo kafka-demo jars kernels test test-quick kafka-kills lint bench check-install check-floors
+.PHONY: demo kafka-demo jars kernels test test-quick kafka-kills lint bench check-bounds check-install check-floors
 
 demo: $(VENV)/installed-base
 	$(BIN)/streambnc demo
@@ -49,6 +49,15 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/speed.py
+
+# An index error in a kernel that another one calls by its address is only printed, so that is made a failure.
+check-bounds: $(VENV)/installed-dev
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -m 'not slow' \
+		-W error::pytest.PytestUnraisableExceptionWarning tests/counts tests/encoding \
+		tests/classifiers/test_posteriors.py tests/classifiers/test_sparse.py tests/classifiers/test_adaptive.py \
+		tests/classifiers/test_selective_*.py tests/engine/test_dicts.py tests/engine/test_unlearning.py \
+		tests/engine/test_merge.py tests/engine/test_eviction.py tests/inspection/test_reasons.py \
+		tests/evaluation/test_figures.py
 
 check-install check-floors: $(VENV)/installed-dev
 	PATH="$$PATH:$(CURDIR)/$(BIN)" PYTHON=$(PYTHON) bash .ci/$@
