@@ -6,8 +6,6 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from streambnc.storage.files import replace_atomically
-
 if TYPE_CHECKING:
     from streambnc.evaluation import BiasVariance, Threshold, Tracker
 
@@ -29,6 +27,7 @@ def write_report(
     chosen ones for a model, each by what it is for. A tracker made with `diagnose` gets its diagnosis.
     """
     from streambnc.report.page import render  # matplotlib takes a while to import
+    from streambnc.storage.files import replace_atomically
 
     if not trackers:
         raise ValueError("a report needs at least one tracker")
