@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from streambnc.inspection.overview import Overview
     from streambnc.inspection.summary import ModelSummary
     from streambnc.scoring.scores import Scores
+    from streambnc.values.column_types import ColumnTypes
 
 
 def has_engine(model: Any) -> bool:
@@ -23,6 +24,11 @@ def has_engine(model: Any) -> bool:
 
 def engine_of(model: Any) -> Engine:
     return model._engine
+
+
+def columns_of(model: Any) -> ColumnTypes:
+    """How it reads raw values."""
+    return model._columns
 
 
 def swap_engine(model: Any, engine: Engine) -> Engine:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import narwhals as nw
@@ -62,6 +63,7 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
         model = self._untrained()
         rows, labels, weights = self._examples(X, y, sample_weight)
         classes = unique_labels(labels)
+        protocol.columns_of(model).declare(rows)
         # The other models only count, so restructuring is all that they need.
         if isinstance(model, AdaptiveKDBClassifier) and not _heeds_order(model):
             order, weights = _in_no_order(rows, labels, weights)
@@ -176,7 +178,7 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
         frame = read_frame(X)
         if is_first:
             self._names = list(frame.columns)
-        return Frame(dict(zip(self._names, frame.columns.values(), strict=True)), len(frame))
+        return replace(frame, columns=dict(zip(self._names, frame.columns.values(), strict=True)))
 
 
 def _heeds_order(model: AdaptiveKDBClassifier) -> bool:

@@ -82,6 +82,8 @@ class Run(Learner, Processor):
         super().__init__(
             model, record, checkpoints, score=score, window=window, bias_variance=bias_variance, delay=delay
         )
+        if record.position is None:
+            self._read_as_learned(source)
         self._input = Input(source, RejectCounter(rejects, max_rejected), record.position)
         self._input.rejects.resume(record.rejected, self._n_read)
         self.inputs, self.sinks, self.schedule = [self._input], {"rejects": rejects}, checkpoints

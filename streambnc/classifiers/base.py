@@ -35,7 +35,7 @@ from streambnc.encoding.frames import (
     read_weights,
     series_like,
 )
-from streambnc.encoding.values import checked_label, checked_row
+from streambnc.encoding.values import checked_label
 from streambnc.engine import (
     EVERY_ROW,
     NO_ROW,
@@ -47,6 +47,7 @@ from streambnc.engine import (
     check_classes,
     from_saved,
     learn_frame,
+    learn_known_row,
     learn_row,
     merge_into,
     predict_frame,
@@ -69,6 +70,7 @@ from streambnc.storage.files import replace_atomically
 from streambnc.structure.networks import Network
 from streambnc.structure.statistics import StructureStatistics
 from streambnc.threads import shallow
+from streambnc.values.column_types import Changes, ColumnTypes
 
 StructureFunction = Callable[[StructureStatistics], list[Network]]
 
@@ -99,7 +101,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
     smoothing
         "backoff" lets a thin table fall back on fewer parents; "laplace" gives the textbook model.
     nominal_attributes
-        Features whose numbers are categories. Text is always a category.
+        Features whose numbers are categories.
     text_attributes
         Columns of text that are read as their words.
     missing
@@ -148,8 +150,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
         self._seed = secrets.randbits(63) if seed is None else int(seed)
         # Yours to fill with JSON-like data. It is saved and loaded with the counts.
         self.metadata: dict[str, Any] = {}
-        self._watch = Watch(settings := self._settings())
-        self._engine = Engine(State(settings))
+        self._engine = Engine(State(settings := self._settings()))
+        self._columns = ColumnTypes(settings.nominal, settings.text)
+        self._watch = Watch(settings, self._named_features())
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Parameters say what the counts mean, so all but `classes` change only while there are none."""
@@ -181,6 +184,15 @@ class NetworkClassifier(base.MiniBatchClassifier):
     def _structure_function(self) -> StructureFunction:
         """What turns counts into this classifier's networks. It should not refer to the classifier."""
 
+    def _named_features(self) -> dict[Hashable, str]:
+        """The features that parameters name, each with its parameter."""
+        return {
+            name: each
+            for each in NAME_LISTS
+            if getattr(self, each) is not None
+            for name in getattr(self, each)
+        }
+
     def _settings(self) -> Settings:
         horizon = self.half_life or (self.window or math.inf) / 2
         detector = self.drift_detector
@@ -205,9 +217,19 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         """Count one row, `w` times."""
-        learn_row(self._engine, x, y, w)
+        columns = self._columns
+        if not learn_known_row(self._engine, columns.parsed(x) if columns.converted else x, y, w):
+            changes: Changes = {}
+            schema = self._engine.state.schema
+            row = columns.read_row(x, changes if w else None, schema.by_name if schema.is_sparse else None)
+            if changes:
+                with columns.committed(changes):
+                    learn_row(self._engine, row, y, w)
+            else:
+                learn_row(self._engine, row, y, w)
+            self._engine.announce()
         if self._watch.is_on:
-            self._watch.see_row(x)
+            self._watch.see_row(columns.read_row(x), columns)
 
     def unlearn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0, at: int | None = None) -> None:
         """Take a row that was learned out again, or `w` of its weight. `n_rows` stays as it is.
@@ -215,7 +237,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         `at` is `n_rows` just before the row was learned. It lets a model that forgets, or has made tables
         since, take out just what is left of the row. None means the latest such row.
         """
-        row = checked_row(x)
+        row = self._columns.read_row(x)
         self.unlearn_many(
             frame_of_rows([row], list(row)), Labels(np.zeros(1, int), [checked_label(y)]), w, at
         )
@@ -225,23 +247,26 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
         `at` has a number for each row, or is one number: `n_rows` before the `learn_many` that learned them.
         """
-        frame = read_frame(X)
+        frame = self._columns.read_frame(X)
         unlearn_frame(self._engine, frame, read_labels(y), read_weights(w, len(frame)), at)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """The probability of every class seen so far; empty before the first row."""
-        return predict_row(self._engine, x)
+        columns = self._columns
+        return predict_row(self._engine, columns.parsed(x) if columns.converted else x, columns.reader)
 
     def explain_one(self, x: dict[Any, Any]) -> Explanation:
         """The prediction and each feature's reason for it. Print it for a short form in words."""
-        return Explanation._make(row_reasons(self._engine, x))
+        columns = self._columns
+        x = columns.parsed(x) if columns.converted else x
+        return Explanation._make(row_reasons(self._engine, x, columns.reader))
 
     def explain_many(self, X: Any, label: Any = None) -> Any:
         """A frame of X's library with each row's reasons in log odds, and a column for each feature.
 
         They are for the row's prediction, or for `label` if that is given, against the likeliest other class.
         """
-        frame = read_frame(X)
+        frame = self._columns.read_frame(X)
         check_columns(frame, self._engine.state.schema)
         return explain_frame(self._engine, X, frame, label)
 
@@ -289,7 +314,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
                 raise MergeError(
                     f"the models differ in {name}: {ours[name]!r} here, {theirs[name]!r} in the other"
                 )
-        merge_into(self._engine, other._engine)
+        with self._columns.committed(self._columns.merged(other._columns)):
+            merge_into(self._engine, other._engine)
         self._engine.announce()
         return self
 
@@ -336,7 +362,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """A raw row as evidence for the network that `to_pgmpy` gives with the same keywords."""
         from streambnc.export.networks import to_evidence
 
-        return self._engine.read(partial(to_evidence, x=x, plain=plain, safe_names=safe_names))
+        return self._engine.read(
+            partial(to_evidence, x=self._columns.read_row(x), plain=plain, safe_names=safe_names)
+        )
 
     def draw(self, member: int = 0) -> Any:
         """A picture of the network, or of one member's."""
@@ -375,7 +403,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         return self._engine.read(lambda state: state.n_bytes)
 
     def _score(self, X: Any, members: bool = False, is_prediction: bool = False) -> Scores:
-        frame = read_frame(X)
+        frame = self._columns.read_frame(X)
         check_columns(frame, self._engine.state.schema)
         return predict_frame(self._engine, frame, members, is_prediction)
 
@@ -386,13 +414,15 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """Refuse features that this kind of model cannot take."""
 
     def _learn(self, X: Any, y: Any, w: Any, scored: bool, members: bool, predicted: int = NO_ROW) -> Scores:
-        frame = read_frame(X)
-        scores = learn_frame(
-            self._engine, frame, read_labels(y), read_weights(w, len(frame)), scored, members, predicted
-        )
+        changes: Changes = {}
+        frame, labels = read_frame(X), read_labels(y)
+        weights = read_weights(w, len(frame))
+        frame = self._columns.read_frame(frame, changes, weights)
+        with self._columns.committed(changes):
+            scores = learn_frame(self._engine, frame, labels, weights, scored, members, predicted)
         self._engine.announce()
         if self._watch.is_on:
-            self._watch.see_frame(frame)
+            self._watch.see_frame(frame, self._columns)
         return scores
 
     def _summary(self) -> ModelSummary:
@@ -413,6 +443,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
             "parameters": self._parameters(),
             "seed": self._seed,
             "metadata": self.metadata,
+            "columns": self._columns.state(),
             "engine": self._engine.inspect(partial(to_saved, with_replay=replay), settles=False),
         }
 
@@ -449,11 +480,14 @@ class NetworkClassifier(base.MiniBatchClassifier):
         check_parameters(self._parameters(), self._limits)
         self._seed, self.metadata = int(state["seed"]), dict(state["metadata"])
         self._engine = Engine(from_saved(self._settings(), state["engine"]))
-        self._watch = Watch(self._engine.settings, is_on=not self.n_rows)
+        settings = self._engine.settings
+        self._columns = ColumnTypes(settings.nominal, settings.text)
+        self._columns.update(state["columns"])
+        self._watch = Watch(settings, self._named_features(), is_on=not self.n_rows)
 
     def __getstate__(self) -> dict[str, Any]:
         state = self._state(replay=True)
-        own = {*state["parameters"], "_seed", "metadata", "_watch", "_engine"}
+        own = {*state["parameters"], "_seed", "metadata", "_watch", "_columns", "_engine"}
         return {
             **state,
             "attributes": {k: v for k, v in vars(self).items() if k not in own},

@@ -10,7 +10,7 @@ import numpy as np
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
 from streambnc.classifiers.parameters import LIMITS, Limit, check_parameters, number, one_of, optional, whole
 from streambnc.encoding.frames import Column, read_frame, read_weights
-from streambnc.encoding.values import checked_row, sort_key
+from streambnc.encoding.values import sort_key
 from streambnc.engine import NO_ROW, Settings
 from streambnc.errors import DataError, MergeError
 from streambnc.inspection.summary import members_of
@@ -130,7 +130,7 @@ class BayesianNetworkClassifier(NetworkClassifier):
     def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         """Count one row, `w` times."""
         if self.search == "exhaustive" and w:
-            self._check_features(checked_row(x))
+            self._check_features(self._columns.read_row(x, {}))
         super().learn_one(x, y, w)
 
     def merge(self, other: Self) -> Self:
@@ -156,6 +156,11 @@ class BayesianNetworkClassifier(NetworkClassifier):
                 f"exhaustive search takes at most {MAX_NODES} variables, the class included, and the feature "
                 f"{new[MAX_NODES - 1 - len(known)]!r} is one more; use search='hill_climb'"
             )
+
+    def _named_features(self) -> dict[Hashable, str]:
+        edges = {"required_edges": self.required_edges, "forbidden_edges": self.forbidden_edges}
+        named = {name: each for each in edges for edge in edges[each] or () for name in edge}
+        return super()._named_features() | {name: named[name] for name in named if name != self.target}
 
     def _structure_function(self) -> StructureFunction:
         required, forbidden = (

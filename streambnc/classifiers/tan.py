@@ -35,6 +35,9 @@ class TANClassifier(NetworkClassifier):
 
     root: Hashable | None = None
 
+    def _named_features(self) -> dict[Hashable, str]:
+        return super()._named_features() | ({} if self.root is None else {self.root: "root"})
+
     def _structure_function(self) -> StructureFunction:
         root = self.root
         return lambda stats: [tan(stats, root)]

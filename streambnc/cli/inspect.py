@@ -75,11 +75,11 @@ def _facts(model: Any, path: Path | Address) -> dict[str, Any]:
 
 def _feature(feature: FeatureSummary | None, worth: Worth) -> dict[str, Any]:
     """Words have no summary."""
-    from streambnc_connectors.pipeline.predicting import column_type
+    from streambnc.values.sources import feature_type
 
     return {
         "name": worth.names[0],
-        "type": column_type(feature) if feature else "words",
+        "type": feature_type(feature) if feature else "words",
         "gain": worth.gain,
         "error": worth.error,
         "is_clear": worth.is_clear,

@@ -87,8 +87,9 @@ def predict(
     sources.check_outputs([model, *source], out=out, rejects=inputs.rejects, metrics=monitoring.metrics)
     given = columns.options()
 
+    from streambnc.values.sources import as_learned
     from streambnc_connectors.monitoring import Monitor
-    from streambnc_connectors.pipeline.predicting import ModelFile, Predictor, as_learned
+    from streambnc_connectors.pipeline.predicting import ModelFile, Predictor
     from streambnc_connectors.pipeline.rejects import RejectCounter
     from streambnc_connectors.pipeline.runner import Runner
     from streambnc_connectors.pipeline.source import LiveSource

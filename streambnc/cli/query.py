@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 import unicodedata
 from collections.abc import Collection, Hashable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,11 +16,11 @@ from streambnc.errors import StreamBNCError
 
 if TYPE_CHECKING:
     from streambnc.encoding.schema import Schema
+    from streambnc.values.reading import Reading
 
 Variable = Annotated[str, typer.Argument(metavar="VARIABLE", help="The class, or any feature.")]
 
 _THIN = 30
-_TRUTHS = {"true": True, "false": False}
 
 
 def query(
@@ -44,13 +42,15 @@ def query(
 
     loaded = streambnc.load(model)
     schema, target = protocol.engine_of(loaded).current().schema, target or target_of(loaded)
-    names = {str(name): name for name in (*(name for name, _ in schema.words.codes), *schema.by_name, target)}
+    readings = protocol.columns_of(loaded).readings
+    known = (*(name for name, _ in schema.words.codes), *readings, *schema.by_name, target)
+    names = {str(name): name for name in known}
     asked = _named(variable, names)
-    row = _row(given or [], names, schema, target)
+    row = _row(given or [], names, schema, target, readings)
     answer = export.query(loaded, asked, row, target=target, plain=plain, max_size=max_size)
 
     for name in answer.unused:
-        if row[name] is None:
+        if row.get(name, name) is None:
             console.warn(f"the model has no state for a missing {name!r}, so it is summed over")
         else:
             console.warn(f"the model has left {name!r} out of its network, so its value makes no difference")
@@ -95,7 +95,13 @@ def _named(text: str, names: Mapping[str, Hashable]) -> Hashable:
     return names.get(text, names.get(_tidy(text), text))
 
 
-def _row(given: list[str], names: Mapping[str, Hashable], schema: Schema, target: str) -> dict[Hashable, Any]:
+def _row(
+    given: list[str],
+    names: Mapping[str, Hashable],
+    schema: Schema,
+    target: str,
+    readings: Mapping[Hashable, Reading],
+) -> dict[Hashable, Any]:
     row: dict[Hashable, Any] = {}
     for item in given:
         # Either side may hold an equals sign itself.
@@ -106,7 +112,9 @@ def _row(given: list[str], names: Mapping[str, Hashable], schema: Schema, target
         name, text = _named(item[:cut], names), item[cut + 1 :]
         if name in row:
             raise StreamBNCError(f"--given has {name!r} twice")
-        if feature := schema.by_name.get(name):
+        if name in readings and readings[name].is_declared:
+            row[name] = text.strip() or None
+        elif feature := schema.by_name.get(name):
             row[name] = _value(text, feature.codes.keys() - {None}, feature.number_column >= 0)
         elif name == target:
             row[name] = _value(text, schema.class_codes, takes_numbers=False)
@@ -117,29 +125,16 @@ def _row(given: list[str], names: Mapping[str, Hashable], schema: Schema, target
 
 def _value(text: str, categories: Collection[Hashable], takes_numbers: bool) -> Any:
     """What the text meant when the model learned it. Empty text is missing."""
+    from streambnc.values.options import NUMBER
+    from streambnc.values.reading import Reading, read
+
     if text in categories:
         return text
     text = _tidy(text)
     if text in categories or not text:
         return text or None
     by_text = {str(category): category for category in categories}
-    number = _number(text)
-    if number is not None and (takes_numbers or number in categories):
+    number = read(Reading(NUMBER, is_declared=True, is_mixed=True), text)[0]
+    if not isinstance(number, str | None) and (takes_numbers or number in categories):
         return number
     return by_text.get(text, text)
-
-
-def _number(text: str) -> float | None:
-    """A number, a truth value or a date, as files' columns are read."""
-    if text.lower() in _TRUTHS:
-        return _TRUTHS[text.lower()]
-    for kind in (int, float):
-        with contextlib.suppress(ValueError):
-            number = kind(text)
-            return None if isinstance(number, float) and math.isnan(number) else number
-
-    import pyarrow as pa
-
-    from streambnc.values import dates
-
-    return dates.parse(pa.array([text]))[0].as_py()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from streambnc.encoding.words import Packed
 from streambnc.errors import DataError
 
 Rows = slice | np.ndarray
+# In an Arrow schema's metadata: the types by which a source has read the table.
+TYPES_KEY = b"streambnc.types"
+_CATEGORICAL_TYPES = ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
 
 
 @dataclass
@@ -32,6 +35,10 @@ class Column:
         numbers = None if self.numbers is None else self.numbers[rows]
         indices = None if self.indices is None else self.indices[rows]
         return Column(numbers, indices, self.values, self.is_boolean, self.is_whole)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.indices if self.numbers is None else self.numbers)  # type: ignore[arg-type]
 
     def gaps(self) -> np.ndarray:
         if self.indices is None:
@@ -66,7 +73,7 @@ class Column:
             if low >= 0 and high < 256:
                 return Column(None, numbers.astype(np.int16), list(range(high + 1)))
         distinct, indices = np.unique(numbers, return_inverse=True)
-        return _from_dictionary(indices, distinct.tolist(), "")
+        return from_dictionary(indices, distinct.tolist(), "")
 
     def with_numbers_apart(self) -> Column:
         """The column with the numbers among its `values` moved to `numbers`."""
@@ -86,17 +93,23 @@ class Column:
 class Frame:
     columns: dict[Hashable, Column]
     n_rows: int
+    # What stood under TYPES_KEY, and the columns whose own type says that they hold categories.
+    types: bytes | None = None
+    categorical: Collection[Hashable] = ()
 
     def __len__(self) -> int:
         return self.n_rows
 
     def take(self, rows: np.ndarray) -> Frame:
         n_rows = int(rows.sum()) if rows.dtype == bool else len(rows)
-        return Frame({name: column[rows] for name, column in self.columns.items()}, n_rows)
+        return replace(
+            self, columns={name: column[rows] for name, column in self.columns.items()}, n_rows=n_rows
+        )
 
     def slice(self, start: int, stop: int) -> Frame:
         n_rows = len(range(self.n_rows)[start:stop])
-        return Frame({name: column[start:stop] for name, column in self.columns.items()}, n_rows)
+        columns = {name: column[start:stop] for name, column in self.columns.items()}
+        return Frame(columns, n_rows, self.types, self.categorical)
 
     def row(self, row: int) -> dict[Hashable, Any]:
         """The known values of one row."""
@@ -165,13 +178,14 @@ class Labels:
 def read_frame(X: Any) -> Frame:
     if isinstance(X, Frame):
         return X
-    library = _library(X)
+    library, types = _library(X), None
     if library == "scipy":
         return Frame(Entries(X).as_column(), X.shape[0])
     if library == "pandas" and hasattr(X, "columns"):
         names, series = list(X.columns), [column for _, column in X.items()]
     elif library == "pyarrow" and hasattr(X, "column_names"):
         names, series = X.column_names, X.columns
+        types = (X.schema.metadata or {}).get(TYPES_KEY)
     elif isinstance(X, np.ndarray):
         names, series = _array_columns(X)
     else:
@@ -194,7 +208,17 @@ def read_frame(X: Any) -> Frame:
         columns[Packed.ENTRIES] = Column(
             None, rare.indices, [tuple(unpacked(text).items()) for text in rare.values]
         )
-    return Frame(columns | (_sparse_entries(sparse, len(X)).as_column() if sparse else {}), len(X))
+    categorical = {
+        n for n, s in named.items() if n in columns and columns[n].numbers is None and _is_categorical(s)
+    }
+    columns |= _sparse_entries(sparse, len(X)).as_column() if sparse else {}
+    return Frame(columns, len(X), types, categorical)
+
+
+def _is_categorical(series: Any) -> bool:
+    """Ordered numbers are still numbers."""
+    kind = series.dtype if hasattr(series, "dtype") else series.type
+    return type(kind).__name__ in _CATEGORICAL_TYPES and not getattr(kind, "ordered", False)
 
 
 def _is_sparse(series: Any) -> bool:
@@ -321,12 +345,12 @@ def _read_column(series: Any, name: Hashable) -> Column:
         if series.dtype.kind == "f":
             return Column(series.to_numpy(np.float64, na_value=np.nan))
         if series.dtype.name == "category":
-            return _from_dictionary(series.cat.codes.to_numpy(), series.cat.categories.tolist(), name)
+            return from_dictionary(series.cat.codes.to_numpy(), series.cat.categories.tolist(), name)
         try:
             indices, distinct = series.array.factorize()
         except (TypeError, NotImplementedError):
             return from_objects(series.tolist(), name)
-        return _from_dictionary(indices, distinct.tolist(), name)
+        return from_dictionary(indices, distinct.tolist(), name)
     if library == "polars" and not series.dtype.is_object():
         return _from_arrow(series.to_arrow(), name)
     if library == "pyarrow":
@@ -358,7 +382,7 @@ def _from_arrow(array: Any, name: Hashable) -> Column:
     indices = array.indices
     if indices.null_count or not pa.types.is_signed_integer(indices.type):
         indices = indices.cast(pa.int32()).fill_null(-1)
-    return _from_dictionary(_arrow_values(indices), array.dictionary.to_pylist(), name)
+    return from_dictionary(_arrow_values(indices), array.dictionary.to_pylist(), name)
 
 
 def _arrow_values(array: Any) -> np.ndarray:
@@ -369,7 +393,7 @@ def _arrow_values(array: Any) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], name, array.offset + len(array))[array.offset :]
 
 
-def _from_dictionary(indices: np.ndarray, distinct: list[Any], name: Hashable) -> Column:
+def from_dictionary(indices: np.ndarray, distinct: list[Any], name: Hashable) -> Column:
     if all(type(value) is str for value in distinct) and len(set(distinct)) == len(distinct):
         return Column(None, indices, distinct)
     cleaned = from_objects(distinct, name)

@@ -13,7 +13,7 @@ from streambnc.engine.core import Engine
 from streambnc.engine.merge import merge_into
 from streambnc.engine.predicting import predict_frame, score_row
 from streambnc.engine.reasons import Reason, frame_reasons, row_reasons
-from streambnc.engine.row_path import learn_row, predict_row
+from streambnc.engine.row_path import learn_known_row, learn_row, predict_row
 from streambnc.engine.saving import from_saved, to_saved
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import Event, State
@@ -26,7 +26,8 @@ __all__ = [  # noqa: RUF022
     # Encode.
     "frame_cells", "Block", "LABEL_COLUMN", "WEIGHT_COLUMN",
     # Count. The last three say which of a frame's rows are predicted as it is learned.
-    "learn_row", "learn_frame", "unlearn_frame", "merge_into", "without", "check_classes", "allow_classes",
+    "learn_known_row", "learn_row", "learn_frame", "unlearn_frame", "merge_into",
+    "without", "check_classes", "allow_classes",
     "NO_ROW", "EVERY_ROW", "UNLEARNED_ROWS",
     # Score. Only the first two are predictions.
     "predict_row", "predict_frame", "score_row", "score_cells", "row_reasons", "frame_reasons", "Reason",

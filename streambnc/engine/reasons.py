@@ -22,7 +22,7 @@ from streambnc.encoding.word_cells import Groups, word_codes
 from streambnc.engine.blocks import readable
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import bind, new_output, new_progress
-from streambnc.engine.row_path import RowPath
+from streambnc.engine.row_path import RowPath, RowReader
 from streambnc.engine.state import State
 from streambnc.threads import shallow
 
@@ -114,12 +114,12 @@ def _size(reason: Reason) -> float:
     return abs(reason[2])
 
 
-def row_reasons(engine: Engine, x: Mapping[Any, Any]) -> RowReasons:
+def row_reasons(engine: Engine, x: Mapping[Any, Any], read: RowReader = checked_row) -> RowReasons:
     path = engine.path
     if path is not None and (explainer := path.explainer) is not None:
         n_arrivals = path.n_arrivals
         if not (packed := path.pack_known(x)):
-            x = checked_row(x)
+            x = read(x)
             packed = path.pack_unknown(x)[0]
         if packed is None:  # it has more words than the path has room for
             return engine.read(partial(_explain_apart, row=x))
@@ -127,7 +127,7 @@ def row_reasons(engine: Engine, x: Mapping[Any, Any]) -> RowReasons:
         # A category that was packed as unknown may have been learned by another thread since.
         if why is not None and path.n_arrivals == n_arrivals:
             return why
-    row = checked_row(x)
+    row = read(x)
     if not engine.n_rows:
         return None, None, 0.0, 0.0, [], ()
     _prepare(engine)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from streambnc._kernels.dicts import DONE, REFUSED, WORK_IS_DUE, DictCoder, pack_dict, run_dict, run_row
+from streambnc._kernels.dicts import REFUSED, WORK_IS_DUE, DictCoder, pack_dict, run_dict, run_row
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
 from streambnc.encoding.keys import category_key, row_key
@@ -23,6 +23,8 @@ from streambnc.engine.admission import admitted, fitting_categories
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import Journal, bind, leaving_rows, new_output, new_progress
 from streambnc.engine.predicting import score_row
+
+RowReader = Callable[[Mapping[Any, Any]], dict[Hashable, Any]]
 
 _JOURNAL_ROWS, _WINDOW_JOURNAL_ROWS = 4096, 1024
 _NOT_KNOWN = (LookupError, TypeError, ValueError, ArithmeticError)
@@ -105,20 +107,21 @@ class RowPath:
         return self.pack(0, 0.0, *cells[WEIGHT_COLUMN + 1 :]), self.key(row, words)
 
 
-def predict_row(engine: Engine, x: Mapping[Any, Any]) -> dict[Hashable, float]:
+def predict_row(engine: Engine, x: Mapping[Any, Any], read: RowReader = checked_row) -> dict[Hashable, float]:
+    """A row that the model knows as it stands is not `read`."""
     path = engine.path
     if path is not None:
         if answer := path.run_dict(x, None, 0.0, path.address):
             return answer
         n_arrivals = path.n_arrivals
-        packed, key = path.pack_unknown(checked_row(x))
+        packed, key = path.pack_unknown(row := read(x))
         if packed is None:
-            return engine.step(lambda: score_row(engine.state, x, is_prediction=True)).row(0)
+            return engine.step(lambda: score_row(engine.state, row, is_prediction=True)).row(0)
         answer = path.run(packed, key, path.address)
         # A category that was packed as unknown may have been learned by another thread since.
         if answer and path.n_arrivals == n_arrivals:
             return answer
-    row = checked_row(x)
+    row = read(x)
     if not engine.n_rows:
         return {}
     engine.prepare(to_learn=False)
@@ -130,22 +133,24 @@ def _predict_on_new_path(engine: Engine, row: Mapping[Hashable, Any]) -> dict[Ha
     return None if RowPath(engine).pack_unknown(row)[0] is None else predict_row(engine, row)
 
 
-def learn_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> None:
+def learn_known_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> bool:
+    """Whether the row was learned: only if the model knows all of it as it stands."""
     weight = w if type(w) is float and 0 < w <= MAX_WEIGHT else checked_weight(w)
-    path, outcome = engine.path, REFUSED
-    if path is not None and weight:
-        outcome = path.run_dict(x, y, weight, path.address)
-        if outcome == DONE:
-            return
-    if outcome == REFUSED:
-        row, label_value = checked_row(x), checked_label(y)
-        if not weight:
-            return
-        engine.prepare(to_learn=True)
-        outcome = engine.lock.run(partial(_learn_checked, engine, row, label_value, weight))
+    path = engine.path
+    outcome = path.run_dict(x, y, weight, path.address) if path is not None and weight else REFUSED
     if outcome == WORK_IS_DUE:
         engine.step(engine.work_ahead)
-    engine.announce()
+        engine.announce()
+    return outcome != REFUSED
+
+
+def learn_row(engine: Engine, row: Mapping[Hashable, Any], y: Any, w: Any) -> None:
+    """For a checked row."""
+    label = checked_label(y)
+    if weight := checked_weight(w):
+        engine.prepare(to_learn=True)
+        if engine.lock.run(partial(_learn_checked, engine, row, label, weight)) == WORK_IS_DUE:
+            engine.step(engine.work_ahead)
 
 
 def _learn_checked(engine: Engine, row: Mapping[Hashable, Any], label: Hashable, weight: float) -> int:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streambnc import protocol
 from streambnc.encoding.frames import Column, Frame, Labels, read_frame, read_labels, read_weights
 from streambnc.encoding.values import checked_label, checked_row, checked_weight
 from streambnc.errors import DataError
@@ -42,6 +43,12 @@ class Batch:
     def slice(self, start: int, stop: int) -> Batch:
         X = self.X[start:stop] if isinstance(self.X, list) else self.X.slice(start, stop)
         return self._part(X, self.y.slice(start, stop), slice(start, stop))
+
+    def as_read_by(self, model: Any) -> Batch:
+        """For those who go past one of our models to its engine."""
+        columns = protocol.columns_of(model)
+        X = list(map(columns.read_row, self.X)) if isinstance(self.X, list) else columns.read_frame(self.X)
+        return replace(self, X=X)
 
     def pieces(self, n_rows: int) -> Iterator[Batch]:
         return (self.slice(start, start + n_rows) for start in range(0, len(self), n_rows))
@@ -97,7 +104,7 @@ def join(batches: Sequence[Batch]) -> Batch:
     if len(frames) == len(batches):
         names = dict.fromkeys(name for frame in frames for name in frame.columns)
         columns = {name: _join_columns([_column(frame, name) for frame in frames]) for name in names}
-        X = Frame(columns, sum(map(len, frames)))
+        X = replace(frames[-1], columns=columns, n_rows=sum(map(len, frames)))
     else:
         X = [row for batch in batches for row in batch.dicts()]
     ago = [np.zeros(len(batch), np.int64) if batch.ago is None else batch.ago for batch in batches]

@@ -151,5 +151,7 @@ def _probabilities(model: Any, test: Batch, classes: ClassCodes, members: bool) 
     ).probabilities
     if not (members and protocol.has_engine(model)):
         return own
-    of_members = protocol.engine_of(model).read(partial(member_probabilities, batch=test, classes=classes))
+    of_members = protocol.engine_of(model).read(
+        partial(member_probabilities, batch=test.as_read_by(model), classes=classes)
+    )
     return np.hstack([own, of_members])

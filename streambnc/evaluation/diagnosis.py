@@ -145,7 +145,7 @@ class Diagnosis:
         leaks = sorted((name for name in told if told[name] >= _LEAKED), key=lambda name: -told[name])
         if not 0 < len(leaks) <= min(_MOST_LEAKS, len(rows.X.columns) - 1):
             return None
-        others = Frame({name: c for name, c in rows.X.columns.items() if name not in leaks}, len(rows))
+        others = replace(rows.X, columns={name: c for name, c in rows.X.columns.items() if name not in leaks})
         order = np.random.default_rng(0).permutation(len(rows))  # or the last labels would tell the next
         without = self._trials.outcome(
             AdaptiveKDBClassifier(**self._shared), replace(rows, X=others).take(order)

@@ -222,7 +222,11 @@ class RollingBiasVariance:
         states = self._states(len(scored)) if to_read else []
         is_predicted = np.zeros(len(scored), bool)
         for place, replica in enumerate(self.replicas):
-            of_members = [member_probabilities(states[place], to_read, self._classes)] if to_read else []
+            of_members = (
+                [member_probabilities(states[place], to_read.as_read_by(replica), self._classes)]
+                if to_read
+                else []
+            )
             answers = answer(
                 replica, replace(piece, weights=weights[place]), self._classes, self._with_members
             )

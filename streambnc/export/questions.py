@@ -90,8 +90,12 @@ def query(
 
     """
     engine = protocol.engine_of(model)
+    columns = protocol.columns_of(model)
+    read: dict[Any, Any] = {}
+    for name, value in (given or {}).items():
+        read |= {name: value} if name == target else columns.read_row({name: value}) or {name: None}
     engine.inspect(lambda _: None)  # the pair counts catch up
-    return engine.read(lambda state: _answer(View(state), variable, given or {}, target, plain, max_size))
+    return engine.read(lambda state: _answer(View(state), variable, read, target, plain, max_size))
 
 
 def _answer(

@@ -20,7 +20,8 @@ def upgraded(state: Saved, classifier: str) -> Saved:
     if state["engine"]["scorer"]["kind"] == "weighted":
         state = _without_weighted_scorer(state)
     engine = _with_first_rows(_with_new_keys(state["engine"]))
-    return state | {"format": 3, "engine": engine, "metadata": _with_spark_run(state["metadata"])}
+    metadata = _with_spark_run(state["metadata"])
+    return state | {"format": 3, "columns": _column_types(state), "engine": engine, "metadata": metadata}
 
 
 def _with_spark_run(metadata: Saved) -> Saved:
@@ -66,3 +67,36 @@ def _with_first_rows(engine: Saved) -> Saved:
     features = [feature | {"first_row": 0} for feature in engine["schema"]["features"]]
     stores = {name: engine[name] | {"first_rows": 0} for name in ("tables", "pairs")}
     return engine | stores | {"schema": engine["schema"] | {"features": features}}
+
+
+def _column_types(state: Saved) -> list[list[Any]]:
+    """They were in the record of a run or of Spark. Without one, a model learned its values as they came."""
+
+    def part(of: Any, *keys: str) -> Any:
+        for key in keys:
+            of = of.get(key) if isinstance(of, dict) else None
+        return of
+
+    run, nominal = part(state, "metadata", "run"), state["parameters"].get("nominal_attributes")
+    values = part(run, "position", "values") or part(state, "metadata", "spark", "spellings") or {}
+    missing = part(run, "reading", "missing")
+    decimal = values.get("decimal") or part(run, "position", "cursor", "decimal")
+    names = [feature["name"] for feature in state["engine"]["schema"]["features"]]
+    columns: dict[Any, Saved] = {name: {"is_verbatim": True} for name in names}
+    for name, kind, _, _, keeps_na, *later in values.get("columns", ()):
+        if kind is not None and (name in columns or f"{name}.hour" in columns):
+            unit, order, is_plain = later or (None, None, True)  # release 0.1 stored four fields
+            columns[name] = {
+                "kind": kind,
+                "is_declared": True,
+                "keeps_na": keeps_na,
+                "unit": unit,
+                "order": order or part(run, "reading", "dates"),
+                "is_plain": is_plain,
+                "decimal": decimal,
+                "zone": "",
+                "is_calendar": name not in columns,
+                "missing": missing,
+                "is_nominal": nominal is not None and name in nominal,
+            }
+    return [[name, fields] for name, fields in columns.items()]

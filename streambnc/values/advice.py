@@ -11,24 +11,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streambnc.classifiers.watch import ID_NAME, MOST_GRADES
 from streambnc.encoding.values import RARE_KEYS
 from streambnc.values.dates import DATE, ISO
 from streambnc.values.faults import listed, shown
+from streambnc.values.names import CODE_NAME, FEWEST_IDS, FEWEST_VALUES, TIME_NAME, is_an_id
 
 _ENOUGH_ROWS = 2000
 _MOST_CELLS = 400_000
-_FEWEST_VALUES = 20
-# Fewer values than this may all differ by chance.
-_FEWEST_IDS = 10
 _MOST_LABELS = 1000
 _TEXT_SAMPLE = 300
+# Up to here, a state for each value serves as well as reading them as numbers.
+_MOST_GRADES = 16
 
-_TIME_NAME = re.compile(r"(?i)(time|date|stamp|(^|[\W_])(ts|at|epoch))(_[mun]?s)?$")
 _DATE = re.compile(rf"{DATE}|\d\d?\.? \w{{3,9}}\.? \d{{4}}")
-_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,15})(\.\d+)?([eE][-+]?\d+)?")
+_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,19})(\.\d+)?([eE][-+]?\d+)?")
 _DRESSED_NUMBER = re.compile(
     r"[-+(]?[$€£¥]? ?-?(0|[1-9][\d., ]{0,20}|0[.,]\d+)( ?[%$€£¥)]| ?°?[^\W\d]{1,4})?"
 )
@@ -40,6 +37,7 @@ _END_OF_DAY = 240_000
 # How many times larger or smaller than all that the model has learned a column must be to earn a warning.
 _OFF_SCALE = 20
 
+_AN_ID = "looks like an id, which says nothing about new rows; consider --ignore {}"
 _TIMESTAMP = "looks like a timestamp, which later rows will not repeat"
 
 _Advice = Iterator[tuple[str, str]]
@@ -95,7 +93,7 @@ class Advisor:
     def _absent_columns(self, known: Collection[Any]) -> _Advice:
         absent = [name for name in known if not self._samples.get(name)]
         # A few rows may have gaps by chance.
-        if absent and (self._n_rows >= _FEWEST_VALUES or 2 * len(absent) >= len(known)):
+        if absent and (self._n_rows >= FEWEST_VALUES or 2 * len(absent) >= len(known)):
             others = [name for name in self._samples if name not in known]
             share = f"{len(known) - len(absent):,} of the model's {len(known):,} columns"
             extra = f"; not in the model: {listed(others, 5)}" if others else ""
@@ -105,7 +103,7 @@ class Advisor:
         """Sample the first rows. A slow stream is judged each time that its sample grows by half."""
         if self._n_rows >= self._enough_rows or not table.num_rows:
             return False
-        fitting = max(self._n_rows + _FEWEST_VALUES, _MOST_CELLS // max(table.num_columns, 1))
+        fitting = max(self._n_rows + FEWEST_VALUES, _MOST_CELLS // max(table.num_columns, 1))
         self._enough_rows = min(self._enough_rows, fitting)
         head = table.slice(0, self._enough_rows - self._n_rows)
         for name, column in zip(head.column_names, head.columns, strict=True):
@@ -124,7 +122,7 @@ class Advisor:
         if len(seen) >= most or not (pa.types.is_dictionary(column.type) or column.type == pa.string()):
             return
         parts = (
-            chunk.dictionary if pa.types.is_dictionary(chunk.type) else pc.unique(chunk)
+            chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk.unique()
             for chunk in column.chunks
         )
         values = [value for part in parts for value in part[:most].to_pylist() if isinstance(value, str)]
@@ -164,8 +162,8 @@ def _about_target(name: str, values: list[Any]) -> _Advice:
     is_numeric = not any(isinstance(value, str) for value in values)
     # A few rows may well have many classes, but not a class each.
     most_classes = max(len(values) / 2, 30 * (not has_fractions)) if len(values) > 30 else 0.9 * len(values)
-    is_mostly_new = len(values) >= (5 if has_fractions else _FEWEST_IDS) and n_distinct > most_classes
-    if is_mostly_new or (is_numeric and n_distinct > (_FEWEST_VALUES if has_fractions else 100)):
+    is_mostly_new = len(values) >= (5 if has_fractions else FEWEST_IDS) and n_distinct > most_classes
+    if is_mostly_new or (is_numeric and n_distinct > (FEWEST_VALUES if has_fractions else 100)):
         looks = "continuous" if is_numeric else "like an id"
         remedy = "bin it first, or choose another --target" if is_numeric else "is --target right?"
         counts = f"{n_distinct:,} different values in {len(values):,} rows"
@@ -189,11 +187,9 @@ def _about_numbers(name: str, values: list[Any]) -> str | None:
     low, high = numbers.min(), numbers.max()
     if low == high or not np.isfinite(numbers).all():
         return None
-    steps = np.diff(numbers)
-    is_sorted = (steps >= 0).mean() > 0.99
-    is_whole = bool((numbers == np.rint(numbers)).all())
+    is_sorted = (np.diff(numbers) >= 0).mean() > 0.99
     is_epoch = any(_EARLIEST * unit <= low and high <= _LATEST * unit for unit in (1, 1e3, 1e6, 1e9))
-    is_named = _TIME_NAME.search(name) is not None
+    is_named = TIME_NAME.search(name) is not None
     if is_epoch and (is_sorted or is_named or not (numbers % 60).any()):
         calendar = f"--calendar {shown(name)}, for its hour, weekday and month"
         return f"{_TIMESTAMP}; consider {calendar}, or --ignore {shown(name)}"
@@ -203,16 +199,7 @@ def _about_numbers(name: str, values: list[Any]) -> str | None:
         return "looks like a spreadsheet's serial dates; format them as dates, and consider --calendar"
     if is_named and is_sorted:
         return f"{_TIMESTAMP}; consider --ignore {shown(name)}"
-    n_distinct = len(set(values))
-    if len(values) < _FEWEST_VALUES:  # a few sorted measurements also rise
-        is_counter = len(values) >= 5 and bool((steps == 1).all())
-    else:
-        is_counter = (steps > 0).mean() > 0.75 or (
-            n_distinct == len(values) and high - low < 1.5 * len(values)
-        )
-    if is_whole and n_distinct > 0.8 * len(values) and (is_counter or ID_NAME.search(name)):
-        return f"looks like an id, which says nothing about new rows; consider --ignore {shown(name)}"
-    return None
+    return _AN_ID.format(shown(name)) if is_an_id(name, values) else None
 
 
 def _about_text(name: str, values: list[str]) -> str | None:
@@ -225,7 +212,7 @@ def _about_text(name: str, values: list[str]) -> str | None:
             "if day and month could be swapped, pass --dates dmy or --dates mdy, or write it as 2024-01-31"
         )
     words = [value for value in sample if not _PLAIN_NUMBER.fullmatch(value)]
-    is_varied = len(sample) > min(MOST_GRADES, max(2, len(values) / 2))
+    is_varied = len(sample) > min(_MOST_GRADES, max(2, len(values) / 2))
     if words and is_varied and not any(word.isdigit() for word in words):
         if 4 * len(words) <= len(sample):
             return (
@@ -237,10 +224,9 @@ def _about_text(name: str, values: list[str]) -> str | None:
                 f"looks numeric, but is read as categories because of cells such as {listed(words, 3)}; "
                 "give all of them one currency or none, remove other units, or pass --decimal"
             )
-    fewest = 2 if ID_NAME.search(name) else _FEWEST_IDS
-    if len(distinct) > 0.95 * len(values) and len(values) >= fewest:
-        return f"looks like an id: nearly every row has its own value; consider --ignore {shown(name)}"
-    if words and is_varied and all(word.isdigit() for word in words):
+    if is_an_id(name, values):
+        return _AN_ID.format(shown(name))
+    if words and is_varied and all(word.isdigit() for word in words) and not CODE_NAME.search(name):
         return (
             f"is read as codes because of cells such as {shown(words[0])}; "
             f"if they are amounts, pass --number {shown(name)}"

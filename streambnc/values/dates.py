@@ -1,17 +1,17 @@
-"""Read dates and times from text, as seconds since 1970. Those that name no zone are in UTC."""
+"""Read a date or a time from text, and count it in seconds since 1970."""
 
 import contextlib
+import math
 import re
-from datetime import UTC, date, datetime
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from streambnc.values.numbers import matches
-from streambnc.values.options import DATE_ORDERS
-
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 CALENDAR_PARTS = ("hour", "weekday", "month")
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
@@ -24,33 +24,42 @@ DATE = (
     rf"(\d\d?|{_MONTH})(?:st|nd|rd|th)?[-/., 月] ?(\d\d?|\d{{4}})[.日]?(?:[ T,]+(\d\d?:\d\d.{{0,30}}))?$"
 )
 # Versions such as 1.2.10, and numbers in groups.
-_LOOKALIKE = r"^(\d\.\d+|\d\d\.\d)\.\d\d?$|^[\d ]+$"
-_DATE = re.compile(DATE, re.ASCII)
-_JAVA_FIELDS = {"yy": "y", "MMM": "b", **dict(zip("yYMdDEHkhamsSzZX", "YYmdjaHHIpMSfzzz", strict=True))}
-_ZONES = {"UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CST": -6, "PST": -8, "PDT": -7}
+_LOOKALIKE = re.compile(r"(\d\.\d+|\d\d\.\d)\.\d\d?|[\d ]+")
+_ISO, _DATE = re.compile(ISO, re.ASCII), re.compile(DATE, re.ASCII)
+# In seconds, the year 5138.
+LATEST = 1e11
+_EPOCH = datetime(1970, 1, 1)
+
+# A name in the time zone database, or seconds ahead of UTC.
+Zone = str | int
 
 
-def parse(text: pa.Array, order: str | None = None, iso_only: bool = False) -> pa.Array:
-    """Null for a cell that is no date, or that could be two when `order` is None."""
-    is_iso = matches(text, ISO)
-    if is_iso.sum() == len(text) - text.null_count:
-        iso = pc.replace_substring(pc.replace_substring(text, "/", "-"), " UTC", "Z")
-        for zone in (None, "UTC"):
-            with contextlib.suppress(pa.ArrowInvalid):
-                iso.drop_null()[:16].cast(pa.timestamp("us", zone))  # failing is slow, so fail on a few
-                return seconds(iso.cast(pa.timestamp("us", zone)))
-    cells = pc.if_else(is_iso if iso_only else is_date(text), text, None).to_pylist()
-    return pa.array([cell and _moment(cell, order) for cell in cells], pa.float64())
+def is_iso(text: str) -> bool:
+    return _ISO.fullmatch(text) is not None
 
 
-def is_date(text: pa.Array) -> np.ndarray:
-    return matches(text, DATE) & ~matches(text, _LOOKALIKE)
+def is_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text)) and not _LOOKALIKE.fullmatch(text)
 
 
-def settle_order(text: pa.Array) -> str | None:
+def parse(text: str, order: str | None = None) -> datetime | None:
+    """None for text that is no date, or that could be two when `order` is None."""
+    if is_iso(text):
+        with contextlib.suppress(ValueError):
+            return datetime.fromisoformat(text.replace("/", "-").replace(" UTC", "Z"))
+    if not (found := _DATE.fullmatch(text)) or _LOOKALIKE.fullmatch(text):
+        return None
+    day, clock = _day(*found.group(1, 2, 3), order), _clock(found[4] or "0:00")
+    return None if day is None or clock is None else datetime.combine(day, clock)
+
+
+def settle_order(cells: Iterable[str]) -> str | None:
     """The order that reads more of the doubtful cells than any other does."""
-    doubtful = text.filter(parse(text).is_null())
-    read = {order: parse(doubtful, order).drop_null().to_numpy() for order in DATE_ORDERS}
+    doubtful = [cell for cell in cells if not is_iso(cell) and parse(cell) is None]
+    read = {
+        order: [moment.toordinal() for cell in doubtful if (moment := parse(cell, order))]
+        for order in DATE_ORDERS
+    }
     # 31/01/24 might be in 2031, but the years of a column are closer together than its days are.
     if 0 < len(read["dmy"]) == len(read["ymd"]) and np.ptp(read["dmy"]) <= np.ptp(read["ymd"]):
         del read["ymd"]
@@ -58,14 +67,8 @@ def settle_order(text: pa.Array) -> str | None:
     return best if len(read[best]) > len(read[second]) else None
 
 
-def _moment(cell: str, order: str | None) -> float | None:
-    found = _DATE.match(cell)
-    day, clock = (_day(*found.group(1, 2, 3), order), _clock(found[4] or "0:00")) if found else (None, None)
-    return None if day is None or clock is None else (day * 86_400_000_000 + clock) / 1e6
-
-
 @lru_cache(maxsize=1 << 16)
-def _day(first: str, second: str, third: str, order: str | None) -> int | None:
+def _day(first: str, second: str, third: str, order: str | None) -> date | None:
     if not first.isdigit():
         order = "mdy"
     elif len(first) == 4:
@@ -78,74 +81,68 @@ def _day(first: str, second: str, third: str, order: str | None) -> int | None:
         month_number = int(month) if month.isdigit() else MONTHS.index(month[:3].title()) + 1
         if len(year) > 1:
             full_year = int(year) if len(year) == 4 else 1950 + (int(year) + 50) % 100
-            return (date(full_year, month_number, int(day)) - date(1970, 1, 1)).days
+            return date(full_year, month_number, int(day))
     return None
 
 
 @lru_cache(maxsize=1 << 17)
-def _clock(text: str) -> int | None:
-    """Microseconds from midnight in UTC."""
-    hour, rest = re.sub(" |UTC|GMT", "", text.upper()).split(":", 1)
+def _clock(text: str) -> time | None:
+    bare = re.sub(" |UTC|GMT", "", text.upper())
+    hour, rest = bare.split(":", 1)
     if half := re.search(r"([AP])\.?M\.?", rest):
         hour, rest = str(int(hour) % 12 + 12 * (half[1] == "P")), rest.replace(half[0], "")
     with contextlib.suppress(ValueError):
-        moment = datetime.fromisoformat(f"1970-01-01T{hour:0>2}:{rest}")
-        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6)
+        clock = time.fromisoformat(f"{hour:0>2}:{rest}")
+        return clock.replace(tzinfo=clock.tzinfo or (UTC if re.search("(?i)UTC|GMT", text) else None))
     return None
 
 
-def from_java(pattern: str) -> str:
-    """A pattern of Java's SimpleDateFormat as one of strptime's."""
-
-    def field(found: re.Match[str]) -> str:
-        letter = "MMM" if found[0].startswith("MMM") else "yy" if found[0] == "yy" else found[2]
-        if letter and letter not in _JAVA_FIELDS:
-            raise ValueError(f"the letter {letter} in a date format is not read; declare it a string")
-        return "%" + _JAVA_FIELDS[letter] if letter else found[1] or "'"
-
-    return re.sub(r"'([^']*)'|([A-Za-z])\2*", field, pattern.replace("%", "%%"))
-
-
-def parse_declared(text: pa.Array, pattern: str) -> pa.Array:
-    """Timestamps for the cells that have this strptime pattern, or are ISO dates."""
-
-    def moment(cell: str) -> float | None:
-        if re.search("%[abz]", pattern):  # Java takes long names for short ones, and zones by their names
-            cell = re.sub(r"\b([A-Z][a-z]{2})[a-z]+", r"\1", re.sub("GMT(?=[-+])", "", cell))
-            cell = " ".join(f"{_ZONES[word]:+03}00" if word in _ZONES else word for word in cell.split())
-        with contextlib.suppress(ValueError, re.error):
-            has_year = "%y" in pattern.lower()
-            time = datetime.strptime(*((cell, pattern) if has_year else (f"{cell} 1970", f"{pattern} %Y")))
-            year = time.year - 100 * ("%y" in pattern and time.year >= 2050)
-            return time.replace(year, tzinfo=time.tzinfo or UTC).timestamp()
+def zone_of(moment: date) -> Zone | None:
+    if not isinstance(moment, datetime) or (offset := moment.utcoffset()) is None:
         return None
-
-    times = pc.coalesce(pa.array(map(moment, text.to_pylist()), pa.float64()), parse(text, iso_only=True))
-    return pc.round(pc.multiply(times, 1e6)).cast(pa.int64()).cast(pa.timestamp("us"))
-
-
-def seconds(column: pa.Array) -> pa.Array:
-    """Dates, timestamps or durations in seconds, to the microsecond."""
-    column = column.cast(pa.timestamp("ms")) if pa.types.is_date(column.type) else column
-    ticks, unit = column.cast(pa.int64()), column.type.unit
-    if unit == "ns":
-        ticks, unit = pc.divide(ticks, 1000), "us"
-    return pc.divide(ticks.cast(pa.float64(), safe=False), {"s": 1.0, "ms": 1e3, "us": 1e6}[unit])
+    name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)  # zoneinfo, pytz
+    return name if name and name != "UTC" else int(offset.total_seconds())
 
 
-def epoch_seconds(moments: pa.Array) -> np.ndarray:
+@lru_cache(maxsize=64)
+def _as_tzinfo(zone: Zone) -> tzinfo:
+    return ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone))
+
+
+def seconds(moment: date, zone: Zone | None = None) -> float:
+    """To the microsecond. A moment that names no zone is in `zone`, or else in UTC."""
+    if type(moment) is datetime and (moment.tzinfo or not zone):
+        return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
+    clock = datetime.timetz(moment) if isinstance(moment, datetime) else time()
+    return datetime.combine(moment, clock, clock.tzinfo or _as_tzinfo(zone or 0)).timestamp()
+
+
+def epoch_seconds(moments: object) -> np.ndarray:
     """Numbers too large to be seconds count their thousandths, and so on."""
-    time = moments.to_numpy(zero_copy_only=False).astype(float)
+    times = np.asarray(moments).astype(float)
     for _ in ("ms", "us", "ns"):
-        time = np.where(np.abs(time) > 1e11, time / 1000, time)
-    return time
+        times = np.where(np.abs(times) > LATEST, times / 1000, times)
+    return times
 
 
-def calendar(name: str, moments: pa.Array) -> dict[str, pa.Array]:
-    """The hour, weekday and month."""
-    time = epoch_seconds(moments)
-    known = np.abs(time) <= 1e11
-    stamps = pa.array(np.floor(np.where(known, time, 0)).astype(np.int64), pa.timestamp("s"), mask=~known)
-    weekday = pa.DictionaryArray.from_arrays(pc.day_of_week(stamps), WEEKDAYS)
-    month = pa.DictionaryArray.from_arrays(pc.subtract(pc.month(stamps), 1), MONTHS)
-    return {f"{name}.hour": pc.hour(stamps), f"{name}.weekday": weekday, f"{name}.month": month}
+def calendar(moments: object) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """In UTC: the hour, and indices into WEEKDAYS and MONTHS. All are -1 where there is no time."""
+    times = epoch_seconds(moments)
+    is_known = np.abs(times) <= LATEST
+    hours = np.floor(np.where(is_known, times, 0) / 3600).astype(np.int64)
+    months = hours.astype("M8[h]").astype("M8[M]").astype(np.int64)
+    hour, weekday, month = np.where(is_known, [hours % 24, (hours // 24 + 3) % 7, months % 12], -1)
+    return hour, weekday, month
+
+
+def calendar_of(name: object, moment: Any) -> dict[str, Any]:
+    """`calendar` for one value, as the parts of a row."""
+    time = moment if isinstance(moment, int | float) else math.inf
+    for _ in ("ms", "us", "ns"):
+        time = time / 1000 if abs(time) > LATEST else time
+    if abs(time) > LATEST:
+        return {}
+    hours = int(time // 3600)
+    month = int(np.datetime64(hours, "h").astype("M8[M]").astype(int)) % 12
+    parts = hours % 24, WEEKDAYS[(hours // 24 + 3) % 7], MONTHS[month]
+    return {f"{name}.{part}": value for part, value in zip(CALENDAR_PARTS, parts, strict=True)}

@@ -5,6 +5,7 @@ from streambnc.errors import DataError
 MAX_ROW_BYTES = 16 << 20
 TOO_LONG = f"is longer than {MAX_ROW_BYTES >> 20} MiB, the limit"
 MAX_COLUMNS = 20_000
+TOO_WIDE = f"its keys make more than {MAX_COLUMNS:,} columns, the limit; leave some out with --ignore"
 MAX_NESTING = 32
 # Of what is held in memory whole: an Avro block, or a workbook's shared text and styles.
 MAX_BLOCK_BYTES = 128 << 20

@@ -4,13 +4,25 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from streambnc.errors import DataError
 from streambnc.values.faults import listed, shown
+from streambnc.values.limits import MAX_COLUMNS, MAX_NESTING, TOO_WIDE
 from streambnc.values.options import ReadOptions
 
+ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no|nr|number)$|^id[\W_]|^unnamed)|[a-z](Id|ID)$"
+)
+# Narrower, since whole numbers under such a name are read as codes. A bare "id" is the row's own.
+CODE_NAME = re.compile(r"(?i:[\W_]id$|(^|[\W_])(code|zip|zipcode|postcode|sku|mcc)$)|[a-z](Id|ID|Code)$")
+TIME_NAME = re.compile(r"(?i)(time|date|stamp|(^|[\W_])(ts|at|epoch))(_[mun]?s)?$")
+# Fewer values than these may all differ, or all rise, by chance.
+FEWEST_IDS, FEWEST_VALUES = 10, 20
 _LISTS = {option: f"--{option}" for option in ("nominal", "ignore", "text", "number", "calendar", "words")}
 _LISTS["keep_text"] = "--keep"
 
@@ -39,6 +51,55 @@ def respell(names: Sequence[str], known: Iterable[str]) -> list[str]:
     present = set(names)
     absent = {fold(name): name for name in known if name not in present}
     return [name if name in known else absent.pop(fold(name), name) for name in names]
+
+
+def nearest(name: object, names: Iterable[object]) -> str | None:
+    """The name that was probably meant."""
+    by_folded = {fold(str(each)): str(each) for each in names if len(str(each)) < 200}
+    close = difflib.get_close_matches(fold(str(name)[:200]), by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
+def is_an_id(name: str, values: Sequence[Any]) -> bool:
+    """Whether nearly every row has its own value, and that is no measurement."""
+    n_distinct, is_named = len(set(values)), ID_NAME.search(name) is not None
+    if any(isinstance(value, str) for value in values):
+        return n_distinct > 0.95 * len(values) and len(values) >= (2 if is_named else FEWEST_IDS)
+    numbers = np.array(values, float)
+    if (
+        n_distinct <= max(0.8 * len(values), 1)
+        or not (np.isfinite(numbers) & (numbers == np.rint(numbers))).all()
+    ):
+        return False
+    steps = np.diff(numbers)
+    if len(values) < FEWEST_VALUES:  # a few sorted measurements also rise
+        return is_named or (len(values) >= 5 and bool((steps == 1).all()))
+    is_dense = n_distinct == len(values) and np.ptp(numbers) < 1.5 * len(values)
+    return is_named or bool((steps > 0).mean() > 0.75 or is_dense)
+
+
+def flattened(record: dict, ignores: Callable[[str], bool] = lambda name: False) -> dict[str, Any]:
+    """Parts of nested objects and arrays are named with dots. An ignored one is None."""
+    flat: dict[str, Any] = {}
+
+    def add(value: dict | list, prefix: str, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise DataError(f"it is nested more than {MAX_NESTING} deep, the limit")
+        if len(flat) + len(value) > MAX_COLUMNS:
+            raise DataError(TOO_WIDE)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            name = f"{prefix}{key}"
+            if isinstance(item, (dict, list)):
+                if not ignores(name):
+                    add(item, name + ".", depth + 1)
+                    continue
+                item = None
+            if name in flat:
+                raise DataError(f"two of its keys flatten to {shown(name)}")
+            flat[name] = item
+
+    add(record, "", 1)
+    return flat
 
 
 class Roles:
@@ -136,8 +197,7 @@ class Roles:
             return f"there is no header, so give a position from 1 to {len(columns)}, or pass --header"
         if len(columns) == 1:
             return f"the only column is {shown(columns[0])}; if there should be more, pass --delimiter"
-        close = difflib.get_close_matches(given, [name for name in columns if len(name) < 200], n=1)
-        guess = f"; did you mean {shown(close[0])}?" if close else ""
+        guess = f"; did you mean {shown(close)}?" if (close := nearest(given, columns)) else ""
         return f"the columns are {listed(columns, 12)}{guess}"
 
 

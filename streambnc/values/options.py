@@ -1,15 +1,14 @@
-"""How rows are to be read. Light to import: the command line builds these before it needs pyarrow."""
+"""What a user may say about how a source is read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from streambnc.errors import DataError
+from streambnc.values.dates import DATE_ORDERS
 
 FORMATS = ("csv", "jsonl", "json", "xlsx", "parquet", "arrow", "orc", "avro", "arff", "libsvm", "connect")
-DATE_ORDERS = ("dmy", "mdy", "ymd")
 NUMBER, TEXT, BOOLEAN, TIME = "number", "text", "boolean", "time"
-# A number column of release 0.1, which has no currency signs, percentages or dates other than ISO's.
-PLAIN = "plain"
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,8 @@ class ReadOptions:
         A model's `text_attributes`, by name. They are read as text, and spelled as here.
     label_optional
         Whether a file's row may lack its label. Otherwise it is a bad row.
+    label_type
+        "number", "text" or "boolean", where a model has classes already.
     """
 
     target: str | int | None = None
@@ -57,7 +58,7 @@ class ReadOptions:
     weight: str | None = None
     keep_text: Sequence[str] = ()
     missing: Sequence[str] | None = None
-    column_types: Mapping[str, str] = field(default_factory=dict)
+    column_types: Mapping[str, Any] = field(default_factory=dict)
     text: Sequence[str] = ()
     number: Sequence[str] = ()
     format: str | None = None
@@ -72,6 +73,7 @@ class ReadOptions:
     sheet: str | None = None
     words: Sequence[str] = ()
     label_optional: bool = False
+    label_type: str | None = None
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:
@@ -91,7 +93,7 @@ class ReadOptions:
         except (LookupError, ValueError):
             raise DataError(f"--encoding {self.encoding!r} is unknown; try utf-8 or cp1252") from None
         for name, kind in self.column_types.items():
-            if kind not in (NUMBER, TEXT, BOOLEAN, TIME, PLAIN, *DATE_ORDERS):
+            if isinstance(kind, str) and kind not in (NUMBER, TEXT, BOOLEAN, TIME, *DATE_ORDERS):
                 raise DataError(f"the type of column {name!r} must be number, text or boolean, not {kind!r}")
 
 

@@ -1,10 +1,8 @@
 """Turn records, such as JSON objects, into tables."""
 
-import contextlib
 import json
 import math
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta
 from itertools import chain, repeat
 from typing import Any
 
@@ -13,19 +11,22 @@ import pyarrow as pa
 from streambnc.encoding.values import RARE_KEYS
 from streambnc.errors import DataError
 from streambnc.values.faults import Fault, shown
-from streambnc.values.limits import MAX_COLUMNS, MAX_NESTING
-from streambnc.values.names import clean, fold
+from streambnc.values.limits import MAX_COLUMNS, TOO_WIDE
+from streambnc.values.names import clean, flattened, fold
+from streambnc.values.reading import as_cell
 from streambnc.values.tables import TableReader
-from streambnc.values.typed import as_cell
+from streambnc.values.typed import as_array
 
-_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), date: pa.date32()}
-_TYPES |= {datetime: pa.timestamp("us"), timedelta: pa.duration("us")}
-_ARROW_TYPES = {frozenset({kind}): arrow_type for kind, arrow_type in _TYPES.items()}
-_ARROW_TYPES |= {frozenset(): pa.string(), frozenset({int, float}): pa.float64()}
+_DIGITS = bytes(48 if byte in b"0123456789-" else 46 if byte in b'."' else 32 for byte in range(256))
+_HUGE = b" " + b"0" * 20
 _JSON_NAMES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
-_TOO_WIDE = f"its keys make more than {MAX_COLUMNS:,} columns, the limit; leave some out with --ignore"
 # Once there are so many columns, and so many for each key of a record, its new keys get none of their own.
 _FEW_COLUMNS, _COLUMNS_PER_KEY = 256, 8
+
+
+def has_huge_number(text: bytes) -> bool:
+    """Whether this JSON may hold a whole number beyond 64 bits, which orjson would round to a float."""
+    return _HUGE in text.translate(_DIGITS)
 
 
 def tabulate(
@@ -92,34 +93,15 @@ def _flattened(records: Sequence, reader: TableReader, most_cells: int | None) -
             kind = _JSON_NAMES.get(type(record), "a number")
             faults.append(Fault(row, f"expected a JSON object, not {kind}"))
             continue
-        flat: dict[str, Any] = {}
         try:
-            _flatten_into(flat, record, "", 1, keys)
-            flat_records.append(keys.respelled(flat))
+            flat_records.append(keys.respelled(flattened(record, keys.ignores)))
         except DataError as error:
-            faults.append(Fault(row, str(error), fatal=str(error) == _TOO_WIDE))
+            faults.append(Fault(row, str(error), fatal=str(error) == TOO_WIDE))
             continue
         rows.append(row)
         if most_cells and len(rows) * len(keys.in_batch) > most_cells:
             break
     return flat_records, rows, faults
-
-
-def _flatten_into(flat: dict[str, Any], value: dict | list, prefix: str, depth: int, keys: "_Keys") -> None:
-    if depth > MAX_NESTING:
-        raise DataError(f"it is nested more than {MAX_NESTING} deep, the limit")
-    if len(flat) + len(value) > MAX_COLUMNS:
-        raise DataError(_TOO_WIDE)
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        name = f"{prefix}{key}"
-        if isinstance(item, (dict, list)):
-            if not keys.ignores(name):
-                _flatten_into(flat, item, name + ".", depth + 1, keys)
-                continue
-            item = None
-        if name in flat:
-            raise DataError(f"two of its keys flatten to {shown(name)}")
-        flat[name] = item
 
 
 class _Keys:
@@ -147,7 +129,7 @@ class _Keys:
         if _is_sparse(len(self._known), len(result)):
             self._pack(result)
         if len(self._known) + len(result.keys() - self._known) > MAX_COLUMNS:
-            raise DataError(_TOO_WIDE)
+            raise DataError(TOO_WIDE)
         for name in result.keys() - self._known:
             self._known.add(name)
             self._folded.setdefault(fold(name), name)
@@ -160,12 +142,3 @@ class _Keys:
         rare = {name: value for name, value in values.items() if value is not None and not self.ignores(name)}
         if rare:
             record[RARE_KEYS] = json.dumps(rare, default=as_cell)
-
-
-def as_array(values: list, decimal: str | None, kinds: frozenset | None = None) -> pa.Array:
-    """A typed column, or one of text if the values are of mixed kinds."""
-    kinds = frozenset(map(type, values)) - {type(None)} if kinds is None else kinds
-    if kinds in _ARROW_TYPES:
-        with contextlib.suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
-            return pa.array(values, _ARROW_TYPES[kinds])
-    return pa.array([as_cell(value, decimal) for value in values], pa.string())

@@ -1,7 +1,9 @@
-"""The stated reading of each Arrow type."""
+"""The stated reading of each Arrow type, and the columns that Arrow can read whole."""
 
+import contextlib
 from collections.abc import Iterator
-from decimal import Decimal
+from datetime import date, datetime, timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +11,15 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from streambnc.errors import DataError
-from streambnc.values import dates, numbers
+from streambnc.values import dates
 from streambnc.values.faults import shown
 from streambnc.values.limits import MAX_COLUMNS, MAX_NESTING
+from streambnc.values.reading import as_cell
+
+_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), date: pa.date32()}
+_TYPES |= {datetime: pa.timestamp("us"), timedelta: pa.duration("us")}
+_ARROW_TYPES = {frozenset({kind}): arrow_type for kind, arrow_type in _TYPES.items()}
+_ARROW_TYPES |= {frozenset(): pa.string(), frozenset({int, float}): pa.float64()}
 
 
 def is_text(column: pa.Array) -> bool:
@@ -72,10 +80,10 @@ def _simplified(column: pa.Array) -> pa.Array:
         return pc.if_else(pc.less(pc.abs(narrow), 1e7), printed, narrow.cast(pa.float64()))
     if types.is_decimal(kind):
         # Through text, because the direct cast may miss the float that the same digits give in a CSV file.
-        whole = kind.scale == 0 and (as_integers := numbers.cast_plain(column.cast(pa.string()), pa.int64()))
+        whole = kind.scale == 0 and (as_integers := cast_plain(column.cast(pa.string()), pa.int64()))
         return as_integers if whole else column.cast(pa.string()).cast(pa.float64())
     if types.is_duration(kind):
-        return dates.seconds(column)
+        return seconds(column)
     if types.is_time(kind):
         return as_text(column)
     if types.is_dictionary(kind) or (types.is_primitive(kind) and not types.is_interval(kind)):
@@ -84,21 +92,6 @@ def _simplified(column: pa.Array) -> pa.Array:
         return column.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return pa.array([as_cell(value) for value in column.to_pylist()], pa.string())
-
-
-def as_cell(value: object, decimal: str | None = None) -> str | None:
-    """A Python value as the cell that a CSV file would hold."""
-    if value is None or isinstance(value, bool):
-        return None if value is None else str(value).lower()
-    if isinstance(value, float | Decimal):
-        return str(value).removesuffix(".0").replace(".", decimal or ".")
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return value.hex()
-    text = str(value)  # JSON can spell half a surrogate pair, which UTF-8 cannot
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -118,3 +111,84 @@ def without_nan(column: pa.Array) -> pa.Array:
         return column
     is_nan = pc.is_nan(column)
     return pc.if_else(is_nan, None, column) if is_nan.true_count else column
+
+
+def as_array(values: list, decimal: str | None, kinds: frozenset | None = None) -> pa.Array:
+    """A typed column, or one of text if the values are of mixed kinds or no type holds them exactly."""
+    kinds = frozenset(map(type, values)) - {type(None)} if kinds is None else kinds
+    has_zones = datetime in kinds and any(getattr(value, "tzinfo", None) for value in values)
+    if kinds in _ARROW_TYPES and not has_zones:
+        with contextlib.suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
+            return pa.array(values, _ARROW_TYPES[kinds])
+    return pa.array([as_cell(value, decimal) for value in values], pa.string())
+
+
+def seconds(column: pa.Array) -> pa.Array:
+    """Dates, timestamps or durations in seconds, to the microsecond."""
+    column = column.cast(pa.timestamp("ms")) if pa.types.is_date(column.type) else column
+    ticks, unit = column.cast(pa.int64()), column.type.unit
+    if unit == "ns":
+        ticks, unit = pc.divide(ticks, 1000), "us"
+    return pc.divide(ticks.cast(pa.float64(), safe=False), {"s": 1.0, "ms": 1e3, "us": 1e6}[unit])
+
+
+def iso_moments(text: pa.Array) -> pa.Array | None:
+    """The whole column through Arrow's parser, if all of it is ISO's and either all or none has a zone."""
+    if not pc.all(pc.match_substring_regex(text, dates.ISO)).as_py():
+        return None
+    for zone in (None, "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            text.drop_null()[:16].cast(pa.timestamp("us", zone))  # failing is slow, so fail on a few
+            return text.cast(pa.timestamp("us", zone))
+    return None
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def moments(text: pa.Array, order: str | None = None) -> pa.Array:
+    """In seconds, and in UTC where no zone is named. Null for a cell that is no date, or could be two."""
+    if (whole := iso_moments(text)) is not None:
+        return seconds(whole)
+    parsed = (cell and dates.parse(cell, order) for cell in text.to_pylist())
+    return pa.array([dates.seconds(moment) if moment else None for moment in parsed], pa.float64())
+
+
+def calendar(name: str, moments: pa.Array) -> dict[str, pa.Array]:
+    parts = dates.calendar(moments.to_numpy(zero_copy_only=False))
+    hour, weekday, month = (pa.array(part, mask=part < 0) for part in parts)
+    return {
+        f"{name}.hour": hour,
+        f"{name}.weekday": pa.DictionaryArray.from_arrays(weekday, dates.WEEKDAYS),
+        f"{name}.month": pa.DictionaryArray.from_arrays(month, dates.MONTHS),
+    }
+
+
+def cast_plain(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """The whole column through Arrow's parser, or None if any cell needs a closer look."""
+    try:
+        text[:64].cast(kind)  # failing is slow, so fail on a few cells
+        numbers = text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+    return None if _has_padded_cell(text) else numbers
+
+
+def _has_padded_cell(text: pa.Array) -> bool:
+    """Arrow reads 007 as 7 and 0x1F as 31."""
+    if text.null_count == len(text):
+        return False
+    _, offset_buffer, data_buffer = text.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32)[text.offset : text.offset + len(text) + 1]
+    data = np.frombuffer(data_buffer, np.uint8)
+    starts = offsets[:-1] + (data.take(offsets[:-1], mode="clip") < ord("."))  # step over a sign
+    zeros = starts[(data.take(starts, mode="clip") == ord("0")) & (offsets[1:] - starts > 1)]
+    return bool((data[zeros + 1] != ord(".")).any())
+
+
+def first_value(column: pa.Array) -> Any:
+    column = column.slice(0, 1) if column[0].is_valid else column.drop_null().slice(0, 1)
+    if types.is_timestamp(column.type):  # Python's have no nanoseconds
+        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    return column[0].as_py()

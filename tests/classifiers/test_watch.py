@@ -26,12 +26,11 @@ def warnings_of(rows, how, **settings):
 
 @pytest.mark.parametrize("how", ["rows", "frame"])
 @pytest.mark.parametrize("n_rows", [14, 3000])
-def test_numerals_from_rivers_reader_and_an_id_are_named_once(tmp_path, how, n_rows):
+def test_an_id_among_the_numerals_of_rivers_reader_is_named_once(tmp_path, how, n_rows):
     lines = [f"u{index},{DRAW.gauss(0, 1):.3f},{index % 3}" for index in range(n_rows)]
     (tmp_path / "rows.csv").write_text("\n".join(["user_id,heat,grade", *lines]))
     rows = [x for x, _ in stream.iter_csv(tmp_path / "rows.csv")]
-    numerals, an_id = warnings_of(rows, how)
-    assert "the numbers in 'heat' are passed as text" in numerals
+    [an_id] = warnings_of(rows, how)
     assert "'user_id' looks like an id" in an_id
     assert warnings_of(rows, how, nominal_attributes=["heat"]) == [an_id]
 

@@ -38,14 +38,14 @@ def test_a_wrong_column_of_words_is_refused(cli, flag, cause):
 def test_evaluate_passes_words_and_nominal_columns_on(cli):
     rows, labels = texts(900)
     codes = [3 * (i % 20) + "abc".index(label) for i, label in enumerate(labels)]
-    as_frame(rows).assign(code=codes, y=labels).to_csv("notes.csv", index=False)
+    as_frame(rows).assign(ward=codes, y=labels).to_csv("notes.csv", index=False)
 
     def accuracy(flags):
         return cli(f"evaluate notes.csv --target y --model nb --no-diagnosis --json {flags}").json["models"][
             "nb"
         ]["accuracy"]
 
-    assert accuracy("") < 0.5 < accuracy("--words note") < 0.85 < accuracy("--nominal code --ignore note")
+    assert accuracy("") < 0.5 < accuracy("--words note") < 0.85 < accuracy("--nominal ward --ignore note")
 
 
 def test_json_with_more_keys_than_a_table_has_columns_gives_the_model_of_its_rows(cli):

@@ -90,7 +90,7 @@ def held_counts(tables, clock):
 def assert_counts(model, rows, labels, weights, first_rows=None):
     """Every table and pair count holds what is left of the rows, from the row at which it began."""
     state = model._engine.snapshot()
-    schema, window = state.schema, model.window
+    schema, window, rows = state.schema, model.window, list(map(model._columns.read_row, rows))
     cells = np.array([schema.row_cells(row, learning=True) for row in rows]).T.copy()
     for feature in schema.features:  # no row is counted as lacking a feature that was yet to come
         first = next(i for i, row in enumerate(rows) if feature.name in row)

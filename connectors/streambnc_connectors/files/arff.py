@@ -1,7 +1,9 @@
 """Parse ARFF, the format of Weka and MOA, dense or sparse, by the rules of Weka's own reader."""
 
 import codecs
+import contextlib
 import re
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +12,11 @@ import pyarrow.compute as pc
 
 from streambnc.errors import DataError
 from streambnc.values import dates, limits
-from streambnc.values.cells import Cells
 from streambnc.values.columns import Spelling
 from streambnc.values.faults import Fault, shown
 from streambnc.values.names import clean
 from streambnc.values.options import NUMBER, TEXT, TIME
+from streambnc.values.reading import tidy
 from streambnc.values.tables import TableReader
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
 from streambnc_connectors.files.rows import Rows
@@ -25,6 +27,8 @@ WEIGHT = "instance_weight"
 _TOKEN = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[{}]|[^\0- ,{}%'"]++)|%.*""")
 _NEEDS_TOKENS = re.compile(r"[^\t !#$&(-?A-z]")
 _ESCAPE = re.compile(r"(\\(?:[0-3][0-7]{2}|[0-7]{1,2}|[abfnrtv]))|\\(.)")
+_JAVA_FIELDS = {"yy": "y", "MMM": "b", **dict(zip("yYMdDEHkhamsSzZX", "YYmdjaHHIpMSfzzz", strict=True))}
+_ZONES = {"UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CST": -6, "PST": -8, "PDT": -7}
 
 
 class Attribute(NamedTuple):
@@ -70,7 +74,33 @@ def _attribute(tokens: list[str], line: str) -> Attribute:
     if kind.lower() != "date":
         raise ValueError(f"attribute {shown(name)} has the type {shown(kind)}, which is not read")
     pattern = "yyyy-MM-dd'T'HH:mm:ss" if rest[:1] in ([], ["{"]) else rest[0]
-    return Attribute(name, TIME, date_format=dates.from_java(pattern))
+    return Attribute(name, TIME, date_format=_from_java(pattern))
+
+
+def _from_java(pattern: str) -> str:
+    """A pattern of Java's SimpleDateFormat as one of strptime's."""
+
+    def field(found: re.Match[str]) -> str:
+        letter = "MMM" if found[0].startswith("MMM") else "yy" if found[0] == "yy" else found[2]
+        if letter and letter not in _JAVA_FIELDS:
+            raise ValueError(f"the letter {letter} in a date format is not read; declare it a string")
+        return "%" + _JAVA_FIELDS[letter] if letter else found[1] or "'"
+
+    return re.sub(r"'([^']*)'|([A-Za-z])\2*", field, pattern.replace("%", "%%"))
+
+
+def _moment(cell: str, pattern: str) -> float | None:
+    """The seconds of a cell that has this strptime pattern, or is an ISO date."""
+    text = cell
+    if re.search("%[abz]", pattern):  # Java takes long names for short ones, and zones by their names
+        text = re.sub(r"\b([A-Z][a-z]{2})[a-z]+", r"\1", re.sub("GMT(?=[-+])", "", text))
+        text = " ".join(f"{_ZONES[word]:+03}00" if word in _ZONES else word for word in text.split())
+    with contextlib.suppress(ValueError, re.error):
+        has_year = "%y" in pattern.lower()
+        time = datetime.strptime(*((text, pattern) if has_year else (f"{text} 1970", f"{pattern} %Y")))
+        return dates.seconds(time.replace(time.year - 100 * ("%y" in pattern and time.year >= 2050)))
+    moment = dates.parse(cell) if dates.is_iso(cell) else None
+    return dates.seconds(moment) if moment else None
 
 
 def _tokens(line: str) -> list[str]:
@@ -157,11 +187,19 @@ class Parser:
         return cells
 
     def _checked(self, attribute: Attribute, column: pa.Array) -> tuple[pa.Array, list[tuple[int, str]]]:
-        cells = Cells(column, plain=True)
+        encoded, gaps = column.dictionary_encode(), self._reader.spelling.gaps
+        cells = list(map(tidy, encoded.dictionary.to_pylist()))
         if attribute.date_format is None:
-            is_good, complaint = cells.among(attribute.categories or ()), "is not a declared value of"
+            declared, complaint = set(attribute.categories or ()), "is not a declared value of"
+            is_bad = [cell not in declared and cell not in gaps for cell in cells]
         else:
-            times, complaint = dates.parse_declared(cells.text, attribute.date_format), "breaks the format of"
-            column, is_good = cells.spread(times), np.asarray(times.is_valid())
-        bad = cells.rows_with(cells.present(self._reader.spelling.missing) & ~is_good)
-        return column, [(row, f"{shown(cell)} {complaint} {shown(attribute.name)}") for row, cell in bad]
+            times, complaint = (
+                [_moment(cell, attribute.date_format) for cell in cells],
+                "breaks the format of",
+            )
+            is_bad = [time is None and cell not in gaps for cell, time in zip(cells, times, strict=True)]
+            ticks = [None if time is None else round(time * 1e6) for time in times]
+            column = pa.array(ticks, pa.timestamp("us")).take(encoded.indices)
+        rows = pc.indices_nonzero(pa.array(is_bad, pa.bool_()).take(encoded.indices))
+        bad = zip(rows.to_pylist(), encoded.indices.take(rows).to_pylist(), strict=True)
+        return column, [(row, f"{shown(cells[i])} {complaint} {shown(attribute.name)}") for row, i in bad]

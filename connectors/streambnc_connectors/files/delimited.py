@@ -129,7 +129,7 @@ class Parser:
         spelling, indices = self._reader.spelling, list(map(str, range(self._width)))  # names may repeat
         reading = ReadOptions(column_names=indices, use_threads=False, block_size=len(text) + 1)
         parsing = ParseOptions(delimiter=self._delimiter, quote_char=self._quote_in(text))
-        converting = ConvertOptions(null_values=spelling.missing, decimal_point=spelling.decimal or ".")
+        converting = ConvertOptions(null_values=spelling.gaps, decimal_point=spelling.decimal or ".")
         parsing.newlines_in_values, converting.check_utf8 = bool(parsing.quote_char), False
         kinds = self._reader.parse_as(self._names) if has_plain_numbers else [pa.string()] * self._width
         converting.column_types = dict(zip(indices, kinds, strict=True))

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from streambnc.errors import DataError
 from streambnc.values import limits
-from streambnc.values.cells import MISSING, MISSING_UNLESS_TEXT
 from streambnc.values.faults import shown
 from streambnc.values.names import as_position, clean, fold, position_name
+from streambnc.values.reading import MISSING, MISSING_UNLESS_TEXT
 from streambnc.values.tables import TableReader
 
 SAMPLE_ROWS = 200

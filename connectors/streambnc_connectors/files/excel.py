@@ -15,9 +15,9 @@ from streambnc.errors import DataError
 from streambnc.values import limits
 from streambnc.values.faults import Fault, listed, shown
 from streambnc.values.names import clean, fold, position_name
-from streambnc.values.records import as_array
+from streambnc.values.reading import as_cell
 from streambnc.values.tables import TableReader
-from streambnc.values.typed import as_cell
+from streambnc.values.typed import as_array
 from streambnc_connectors.files import dialect
 from streambnc_connectors.files.binary import as_damage, rows_per_chunk
 from streambnc_connectors.files.rows import Rows

@@ -9,6 +9,7 @@ import orjson
 
 from streambnc.values import limits
 from streambnc.values.faults import Fault
+from streambnc.values.records import has_huge_number
 from streambnc.values.tables import TableReader
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
 from streambnc_connectors.files.rows import NO_TABLE, Rows
@@ -26,7 +27,7 @@ class Parser:
 
 
 def _decode(block: Block) -> tuple[list[Any], Sequence[int], list[Fault]]:
-    if not block.has_undecodable:
+    if not (block.has_undecodable or has_huge_number(block.text)):
         with contextlib.suppress(orjson.JSONDecodeError):
             return list(map(orjson.loads, block.lines)), range(block.first_line, block.stop), []
     records, faults = {}, []
@@ -42,8 +43,9 @@ def _decode(block: Block) -> tuple[list[Any], Sequence[int], list[Fault]]:
 def decode_line(line: str) -> Any:
     if UNDECODABLE in line:
         raise ValueError(UNDECODABLE_REASON)
-    with contextlib.suppress(orjson.JSONDecodeError):
-        return orjson.loads(line)
+    if not has_huge_number(line.encode()):
+        with contextlib.suppress(orjson.JSONDecodeError):
+            return orjson.loads(line)
     try:
         # Python writes NaN and Infinity, and files that were joined keep their byte-order marks.
         return json.loads(line.removeprefix("\ufeff"))

@@ -15,6 +15,7 @@ from streambnc.storage.stores import Address, locate
 from streambnc.values.columns import Spelling
 from streambnc.values.faults import Fault, excerpt, listed, shown
 from streambnc.values.options import ReadOptions
+from streambnc.values.sources import as_learned
 from streambnc.values.tables import TableReader
 from streambnc_connectors.files import formats
 from streambnc_connectors.files.binary import read_rows
@@ -55,6 +56,10 @@ class FileSource:
     @property
     def target(self) -> str | None:
         return self._reader.roles.target
+
+    def read_as(self, model: Any) -> None:
+        """Read the columns that `model` knows as it has learned them."""
+        self._given = as_learned(model, self._given, to_learn=True)
 
     def identity(self) -> dict[str, Any]:
         return {"kind": "files", "paths": [absolute(path) for path in self._paths]}

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 from streambnc.errors import DataError
 from streambnc.values import dates
 from streambnc.values.faults import shown
-from streambnc.values.numbers import matches
 from streambnc.values.tables import kept_column
+from streambnc.values.typed import matches, moments
 from streambnc_connectors.join.buffers import FIRST, LAST, Buffer, Frontier, Sorter, as_stored, from_stored
 from streambnc_connectors.join.matching import FLOAT_KEY, LABEL, SKIPPED_LABEL, Message, key_text
 from streambnc_connectors.join.store import Store
@@ -190,8 +190,8 @@ class Feed(Input):
         is_number = matches(cells, _NUMBER)
         times = dates.epoch_seconds(pc.if_else(is_number, cells, None).cast(pa.float64()))
         if not is_number.all():
-            moments = dates.parse(pc.if_else(is_number, None, cells), self.source.options.dates)
-            times = np.where(is_number, times, moments.to_numpy(zero_copy_only=False))
+            dated = moments(pc.if_else(is_number, None, cells), self.source.options.dates)
+            times = np.where(is_number, times, dated.to_numpy(zero_copy_only=False))
         if self._is_time_optional and cells.null_count:
             times = np.where(np.asarray(cells.is_null()), _timestamps(chunk), times)
         bad = np.flatnonzero(~np.isfinite(times))

@@ -17,6 +17,7 @@ from streambnc.scoring.scores import Scores
 from streambnc.values.advice import Advisor
 from streambnc.values.faults import shown
 from streambnc.values.names import fold
+from streambnc.values.reading import from_stored
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join.buffers import LAST, Frontier
 from streambnc_connectors.join.core import A_REVIEW, DEFAULT_TIMEOUT, LabelJoin, checked_labels
@@ -163,7 +164,9 @@ class JoinRun(LabelJoin, Processor):
         self._n_unsaved += self._count_skipped(chunk, n_unlabelled, has_labels)
         self._n_unsaved += len(messages) if origin.is_files else 0  # they have been stored, to be sorted
         if origin is self._event_feed and chunk.position:
-            self._record.position = {"values": chunk.position["values"]}  # by which predictors read rows
+            self._record.position = {
+                "values": chunk.position["values"]
+            }  # for the columns that flags gave by position
 
     def punctuate(self) -> None:
         frontier = self._frontier()
@@ -219,6 +222,7 @@ class JoinRun(LabelJoin, Processor):
         for name, feed in self._feeds.items():
             feed.open(self._store, name, notes and notes.get(name))
         if notes is None:
+            self._read_as_learned(self._event_feed.source)
             return
         # The first labels may be weeks away, and until then there is no model file to hold the record.
         check_same_run(self._path, RunRecord(notes["source"], notes["reading"]), self._asked)
@@ -226,6 +230,15 @@ class JoinRun(LabelJoin, Processor):
         vars(self._record).update(notes["record"])
         if not self.model.n_rows:
             self._declare_nominal(self._record.nominal or [])
+        # The stored events may be ahead of the model's file, and so may the types of their columns.
+        values = (self._event_feed.position or {}).get("values") or {"columns": []}
+        others = {fold(str(name)) for name in (self._record.target, self._weight)}
+        readings = {
+            name: each for name, each in from_stored(values["columns"]).items() if fold(name) not in others
+        }
+        if protocol.has_engine(self.model):
+            columns = protocol.columns_of(self.model)
+            columns.commit(columns.settled_by(readings))
 
     def _write_notes(self) -> None:
         super()._write_notes()
@@ -249,6 +262,8 @@ class JoinRun(LabelJoin, Processor):
         features = table.drop_columns([options.weight] if options.weight else [])
         self._advise(self._advisors[EVENT], features, "")
         protocol.check_features(self.model, features.column_names)
+        if protocol.has_engine(self.model):  # the rows reach it without their table, which has the types
+            protocol.columns_of(self.model).adopt(features)
         return as_json_rows(table)
 
     def _labels_of(self, chunk: Chunk, faults: Faults) -> tuple[list[Any], list[float]]:

@@ -26,20 +26,15 @@ class MessageReader:
     """Remembers each column's spelling and type, so a resumed run must `restore` it."""
 
     def __init__(self, options: ReadOptions, decoder: Decoder | None, registry: Registry | None) -> None:
-        self._decoder, self._has_target = decoder, options.target is not None
+        self._decoder, self._label_optional = decoder, options.label_optional
         self._formats = Formats(options if decoder is None else ReadOptions(), registry)
-        # A table reader rejects rows without a label, and here they are normal. So to it, the target is
-        # just the first nominal column.
-        if self._has_target:
-            options = replace(options, target=None, nominal=(str(options.target), *options.nominal))
-        self._tables = TableReader(options)
+        self._tables = TableReader(
+            replace(options, label_optional=options.label_optional or options.target is not None)
+        )
 
     @property
     def options(self) -> ReadOptions:
-        options = self._tables.options
-        if self._has_target:
-            return replace(options, target=options.nominal[0], nominal=options.nominal[1:])
-        return options
+        return replace(self._tables.options, label_optional=self._label_optional)
 
     def state(self) -> dict[str, Any]:
         return {**self._tables.state(), "decimal": self._tables.spelling.decimal}

@@ -10,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from streambnc.values.options import ReadOptions
+from streambnc.values.sources import as_learned
 from streambnc_connectors.kafka.address import Address
 from streambnc_connectors.kafka.cursor import Cursor
 from streambnc_connectors.kafka.decoding import Decoder, MessageReader
@@ -83,6 +84,10 @@ class KafkaSource:
     @property
     def lag(self) -> int:
         return self._reader.lag + self._n_undecoded
+
+    def read_as(self, model: Any) -> None:
+        """Read the columns that `model` knows as it has learned them."""
+        self._given = as_learned(model, self._given, to_learn=True)
 
     def identity(self) -> dict[str, Any]:
         # Brokers move, so their addresses are left out. The position tells one cluster from another.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import logging
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from streambnc import protocol
+from streambnc.values.names import nearest
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.replicas import resume_replicas, save_replicas
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from streambnc.evaluation.tracker import Observer
     from streambnc.values.advice import Advisor
-    from streambnc_connectors.pipeline.source import Chunk
+    from streambnc_connectors.pipeline.source import Chunk, Source
 
 log = logging.getLogger(__name__)
 
@@ -109,9 +109,14 @@ class Learner:
 
     def _no_labels(self) -> str:
         target = str(self._record.target)
-        near = difflib.get_close_matches(target, set(self._columns_seen) - {target}, n=1)
-        hint = f"; did you mean --target {near[0]}?" if near else ""
+        near = nearest(target, set(self._columns_seen) - {target})
+        hint = f"; did you mean --target {near}?" if near else ""
         return f"none of the {self._record.unlabelled:,} rows read has a label in {target!r}{hint}"
+
+    def _read_as_learned(self, source: Source) -> None:
+        """Before the first chunk. A source that goes on from a position has its types there."""
+        if protocol.has_engine(self.model) and self.model.n_rows and hasattr(source, "read_as"):
+            source.read_as(self.model)
 
     def _advise(self, advisor: Advisor, table: pa.Table, target: str, others: Sequence[str] = ()) -> None:
         """Warn of the columns that look wrong, but for texts and `others`."""

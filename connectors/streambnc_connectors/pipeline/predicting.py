@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,8 @@ from streambnc import protocol
 from streambnc.errors import ModelFileError, StreamBNCError
 from streambnc.storage.stores import Address, locate
 from streambnc.values.advice import Advisor, Span
-from streambnc.values.options import NUMBER, PLAIN, TEXT, TIME, ReadOptions
-from streambnc.values.tables import kept_column, stored_readings
+from streambnc.values.tables import kept_column
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.pipeline.checkpoints import RunRecord
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.pipeline.predictions import Predictions
 from streambnc_connectors.pipeline.reasons import explain_table
@@ -28,9 +26,6 @@ from streambnc_connectors.pipeline.rejects import RejectCounter
 from streambnc_connectors.pipeline.runner import Input, Processor, Schedule, SinkPositions
 from streambnc_connectors.pipeline.sinks import KEEP_ALL, Sink
 from streambnc_connectors.pipeline.source import Chunk, Source
-
-if TYPE_CHECKING:
-    from streambnc.inspection.summary import FeatureSummary
 
 log = logging.getLogger(__name__)
 
@@ -204,32 +199,6 @@ class Predictor(Processor):
             # A bad row goes with the good one before it.
             rejects = [each for each in chunk.rejects if start < max(each.row, 1) <= start + step]
             yield made.with_rejects(rejects, start)
-
-
-def column_type(feature: FeatureSummary) -> str:
-    """How a feature's column has to be read. Categories that were numbers must be numbers again."""
-    kinds = set(map(type, feature.categories))
-    if kinds == {bool}:
-        return "boolean"
-    return "number" if kinds and kinds <= {int, float} else feature.kind
-
-
-def as_learned(model: Any, given: ReadOptions, stored: dict[str, Any] | None = None) -> ReadOptions:
-    """Column types come from the model and not from the rows, so "007" or "2" means what it meant then.
-
-    `stored` is the state of the reader that it learned from, if no run has left one in the model.
-    """
-    record = RunRecord.of(model)
-    flags, position = (record.reading, record.position or {}) if record else ({}, {})
-    features = protocol.summary_of(model).features
-    kinds = {feature.name: column_type(feature) for feature in features if isinstance(feature.name, str)}
-    kinds |= {name: TEXT for name in protocol.engine_of(model).settings.text if isinstance(name, str)}
-    for name, reading in stored_readings(position.get("values") or stored or {"columns": []}).items():
-        if reading.plain and kinds.get(name) == NUMBER:
-            kinds[name] = PLAIN
-        elif reading.kind == TIME and (kinds.get(name) == NUMBER or f"{name}.hour" in kinds):
-            kinds[name] = reading.order or flags.get("dates") or TIME
-    return replace(given, column_types=kinds, missing=given.missing or flags.get("missing"))
 
 
 def _known_values(model: Any) -> dict[Any, Any]:

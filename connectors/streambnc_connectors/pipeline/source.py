@@ -39,7 +39,7 @@ class Reject:
 
 def is_predicting(options: ReadOptions) -> bool:
     """Then each row is owed an answer, so a row of empty cells is a bad one and is not passed over."""
-    return options.target is None and bool(options.column_types)
+    return options.target is None and bool(options.column_types) and not options.label_optional
 
 
 def kept_cells(raw: pa.Table, rows: Sequence[int], names: Sequence[str]) -> list[dict[str, str | None]]:

@@ -49,4 +49,14 @@ class Served:
         return row, probabilities, message
 
     def answer_many(self, records: list[Any], is_array: bool, n_reasons: int) -> list[Answer]:
-        return [self.answer(row, n_reasons) for row in self.reader.read(records, is_array=is_array)]
+        rows = enumerate(zip(records, self.reader.read(records, is_array=is_array), strict=True))
+        return [
+            self.answer_record(record, row, n_reasons, i if is_array else None) for i, (record, row) in rows
+        ]
+
+    def answer_record(self, record: Any, row: Row, n_reasons: int, index: int | None = None) -> Answer:
+        unknown = self.reader.unknown_keys(record, index)
+        answer = self.answer(row, n_reasons)
+        if unknown:
+            answer[2]["unknown_keys"] = unknown
+        return answer

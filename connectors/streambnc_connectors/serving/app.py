@@ -65,7 +65,11 @@ def build_app(service: Service, access: Access, name: str) -> ASGIApp:
         document, served = await read_json(headers, receive), service.served
         if query.keys or (row := served.reader.plain(document)) is None:
             return await predict_many(as_list(document), type(document) is list, query)
-        _, probabilities, message = served.answer(row, query.n_reasons)
+        try:
+            _, probabilities, message = served.answer_record(document, row, query.n_reasons)
+        except Refusal:
+            service.rejected += not query.is_trial
+            raise
         if not query.is_trial:
             service.monitor.add_row(row, message["prediction"], probabilities)
         return to_json(message)

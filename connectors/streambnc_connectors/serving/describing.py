@@ -6,26 +6,25 @@ from typing import Any
 
 from streambnc import protocol
 from streambnc.inspection.summary import FeatureSummary
-from streambnc.values.options import DATE_ORDERS, NUMBER, PLAIN, TEXT, TIME
+from streambnc.values.options import TEXT
 from streambnc_connectors.pipeline.checkpoints import RunRecord
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.serving.answers import Served
 
 _MOST_EXAMPLES = 50
-_TYPES = {PLAIN: NUMBER, **dict.fromkeys(DATE_ORDERS, TIME)}
 
 
 def columns(served: Served) -> list[dict[str, Any]]:
     """What a row may hold, the most informative first. A timestamp stands for its calendar's features."""
-    options = served.reader.options
+    readings = served.reader.readings
     found: dict[str, dict[str, Any]] = {}
     for feature in served.summary.features:
         stem = str(feature.name).rpartition(".")[0]
-        name = stem if stem in options.calendar else str(feature.name)
-        if kind := options.column_types.get(name):
+        name = stem if stem in readings and readings[stem].is_calendar else str(feature.name)
+        if name in readings:
             examples = [] if name != feature.name else _examples(feature)
-            found.setdefault(name, {"name": name, "type": _TYPES.get(kind, kind), "examples": examples})
-    for name in sorted(options.column_types.keys() & protocol.engine_of(served.model).settings.text):
+            found.setdefault(name, {"name": name, "type": readings[name].kind, "examples": examples})
+    for name in sorted(readings.keys() & protocol.engine_of(served.model).settings.text):
         found.setdefault(name, {"name": name, "type": TEXT, "examples": []})  # its words are the features
     return list(found.values())
 

@@ -10,17 +10,16 @@ from streambnc import protocol
 from streambnc.errors import DataError
 from streambnc.values.faults import shown
 from streambnc.values.limits import check_width
-from streambnc.values.options import BOOLEAN, NUMBER, TEXT, TIME, ReadOptions
-from streambnc.values.tables import stored_readings
+from streambnc.values.options import ReadOptions
+from streambnc.values.reading import from_stored
+from streambnc.values.sources import label_type
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
-from streambnc_connectors.pipeline.predicting import as_learned
 from streambnc_connectors.pipeline.resuming import chosen_options, model_changes
 from streambnc_connectors.serving.errors import Refusal
-from streambnc_connectors.serving.rows import Row, RowReader
+from streambnc_connectors.serving.rows import Row, RowReader, request_options
 
-_COLUMN_FLAGS = ("ignore", "text", "number", "calendar", "words")
 _LABEL_SHAPE = 'a label is an object like {"key": "e1", "label": "fraud"}'
 LONGEST_KEY = 256
 
@@ -30,7 +29,7 @@ class ServerJoin(LabelJoin):
 
     def __init__(self, model: Any, checkpoints: Checkpoints, given: ReadOptions, **settings: Any) -> None:
         self.checkpoints, self._given = checkpoints, given
-        # As in `TableReader.state`. An event may wait for a month, so the model cannot be asked for these.
+        # As in `TableReader.state`. They are noted with the events, which may be ahead of the model's file.
         self._columns: list[list[Any]] = []
         # The server watches every row, also those that come without a key.
         self.served_features: Callable[[], dict[str, Any]] = dict
@@ -41,21 +40,7 @@ class ServerJoin(LabelJoin):
             self._checkpoint_now()
 
     def options(self) -> ReadOptions:
-        """What the model's earlier runs left out stays out: above all its label."""
-        record, values = self._record, self._values()
-        options = as_learned(self.model, self._given, values)
-        kinds = dict(options.column_types)
-        for name, reading in stored_readings({"columns": self._columns}).items():
-            if reading.kind == TIME or name not in kinds:
-                kinds[name] = reading.order or str(reading.kind)
-        flags = {flag: [*record.reading.get(flag, ()), *getattr(options, flag)] for flag in _COLUMN_FLAGS}
-        roles = record.target, *map(record.reading.get, ("weight", "key", "time"))
-        flags["ignore"] += [name for name in roles if name is not None and name not in kinds]
-        named: dict[str, Any] = {
-            flag: tuple(dict.fromkeys(values["positions"].get(name, name) for name in names))
-            for flag, names in flags.items()
-        }
-        return replace(options, column_types=kinds, **named)
+        return request_options(self.model, self._given, self._record)
 
     def remember_positive(self, label: Any) -> None:
         """The scores are of this class from now on, and so is a later --threshold, whatever classes come."""
@@ -87,9 +72,7 @@ class ServerJoin(LabelJoin):
         """The keys and the labels, which are read as a column of the classes would be: "1" may be 1."""
         classes = self.model.classes
         if len(classes) != self._label_reader[0]:
-            kinds = set(map(type, classes))
-            kind = BOOLEAN if kinds == {bool} else NUMBER if kinds <= {int, float} else TEXT
-            options = replace(self._label_reader[1].options, column_types={"label": kind})
+            options = replace(self._label_reader[1].options, column_types={"label": label_type(classes)})
             self._label_reader = len(classes), RowReader(options)
         for index, record in enumerate(records):
             if fault := _shape_fault(record):
@@ -126,15 +109,9 @@ class ServerJoin(LabelJoin):
     def _new_reader(self) -> RowReader:
         return RowReader(self.options(), takes_new=True, is_sparse=protocol.is_sparse(self.model))
 
-    def _values(self) -> dict[str, Any]:
-        return (self._record.position or {}).get("values") or {"columns": [], "positions": {}}
-
     def _keep_columns(self) -> None:
-        """In the model's file too, where predictors look for them."""
-        values = self._values()
-        columns = {column[0]: column for column in (*values["columns"], *self._columns)}
-        values = values | {"columns": list(columns.values())}
-        self._record.position = (self._record.position or {}) | {"values": values}
+        columns = protocol.columns_of(self.model)
+        columns.commit(columns.settled_by(from_stored(self._columns)))
 
 
 def key_fault(key: Any) -> str | None:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive
 
 from streambnc.values.faults import shown
+from streambnc.values.records import has_huge_number
 from streambnc_connectors.files.jsonl import decode_line
 from streambnc_connectors.serving.access import Headers
 from streambnc_connectors.serving.errors import Refusal
@@ -74,7 +75,8 @@ async def read_json(headers: Headers, receive: Receive) -> Any:
     if message["type"] != "http.request":
         raise Refusal(400, "the client left before the body's end")
     try:
-        return orjson.loads(body)
+        if not has_huge_number(body):
+            return orjson.loads(body)
     except orjson.JSONDecodeError:
         if not body.strip():
             raise Refusal(400, "the body is empty; send a JSON object, or an array of them") from None

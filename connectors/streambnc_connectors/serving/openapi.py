@@ -76,6 +76,7 @@ def _schemas(served: Served) -> dict[str, Any]:
         model_rows={"type": "integer"},
     )
     prediction["properties"] = prediction["properties"] | {
+        "unknown_keys": {"type": "array", "items": {"type": "string"}},
         "against": prediction["properties"]["prediction"],
         "reasons": {"type": "array", "items": reason},
     }

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from streambnc import protocol
 from streambnc.values.options import ReadOptions
 from streambnc_connectors.monitoring import Monitor, snapshot
-from streambnc_connectors.pipeline.predicting import ModelFile, Threshold, as_learned
+from streambnc_connectors.pipeline.predicting import ModelFile, Threshold
 from streambnc_connectors.pipeline.runner import Observers, Processor, Runner
 from streambnc_connectors.serving.answers import Answer, Served
 from streambnc_connectors.serving.learner_figures import LearnerFigures
+from streambnc_connectors.serving.rows import request_options
 
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer
@@ -123,6 +124,6 @@ class PredictingService(Service):
         if self._threshold is not None:
             self._threshold.check(model.classes)
         protocol.finish_learning(model)
-        served = Served(model, as_learned(model, self._given), self._threshold)
+        served = Served(model, request_options(model, self._given), self._threshold)
         served.warm_up()
         self._take_up(served)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,15 @@ from pyspark.sql import functions as sql
 
 from streambnc import protocol
 from streambnc.distributed.shards import Rows
-from streambnc.encoding.frames import read_frame, read_labels, read_weights
+from streambnc.encoding.frames import read_labels, read_weights
 from streambnc.errors import DataError
-from streambnc.values.columns import Reading
+from streambnc.values.column_types import ColumnTypes
 from streambnc.values.faults import listed, shown
 from streambnc.values.names import fold
-from streambnc.values.options import BOOLEAN, NUMBER, TEXT, ReadOptions
-from streambnc.values.tables import TableReader, stored_readings
+from streambnc.values.options import TEXT, ReadOptions
+from streambnc.values.reading import Reading, as_stored, from_stored
+from streambnc.values.sources import as_learned, label_type
+from streambnc.values.tables import TableReader
 
 # Where Spark's own readers put the text of a row that they cannot parse.
 CORRUPT = "_corrupt_record"
@@ -84,17 +87,6 @@ def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarr
     return values, is_usable, reasons + [fault.reason for fault in faults[:REASONS_KEPT]]
 
 
-def feature_types(model: Any) -> dict[str, str]:
-    from streambnc_connectors.pipeline.predicting import column_type
-
-    return {f.name: column_type(f) for f in protocol.summary_of(model).features if isinstance(f.name, str)}
-
-
-def label_type(classes: Sequence[Any]) -> str:
-    kinds = set(map(type, classes))
-    return BOOLEAN if kinds == {bool} else NUMBER if kinds <= {int, float} else TEXT
-
-
 @dataclass
 class Tally:
     """What became of the rows that were read."""
@@ -138,18 +130,25 @@ class Spellings:
         return Spellings(readings, self.decimal or other.decimal), differ
 
     def state(self) -> dict[str, Any]:
-        columns = [[name, *vars(reading).values()] for name, reading in self.readings.items()]
-        return {"columns": columns, "positions": {}, "decimal": self.decimal}
+        return {"columns": as_stored(self.readings), "positions": {}, "decimal": self.decimal}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Spellings:
-        return cls(stored_readings(state), state.get("decimal"))
+        return cls(from_stored(state), state.get("decimal"))
 
     @classmethod
     def of_model(cls, model: Any, target: str) -> Spellings:
         """For a model that has learned elsewhere, so that "007" or "2" means what it meant there."""
-        kinds = {**feature_types(model), target: label_type(model.classes)} if model.classes else {}
-        return cls({name: Reading(kind, declared=True) for name, kind in kinds.items()})
+        if not model.classes:
+            return cls({})
+        types = as_learned(model, ReadOptions()).column_types
+        return cls({**types, target: Reading(label_type(model.classes), is_declared=True)})
+
+    def settled_in(self, model: Any, layout: Layout) -> AbstractContextManager[None]:
+        """Have the model read its columns in this way from now on, unless the block fails."""
+        features = {n: each for n, each in self.readings.items() if n not in (layout.target, layout.weight)}
+        columns = protocol.columns_of(model)
+        return columns.committed(columns.settled_by(features), BaseException)
 
 
 @dataclass(frozen=True)
@@ -203,4 +202,6 @@ class RowReader:
             return None
         features = table.select([name for name in table.column_names if name not in (target, weight)])
         weights = read_weights(1.0 if weight is None else table[weight], n_rows)
-        return read_frame(features), read_labels(table[target]), weights
+        columns = ColumnTypes()
+        columns.adopt(features)
+        return columns.read_frame(features), read_labels(table[target]), weights

@@ -200,7 +200,8 @@ class BatchLearner(Learner):
         before = {key: protocol.swap_engine(each, engines[key]) for key, each in models.items()}
         try:
             model.metadata.pop(_SECOND_RECORD, None)
-            self._save()
+            with batch.spellings.settled_in(model, self.layout):
+                self._save()
         except BaseException:
             protocol.swap_engine(model, before[MODEL])
             model.metadata = metadata

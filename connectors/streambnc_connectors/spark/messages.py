@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
 from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructField, StructType
 
-from streambnc.values.cells import MISSING, MISSING_UNLESS_TEXT
+from streambnc.values.reading import MISSING, MISSING_UNLESS_TEXT
 from streambnc_connectors.spark.columns import CORRUPT, TOMBSTONE, column
 from streambnc_connectors.spark.sessions import check_frame
 

@@ -19,10 +19,11 @@ from streambnc.errors import DataError
 from streambnc.values.faults import listed
 from streambnc.values.names import fold
 from streambnc.values.options import TEXT, ReadOptions
+from streambnc.values.sources import as_learned, label_type
 from streambnc.values.tables import TableReader
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.spark.columns import CORRUPT, for_arrow, label_type, read_table
-from streambnc_connectors.spark.learning import check_model, spark_record
+from streambnc_connectors.spark.columns import CORRUPT, for_arrow, read_table
+from streambnc_connectors.spark.learning import check_model
 from streambnc_connectors.spark.models import packed, unpacked
 from streambnc_connectors.spark.sessions import check_frame
 
@@ -34,8 +35,6 @@ def predict(
 
     The model is used as it is at this call. Both columns are null for a row that cannot be read.
     """
-    from streambnc_connectors.pipeline.predicting import as_learned
-
     check_frame(df)
     check_model(model)
     for option, name in {"prediction_col": prediction_col, "probability_col": probability_col}.items():
@@ -46,8 +45,7 @@ def predict(
     model = unpacked(data, "the model")
     if not model.classes:
         raise RunError("the model has learned no rows, so it cannot predict")
-    spellings = (spark_record(model).position or {}).get("values")
-    options = as_learned(model, ReadOptions(decimal=(spellings or {}).get("decimal")), spellings)
+    options = as_learned(model, ReadOptions())
     scorer = Scorer(data, _columns_in_use(df, list(options.column_types)), options, _as_arrow(model.classes))
     features = sql.struct(*for_arrow(df, scorer.names))
     if not hasattr(sql, "arrow_udf"):

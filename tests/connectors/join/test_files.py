@@ -166,7 +166,7 @@ def test_a_label_file_that_is_late_loses_no_label(cli):
 
 @pytest.mark.parametrize(
     ("suffix", "first", "spelt"),
-    [("csv", 70301, "{}.0"), ("csv", 70301, " {} "), ("jsonl", 70301, "{}.0")],
+    [("csv", 70301, "{}.0"), ("csv", 70301, " {} "), ("jsonl", 70301, "{}.0"), ("jsonl", 2**70, "{}")],
 )
 def test_a_key_is_the_same_however_it_is_written(cli, suffix, first, spelt):
     line = {"csv": "{},{},{}\n", "jsonl": '{{"id": {}, "at": {}, "NAME": "{}"}}\n'}[suffix]

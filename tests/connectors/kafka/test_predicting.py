@@ -2,12 +2,14 @@ import re
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import streambnc as sb
 from streambnc_connectors.kafka import KafkaSource
 from tests.cli.running import learned, weather, write_csv
 from tests.connectors.processes import eventually
+from tests.values.ways import printed, raw_table
 
 ROWS = [{"id": f"r{n}", **row} for n, row in enumerate(weather(200, seed=1))]
 KEYS = [row["id"].encode() for row in ROWS]
@@ -116,3 +118,17 @@ def test_tombstones_get_no_prediction_and_leave_the_keys_aligned(cluster, cli):
     topic.send([None, ROWS[0], None, b"oops", ROWS[1]], keys=[b"gone", KEYS[0], b"gone", b"bad", KEYS[1]])
     assert "1 rejected rows" in cli(predict(topic, out.url), "--keep", "id").err
     assert [(key, answer["id"]) for key, answer in out.read()] == [(b"r0", "r0"), (b"r1", "r1")]
+
+
+def test_a_raw_table_is_read_as_everywhere(cluster, cli):
+    table, topic = raw_table(0), cluster.topic()
+    topic.send(table.labelled(table.records))
+    for source, flags in ((table.write("csv"), []), (topic.url, ["--until-end", *cluster.flags])):
+        cli(f"learn {source} --target y --model kdb --out m.sbnc --overwrite", *" ".join(flags).split())
+        in_python = sb.load("m.sbnc").predict_proba_many(table.frame())
+        for found in (
+            printed(cli(predict(topic, "-")).rows),
+            printed(cli("predict m.sbnc rows.csv").rows),
+            in_python,
+        ):
+            np.testing.assert_allclose(found, table.expected(), atol=2e-6)

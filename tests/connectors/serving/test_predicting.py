@@ -15,6 +15,7 @@ import streambnc as sb
 from streambnc_connectors.serving.messages import MAX_BODY_BYTES, MAX_ROWS
 from tests.cli.running import json_lines
 from tests.connectors.serving.servers import Server, features, payments, taught
+from tests.values.ways import raw_table
 
 ROWS = [features(row) for row in payments(40, seed=1)]
 
@@ -35,7 +36,9 @@ def server(model_path):
 
 
 def assert_same_answers(answers, expected):
-    assert [list(answer) for answer in answers] == [list(answer) for answer in expected]
+    assert [[key for key in answer if key != "unknown_keys"] for answer in answers] == [
+        list(answer) for answer in expected
+    ]
     for answer, other in zip(answers, expected, strict=True):
         assert answer["prediction"] == other["prediction"]
         assert answer["model_rows"] == other["model_rows"]
@@ -217,3 +220,25 @@ def test_sparse_keys_and_words_reach_the_model(serve):
     assert said == pytest.approx(expected)
     assert min(said[1:]) > said[0]
     assert "note" in [column["name"] for column in server.get("/model").json["columns"]]
+
+
+def test_a_raw_table_is_read_as_everywhere(serve, cli):
+    table = raw_table(0)
+    cli(f"learn {table.write('csv')} --target y --model kdb --out m.sbnc")
+    server = serve("m.sbnc")
+    singly = [server.post("/predict", record).json for record in table.labelled(table.records)]
+    assert singly == server.post("/predict", table.cells).json
+    found = [list(answer["probabilities"].values()) for answer in singly]
+    assert found == [pytest.approx(row, abs=1e-6) for row in table.expected().tolist()]
+
+
+def test_a_row_with_none_of_the_models_columns_is_refused(server):
+    status, error = server.post("/predict", {"instances": ROWS[:1]}).refusal
+    assert (status, "'amount' for 'instances.0.amount'" in error) == (422, True)
+    status, error = server.post("/predict", [ROWS[0], {"amont": 5, "contry": "DE"}]).refusal
+    assert (status, error.startswith("row 1: "), "'country' for 'contry'" in error) == (422, True, True)
+
+
+def test_an_answer_names_the_keys_that_it_could_not_use(server):
+    assert server.post("/predict", {"amount": 5, "contry": "DE"}).json["unknown_keys"] == ["contry"]
+    assert "unknown_keys" not in server.post("/predict", {"AMOUNT": 5}).json

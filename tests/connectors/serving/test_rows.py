@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 
 from streambnc.encoding.values import RARE_KEYS
 from streambnc.values.options import ReadOptions
+from streambnc.values.reading import Reading
 from streambnc_connectors.serving.errors import Refusal
 from streambnc_connectors.serving.rows import RowReader
 
 TYPES = {
     "n": "number",
-    "old": "plain",
+    "old": Reading("number", is_declared=True, is_plain=True),
     "t": "text",
     "b": "boolean",
     "at": "time",

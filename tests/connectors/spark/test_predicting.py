@@ -11,6 +11,8 @@ from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark.ml import StreamBNCEstimator
 from tests.connectors.spark.streams import frame
 from tests.distributed.test_shards import learn_here, nominal, numeric, probabilities
+from tests.streams import by_rows
+from tests.values.ways import raw_table
 
 
 def test_predictions_are_the_models_own(session):
@@ -66,3 +68,17 @@ def test_a_pipeline_saves_and_loads_before_and_after_fitting(session, tmp_path):
         labelCol="class", predictionCol="guess", metricName="accuracy"
     )
     assert evaluator.evaluate(result) == pytest.approx(np.mean(expected.argmax(axis=1) == table["class"]))
+
+
+@pytest.mark.parametrize("form", ["typed", "cells"])
+def test_a_raw_table_is_read_as_everywhere(session, form):
+    table = raw_table(0)
+    df = frame(session, pa.Table.from_pylist(table.labelled(getattr(table, form))))
+    plain, here = sb.KDBClassifier(), sb.KDBClassifier()
+    for model, rows in ((plain, table.plain), (here, table.records)):
+        by_rows(model, rows, table.labels).restructure()
+    expected = plain.predict_proba_many(pa.Table.from_pylist(table.plain))
+    for model in (here, spark.learn(df, sb.KDBClassifier(), target="y")):
+        maps = [row.probability for row in spark.predict(df, model).collect()]
+        np.testing.assert_allclose([[row["a"], row["b"]] for row in maps], expected, atol=1e-6)
+        np.testing.assert_allclose(model.predict_proba_many(table.frame()), expected, atol=1e-6)

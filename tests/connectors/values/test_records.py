@@ -40,7 +40,7 @@ def test_later_batches_follow_the_first_ones_names_and_types():
     reader = RecordReader()
     reader.read([{"size": 1, "zip": "007", "member": True}], str)
     table, rejects = reader.read([{"Size": "2.5", "zip": 12, "member": 0}, {"size": "big"}], str)
-    assert table.to_pylist() == [{"size": 2.5, "zip": "12", "member": False}]
+    assert table.to_pylist() == [{"size": 2.5, "zip": "012", "member": False}]
     assert "'big' in column 'size' is not a number" in rejects[0].reason
 
 

@@ -23,7 +23,7 @@ def read(column, **options):
     [
         (pa.array([True]), "TRUE", True),
         (pa.array([Decimal("1234567.891")]), "1234567.891", 1234567.891),
-        (pa.array([Decimal(2**60 + 1)]), str(2**60 + 1), 2**60 + 1),
+        (pa.array([Decimal(2**60 + 1)]), str(2**60 + 1), str(2**60 + 1)),
         (pa.array([0.1], pa.float32()), "0.1", 0.1),
         (pa.array([date(1970, 1, 3)]), "1970/01/03", 172800),
         (pa.array([NOON], pa.timestamp("ns")), "2024-01-31 12:00:00.25", NOON.timestamp()),
@@ -53,7 +53,8 @@ def test_float32_reads_as_it_prints():
 
 
 def test_times_with_and_without_zones_mix():
-    assert read(["1970-01-01T01:00:00+01:00", "1970-01-01 00:01", "1970-01-02"]) == [0, 60, 86400]
+    assert read(["1970-01-01T01:00:00+01:00", "1970-01-01 00:01", "1970-01-02"]) == [0, -3540, 82800]
+    assert read(["1970-01-01 00:01", "1970-01-01T01:00:00+01:00", "1970-01-02"]) == [60, 0, 86400]
 
 
 def test_other_dates_are_not_guessed():

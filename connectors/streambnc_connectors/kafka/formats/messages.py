@@ -13,6 +13,7 @@ from typing import Any
 import orjson
 
 from streambnc.values.options import ReadOptions
+from streambnc.values.records import has_huge_number
 from streambnc_connectors.errors import KafkaError
 from streambnc_connectors.kafka.formats import connect
 from streambnc_connectors.kafka.formats.registry import Registry, Schema
@@ -44,9 +45,10 @@ class Formats:
     def plain_records(self, messages: list[Any]) -> list[Any] | None:
         """The quick way, for messages that are all bare JSON objects."""
         try:
-            records = [orjson.loads(message.value) for message in messages]
+            values = [message.value for message in messages]
+            records = list(map(_from_json if has_huge_number(b"".join(values)) else orjson.loads, values))
             may_be_wrapped = any(["payload" in record or "op" in record for record in records])  # noqa: C419
-        except (orjson.JSONDecodeError, TypeError):
+        except (ValueError, TypeError):
             return None
         return None if may_be_wrapped or self._needs_envelope else records
 
@@ -127,8 +129,10 @@ def _refusing(reason: str) -> _Decode:
 
 
 def _from_json(value: bytes) -> Any:
+    problem = "it cannot be parsed"
     try:
-        return orjson.loads(value)
+        if not has_huge_number(value):
+            return orjson.loads(value)
     except orjson.JSONDecodeError as error:
         problem = error.msg
     try:
