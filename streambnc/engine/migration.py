@@ -20,6 +20,8 @@ from streambnc.scoring.terms import term_values
 _FEWEST_ROWS, _MOST_ROWS, _MOST_DRAWN_ROWS = 1000, 50_000, 10_000
 # Categories are numbered as they first came, so these are about the commonest.
 _MOST_DRAWN_STATES = 256
+# With the model's own, a column of many values would be drawn noisier than it is.
+_DRAWN_PSEUDO_COUNT = 0.05
 
 
 def migrated(state: State, settings: Settings) -> State:
@@ -42,7 +44,8 @@ def migrated(state: State, settings: Settings) -> State:
     twin, history = state.detached(), state.history
     has_rows = history.is_complete(state.n_rows) or len(history.replay) >= _FEWEST_ROWS
     if not has_rows:
-        cells = _drawn_cells(state, min(state.n_rows, _MOST_DRAWN_ROWS))
+        twin.rules = twin.rules._replace(pseudo_count=_DRAWN_PSEUDO_COUNT)
+        cells = _drawn_cells(twin, min(state.n_rows, _MOST_DRAWN_ROWS))
         twin.history.replay = Replay(state.n_rows - cells.shape[1])
         twin.history.replay.append(cells)
     _learn_again(twin, max(twin.history.start(state.n_rows), state.n_rows - _MOST_ROWS))
