@@ -12,7 +12,7 @@ from streambnc import export
 from streambnc.sklearn import StreamBNCClassifier
 from streambnc.values.options import ReadOptions
 from streambnc_connectors.serving.answers import Served
-from streambnc_connectors.serving.rows import request_options
+from streambnc_connectors.serving.request_rows import request_options
 from tests.values.ways import AMOUNTS, DAYS, GAPS, printed, raw_table
 
 TYPED_DAYS = ("typed", "pandas", "arrow", "scikit-learn", "parquet")

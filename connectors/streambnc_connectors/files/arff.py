@@ -19,7 +19,7 @@ from streambnc.values.options import NUMBER, TEXT, TIME
 from streambnc.values.reading import tidy
 from streambnc.values.tables import TableReader
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
-from streambnc_connectors.files.rows import Rows
+from streambnc_connectors.files.raw_rows import Rows
 
 WEIGHT = "instance_weight"
 

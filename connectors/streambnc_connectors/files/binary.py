@@ -14,7 +14,7 @@ import pyarrow as pa
 from streambnc.errors import DataError
 from streambnc.values.limits import CHUNK_CELLS, check_width
 from streambnc.values.tables import TableReader
-from streambnc_connectors.files.rows import NO_TABLE, ChangedError, Rows
+from streambnc_connectors.files.raw_rows import NO_TABLE, ChangedError, Rows
 from streambnc_connectors.files.streams import ByteStream, on_disk
 
 CHUNK_ROWS = 1 << 17

@@ -16,7 +16,7 @@ from streambnc.values.names import position_name
 from streambnc.values.tables import TableReader
 from streambnc_connectors.files import dialect
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
-from streambnc_connectors.files.rows import Rows
+from streambnc_connectors.files.raw_rows import Rows
 from streambnc_connectors.pipeline.source import EMPTY_ROW, is_predicting
 
 _ENOUGH_LINES = 20

@@ -20,7 +20,7 @@ from streambnc.values.tables import TableReader
 from streambnc.values.typed import as_array
 from streambnc_connectors.files import dialect
 from streambnc_connectors.files.binary import as_damage, rows_per_chunk
-from streambnc_connectors.files.rows import Rows
+from streambnc_connectors.files.raw_rows import Rows
 from streambnc_connectors.pipeline.source import EMPTY_ROW, is_predicting
 
 _LAST_ROW = 1 << 20

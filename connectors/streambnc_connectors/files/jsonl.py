@@ -12,7 +12,7 @@ from streambnc.values.faults import Fault
 from streambnc.values.records import has_huge_number
 from streambnc.values.tables import TableReader
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
-from streambnc_connectors.files.rows import NO_TABLE, Rows
+from streambnc_connectors.files.raw_rows import NO_TABLE, Rows
 
 
 class Parser:

@@ -14,7 +14,7 @@ from streambnc.values.faults import Fault
 from streambnc.values.names import as_position
 from streambnc.values.tables import TableReader
 from streambnc_connectors.files.lines import Block
-from streambnc_connectors.files.rows import Rows
+from streambnc_connectors.files.raw_rows import Rows
 
 _MALFORMED = "expected a number for the label, then index:value pairs with rising indices"
 

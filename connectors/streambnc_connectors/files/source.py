@@ -20,7 +20,7 @@ from streambnc.values.tables import TableReader
 from streambnc_connectors.files import formats
 from streambnc_connectors.files.binary import read_rows
 from streambnc_connectors.files.paths import File, absolute, find_files
-from streambnc_connectors.files.rows import ChangedError, Rows
+from streambnc_connectors.files.raw_rows import ChangedError, Rows
 from streambnc_connectors.files.streams import DAMAGE, PATIENCE_SECONDS, decompressed, open_stream
 from streambnc_connectors.files.text import read_text
 from streambnc_connectors.pipeline.source import Chunk, Reject, kept_cells

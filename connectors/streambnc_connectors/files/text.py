@@ -9,7 +9,7 @@ from streambnc.values.tables import TableReader
 from streambnc_connectors.files import formats
 from streambnc_connectors.files.lines import Block, Lines
 from streambnc_connectors.files.paths import File, extension
-from streambnc_connectors.files.rows import ChangedError, Rows
+from streambnc_connectors.files.raw_rows import ChangedError, Rows
 from streambnc_connectors.files.streams import ByteStream
 
 _HEADER_BYTES = 1 << 18

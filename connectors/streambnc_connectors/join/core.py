@@ -28,8 +28,8 @@ from streambnc_connectors.join.store import Store, remove_store, store_path
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.class_names import spelt
 from streambnc_connectors.pipeline.guard import sampled_rows
+from streambnc_connectors.pipeline.json_rows import as_json_rows, as_table, parsed
 from streambnc_connectors.pipeline.learner import Learner
-from streambnc_connectors.pipeline.rows import as_json_rows, as_table, parsed
 
 DEFAULT_TIMEOUT = 30 * 86_400.0
 A_REVIEW: Message = (0.0, REVIEW, 0, "", None)

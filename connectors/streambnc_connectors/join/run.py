@@ -25,10 +25,10 @@ from streambnc_connectors.join.feeds import KEY, LABEL_TIME, TIME, Faults, Feed
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Message
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.class_names import spelt
+from streambnc_connectors.pipeline.json_rows import as_json_rows
 from streambnc_connectors.pipeline.predictions import Predictions
 from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter
 from streambnc_connectors.pipeline.resuming import check_same_run, new_record, resumed_record
-from streambnc_connectors.pipeline.rows import as_json_rows
 from streambnc_connectors.pipeline.runner import Processor, SinkPositions
 from streambnc_connectors.pipeline.sinks import Sink
 from streambnc_connectors.pipeline.source import Chunk, Source

@@ -14,7 +14,7 @@ from streambnc import protocol
 from streambnc.encoding.frames import Labels
 from streambnc.engine import UNLEARNED_ROWS
 from streambnc.scoring.scores import Scores
-from streambnc_connectors.pipeline.rows import as_table
+from streambnc_connectors.pipeline.json_rows import as_table
 
 _STORED = np.dtype("<f8")
 

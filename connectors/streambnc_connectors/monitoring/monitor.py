@@ -17,7 +17,7 @@ from streambnc.inspection.marginals import Marginals
 from streambnc.values.dates import CALENDAR_PARTS
 from streambnc_connectors.monitoring.features import feature_figures
 from streambnc_connectors.pipeline.class_names import class_names
-from streambnc_connectors.pipeline.rows import parsed
+from streambnc_connectors.pipeline.json_rows import parsed
 
 if TYPE_CHECKING:
     from streambnc.evaluation import Figures

@@ -20,7 +20,7 @@ from streambnc import protocol
 from streambnc.errors import DataError, ModelFileError
 from streambnc.scoring.scores import Scores
 from streambnc.storage.files import replace_atomically
-from streambnc_connectors.pipeline.rows import as_json_rows, as_table
+from streambnc_connectors.pipeline.json_rows import as_json_rows, as_table
 
 HOLD_SECONDS = 86_400.0
 SAMPLED = 250  # of the rows that are learned together

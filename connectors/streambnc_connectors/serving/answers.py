@@ -10,7 +10,7 @@ from streambnc.values.options import ReadOptions
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.pipeline.predicting import Threshold
 from streambnc_connectors.pipeline.reasons import explain_row
-from streambnc_connectors.serving.rows import Row, RowReader
+from streambnc_connectors.serving.request_rows import Row, RowReader
 
 # A row, its probabilities, and the message that the Kafka predictor would send.
 Answer = tuple[Row, dict[Hashable, float], dict[str, Any]]

@@ -18,7 +18,7 @@ from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.resuming import chosen_options, model_changes
 from streambnc_connectors.serving.errors import Refusal
-from streambnc_connectors.serving.rows import Row, RowReader, request_options
+from streambnc_connectors.serving.request_rows import Row, RowReader, request_options
 
 _LABEL_SHAPE = 'a label is an object like {"key": "e1", "label": "fraud"}'
 LONGEST_KEY = 256

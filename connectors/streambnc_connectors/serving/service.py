@@ -15,7 +15,7 @@ from streambnc_connectors.pipeline.predicting import ModelFile, Threshold
 from streambnc_connectors.pipeline.runner import Observers, Processor, Runner
 from streambnc_connectors.serving.answers import Answer, Served
 from streambnc_connectors.serving.learner_figures import LearnerFigures
-from streambnc_connectors.serving.rows import request_options
+from streambnc_connectors.serving.request_rows import request_options
 
 if TYPE_CHECKING:
     from streambnc.evaluation.tracker import Observer

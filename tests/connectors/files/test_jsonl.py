@@ -4,7 +4,7 @@ import pytest
 
 from streambnc.errors import DataError
 from streambnc.values.limits import MAX_COLUMNS
-from streambnc_connectors.files import FileSource, rows
+from streambnc_connectors.files import FileSource, raw_rows
 from tests.connectors.files.reading import known_values, write
 
 
@@ -30,7 +30,7 @@ def test_a_flag_for_a_key_not_yet_seen_only_warns(read, small_chunks, caplog):
 
 
 def test_sparse_records_come_in_tables_of_bounded_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "CHUNK_CELLS", 400)
+    monkeypatch.setattr(raw_rows, "CHUNK_CELLS", 400)
     records = [{f"k{i}": i} for i in range(100)]
     path = write(tmp_path / "data.jsonl", "\nbad\n".join(map(json.dumps, records)))
     chunks = list(FileSource([path]).chunks())

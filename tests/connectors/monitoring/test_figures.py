@@ -12,8 +12,8 @@ import streambnc as sb
 from streambnc.evaluation.tracker import Observer
 from streambnc.scoring.scores import Scores
 from streambnc_connectors.monitoring import Monitor, snapshot
+from streambnc_connectors.pipeline.json_rows import as_json_rows
 from streambnc_connectors.pipeline.predicting import Threshold
-from streambnc_connectors.pipeline.rows import as_json_rows
 from tests.cli.running import cli, json_lines, weather, write_csv
 
 __all__ = ["cli"]

@@ -8,7 +8,7 @@ from streambnc.encoding.values import RARE_KEYS
 from streambnc.values.options import ReadOptions
 from streambnc.values.reading import Reading
 from streambnc_connectors.serving.errors import Refusal
-from streambnc_connectors.serving.rows import RowReader
+from streambnc_connectors.serving.request_rows import RowReader
 
 TYPES = {
     "n": "number",
