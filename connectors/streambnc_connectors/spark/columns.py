@@ -134,7 +134,7 @@ class Spellings:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Spellings:
-        return cls(from_stored(state), state.get("decimal"))
+        return cls(from_stored(state["columns"]), state.get("decimal"))
 
     @classmethod
     def of_model(cls, model: Any, target: str) -> Spellings:
