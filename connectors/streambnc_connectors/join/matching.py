@@ -133,7 +133,8 @@ class Matcher:
         return outcomes, repeats
 
     def _forgotten_before(self, clock: float) -> float:
-        return min(clock, self._schedule.labels_end) - 2 * self._timeout
+        """While timeouts are behind the events, as for a late file of labels, so is forgetting."""
+        return min(clock, self._schedule.labels_end, self._schedule.next_timeout) - 2 * self._timeout
 
     def _remembered(self, key: str, now: float) -> KeptEvent | None:
         """Whether or not the store has deleted it yet."""
