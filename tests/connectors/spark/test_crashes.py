@@ -203,7 +203,6 @@ def test_a_query_that_a_release_started_goes_on(session, tmp_path):
         18,
         588,
     )
-    # The last file alone would have its codes read as numbers.
     table = pq.read_table(folder / "rows").drop_null()
     winds = [float(text.replace(",", ".")) for text in table["wind"].to_pylist()]
     table = table.set_column(2, "wind", [winds])
