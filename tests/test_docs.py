@@ -8,23 +8,41 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.connectors.processes import ROOT, run_script
+
+README = ROOT / "README.md"
+PAGES = [ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The connectors' own tests run these, against their broker and their Spark session.
 NEEDS_A_SERVICE = {"kafka.md", "spark.md", "spark_job.py"}
+SLOW = {"adaptive.md", "evaluation.md", "bias_variance.py"}
 
 
-def run(arguments, folder):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = os.environ | {"PATH": path, "MPLBACKEND": "Agg"}
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
-    return done.stdout
+def cases(paths):
+    return [
+        pytest.param(path, id=path.name, marks=[pytest.mark.slow] if path.name in SLOW else [])
+        for path in paths
+        if path.name not in NEEDS_A_SERVICE
+    ]
 
 
-def script_of(page):
+@pytest.fixture(autouse=True)
+def environment(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+
+
+def through_bash(command):
+    return f"__import__('subprocess').run(['bash', '-o', 'pipefail', '-c', {command!r}], check=True)"
+
+
+def without_a_new_process(command):
+    """Each start of streambnc takes seconds. A line that needs the shell still gets it."""
+    if not re.fullmatch(r"streambnc [-\w\s=:,./]+", line := command.replace("\\\n", "")):
+        return through_bash(command)
+    return f"assert __import__('streambnc.cli.main').cli.main.run({line.split()[1:]!r}) == 0"
+
+
+def script_of(page, step_of=through_bash):
     """The page's Python blocks and `$ ` commands, in order, as one program."""
     steps = []
     for language, block in re.findall(
@@ -33,23 +51,31 @@ def script_of(page):
         if language == "python":
             steps.append(block)
         else:
-            commands = re.findall(r"^\$ ((?:.*\\\n)*.*)", block, re.MULTILINE)
-            steps += [
-                f"__import__('subprocess').run(['bash', '-o', 'pipefail', '-c', {c!r}], check=True)"
-                for c in commands
-            ]
+            steps += map(step_of, re.findall(r"^\$ ((?:.*\\\n)*.*)", block, re.MULTILINE))
     return "\n".join(steps)
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.name not in NEEDS_A_SERVICE and script_of(p)], ids=lambda p: p.name
-)
+@pytest.mark.slow
+def test_the_readme_in_fresh_processes(tmp_path):
+    command = [sys.executable, "-c", script_of(README)]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    assert (tmp_path / "predictions.csv").exists()
+
+
+@pytest.mark.parametrize("page", cases(filter(script_of, PAGES)))
 def test_snippets(page, tmp_path):
-    (tmp_path / "snippets.py").write_text(script_of(page))
-    run(["snippets.py"], tmp_path)
+    (tmp_path / "snippets.py").write_text(script_of(page, without_a_new_process))
+    run_script(tmp_path / "snippets.py", folder=tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_command_that_fails_fails_its_page(tmp_path):
+    (page := tmp_path / "page.md").write_text("```console\n$ streambnc inspect absent.sbnc\n```")
+    with pytest.raises(AssertionError, match=r"error: .*absent\.sbnc"):
+        test_snippets(page, tmp_path)
+
+
+@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(
         r"\]\((?!https?:|#)([^)#\s]+)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
@@ -57,17 +83,14 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize(
-    "example",
-    [p for p in sorted((ROOT / "examples").glob("*.py")) if p.name not in NEEDS_A_SERVICE],
-    ids=lambda p: p.name,
-)
+@pytest.mark.parametrize("example", cases(sorted((ROOT / "examples").glob("*.py"))))
 def test_examples(example, tmp_path):
-    assert run([example], tmp_path).strip()
+    assert run_script(example, folder=tmp_path).strip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["speed", "memory", "adaptive", "replicas", "serving"])
 def test_benchmarks(name, tmp_path, request, monkeypatch):
     if name in ("adaptive", "serving"):
         monkeypatch.setenv("STREAMBNC_DATA", str(request.getfixturevalue("data_dir")))
-    assert "|---" in run([ROOT / "benchmarks" / f"{name}.py", "--quick"], tmp_path)
+    assert "|---" in run_script(ROOT / "benchmarks" / f"{name}.py", "--quick", folder=tmp_path)

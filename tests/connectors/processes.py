@@ -1,4 +1,4 @@
-"""Commands in processes of their own, to be signalled and killed.
+"""Commands and scripts in processes of their own, to be signalled and killed.
 
 They are forked from a server that has loaded the compiled kernels, which saves seconds on each start.
 """
@@ -6,6 +6,7 @@ They are forked from a server that has loaded the compiled kernels, which saves 
 import multiprocessing
 import os
 import random
+import runpy
 import shlex
 import sys
 import time
@@ -47,16 +48,42 @@ def _run(arguments, folder, log, file_size_limit):
         os._exit(run(arguments))
 
 
+def _run_script(arguments, folder, log, environment):
+    os.chdir(folder)
+    os.environ.update(environment)
+    with open(log, "w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.argv, sys.stdout, sys.stderr = arguments, sys.__stdout__, sys.__stderr__
+    sys.path.insert(0, os.path.dirname(arguments[0]))
+    runpy.run_path(arguments[0], run_name="__main__")
+
+
+def _fork(function, *arguments):
+    need("forkserver" in multiprocessing.get_all_start_methods(), "fork and signals")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "tests.connectors.warm_up"])
+    process = context.Process(target=function, args=arguments)
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        process.start()
+    return process
+
+
+def run_script(script, *arguments, folder):
+    """As `python script arguments` in that folder. It must succeed, and its output is returned."""
+    log = folder / "script.log"
+    process = _fork(_run_script, [str(script), *arguments], folder, log, dict(os.environ))
+    process.join()
+    assert process.exitcode == 0, log.read_text(encoding="utf-8")[-6000:]
+    return log.read_text(encoding="utf-8")
+
+
 class Command:
     def __init__(self, arguments, log, file_size_limit):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__, "tests.connectors.warm_up"])
         self._log = log
         log.touch()
-        self._process = context.Process(target=_run, args=(arguments, os.getcwd(), log, file_size_limit))
-        with pytest.MonkeyPatch.context() as patched:
-            patched.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
-            self._process.start()
+        self._process = _fork(_run, arguments, os.getcwd(), log, file_size_limit)
 
     @property
     def output(self):
@@ -92,8 +119,6 @@ class Command:
 @pytest.fixture
 def launch(tmp_path, monkeypatch):
     """Starts a command line in the background, in an empty folder."""
-    if "forkserver" not in multiprocessing.get_all_start_methods():
-        pytest.skip("needs fork and signals")
     monkeypatch.chdir(tmp_path)
     commands = []
 
