@@ -1,5 +1,6 @@
 """Slow, obvious Bayesian network classifiers over lists of dicts. They share no code with streambnc."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -15,6 +16,7 @@ class Counts:
         self.features = sorted({name for row in rows for name in row})
         self.values = {name: {row[name] for row in rows if name in row} for name in self.features}
         self._tables = {}
+        self.relevance, self.dependence = functools.cache(self.relevance), functools.cache(self.dependence)
 
     def table(self, *names):
         """Weights by (class, *values), over the rows that have all the names."""

@@ -251,6 +251,7 @@ def test_a_table_sorted_by_class_is_learned_as_well_as_a_shuffled_one():
     assert scores[1] > scores[0] - 0.02 > 0.72
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["flip", "parity"])
 def test_an_old_model_recovers_about_as_soon_as_a_young_one(change):
     X = pd.DataFrame(np.random.default_rng(0).integers(4, size=(230_000, 6)))

@@ -195,6 +195,7 @@ for search in "hill_climb", "pc":
 """
 
 
+@pytest.mark.slow
 def test_ties_fall_the_same_way_under_another_hash_seed(capsys):
     environment = os.environ | {"PYTHONHASHSEED": "12345"}
     theirs = subprocess.run([sys.executable, "-c", TIED], env=environment, capture_output=True, text=True)

@@ -25,8 +25,9 @@ def assert_posteriors(model, rows, expected):
     rows = [*rows[:40], {}, {"f1": "v1"}, {"f0": "unseen", "f3": "v0"}]
     batch = model.predict_proba_many(as_frame(rows * 200))[: len(rows)].to_dict("records")
     for row, in_batch in zip(rows, batch, strict=True):
-        assert model.predict_proba_one(row) == pytest.approx(expected(row), abs=1e-12)
-        assert in_batch == pytest.approx(expected(row), abs=1e-12)
+        right = pytest.approx(expected(row), abs=1e-12)
+        assert model.predict_proba_one(row) == right
+        assert in_batch == right
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ def snapshot(model):
     return pickle.dumps(model)
 
 
+@pytest.mark.slow
 @every_classifier
 def test_passes_rivers_checks(kind):
     assert not kind()._unit_test_skips()
@@ -89,16 +90,25 @@ def test_a_scored_batch_gives_the_row_loops_probabilities(kind, options):
     assert_same_model(looped, batched, rows[::9])
 
 
+@pytest.fixture(scope="module")
+def long_stream():
+    rows, labels = unruly_stream(60_000)
+    return rows, labels, as_frame(rows)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"half_life": 3000}, {"max_size": 0.6}], ids=str)
 @pytest.mark.parametrize("kind", [sb.KDBClassifier, sb.AnDEClassifier])
-def test_blocks_large_enough_for_the_fast_paths_give_the_row_loops_model(kind, options):
-    rows, labels = unruly_stream(60_000)
-    looped, batched = by_rows(kind(**options), rows, labels), by_chunks(kind(**options), rows, labels, 10**6)
+def test_blocks_large_enough_for_the_fast_paths_give_the_row_loops_model(kind, options, long_stream):
+    rows, labels, frame = long_stream
+    looped, batched = by_rows(kind(**options), rows, labels), kind(**options)
+    batched.learn_many(frame, pd.Series(labels))
     assert_same_model(looped, batched, rows[::997])
     expected = as_frame([looped.predict_proba_one(row) for row in rows[::499]])
-    np.testing.assert_allclose(batched.predict_proba_many(as_frame(rows))[::499], expected, atol=1e-9)
+    np.testing.assert_allclose(batched.predict_proba_many(frame)[::499], expected, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_hash_seeds_do_not_matter():
     script = """
 import random, streambnc as sb
@@ -181,6 +191,7 @@ def test_a_forgotten_class_stays_a_key_and_a_column(kind, forgetting):
     assert sum(posterior.values()) == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", [sb.NaiveBayesClassifier, sb.KDBClassifier, sb.AnDEClassifier, sb.AdaptiveKDBClassifier]
 )

@@ -163,6 +163,7 @@ def test_chance_does_not_replace_members_but_a_new_concept_does(criterion):
     assert sets_of(model).pop() < set("efg")
 
 
+@pytest.mark.slow
 def test_a2de_fits_musk_in_the_default_budget(data_dir):
     musk = pd.read_csv(data_dir / "uci" / "musk.csv.gz").sample(800, random_state=0)
     X, y = musk.drop(columns="class"), musk["class"]

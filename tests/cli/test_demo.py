@@ -17,6 +17,7 @@ def answer_of_pgmpy(model, x):
     return dict(zip(posterior.state_names["class"], posterior.values, strict=True))
 
 
+@pytest.mark.slow
 def test_the_demo_does_the_whole_job_offline_and_replaces_an_earlier_run(cli, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", None)
     FOLDER.mkdir()

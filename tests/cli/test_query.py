@@ -62,6 +62,7 @@ def test_the_adaptive_model_answers_itself_unless_its_plain_network_is_asked(cli
     assert all(low < cooks["probabilities"][y] < high for y, (low, high) in cooks["intervals"].items())
 
 
+@pytest.mark.slow
 def test_a_wide_model_does_not_underflow(cli):
     model, x = trained_wide("nb"), wide_rows(1, seed=1)[0][0]
     model.save("m.sbnc")

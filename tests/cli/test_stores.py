@@ -87,6 +87,7 @@ def answers(model):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_one_table_gives_one_model_in_any_format_and_place(cli, bucket, name):
     write(Path("table.csv"), WRITERS["csv"](RECORDS))

@@ -48,6 +48,7 @@ def test_evaluate_passes_words_and_nominal_columns_on(cli):
     assert accuracy("") < 0.5 < accuracy("--words note") < 0.85 < accuracy("--nominal ward --ignore note")
 
 
+@pytest.mark.slow
 def test_json_with_more_keys_than_a_table_has_columns_gives_the_model_of_its_rows(cli):
     rows, labels = bags(1400)
     rows = [row | {f"u{i}-{j}": 1 for j in range(15)} | {f"t{i % 900}": "x"} for i, row in enumerate(rows)]

@@ -220,6 +220,7 @@ def test_forgetting_by_batch_keeps_the_weight_of_each_batch():
     assert model._summary().classes == pytest.approx(learn_here(model.clone(), table)._summary().classes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLASSIFIERS)
 @pytest.mark.parametrize("data", [nominal, numeric])
 def test_every_classifier_comes_close_to_the_single_process_one(name, data, tmp_path):
@@ -238,6 +239,7 @@ def test_every_classifier_comes_close_to_the_single_process_one(name, data, tmp_
     assert_same(resumed, model, unseen)
 
 
+@pytest.mark.slow
 def test_streaming_kdb_on_a_million_poker_hands_is_within_a_point():
     table = sb.datasets.PokerHands(1_000_000, seed=1).to_arrow()
     unseen = sb.datasets.PokerHands(50_000, seed=2).to_arrow()

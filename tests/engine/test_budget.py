@@ -30,6 +30,7 @@ def learn_within_budget(make, X, y):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind",
     [lambda **k: sb.KDBClassifier(3, **k), lambda **k: sb.AnDEClassifier(2, **k), sb.AdaptiveKDBClassifier],
@@ -41,6 +42,7 @@ def test_unique_ids(kind):
     assert (model.predict_many(X.assign(id0="new")) == y).mean() > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [sb.KDBClassifier, sb.AnDEClassifier])
 def test_a_thousand_features_keep_the_ones_that_matter(kind):
     rng = np.random.default_rng(0)

@@ -38,6 +38,7 @@ def passing_features(n_rows):
     return rows, labels
 
 
+@pytest.mark.slow
 @every_classifier
 def test_idle_features_make_room_however_the_stream_is_cut(kind):
     rows, labels = passing_features(3000)
@@ -64,6 +65,7 @@ def test_the_counts_of_the_features_that_stay_are_untouched():
     assert small.predict_proba_one({"always": 1}) == pytest.approx(large.predict_proba_one({"always": 1}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("missing", "n_warnings"), [("skip", 1), ("informative", 0)])
 def test_features_that_keep_arriving_are_learned_and_each_kind_of_loss_is_warned_of_once(missing, n_warnings):
     """Where absence is evidence they are counted as words, which take so little room that none is lost."""

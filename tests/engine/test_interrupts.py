@@ -85,6 +85,7 @@ def reloaded(model, folder):
     return sb.load(folder / "m")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
     "action",
@@ -120,6 +121,7 @@ def merging(name, replay_size):
     return lambda model: model.merge(other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
     ("prepare", "n_points"),

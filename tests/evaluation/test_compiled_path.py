@@ -32,6 +32,7 @@ def awkward_stream(n_rows=150):
     return X.append_column("late", pa.array(late)), y
 
 
+@pytest.mark.slow
 @every_model
 def test_cross_validation_of_a_table_equals_that_of_its_rows(model):
     X, y = awkward_stream()
@@ -40,6 +41,7 @@ def test_cross_validation_of_a_table_equals_that_of_its_rows(model):
     assert 0 < result.bias < result.error < 0.5
 
 
+@pytest.mark.slow
 @every_model
 @pytest.mark.parametrize("delay", [0, 12])
 def test_tracking_a_table_equals_tracking_its_rows(model, delay):

@@ -78,6 +78,7 @@ def kinds(tracker):
     return [finding.kind for finding in tracker.diagnosis()]
 
 
+@pytest.mark.slow
 @every_seed
 @pytest.mark.parametrize(
     ("stream", "model", "delay"),
@@ -87,6 +88,7 @@ def test_a_healthy_stream_gets_no_diagnosis(stream, model, delay, seed):
     assert run(model, *stream(np.random.default_rng(seed)), delay=delay).diagnosis() == []
 
 
+@pytest.mark.slow
 @every_seed
 @pytest.mark.parametrize(
     ("kind", "stream", "model", "delay"),

@@ -59,6 +59,7 @@ def timed(n_rows):
     return rows, labels, time, time + pd.to_timedelta([5 if y == "a" else 90 for y in labels], "min")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spelled", [lambda t: t, lambda t: t.map(dt.datetime.isoformat), lambda t: t.map(pd.Timestamp.timestamp)]
 )

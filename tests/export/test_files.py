@@ -85,6 +85,7 @@ def test_commas_in_states(format, tmp_path):
     assert_same_answers(model, network, rows[:3])
 
 
+@pytest.mark.slow
 @every_format
 def test_whatever_the_names_contain(format, tmp_path):
     draw = np.random.default_rng(0)

@@ -132,6 +132,7 @@ def id_columns(n_rows, n_values):
     return pd.DataFrame(columns), pd.Series(np.arange(n_rows) % 2)
 
 
+@pytest.mark.slow
 def test_unique_ids_export_within_the_limit():
     ids, y = id_columns(20_000, 20_000)
     model = sb.KDBClassifier(k=3)

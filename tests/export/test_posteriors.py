@@ -96,6 +96,7 @@ def test_a_conditional_network_warns_of_evidence_without_its_factors(kind):
         ask(network, "class", model.to_evidence({"job": "cook"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["nb", "kdb"])
 def test_a_wide_model_does_not_underflow_in_pgmpy(kind):
     with warnings.catch_warnings(action="error", category=RuntimeWarning):

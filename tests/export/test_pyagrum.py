@@ -32,6 +32,7 @@ def test_every_form_reads_back(kind, format, tmp_path):
     assert_same_answers(model, *write(model, tmp_path / f"model.{format}"), rows[:3])
 
 
+@pytest.mark.slow
 @every_format
 def test_whatever_the_names_contain(format, tmp_path):
     names, values = list(dict.fromkeys([*WORDS, *AWKWARD_NAMES])), [*WORDS, *AWKWARD_VALUES]

@@ -62,6 +62,7 @@ def test_a_voting_ensemble_votes_only_on_a_whole_row():
     assert query(trained("aode-vote"), "class") == near(query(trained("aode-mean"), "class"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["nb", "kdb"])
 def test_a_wide_model_does_not_underflow(kind):
     model, x = trained_wide(kind), wide_rows(1, seed=1)[0][0]

@@ -119,6 +119,7 @@ def outcomes(tmp_path_factory):
     return dict(zip(CASES, map(json.loads, done.stdout.splitlines()), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_limit(outcomes, name):
     assert CASES[name][1] in outcomes[name]

@@ -115,7 +115,8 @@ def test_parquet_chunks_are_bounded_whatever_the_row_groups(tmp_path, small_chun
     table = pa.table({"x": range(500), "y": [None if i == 300 else "a" for i in range(500)]})
     pq.write_table(table, tmp_path / "data.parquet", row_group_size=row_group_size)
     chunks = list(FileSource([tmp_path], ReadOptions(target="y")).chunks())
-    assert all(19 <= chunk.table.num_rows <= 60 for chunk in chunks[:-1])
+    *sizes, last = (chunk.table.num_rows for chunk in chunks)
+    assert min(sizes) >= 19 and max(*sizes, last) <= 60
     assert sum(chunk.table.num_rows for chunk in chunks) == 499
     [reject] = [reject for chunk in chunks for reject in chunk.rejects]
     assert reject.where.endswith("row 301")
@@ -147,6 +148,7 @@ def test_published_files(data_dir, name, n_rows, n_columns, n_missing, labels):
     assert set(result.column(result.source.target)) == labels
 
 
+@pytest.mark.slow
 def test_every_public_set_reads_in_full(data_dir):
     with open(data_dir / "manifest.csv", encoding="utf-8") as file:
         entries = [entry for entry in csv.DictReader(file) if entry["folder"] in ("uci", "streams")]

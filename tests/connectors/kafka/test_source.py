@@ -183,7 +183,7 @@ def test_a_topic_recreated_under_a_running_reader(cluster):
             take(chunks, 1)
 
 
-@pytest.mark.parametrize("kind", ["cluster", "mock_cluster"])
+@pytest.mark.parametrize("kind", [pytest.param("cluster", marks=pytest.mark.java), "mock_cluster"])
 def test_a_topic_recreated_and_refilled_between_two_polls(request, kind):
     topic = request.getfixturevalue(kind).topic()
     topic.send(numbered(0, 10))

@@ -76,6 +76,7 @@ def test_from_nothing_to_the_model_of_its_labelled_events(serve):
     assert sb.load("m.sbnc").predict_proba_one(probe) == expected.predict_proba_one(probe)
 
 
+@pytest.mark.slow
 def test_what_was_acknowledged_survives_kills(serve):
     rows, n_clients = payments(240), 4
     events, labels = set(), set()
