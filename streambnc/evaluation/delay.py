@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,25 +86,22 @@ def read_row_times(time: Any, label_time: Any) -> Times | None:
 
 
 def _instants(values: Any, name: str) -> tuple[np.ndarray, bool]:
-    """Numbers as they are, and dates or ISO 8601 text as microseconds; and whether they were dates."""
+    """Numbers as they are, and dates as microseconds; and whether they were dates."""
     import pyarrow as pa
+
+    from streambnc.values import typed
 
     try:
         array = (
             values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
         )
-        if pa.types.is_dictionary(array.type):
-            array = array.cast(array.type.value_type)
-        if array.type in (pa.string(), pa.large_string(), pa.string_view()):
-            array = pa.array([datetime.fromisoformat(text) if text else None for text in array.to_pylist()])
-        is_date = pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)
-        if is_date:
-            array = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(
-                pa.int64()
-            )
-        instants = np.array(array.cast(pa.float64(), safe=False).fill_null(np.nan))
+        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        instants, is_date = typed.times(array)
+        for cell in array.filter(np.isnan(instants) | (is_date.any() & ~is_date)).to_pylist():
+            if isinstance(cell, str) and cell:
+                raise ValueError(f"{cell!r} is not")
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise DataError(
             f"a {name} must be a number, a date, or text such as 2024-01-31T09:30: {error}"
         ) from None
-    return instants, is_date
+    return (np.round(instants * 1e6), True) if is_date.any() else (instants, False)

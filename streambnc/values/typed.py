@@ -16,6 +16,7 @@ from streambnc.values.faults import shown
 from streambnc.values.limits import MAX_COLUMNS, MAX_NESTING
 from streambnc.values.reading import as_cell
 
+_PLAIN_NUMBER = r"^[+-]?\d+(\.\d*)?([eE][+-]?\d+)?$"
 _TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), date: pa.date32()}
 _TYPES |= {datetime: pa.timestamp("us"), timedelta: pa.duration("us")}
 _ARROW_TYPES = {frozenset({kind}): arrow_type for kind, arrow_type in _TYPES.items()}
@@ -147,12 +148,35 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def moments(text: pa.Array, order: str | None = None) -> pa.Array:
-    """In seconds, and in UTC where no zone is named. Null for a cell that is no date, or could be two."""
-    if (whole := iso_moments(text)) is not None:
-        return seconds(whole)
-    parsed = (cell and dates.parse(cell, order) for cell in text.to_pylist())
-    return pa.array([dates.seconds(moment) if moment else None for moment in parsed], pa.float64())
+def times(column: pa.Array, order: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """When rows came: numbers as they are, dates in seconds, and NaN for the rest; and which are dates.
+
+    A date that names no zone is in UTC.
+    """
+    column = column.dictionary_decode() if types.is_dictionary(column.type) else column
+    if is_moment(column):
+        return _as_floats(seconds(column)), np.ones(len(column), bool)
+    if column.type not in (pa.string(), pa.large_string(), pa.string_view()):
+        return _as_floats(column), np.zeros(len(column), bool)
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    is_number = matches(text, _PLAIN_NUMBER)
+    numbers, others = _as_floats(pc.if_else(is_number, text, None)), pc.if_else(is_number, None, text)
+    if others.null_count == len(others):
+        return numbers, np.zeros(len(column), bool)
+    whole = iso_moments(others)
+    found = [_moment(cell or "", order) for cell in others.to_pylist()] if whole is None else seconds(whole)
+    dated = _as_floats(pa.array(found, pa.float64()))
+    return np.where(is_number, numbers, dated), ~np.isnan(dated)
+
+
+def _moment(cell: str, order: str | None) -> float | None:
+    with contextlib.suppress(ValueError):
+        return dates.seconds(dates.parse(cell, order) or datetime.fromisoformat(cell))
+    return None
+
+
+def _as_floats(column: pa.Array) -> np.ndarray:
+    return np.array(column.cast(pa.float64(), safe=False).fill_null(np.nan))
 
 
 def calendar(name: str, moments: pa.Array) -> dict[str, pa.Array]:

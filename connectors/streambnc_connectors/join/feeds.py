@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from streambnc.errors import DataError
-from streambnc.values import dates
+from streambnc.values import dates, typed
 from streambnc.values.faults import shown
 from streambnc.values.tables import kept_column
-from streambnc.values.typed import matches, moments
 from streambnc_connectors.join.buffers import FIRST, LAST, Buffer, Frontier, Sorter, as_stored, from_stored
 from streambnc_connectors.join.matching import FLOAT_KEY, LABEL, SKIPPED_LABEL, Message, key_text
 from streambnc_connectors.join.store import Store
@@ -28,7 +26,6 @@ from streambnc_connectors.pipeline.source import Chunk, Source, Topic
 KEY, TIME, LABEL_TIME = "--key", "--time", "--label-time"
 _ENOUGH_HELD = 5000  # a partition with this many rests, unless the others are waiting for it
 _FUTURE_SECONDS = 86_400
-_NUMBER = r"^[+-]?\d+(\.\d*)?([eE][+-]?\d+)?$"
 _MOST_PARTITIONS = 2**16
 
 Faults = dict[int, str]  # why some rows of a chunk are bad
@@ -114,7 +111,7 @@ class Feed(Input):
             return list(map(str, self.serials(chunk)))
         cells = pc.utf8_trim_whitespace(kept_column(chunk.table, name)).fill_null("").combine_chunks()
         keys = cells.to_numpy(zero_copy_only=False).tolist()
-        for row in np.flatnonzero(matches(cells, f"{FLOAT_KEY}|^$")).tolist():
+        for row in np.flatnonzero(typed.matches(cells, f"{FLOAT_KEY}|^$")).tolist():
             try:
                 keys[row] = key_text(keys[row])
             except DataError as error:
@@ -187,11 +184,8 @@ class Feed(Input):
 
     def _read_times(self, chunk: Chunk, name: str, faults: Faults) -> np.ndarray:
         cells = pc.utf8_trim_whitespace(kept_column(chunk.table, name)).combine_chunks()
-        is_number = matches(cells, _NUMBER)
-        times = dates.epoch_seconds(pc.if_else(is_number, cells, None).cast(pa.float64()))
-        if not is_number.all():
-            dated = moments(pc.if_else(is_number, None, cells), self.source.options.dates)
-            times = np.where(is_number, times, dated.to_numpy(zero_copy_only=False))
+        times, is_date = typed.times(cells, self.source.options.dates)
+        times = np.where(is_date, times, dates.epoch_seconds(times))
         if self._is_time_optional and cells.null_count:
             times = np.where(np.asarray(cells.is_null()), _timestamps(chunk), times)
         bad = np.flatnonzero(~np.isfinite(times))
