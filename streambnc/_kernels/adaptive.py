@@ -37,6 +37,10 @@ from streambnc._kernels.timely import (
     sampling_weight,
     write_prediction,
 )
+from streambnc._kernels.waiting import has_early_class
+
+# A class is rare below this share of the mean class's rows.
+_RARE = 0.05
 
 
 @partial(BoundKernel, library=RolledLibrary)
@@ -87,15 +91,45 @@ def _score(bound: Bound, is_lagged: bool, is_remembered: bool) -> None:
         scores[OF_TIMELY, c] -= reading.inputs[c, 0]
 
 
+@helper
+def class_shift(bound: Bound, c: int) -> float:
+    """What is added to the pool's log odds of a class that is reported early, or has had few rows."""
+    of_class, regime, weights = bound.kept.classes[c], bound.status[0].regime, bound.heads.weights
+    if not of_class.doubt:
+        return of_class.shift
+    powers = bound.pools[regime].powers
+    power = powers[FREQUENCIES]
+    for head, part in ((STEADY_MEAN, OF_STEADY), (min(regime, LATE), OF_TIMELY)):
+        power += powers[part] * (np.float64(weights[head, c, 0] + weights[head, -1, 0]) - 1)
+    return of_class.shift + of_class.doubt * (1 - power) * bound.scores[FREQUENCIES, c]
+
+
 @inlined
 def _answer(bound: Bound) -> None:
     rows, pools, regime = bound.rows, bound.pools, bound.status[0].regime
     chances, frequencies, caution = bound.chances, bound.other_chances, pools[regime].caution
     pooled(pools, regime, bound.scores, chances)
+    for c in range(len(chances)):
+        chances[c] += class_shift(bound, c)
+    softmax(chances)
     copy_bytes(frequencies, bound.scores, 8 * len(chances))
     softmax(frequencies)
     for j, c in enumerate(rows.class_order):
         rows.probabilities[rows.progress[0].row, j] = (1 - caution) * chances[c] + caution * frequencies[c]
+
+
+@inlined
+def _follow_classes(bound: Bound, label: int) -> None:
+    """A rare class is in doubt until it has a few rows: what was fitted without it may give it any share."""
+    status, classes, total, squares = bound.status[0], bound.kept.classes, 0.0, 0.0
+    for c, of_class in enumerate(classes):
+        of_class.n_offered = of_class.n_offered * bound.fading + (c == label)
+        of_class.recent_share += ((c == label) - of_class.recent_share) / min(status.n_offered, 50)
+        total, squares = total + of_class.n_offered, squares + of_class.n_offered**2
+    status.impurity = max(1 - squares / total**2, 0.0)
+    most = min(bound.constants.rare_rows, _RARE * total / len(classes))
+    for of_class in classes:
+        of_class.doubt = max(1 - max(of_class.n_offered - 1, 0.0) / most, 0.0) if most > 1 else 0.0
 
 
 @inlined
@@ -106,10 +140,7 @@ def _learn(bound: Bound) -> None:
     label, weight = rows.block.labels[row], rows.block.weights[row]
     status.n_offered += 1
     status.mean_weight += (weight - status.mean_weight) / min(status.n_offered, 4096)
-    for c in range(len(kept.classes)):
-        of_class = kept.classes[c]
-        of_class.n_offered = of_class.n_offered * bound.fading + (c == label)
-        of_class.recent_share += ((c == label) - of_class.recent_share) / min(status.n_offered, 50)
+    _follow_classes(bound, label)
     place = keep(kept, status.n_kept, label)
     status.n_kept = max(status.n_kept, place + 1)
     kept.rows[place].label, kept.rows[place].clock, kept.rows[place].scored_clock = label, clock, -1
@@ -119,17 +150,18 @@ def _learn(bound: Bound) -> None:
         )
 
     slot, lateness, weight = -1, lag.delay, weight / status.mean_weight
-    is_correction = is_unscored = False
+    is_correction = is_unscored = is_withheld = False
     if lag.delay < 0:
         slot = match_prediction(bound)
         made = bound.predictions.records[max(slot, 0)]
         lateness, is_correction = clock - made.clock, slot >= 0 and made.labelled > 0
+        sampled = 1.0 if is_correction else sampling_weight(bound, slot)
+        is_withheld = status.n_predicted > 0 and has_early_class(bound, slot, label, sampled, is_correction)
+        weight *= sampled
         if is_correction:
             weight = correction_weight(bound, slot, label, weight)
             is_unscored = weight > 0 and not made.n_classes
             lateness *= not (is_unscored and status.regime == PROMPT)
-        else:
-            weight *= sampling_weight(bound, slot)
     elif clock > lag.delay and clock % (len(lag.labels) // ROUND + 1) == 0:
         slot, is_unscored = 0, True
     if is_unscored:
@@ -144,9 +176,11 @@ def _learn(bound: Bound) -> None:
     if slot >= 0:
         record = bound.predictions.records[slot]
         record.label, record.weight, record.labelled = label, weight, clock + 1
-        if label < record.n_classes:
+        if label < record.n_classes and not is_withheld:
             judge(bound, slot, lateness, place)
         if lag.delay < 0:
             release(bound, slot)
-    if lag.delay < 0 and not is_correction:
+    if is_withheld:
+        status.regime = UNPREDICTED
+    elif lag.delay < 0 and not is_correction:
         follow_labels(bound, slot, lateness)

@@ -41,6 +41,8 @@ STATUS = floats_and_ints(
         "lifetime",  # the staleness at which predictions have lately been dropped, or 0
         "sampled_share",  # of the latest labels: those that found a prediction
         "sampled_weight",  # and the mean of their sampling weights, the others' being 0
+        "impurity",  # the chance that two rows are of different classes
+        "usual_backlog",  # predictions without a label, while the labels were a sample of them
     ),
     (
         "regime",
@@ -55,10 +57,11 @@ STATUS = floats_and_ints(
         "n_unpredicted",  # labels in a row
         "n_sampled",  # labels that those two means are over
         "n_unlearned",
+        "n_answered",  # labels, as far as there were predictions for them
     ),
 )
-# The running shares of labels follow about this many.
-RECENT_LABELS = 16
+# The running shares of labels follow about this many, and those of sampled labels so many.
+RECENT_LABELS, SAMPLED_LABELS = 16, 1024
 # Means and fading are brought up to date once in so many steps.
 ROUND = 32
 # The sum over a row's words is scaled by this, to about the size of the other inputs.
@@ -101,6 +104,14 @@ class Constants(NamedTuple):
     pool_memory_steps: float = 4000.0
     # With prompt labels, every other step of the pool is on one of so many latest.
     pool_recent_rows: float = 64.0
+    # Below this impurity, the few rows of the rarer classes would sway the odds, so the pool's steps shrink.
+    calm_impurity: float = 0.2
+    # The late pool's trust in the steady head grows by this over a model's first rows, unless labels say no.
+    grown_power: float = 0.2
+    # A late label's steps shrink by this power of the model's age at the prediction over its age now.
+    maturity_power: float = 3.0
+    # Up to so many rows of a rare class, its frequency counts as it is, whatever that of others was worth.
+    rare_rows: float = 8.0
     most_caution: float = 0.1
     # However little the heads are trusted, the steady one still ranks the classes.
     least_power: float = 0.05

@@ -45,7 +45,9 @@ def forget_rows(memories: Memories, block: Block, rows: Unlearned, clock: int) -
             late = _scale_record(predictions.records[first:], status.n_late, row.clock, label, share)
         if len(block.keys) and status.n_predicted and not row.left:
             # It waits for a label again: with its prediction, if that is still held.
-            slot = status.n_waiting if status.n_waiting < first else stalest(predictions, status.n_predicted)
+            slot = status.n_waiting
+            if slot == first:
+                slot = stalest(predictions, status.n_predicted, ~(row.clock + status.n_unlearned))
             status.n_waiting = min(status.n_waiting + 1, first)
             predictions.fingerprints[slot] = fingerprint_of(block, i, memories.number_columns)
             record = predictions.records[slot]

@@ -95,10 +95,11 @@ def descend(
     label: int,
     weight: float,
     steps: Floats,
+    pace: float,
 ) -> None:
     """One AdaGrad step on log loss. `steps` are the shared and the classes' step, and the latter's floor."""
     gradient, is_moved = heads.gradient, False
-    shared_step, class_step, floor = single(steps[0]), single(steps[1]), single(steps[2])
+    shared_step, class_step, floor = single(steps[0] * pace), single(steps[1] * pace), single(steps[2])
     for i in range(n_inputs):
         gradient[i] = 0
     for c in range(len(chances)):
@@ -126,8 +127,7 @@ def blend(target: Singles2, source: Singles2, n_inputs: int, kept: float, added:
 
 @helper
 def pooled(pools: Pools, regime: int, scores: Floats2, chances: Floats) -> None:
-    """The answer before caution."""
+    """The log odds of the answer before caution."""
     powers = pools[regime].powers
     for c in range(len(chances)):
         chances[c] = powers[0] * scores[0, c] + powers[1] * scores[1, c] + powers[2] * scores[2, c]
-    softmax(chances)

@@ -21,6 +21,12 @@ KEPT_CLASS = floats_and_ints(
     (
         "n_offered",  # its rows so far, as forgetting has left them
         "recent_share",  # of the latest rows
+        "doubt",  # how far the weight of its log frequency is taken back to 1, as it has had few rows
+        "wait",  # of its latest labels, over the mean wait of a prediction
+        "n_timed",  # its labels that found their predictions
+        "n_lately",  # the same, among the latest
+        "surprise",  # log odds that the latest labels favour it, and are no sample
+        "shift",  # of its log odds: negative if it is reported early, or else 0
         "unmet_weight",  # of corrections to it that have not found their predictions
     ),
     ("n_kept", "oldest", "newest"),
@@ -104,11 +110,11 @@ def staleness_of(predictions: Predictions, slot: int, serial: int) -> float:
 
 
 @helper
-def stalest(predictions: Predictions, serial: int) -> int:
+def stalest(predictions: Predictions, serial: int, seed: int) -> int:
     """Of a few slots drawn at random."""
     worst, most = 0, -1.0
     for rival in range(_RIVALS):
-        slot = draw(serial, rival) % len(predictions.fingerprints)
+        slot = draw(seed, rival) % len(predictions.fingerprints)
         staleness = staleness_of(predictions, slot, serial)
         if staleness > most:
             worst, most = slot, staleness

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from streambnc._kernels import product
+from streambnc._kernels.adaptive import class_shift
 from streambnc._kernels.adaptive_state import Bound
 from streambnc._kernels.binding import Address, Bytes, call, copy_bytes
 from streambnc._kernels.combine import TINY
@@ -80,6 +81,7 @@ def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answe
             parts[t] += inputs[ours, first + t] - inputs[theirs, first + t]
     of_frequencies = powers[FREQUENCIES] - powers[OF_STEADY] - powers[OF_TIMELY]
     by_term[_LASTING, 0] += of_frequencies * (np.float64(inputs[ours, 0]) - inputs[theirs, 0])
+    by_term[_LASTING, 0] += class_shift(bound, ours) - class_shift(bound, theirs)
     _share(bound.rows, sharing, answer, 0.0)
     return True
 

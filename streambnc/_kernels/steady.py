@@ -100,7 +100,7 @@ def _step_steady(bound: Bound) -> None:
     softmax(chances)
     note_chances(bound, place, chances)
     weight = min(weight / status.mean_weight, 1e4)
-    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, bound.steps[STEADY])
+    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, bound.steps[STEADY], 1.0)
     if status.n_steady % ROUND == 0:
         # Leaving a row out makes a table of noise seem to speak against its label, which is no use.
         shared = heads.weights[STEADY, -1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from streambnc._kernels.adaptive_state import RECENT_LABELS, ROUND, Bound
+from streambnc._kernels.adaptive_state import RECENT_LABELS, ROUND, SAMPLED_LABELS, Bound
 from streambnc._kernels.binding import copy_bytes
 from streambnc._kernels.compiler import helper, inlined
 from streambnc._kernels.heads import (
@@ -33,7 +33,7 @@ from streambnc._kernels.memory import (
 from streambnc._kernels.ratios import single
 from streambnc._kernels.steady import note_chances
 
-_SAMPLED_LABELS, _MOST_UNMET = 1024, 4
+_MOST_UNMET = 4
 
 
 @helper
@@ -49,7 +49,7 @@ def remember(bound: Bound) -> None:
     if slot and is_same and predictions.records[last].clock == bound.rows.progress[0].clock:
         return  # as when one asks for the probabilities and then for the class
     if slot == len(predictions.fingerprints):
-        slot = stalest(predictions, status.n_predicted)
+        slot = stalest(predictions, status.n_predicted, status.n_predicted)
         dropped = staleness_of(predictions, slot, status.n_predicted)
         status.lifetime += (dropped - status.lifetime) / (RECENT_LABELS if status.lifetime else 1)
     else:
@@ -96,7 +96,7 @@ def sampling_weight(bound: Bound, slot: int) -> float:
     if slot >= 0 and status.lifetime:
         age = status.n_predicted - bound.predictions.records[slot].serial
         weight = min(max(age / status.lifetime, 1.0), RECENT_LABELS)
-    status.n_sampled = 1 if status.regime == UNPREDICTED else min(status.n_sampled + 1, _SAMPLED_LABELS)
+    status.n_sampled = 1 if status.regime == UNPREDICTED else min(status.n_sampled + 1, SAMPLED_LABELS)
     status.sampled_weight += (weight - status.sampled_weight) / status.n_sampled
     status.sampled_share += ((slot >= 0) - status.sampled_share) / status.n_sampled
     return weight
@@ -148,6 +148,13 @@ def follow_labels(bound: Bound, slot: int, lateness: int) -> None:
 
 
 @inlined
+def _maturity(bound: Bound, regime: int, clock: int) -> float:
+    """The errors of a much younger model are not today's, and making up for them would overshoot."""
+    ratio = (clock + 1) / (bound.rows.progress[0].clock + 1)
+    return ratio**bound.constants.maturity_power if regime == LATE else 1.0
+
+
+@inlined
 def judge(bound: Bound, slot: int, lateness: int, place: int) -> None:
     """Learn from a prediction whose label has come: its pool, and the head that made it."""
     status, predictions, constants = bound.status[0], bound.predictions, bound.constants
@@ -192,7 +199,8 @@ def judge(bound: Bound, slot: int, lateness: int, place: int) -> None:
     if regime == LATE:
         weigh(heads.weights[LATE], inputs, inputs.shape[1], chances)
         softmax(chances)
-    descend(heads, regime, inputs, inputs.shape[1], chances, record.label, record.weight, bound.steps[regime])
+    steps, pace = bound.steps[regime], _maturity(bound, regime, record.clock)
+    descend(heads, regime, inputs, inputs.shape[1], chances, record.label, record.weight, steps, pace)
     if n_steps % ROUND == 0:
         blend(
             heads.squares[regime], heads.squares[regime], inputs.shape[1], 1, -ROUND / constants.memory_steps
@@ -204,7 +212,7 @@ def judge(bound: Bound, slot: int, lateness: int, place: int) -> None:
 @inlined
 def _fit_pool(bound: Bound, regime: int) -> None:
     """A step on one labelled prediction: AdaGrad for the powers, and expectation maximisation for caution."""
-    pool, track, constants = bound.pools[regime], bound.track, bound.constants
+    status, pool, track, constants = bound.status[0], bound.pools[regime], bound.track, bound.constants
     pool.n_steps += 1
     reach = min(pool.n_records, track.records.shape[1])
     if regime == PROMPT and pool.n_steps % 2:
@@ -213,15 +221,25 @@ def _fit_pool(bound: Bound, regime: int) -> None:
     record, scores = track.records[regime, at], track.scores[regime, at]
     chances, label = bound.other_chances[: record.n_classes], record.label
     pooled(bound.pools, regime, scores, chances)
+    softmax(chances)
     of_row = (1 - pool.caution) * chances[label]
     share = of_row / (of_row + pool.caution * np.exp(scores[FREQUENCIES, label]) / len(chances))
     rate = min(record.weight / min(pool.n_steps + 50, constants.pool_memory_steps / 4), 0.5)
     pool.caution = min(max(pool.caution + (1 - share - pool.caution) * rate, 1e-4), constants.most_caution)
+
+    memory, maturity = constants.pool_memory_steps, _maturity(bound, regime, record.clock)
+    calm = min(status.impurity / constants.calm_impurity, 1.0)
+    # The frequencies and a warm model's heads count as well tried, or the first late labels would sway them.
+    n_warm = min(status.n_offered - status.n_answered, memory) * (status.n_predicted > 0)
+    if regime == LATE and n_warm + pool.n_steps <= memory + 1:
+        pool.powers[OF_STEADY] += constants.grown_power * (n_warm if pool.n_steps == 1 else 1) / memory
     for part in range(3):
-        slope = scores[part, label]
+        mean = square = 0.0
         for c in range(len(chances)):
-            slope -= chances[c] * scores[part, c]
-        slope *= share * record.weight
-        pool.squares[part] += slope * slope - pool.squares[part] / constants.pool_memory_steps
-        step = constants.pool_step * slope / np.sqrt(pool.squares[part] + 10)
+            mean, square = mean + chances[c] * scores[part, c], square + chances[c] * scores[part, c] ** 2
+        slope = (scores[part, label] - mean) * share * record.weight
+        pool.squares[part] += slope * slope - pool.squares[part] / memory
+        n_tried, pace = (memory, calm) if part == FREQUENCIES else (n_warm, np.sqrt(calm))
+        granted = max(n_tried - pool.n_steps, 0.0) * (square - mean**2) if regime == LATE else 0.0
+        step = constants.pool_step * slope / np.sqrt(pool.squares[part] + 10 + granted) * pace * maturity
         pool.powers[part] = max(pool.powers[part] + step, constants.least_power * (part == OF_STEADY))

@@ -335,6 +335,7 @@ class AdaptiveScorer(Scorer):
         )
         weights = of_steady * steady + of_timely * timely
         weights[:, 0] += of_frequencies - of_steady - of_timely
+        weights[:, 0] += self.memory.kept.classes["doubt"][:n_classes] * (1 - weights[:, 0])
         return weights
 
     def contributions(
@@ -344,6 +345,8 @@ class AdaptiveScorer(Scorer):
         inputs, which = self._inputs(model, states, variables, term)
         n_classes, weights = inputs.shape[1], self.pooled_weights(inputs.shape[1])
         products, terms = (inputs * weights[:, which]).transpose(0, 2, 1), self.inputs.term_of[which]
+        if not term:
+            products[:, 0] += self.memory.kept.classes["shift"][:n_classes]
         if term is not None:
             return products[:, terms == term].sum(axis=1, keepdims=True)
         scores = np.zeros((len(inputs), self.inputs.starts[1], n_classes))

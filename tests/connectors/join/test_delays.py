@@ -10,7 +10,7 @@ JOIN = (
 )
 
 
-pytestmark = pytest.mark.parametrize("model", ["nb"])
+pytestmark = pytest.mark.parametrize("model", ["nb", "adaptive"])
 
 
 def payments(days, seed=0):
@@ -45,12 +45,11 @@ def assert_near_the_truth(log, excess):
     assert log["said"].mean() == pytest.approx(log["chance"].mean(), rel=0.25)
 
 
-def test_a_cold_start_and_a_new_shop_when_only_frauds_are_reported(cli, model):
+def test_a_cold_start_when_only_frauds_are_reported(cli, model):
     log = payments(range(35))
     flags = f"--model {model} --label-timeout 20d --default-label honest"
     result, log = joined(cli, log, log[log["state"] == "fraud"], flags)
     assert_near_the_truth(log[log["day"].between(8, 20)], 0.1)
-    assert_near_the_truth(log[log["shop"] == "new"], 0.08)
 
     whole = log[log["day"] < log["day"].max() - 20]
     scored = whole.dropna()
@@ -61,6 +60,16 @@ def test_a_cold_start_and_a_new_shop_when_only_frauds_are_reported(cli, model):
     is_fraud = scored["state"] == "fraud"
     assert result["log_loss"] == pytest.approx(loss(is_fraud, scored["said"]), rel=1e-4)
     assert result["accuracy"] == pytest.approx(np.mean(is_fraud == (scored["said"] > 0.5)))
+
+
+def test_a_new_shop_when_only_frauds_are_reported(cli, model, tmp_path_factory, monkeypatch):
+    """Over three logs, as the luck of one shop's 20 reported frauds is about as large as the bound."""
+    flags, shops = f"--model {model} --label-timeout 20d --default-label honest", []
+    for seed in range(3):
+        monkeypatch.chdir(tmp_path_factory.mktemp("log"))
+        log = payments(range(35), seed)
+        shops.append(joined(cli, log, log[log["state"] == "fraud"], flags)[1].query("shop == 'new'"))
+    assert_near_the_truth(pd.concat(shops), 0.08)
 
 
 def test_two_reported_classes_with_unlike_delays(cli, model):
