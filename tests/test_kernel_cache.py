@@ -77,6 +77,7 @@ def test_it_still_runs_with_nowhere_to_cache(run_read_only, tmp_path):
     assert run_read_only(tmp_path / "home") == 0
 
 
+@pytest.mark.slow
 def test_a_change_in_any_kernel_file_drops_the_cache(package, run_read_only, tmp_path):
     """Three are tried by running them. For the others, the stamp that does it is seen to change."""
     home, sources = tmp_path / "home", sorted((package / "_kernels").glob("*.py"))
@@ -106,6 +107,7 @@ def test_no_compiled_function_lives_elsewhere():
     }
 
 
+@pytest.mark.slow
 def test_nothing_compiles_after_the_first_row():
     subprocess.run([sys.executable, "-c", STREAM], check=True)
 

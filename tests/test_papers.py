@@ -13,6 +13,7 @@ import streambnc as sb
 IMAGES = {"poker": ["papers-poker.png"], "uci": ["papers-clouds.png", "papers-gains.png"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["poker", "uci", "criteria", "wisconsin", "selective"])
 def test_quick_modes(name, request, monkeypatch, capsys, tmp_path):
     if name != "poker":
