@@ -270,7 +270,7 @@ class ColumnTypes:
         else:
             reading = rules.settled_by_value(blank, name, value)
         if reading.kind is None or name in self._text:
-            return Reading(reading.kind and TEXT, keeps_na=False)
+            return Reading(reading.kind and TEXT, is_declared=True, keeps_na=False)
         if reading.is_nominal:
             reading = Reading(TEXT, keeps_na=bool(reading.keeps_na), is_nominal=True, is_mixed=True)
         elif reading.kind == TEXT and reading.code_width is None and isinstance(value, str):
@@ -291,6 +291,7 @@ class ColumnTypes:
             self._report(name, raw, misfit, is_learned=changes is not None)
         if changes is not None and after is not parser.reading:
             changes[name] = after
+            return _attempt(_parser(after), raw)[0]
         return value
 
     def _report(self, name: Hashable, raw: Any, misfit: Misfit, is_learned: bool) -> None:
@@ -351,7 +352,9 @@ class ColumnTypes:
                 if (reading := self._first_reading(name, value := column.value(row))).kind is None:
                     continue
                 if name in frame.categorical and name not in self._nominal:
-                    return Reading(TEXT, keeps_na=bool(reading.keeps_na), code_width=reading.code_width), row
+                    return Reading(
+                        TEXT, keeps_na=bool(reading.keeps_na), code_width=reading.code_width or 0
+                    ), row
                 _, after, misfit = _attempt(_parser(reading), value)
                 return reading if misfit else after, row
         return None, len(frame)
@@ -383,7 +386,7 @@ class ColumnTypes:
                 if misfit is not None:
                     self._report(name, values[indices[rows[0]]], misfit, is_learned=weights is not None)
                 if weights is not None:
-                    n_rows, parser = int(rows[0]) + 1, _parser(after)
+                    n_rows, parser = int(rows[0]), _parser(after)
             head = indices[:n_rows]
             parts.append(np.where(head < 0, -1, head.astype(np.int64) + len(results)) if results else head)
             results += [value for value, _, _ in attempts]

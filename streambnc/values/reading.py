@@ -177,7 +177,13 @@ def read(reading: Reading, value: Any, is_cell: bool = False) -> tuple[Any, Read
     if reading.is_verbatim:
         return value, reading
     if not isinstance(value, str):
-        return _read_object(reading, value)
+        result, after = _read_object(reading, value)
+        # A first value such as "<5" looked like a code, but numbers that come as numbers are measurements.
+        is_guess = (
+            reading.kind == TEXT and reading.code_width is None and not (reading.is_declared or is_cell)
+        )
+        is_belied = is_guess and not reading.is_mixed and type(value) in (int, float)
+        return result, after._replace(is_mixed=True) if is_belied else after
     if value == ACCOUNTING_ZERO and reading.kind == NUMBER and not reading.is_plain:
         return 0, reading
     text = tidy(value)
@@ -198,7 +204,8 @@ def read(reading: Reading, value: Any, is_cell: bool = False) -> tuple[Any, Read
 def _read_object(reading: Reading, value: Any) -> tuple[Any, Reading]:
     holds_text = reading.kind == TEXT and not reading.is_mixed
     if isinstance(value, date) and not (holds_text or reading.is_nominal):
-        return _read_moment(reading, value)
+        is_in_doubt = reading.is_mixed and reading.zone == SEVERAL_ZONES and dates.zone_of(value) is None
+        return (_as_text(value), reading) if is_in_doubt else _read_moment(reading, value)
     if isinstance(value, date | time | bytes):
         return read(reading, _as_text(value))
     value = value.total_seconds() if isinstance(value, timedelta) else value

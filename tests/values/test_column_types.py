@@ -69,6 +69,16 @@ def test_a_frames_categories_stay_categories():
     assert [model.predict_one({"ward": code}) for code in range(40)] == [0, 1] * 20
 
 
+@pytest.mark.parametrize("by_frame", [False, True])
+def test_numbers_after_a_first_value_that_looks_like_a_code_are_ordered(by_frame):
+    levels = shuffled(range(10, 400, 2))
+    rows, labels = [{"level": x} for x in ["<5", *levels]], [False, *(x > 200 for x in levels)]
+    model = sb.NaiveBayesClassifier()
+    model.learn_many(pd.DataFrame(rows), labels) if by_frame else by_rows(model, rows, labels)
+    assert features(model)["level"].categories == ["<5"]
+    assert [model.predict_one({"level": x}) for x in (51, 351)] == [False, True]
+
+
 def test_fit_settles_a_column_by_all_its_cells():
     days = [date(2024, 1, 2) + timedelta(n) for n in range(300)]
     X, y = pd.DataFrame({"day": [f"{day:%d/%m/%Y}" for day in days]}), [day.month > 5 for day in days]
@@ -143,7 +153,8 @@ def test_a_local_time_is_in_doubt_after_several_zones(cli):
     model, _ = calendar_model(cli, ["-0500", "-0400"])
     assert "names no time zone" in cli("predict m.sbnc local.csv").err
     with pytest.warns(DataWarning, match="names no time zone"):
-        assert model.predict_proba_one({"at": "2024-03-01T10:00"}) == model.predict_proba_one({})
+        for at in ("2024-03-01T10:00", pd.Timestamp("2024-03-01T10:00")):
+            assert model.predict_proba_one({"at": at}) == model.predict_proba_one({})
 
 
 @pytest.mark.parametrize("by_frame", [False, True])
