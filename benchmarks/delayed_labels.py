@@ -35,7 +35,7 @@ JOIN = "learn events.parquet --labels labels.parquet --key id --target state --t
 
 
 def payments(rate, seed, days, delays="5 days", attack_from=np.inf):
-    """Fraud rises with the amount. An attack goes for small amounts through the app, and doubles the rate."""
+    """Fraud rises with the amount. An attack goes for small amounts through the app, and adds to the rate."""
     rng = np.random.default_rng([seed, days.start])
     per_day = [PER_DAY * (3 if days.start <= TRAFFIC_TRIPLES <= day else 1) for day in days]
     day = np.sort(np.repeat(days, per_day) + rng.random(n := sum(per_day)))
@@ -44,7 +44,7 @@ def payments(rate, seed, days, delays="5 days", attack_from=np.inf):
     sample, scales = np.exp(0.8 * np.random.default_rng(0).normal(size=(2000, 1))), np.geomspace(1e-4, 1, 200)
     scale = np.interp(rate, (1 - 1 / (1 + scales * sample)).mean(axis=0), scales)
     chance = 1 - 1 / (1 + scale * np.exp(0.8 * size))
-    chance += (day > attack_from) * (channel == "app") * (size < -0.5) * 10 * rate
+    chance += (day > attack_from) * (channel == "app") * (size < -0.5) * min(10 * rate, 0.5)
     drawn = DELAYS[delays](rng, 2 * n)
     reported = day + drawn[drawn < TIMEOUT - 7 * (delays == "weekly files")][:n]
     if delays == "weekly files":
@@ -135,7 +135,7 @@ def warm(seeds):
         streambnc("learn history.parquet --target state --out warm.sbnc --overwrite")
         log = payments(rate, seed, range(320, 370), delays)
         write_events(log)
-        streambnc("predict warm.sbnc events.parquet --out frozen.parquet --overwrite")
+        streambnc("predict warm.sbnc events.parquet --out frozen.parquet")
         frozen = pd.read_parquet("frozen.parquet")["p_fraud"].to_numpy()
         true, said = log["chance"].to_numpy(), joined(log, "--start-from warm.sbnc")
         periods = np.array_split(np.arange(len(log)), 10)
@@ -150,7 +150,7 @@ def warm(seeds):
         return [f"{rate:.1%}", delays, f"{found[:, 0].max():+.1%}", *map("{:.4f}".format, found.mean(0)[1:])]
 
     header = ["Fraud", "Delays", "Worst 5 days of any seed, against frozen", "Days 10 to 30 of an attack"]
-    cases = [(0.02, delays) for delays in DELAYS] + [(0.002, "5 days"), (0.05, "5 days")]
+    cases = [(0.02, delays) for delays in DELAYS] + [(0.002, "5 days"), (0.3, "5 days")]
     print_table([*header, "Held to the timeout", "True probabilities"], (row(*case) for case in cases))
 
 
