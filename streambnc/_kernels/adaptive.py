@@ -8,6 +8,7 @@ import numpy as np
 
 from streambnc._kernels.adaptive_state import ROUND, Bound
 from streambnc._kernels.binding import BoundKernel, call, copy_bytes
+from streambnc._kernels.changes import follow_concept, follow_order, follow_shares, is_on_trial
 from streambnc._kernels.compiler import RolledLibrary, helper, inlined
 from streambnc._kernels.heads import (
     FREQUENCIES,
@@ -17,6 +18,7 @@ from streambnc._kernels.heads import (
     PROMPT,
     STEADY_MEAN,
     UNPREDICTED,
+    draw,
     pooled,
     softmax,
     weigh,
@@ -26,12 +28,13 @@ from streambnc._kernels.memory import (
 )
 from streambnc._kernels.ratios import read_counts, to_ratios
 from streambnc._kernels.row_loop import EVERY_ROW, UNLEARNED_ROWS, finish_row, next_row
-from streambnc._kernels.steady import fit_steady, read_words
+from streambnc._kernels.steady import fit_steady, n_steady_rates, owe_steps, read_words
 from streambnc._kernels.timely import (
     correction_weight,
     follow_labels,
     judge,
     match_prediction,
+    next_late_slot,
     release,
     remember,
     sampling_weight,
@@ -47,7 +50,10 @@ _RARE = 0.05
 def run(bound: Bound) -> None:
     rows, lag = bound.rows, bound.lag
     progress = rows.progress[0]
-    while next_row(rows):
+    while True:
+        fit_steady(bound)
+        if not next_row(rows):
+            return
         row = progress.row
         if rows.votes.shape[1]:
             call(*bound.vote)
@@ -65,7 +71,7 @@ def run(bound: Bound) -> None:
             _learn(bound)
         finish_row(rows)
         if is_learned:
-            fit_steady(bound)
+            owe_steps(bound)
 
 
 @helper
@@ -73,7 +79,7 @@ def _score(bound: Bound, is_lagged: bool, is_remembered: bool) -> None:
     """Fill in the inputs, and the scores that the pool weighs."""
     rows, reading, heads, scores = bound.rows, bound.reading, bound.heads, bound.scores
     regime, n_rates = bound.status[0].regime, len(reading.starts) - 1
-    steady_rates = bound.steady_rates
+    steady_rates = n_steady_rates(bound)
     if regime == UNPREDICTED and not is_remembered:
         n_rates = steady_rates
     read_counts(rows.tables, reading, rows.known, rows.progress[0].clock, n_rates)
@@ -93,15 +99,16 @@ def _score(bound: Bound, is_lagged: bool, is_remembered: bool) -> None:
 
 @helper
 def class_shift(bound: Bound, c: int) -> float:
-    """What is added to the pool's log odds of a class that is reported early, or has had few rows."""
+    """What is added to the pool's log odds of a class that has drifted, is reported early, or is rare."""
     of_class, regime, weights = bound.kept.classes[c], bound.status[0].regime, bound.heads.weights
-    if not of_class.doubt:
-        return of_class.shift
     powers = bound.pools[regime].powers
+    shift = of_class.shift + of_class.drift * powers[OF_STEADY] * (bound.status[0].drift_gain >= 0)
+    if not of_class.doubt:
+        return shift
     power = powers[FREQUENCIES]
     for head, part in ((STEADY_MEAN, OF_STEADY), (min(regime, LATE), OF_TIMELY)):
         power += powers[part] * (np.float64(weights[head, c, 0] + weights[head, -1, 0]) - 1)
-    return of_class.shift + of_class.doubt * (1 - power) * bound.scores[FREQUENCIES, c]
+    return shift + of_class.doubt * (1 - power) * bound.scores[FREQUENCIES, c]
 
 
 @inlined
@@ -124,6 +131,7 @@ def _follow_classes(bound: Bound, label: int) -> None:
     status, classes, total, squares = bound.status[0], bound.kept.classes, 0.0, 0.0
     for c, of_class in enumerate(classes):
         of_class.n_offered = of_class.n_offered * bound.fading + (c == label)
+        of_class.n_before = min(of_class.n_before * bound.fading, of_class.n_offered)
         of_class.recent_share += ((c == label) - of_class.recent_share) / min(status.n_offered, 50)
         total, squares = total + of_class.n_offered, squares + of_class.n_offered**2
     status.impurity = max(1 - squares / total**2, 0.0)
@@ -133,40 +141,63 @@ def _follow_classes(bound: Bound, label: int) -> None:
 
 
 @inlined
+def _keep_row(bound: Bound, label: int) -> int:
+    """Returns the slot of the row in hand, or -1 if a sample of the whole stream has no place for it."""
+    status, kept, cells, drawn = bound.status[0], bound.kept, bound.rows.block.cells, -1
+    row, n_rows = bound.rows.progress[0].row, status.n_offered - status.n_before
+    if status.whole_from and n_rows > status.n_kept == len(kept.rows):
+        drawn = draw(bound.seed + 2, status.n_offered) % n_rows
+        if drawn >= status.n_kept and kept.classes[label].n_kept:
+            return -1
+        drawn %= status.n_kept
+    place = keep(kept, status.n_kept, label, drawn)
+    status.n_kept = max(status.n_kept, place + 1)
+    record = kept.rows[place]
+    record.label, record.clock, record.scored_clock = label, bound.rows.progress[0].clock, -1
+    for column in range(kept.cells.shape[1]):
+        kept.cells[place, column] = cells[column, row] if column < len(cells) else np.nan
+    return place
+
+
+@inlined
 def _learn(bound: Bound) -> None:
     """Keep the row in hand, and learn from its prediction if there was one."""
-    rows, status, kept, lag = bound.rows, bound.status[0], bound.kept, bound.lag
+    rows, status, lag = bound.rows, bound.status[0], bound.lag
     row, clock = rows.progress[0].row, rows.progress[0].clock
     label, weight = rows.block.labels[row], rows.block.weights[row]
     status.n_offered += 1
     status.mean_weight += (weight - status.mean_weight) / min(status.n_offered, 4096)
     _follow_classes(bound, label)
-    place = keep(kept, status.n_kept, label)
-    status.n_kept = max(status.n_kept, place + 1)
-    kept.rows[place].label, kept.rows[place].clock, kept.rows[place].scored_clock = label, clock, -1
-    for column in range(kept.cells.shape[1]):
-        kept.cells[place, column] = (
-            rows.block.cells[column, row] if column < len(rows.block.cells) else np.nan
-        )
+    follow_order(bound)
+    follow_shares(bound, label)
+    if is_on_trial(bound):
+        if not rows.progress[0].is_scored:
+            _score(bound, False, False)
+        follow_concept(bound, label)
+    place = _keep_row(bound, label)
 
     slot, lateness, weight = -1, lag.delay, weight / status.mean_weight
-    is_correction = is_unscored = is_withheld = False
+    is_correction = is_unscored = is_withheld = is_own = False
+    is_sampled = clock % (len(lag.labels) // ROUND + 1) == 0
     if lag.delay < 0:
         slot = match_prediction(bound)
         made = bound.predictions.records[max(slot, 0)]
         lateness, is_correction = clock - made.clock, slot >= 0 and made.labelled > 0
         sampled = 1.0 if is_correction else sampling_weight(bound, slot)
         is_withheld = status.n_predicted > 0 and has_early_class(bound, slot, label, sampled, is_correction)
-        weight *= sampled
+        is_own = slot < 0 and status.is_alone > 0 and status.lag_rows > 0 and is_sampled and not is_withheld
+        weight *= 1.0 if is_own else sampled
         if is_correction:
             weight = correction_weight(bound, slot, label, weight)
             is_unscored = weight > 0 and not made.n_classes
             lateness *= not (is_unscored and status.regime == PROMPT)
-    elif clock > lag.delay and clock % (len(lag.labels) // ROUND + 1) == 0:
+    elif clock > lag.delay and is_sampled:
         slot, is_unscored = 0, True
+    if is_own:
+        slot, lateness, is_unscored = next_late_slot(bound), status.lag_rows, True
     if is_unscored:
         if lag.delay or not rows.progress[0].is_scored:
-            _score(bound, lag.delay > 0, True)
+            _score(bound, lag.delay > 0 or is_own, True)
         write_prediction(bound, slot)
     if len(lag.labels):
         at = clock % len(lag.labels)
@@ -177,10 +208,10 @@ def _learn(bound: Bound) -> None:
         record = bound.predictions.records[slot]
         record.label, record.weight, record.labelled = label, weight, clock + 1
         if label < record.n_classes and not is_withheld:
-            judge(bound, slot, lateness, place)
-        if lag.delay < 0:
+            judge(bound, slot, lateness, place, ROUND * is_own)
+        if lag.delay < 0 and not is_own:
             release(bound, slot)
     if is_withheld:
-        status.regime = UNPREDICTED
+        status.regime, status.is_alone = UNPREDICTED, 0
     elif lag.delay < 0 and not is_correction:
-        follow_labels(bound, slot, lateness)
+        follow_labels(bound, -1 if is_own else slot, lateness)

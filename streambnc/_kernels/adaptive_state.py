@@ -43,6 +43,12 @@ STATUS = floats_and_ints(
         "sampled_weight",  # and the mean of their sampling weights, the others' being 0
         "impurity",  # the chance that two rows are of different classes
         "usual_backlog",  # predictions without a label, while the labels were a sample of them
+        "surprise",  # how much more the steady head has lately erred than it expected to
+        "class_surprise",  # and than it used to on the same classes
+        "share_variance",  # of a class's `excess`, over that of one row
+        "drift_gain",  # the log loss that the classes' `drift` has lately saved
+        "closeness",  # how much more alike rows of a class are if they are neighbours
+        "stickiness",  # how much more often neighbours are of one class than rows a little further apart
     ),
     (
         "regime",
@@ -58,8 +64,24 @@ STATUS = floats_and_ints(
         "n_sampled",  # labels that those two means are over
         "n_unlearned",
         "n_answered",  # labels, as far as there were predictions for them
+        "is_alone",  # there are no predictions to go by
+        "lag_rows",  # if neighbours are alike, the lag at which it then scores rows for itself; or 0
+        "order",  # what the rows are sorted by
+        "merged_order",  # while another model's rows are added, what the two are taken to be sorted by
+        "whole_from",  # the clock since which the kept rows are drawn from the whole stream, or 0
+        "changed_at",  # the clock at which the concept last changed, or 0
+        "n_before",  # and `n_offered` then
+        "calm_at",  # the same two, for when there last was no surprise
+        "n_calm",
+        "quiet_until",  # up to so many rows offered, the concept is new
+        "segment_until",  # and up to so many, a sorted table's segment is new
+        "n_stretch",  # rows since the class shares were last taken
+        "n_switches",  # those of another class than the row before
+        "last_label",
     ),
 )
+# Kept rows from before the clock `end` were each counted so many `times`.
+STAND_INS = floats_and_ints(("times",), ("end",))
 # The running shares of labels follow about this many, and those of sampled labels so many.
 RECENT_LABELS, SAMPLED_LABELS = 16, 1024
 # Means and fading are brought up to date once in so many steps.
@@ -132,6 +154,16 @@ class Constants(NamedTuple):
     heavy_word_backoff: float = 4.0
     recent_word_backoff: float = 2.0
     first_word_weight: float = 1.0
+    # With no predictions, one row in so many is scored. Errors past the slack add up to an alarm. The slack
+    # is wide where the features keep moving.
+    trial_gap: float = 16.0
+    slack: float = 0.06
+    wide_slack: float = 0.3
+    alarm: float = 6.0
+    # Where it scores rows at a lag for itself, the steady head takes so many steps a row to pay for that.
+    lagged_steps: float = 0.75
+    # And so many while a sorted table's segment is new.
+    segment_steps: float = 4.0
 
 
 class Track(NamedTuple):
@@ -160,6 +192,9 @@ class Arguments(NamedTuple):
     track: Track
     lag: Lag
     number_columns: Ints
+    # For each term: the first row that its table has counted, and the kept rows that stood for earlier ones.
+    first_rows: Ints
+    stand_ins: Annotated[np.ndarray, array_of(STAND_INS)]
     # Kernels that few models need, and so are compiled apart.
     vote: Callee
     take_out_latest: Callee

@@ -15,7 +15,7 @@ _MOST_HALVINGS = 12
 
 
 class Lag(NamedTuple):
-    """The delay, or -1 if none is stated, and a ring of the last rows."""
+    """The delay, or -1 if none is stated, and a ring of the last rows, which is then as long as the lag."""
 
     delay: int
     states: Codes2
@@ -49,7 +49,7 @@ def take_out_latest(bound: Annotated[Any, Address(Arguments)]) -> None:
             for t in range(n_terms_at(reading, rate)):
                 counts[t] -= amount * matches[t]
     for rate in range(len(rates)):
-        halvings = delay * rates[rate]
+        halvings = max(delay, len(labels)) * rates[rate]
         is_lost = rate and (halvings > _MOST_HALVINGS or delay > len(labels))
         scale = single(0 if is_lost else 2.0 ** min(halvings, _MOST_HALVINGS))
         for c in range(len(reading.inputs)):

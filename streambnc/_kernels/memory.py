@@ -28,8 +28,16 @@ KEPT_CLASS = floats_and_ints(
         "surprise",  # log odds that the latest labels favour it, and are no sample
         "shift",  # of its log odds: negative if it is reported early, or else 0
         "unmet_weight",  # of corrections to it that have not found their predictions
+        "n_before",  # of its rows, those from before the concept changed
+        "excess",  # its share of the latest mixed stretches, less that of the kept rows
+        "drift",  # what that adds to its log odds, as far as it is beyond chance
+        "error",  # the steady head's, on its rows that were on trial
     ),
-    ("n_kept", "oldest", "newest"),
+    ("n_kept", "oldest", "newest", "n_stretch", "n_trials"),
+)
+COLUMN_ORDER = floats_and_ints(
+    ("last",),
+    ("n_values", "has_risen", "has_fallen", "n_moves", "n_counted"),  # the last: moves by exactly 1
 )
 PREDICTION = floats_and_ints(
     ("weight",),
@@ -49,13 +57,14 @@ _RIVALS = 16
 
 
 class Kept(NamedTuple):
-    """The latest rows of each class, in the proportions of the whole stream, whatever its order."""
+    """The latest rows of each class, in the proportions of the whole stream; of a sorted table, any rows."""
 
     rows: Annotated[np.ndarray, array_of(KEPT_ROW)]
     classes: Annotated[np.ndarray, array_of(KEPT_CLASS)]
     cells: Floats2
     # What the model last said of each, from which a check sees what its tables miss.
     chances: Singles2
+    columns: Annotated[np.ndarray, array_of(COLUMN_ORDER)]
 
 
 class Predictions(NamedTuple):
@@ -69,20 +78,29 @@ class Predictions(NamedTuple):
 
 
 @helper
-def keep(kept: Kept, n_kept: int, label: int) -> int:
-    """The slot for a new row: a free one, or that of the oldest row of a class that has its share."""
+def keep(kept: Kept, n_kept: int, label: int, drawn: int) -> int:
+    """The slot for a new row: a free one, or that of the oldest row of a class that has its share.
+
+    For a reservoir, `drawn` is a slot, and the next row of its class goes, which is as random; otherwise -1.
+    """
     classes, slot = kept.classes, n_kept
     if n_kept == len(kept.rows):
-        total, giver, most = 0.0, label, -np.inf
-        for c in range(len(classes)):
-            total += classes[c].n_offered
-        if classes[label].n_kept + 1 <= max(classes[label].n_offered * n_kept / total, 1):
-            for c in range(len(classes)):
-                excess = classes[c].n_kept - classes[c].n_offered * n_kept / total
-                if classes[c].n_kept and excess > most:
+        total, giver, most = 1e-9, label if drawn < 0 else kept.rows[drawn].label, -np.inf
+        for of_class in classes:
+            total += of_class.n_offered - of_class.n_before
+        due = (classes[label].n_offered - classes[label].n_before) * n_kept / total
+        if drawn < 0 and classes[label].n_kept + 1 <= max(due, 1):
+            for c, of_class in enumerate(classes):
+                excess = of_class.n_kept - (of_class.n_offered - of_class.n_before) * n_kept / total
+                if of_class.n_kept and excess > most:
                     giver, most = c, excess
-        slot = classes[giver].oldest
-        classes[giver].oldest = kept.rows[slot].next
+        if drawn < 0 or drawn == classes[giver].newest:
+            slot = classes[giver].oldest
+            classes[giver].oldest = kept.rows[slot].next
+        else:
+            slot = kept.rows[drawn].next
+            kept.rows[drawn].next = kept.rows[slot].next
+            classes[giver].newest = drawn if slot == classes[giver].newest else classes[giver].newest
         classes[giver].n_kept -= 1
     if classes[label].n_kept:
         kept.rows[classes[label].newest].next = slot

@@ -20,6 +20,7 @@ from streambnc._kernels.encode import row_to_states
 from streambnc._kernels.heads import FREQUENCIES, LATE, OF_STEADY, OF_TIMELY, STEADY_MEAN, UNPREDICTED
 from streambnc._kernels.records import AUDITED, FALLBACK, JOINT, OF_CLASS, Floats, Floats2, Ints
 from streambnc._kernels.row_loop import NO_ROW, Rows
+from streambnc._kernels.steady import n_steady_rates
 from streambnc._kernels.tables import keys_of
 
 # An answer's head, in which classes are places in their sorted order. One reason for each feature follows,
@@ -67,7 +68,7 @@ def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answe
     powers, inputs = bound.pools[regime].powers, reading.inputs
     for head, part in ((STEADY_MEAN, OF_STEADY), (min(regime, LATE), OF_TIMELY)):
         weights, is_steady = bound.heads.weights[head], part == OF_STEADY or regime == UNPREDICTED
-        for rate in range(bound.steady_rates if is_steady else len(reading.starts) - 1):
+        for rate in range(n_steady_rates(bound) if is_steady else len(reading.starts) - 1):
             first, parts = reading.starts[rate], by_term[_LASTING if rate < bound.steady_rates else _RECENT]
             for i in range(first, min(reading.starts[rate + 1], first + len(reading.tables))):
                 if keys_of(bound.rows.tables, reading.tables[i - first], bound.rows.known)[0] >= 0:
@@ -75,7 +76,7 @@ def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answe
                         np.float64(weights[-1, i] + weights[ours, i]) * inputs[ours, i]
                         - np.float64(weights[-1, i] + weights[theirs, i]) * inputs[theirs, i]
                     )
-    for rate in range(bound.steady_rates if regime == UNPREDICTED else len(reading.starts) - 1):
+    for rate in range(n_steady_rates(bound) if regime == UNPREDICTED else len(reading.starts) - 1):
         first, parts = reading.starts[rate], by_term[_ALONE if rate < bound.steady_rates else _LATELY]
         for t in range(min(reading.starts[rate + 1] - first, len(reading.tables))):
             parts[t] += inputs[ours, first + t] - inputs[theirs, first + t]

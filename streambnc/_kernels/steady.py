@@ -37,6 +37,12 @@ def read_words(bound: Bound, cells: Floats2, row: int, age: int) -> None:
                 inputs[c, first + way] = words.sums[way, c] * WORD_SCALE
 
 
+@inlined
+def n_steady_rates(bound: Bound) -> int:
+    """Once the concept has changed, the lasting counts mislead, and it reads all rates but the fastest."""
+    return max(bound.steady_rates, (len(bound.reading.starts) - 2) * (bound.status[0].changed_at > 0))
+
+
 @helper
 def note_chances(bound: Bound, place: int, chances: Floats) -> None:
     kept = bound.kept
@@ -46,7 +52,7 @@ def note_chances(bound: Bound, place: int, chances: Floats) -> None:
 
 
 @inlined
-def fit_steady(bound: Bound) -> None:
+def owe_steps(bound: Bound) -> None:
     status, constants, classes = bound.status[0], bound.constants, bound.kept.classes
     # After a load without rows, the first few may all be of one class.
     if status.n_kept < min(status.n_offered, len(bound.kept.rows) // 4):
@@ -57,11 +63,33 @@ def fit_steady(bound: Bound) -> None:
         runs += classes[c].recent_share ** 2 / max(classes[c].n_offered, 1.0)
     # About 1 if the latest classes are mixed as usual.
     runs = min(max(runs * total - len(classes) / 100, 1.0), constants.most_run_steps)
-    youth = min(max(constants.young_rows / status.n_offered, 1.0), constants.most_young_steps)
+    age = max(status.n_offered - status.n_before, 1)
+    youth = min(max(constants.young_rows / age, 1.0), constants.most_young_steps)
+    if status.lag_rows and status.is_alone:
+        runs = constants.lagged_steps
+    elif status.whole_from and status.n_offered < status.segment_until:
+        runs = max(runs, constants.segment_steps)
     status.steps_owed += constants.prompt_steps if status.regime == PROMPT else min(runs * youth, ROUND)
+
+
+@inlined
+def fit_steady(bound: Bound) -> None:
+    status = bound.status[0]
     while status.steps_owed >= 1:
         status.steps_owed -= 1
         _step_steady(bound)
+
+
+@inlined
+def _drawn_row(bound: Bound) -> int:
+    """One from since the concept changed, if there is any."""
+    status = bound.status[0]
+    number = draw(bound.seed, status.n_steady)
+    for _ in range(status.n_kept * (status.changed_at > 0)):
+        if bound.kept.rows[number % status.n_kept].clock >= status.changed_at:
+            break
+        number = draw(number, 1)
+    return number % status.n_kept
 
 
 @inlined
@@ -75,7 +103,7 @@ def _step_steady(bound: Bound) -> None:
         rows.progress[0].clock,
     )
     status.n_steady += 1
-    place = draw(bound.seed, status.n_steady) % status.n_kept
+    place = _drawn_row(bound)
     label, weight, age = (
         kept.rows[place].label,
         kept.cells[place, WEIGHT_COLUMN],
@@ -86,13 +114,16 @@ def _step_steady(bound: Bound) -> None:
     copy_bytes(bound.other_cells, kept.cells[place], kept.cells.strides[0])
     row_to_states(rows.grids, bound.other_cells, bound.other_states)
     mask_unseen(rows.grids.variables, bound.other_states, 0, bound.other_known)
-    n_rates = bound.steady_rates if status.n_offered > constants.steady_rates_rows else 1
+    is_grown = status.n_offered > constants.steady_rates_rows or status.changed_at > 0
+    n_rates, learned_at = n_steady_rates(bound) if is_grown else 1, kept.rows[place].clock
     read_counts(rows.tables, reading, bound.other_known, clock, n_rates)
     for rate in range(n_rates if age < bound.window else 0):
         own = single(min(weight * 2.0 ** (-age * rows.tables.rates[rate]), 1e30))
         counts = reading.counts[rate, label]
         for t in range(n_terms_at(reading, rate)):
-            counts[t] = max(counts[t] - own, single(LEAST))
+            times = single(learned_at >= bound.first_rows[t])
+            times += single(bound.stand_ins[t].times * (learned_at < bound.stand_ins[t].end) * (rate == 0))
+            counts[t] = max(counts[t] - own * times, single(LEAST))
     to_ratios(reading, n_rates)
     read_words(bound, bound.other_cells, 0, age if age < bound.window else -1)
     n_inputs = reading.starts[n_rates]
@@ -109,7 +140,7 @@ def _step_steady(bound: Bound) -> None:
         blend(
             heads.squares[STEADY], heads.squares[STEADY], n_inputs, 1, -ROUND / constants.steady_memory_steps
         )
-        share = min(max(ROUND / constants.mean_steps, 100 / status.n_offered), 1.0)
+        share = min(max(ROUND / constants.mean_steps, 100 / max(status.n_offered - status.n_before, 1)), 1.0)
         blend(heads.weights[STEADY_MEAN], heads.weights[STEADY], n_inputs, 1 - share, share)
         for head in range(2):  # until it has predictions to learn from, a timely head is the steady one
             if not (status.n_late_steps if head == LATE else status.n_prompt):

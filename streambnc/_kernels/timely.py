@@ -133,6 +133,7 @@ def follow_labels(bound: Bound, slot: int, lateness: int) -> None:
     status.prompt_share += (is_prompt - status.prompt_share) / min(
         max(status.n_offered - 1, 1), RECENT_LABELS
     )
+    status.is_alone = 0
     if slot >= 0:
         # Gaps are to be expected only as far as predictions had to be dropped.
         gap = min(status.n_unpredicted, lateness / status.lifetime) if status.lifetime else 0.0
@@ -142,7 +143,7 @@ def follow_labels(bound: Bound, slot: int, lateness: int) -> None:
     else:
         status.n_unpredicted += 1
         if status.n_unpredicted > RECENT_LABELS + 8 * status.mean_gap:
-            status.regime = UNPREDICTED
+            status.regime, status.is_alone = LATE if status.lag_rows else UNPREDICTED, 1
         elif status.regime == PROMPT and status.prompt_share <= 0.8:
             status.regime = LATE
 
@@ -155,8 +156,17 @@ def _maturity(bound: Bound, regime: int, clock: int) -> float:
 
 
 @inlined
-def judge(bound: Bound, slot: int, lateness: int, place: int) -> None:
-    """Learn from a prediction whose label has come: its pool, and the head that made it."""
+def next_late_slot(bound: Bound) -> int:
+    first = len(bound.predictions.fingerprints)
+    return first + bound.status[0].n_late % (len(bound.predictions.records) - first)
+
+
+@inlined
+def judge(bound: Bound, slot: int, lateness: int, place: int, n_spared: int) -> None:
+    """Learn from a prediction whose label has come: its pool, and the head that made it.
+
+    The late head is spared so many of the latest, where it is to score rows as if it had not met them yet.
+    """
     status, predictions, constants = bound.status[0], bound.predictions, bound.constants
     track, heads, inputs = bound.track, bound.heads, bound.reading.inputs
     regime, n_classes = min(predictions.records[slot].regime, LATE), predictions.records[slot].n_classes
@@ -181,12 +191,15 @@ def judge(bound: Bound, slot: int, lateness: int, place: int) -> None:
             len(predictions.fingerprints),
             len(predictions.records) - len(predictions.fingerprints),
         )
-        move(predictions, slot, first + status.n_late % n_slots)
+        move(predictions, slot, next_late_slot(bound))
         status.n_late += 1
+        n_spared = min(n_spared, n_slots - 1)
+        if status.n_late <= n_spared:
+            return
         n_steps = status.n_late_steps = status.n_late_steps + 1
         status.lateness += (lateness - status.lateness) / min(n_steps, 256)
-        reach = min(status.n_late, n_slots, int(RECENT_LABELS * (status.lateness + 1)))
-        slot = first + (status.n_late - 1 - draw(bound.seed, ~n_steps) % reach) % n_slots
+        reach = min(min(status.n_late, n_slots) - n_spared, int(RECENT_LABELS * (status.lateness + 1)))
+        slot = first + (status.n_late - n_spared - 1 - draw(bound.seed, ~n_steps) % reach) % n_slots
         chances = bound.chances[: predictions.records[slot].n_classes]
     record = predictions.records[slot]
     if regime == PROMPT:
@@ -205,7 +218,7 @@ def judge(bound: Bound, slot: int, lateness: int, place: int) -> None:
         blend(
             heads.squares[regime], heads.squares[regime], inputs.shape[1], 1, -ROUND / constants.memory_steps
         )
-    if regime == PROMPT:
+    if regime == PROMPT and place >= 0:
         note_chances(bound, place, chances)
 
 
@@ -230,7 +243,9 @@ def _fit_pool(bound: Bound, regime: int) -> None:
     memory, maturity = constants.pool_memory_steps, _maturity(bound, regime, record.clock)
     calm = min(status.impurity / constants.calm_impurity, 1.0)
     # The frequencies and a warm model's heads count as well tried, or the first late labels would sway them.
-    n_warm = min(status.n_offered - status.n_answered, memory) * (status.n_predicted > 0)
+    n_warm = (
+        min(status.n_offered - status.n_answered, memory) * (status.n_predicted > 0) * (1 - status.is_alone)
+    )
     if regime == LATE and n_warm + pool.n_steps <= memory + 1:
         pool.powers[OF_STEADY] += constants.grown_power * (n_warm if pool.n_steps == 1 else 1) / memory
     for part in range(3):

@@ -32,6 +32,8 @@ _DEFERRING_ROWS = 8192
 _COARSE_ROWS = 20_000
 # Bins are derived again once this share of one bin has crossed an edge.
 _MISFIT = 0.5
+# Or of all rows, for a sorted table that is longer than the buffer. A short one has checks enough.
+_GROSS_MISFIT, _FEW_SORTED_ROWS = 0.2, 2048
 # Its multiples lie evenly between whole numbers, however many there are.
 _GOLDEN = 0.618034
 # Weights that all lie below this were probably scaled to sum to 1.
@@ -91,7 +93,7 @@ def propose(state: State, is_explicit: bool, may_wait: bool) -> Proposal:
         state.has_tiny_weights |= bool(weights.max() < _TINY_WEIGHT)
     n_variables, pairs = len(state.schema.variables), state.pairs
     change, admitted = eviction.forget_values(state), _admit_numbers(state)
-    bins = admitted | _derive_bins(state, is_free)
+    bins = admitted | _derive_bins(state, is_free, change)
     has_retired = _retire_coarse_grids(state)
     has_new_variables = len(state.schema.variables) > n_variables
     is_urgent = admitted or change.state_maps or has_new_variables or has_retired
@@ -175,7 +177,7 @@ def install(state: State, proposal: Proposal, filled: Filled | None = None) -> N
             state.budget.given_up = frozenset()
         has_other_terms = is_new or has_new_variables or has_retired or given_up != state.budget.given_up
         state.install(change, networks if has_other_terms else None, filled and filled.tables)
-    state.scorer.finish_check(is_free)
+    state.scorer.finish_check(state, is_free)
     if not is_explicit:
         gap = state.scorer.next_gap(state.schedule.longer_gap(state.settings.grace_period))
         row = state.postponed.row if state.postponed else state.n_rows
@@ -274,14 +276,19 @@ def stop_deferring(state: State) -> None:
         state.follow_schema(Change(cleared=set(admitted)))
 
 
-def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:
+def _derive_bins(state: State, is_explicit: bool, change: Change) -> dict[int, Bins]:
     """Add the further grids. Returns other bins for the variables whose own no longer fit."""
     schema, history = state.schema, state.history
     is_exhaustive = is_explicit and history.is_complete(state.n_rows)
     wanted, period = [], state.settings.bin_period
+    # The column that a table is sorted by outgrows its bins all the time.
+    whole = state.scorer.whole_sample(state, change) if state.n_rows > _FEW_SORTED_ROWS else None
+    # Tables that are filled from a sample are the worse for it, so it takes more to give them up.
+    least_misfit = _GROSS_MISFIT if whole is not None and history.replay.first else 0.0
     for index, feature in enumerate(schema.features):
         # Taking turns spreads the refilling of tables over several checks.
-        is_due = is_explicit or state.schedule.are_bins_due(state.n_rows, period, index * _GOLDEN % 1)
+        is_due = is_explicit or whole is not None
+        is_due |= state.schedule.are_bins_due(state.n_rows, period, index * _GOLDEN % 1)
         main = schema.variables[feature.main].bins
         grids = [
             n_bins for n_bins in _further_grids(state, main) if is_due or n_bins not in feature.variables
@@ -290,14 +297,16 @@ def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:
             wanted.append((index, feature, is_due, grids))
     replaced: dict[int, Bins] = {}
     columns = [feature.number_column for _, feature, _, _ in wanted]
-    samples = map(history.numbers, columns) if is_exhaustive else _sampled_numbers(state, columns)
+    samples = map(history.numbers, columns) if is_exhaustive else _sampled_numbers(state, columns, whole)
     for (index, feature, is_due, grids), (numbers, weights) in zip(wanted, samples, strict=False):
         if not len(numbers):
             continue
         quantiles = Quantiles(numbers, weights)
         for v in feature.variables_in_use() if is_due else ():
             variable = schema.variables[v]
-            if variable.bins.values is None and (is_exhaustive or _is_outgrown(variable.bins, quantiles)):
+            if variable.bins.values is None and (
+                is_exhaustive or _is_outgrown(variable.bins, quantiles, least_misfit)
+            ):
                 bins = quantiles.bins(variable.n_bins)
                 if np.array_equal(bins.edges, variable.bins.edges):
                     variable.bins = bins
@@ -309,9 +318,11 @@ def _derive_bins(state: State, is_explicit: bool) -> dict[int, Bins]:
     return replaced
 
 
-def _sampled_numbers(state: State, columns: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _sampled_numbers(
+    state: State, columns: list[int], whole: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     n_rows = max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // state.schema.n_columns))
-    cells = state.history.sample(n_rows, np.array([WEIGHT_COLUMN, *columns]))
+    cells = whole if whole is not None else state.history.sample(n_rows, np.array([WEIGHT_COLUMN, *columns]))
     for column in columns:
         is_known = cells[column] == cells[column]
         rows = slice(None) if is_known.all() else is_known
@@ -331,7 +342,9 @@ def _retire_coarse_grids(state: State) -> bool:
     return state.n_rows >= _COARSE_ROWS and any([feature.retire_grids() for feature in exact])  # noqa: C419
 
 
-def _is_outgrown(bins: Bins, quantiles: Quantiles) -> bool:
+def _is_outgrown(bins: Bins, quantiles: Quantiles, least_misfit: float) -> bool:
     if len(quantiles.numbers) >= 2 * bins.sample_size and bins.sample_size < _SAMPLE_ROWS / 4:
         return True
-    return quantiles.misfit(bins) > max(_MISFIT / max(len(bins), 4), 2 / math.sqrt(quantiles.n_effective))
+    return quantiles.misfit(bins) > max(
+        least_misfit, _MISFIT / max(len(bins), 4), 2 / math.sqrt(quantiles.n_effective)
+    )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streambnc._kernels.records import Block
-from streambnc.counts.history import History
+from streambnc.counts.history import History, as_block, block_rows
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.words import WordCounts
 from streambnc.encoding.bins import Bins
@@ -27,6 +27,8 @@ from streambnc.threads import shallow
 
 MAX_EVENTS = 1000
 NO_CHANGE = Change()
+# They are counted so many at a time, which is less than an epoch.
+_STAND_IN_ROWS = 4096
 
 
 class Event(NamedTuple):
@@ -148,9 +150,18 @@ class State:
             wanted = self.scorer.index_terms(self, networks, self.budget.given_up)
         can_lend = self.can_borrow_pairs and self.pairs.clock == self.n_rows
         empty = self._lay_out(wanted, self.n_rows, change, self.pairs.store if can_lend else None)
+        self._count_stand_ins([key for key in empty if change.has_seen(key)])
         if filled is not None:
             empty = self._take(filled, empty)
         self.refill([key for key in empty if change.has_seen(key)])
+
+    def _count_stand_ins(self, keys: list[TableKey]) -> None:
+        """As the stream's very first rows, so that the counts that forget have next to none of them."""
+        if keys and (cells := self.scorer.stand_in(self, keys)) is not None:
+            variables, step = _variables_of(keys), min(block_rows(self.schema), self.n_rows, _STAND_IN_ROWS)
+            for start in range(0, cells.shape[1], step):
+                part = np.ascontiguousarray(cells[: self.schema.n_columns, start : start + step])
+                self.count(as_block(part, self.schema.states(part, variables)[0]), 0, keys)
 
     def _take(self, filled: TableStore, empty: list[TableKey]) -> list[TableKey]:
         """Returns the tables that are still empty."""
@@ -194,7 +205,7 @@ class State:
     def refill(self, keys: list[TableKey]) -> None:
         """Count the replay buffer into empty tables."""
         if keys:
-            variables = np.array(sorted({v for key in keys for side in key for v in side}), np.int64)
+            variables = _variables_of(keys)
             for clock, block in self.history.blocks(self.history.start(self.n_rows), self.n_rows, variables):
                 self.count(block, clock, keys)
 
@@ -218,3 +229,7 @@ class State:
             rest, clock, is_crowded = count_block(self.store, which, rest, clock, self.n_rows)
             if is_crowded:
                 self.make_room(clock)
+
+
+def _variables_of(keys: list[TableKey]) -> np.ndarray:
+    return np.array(sorted({v for key in keys for side in key for v in side}), np.int64)

@@ -52,7 +52,7 @@ class ProductScorer(Scorer):
             # A new feature is last in each network, and has so far made no difference.
             self.losses = self.losses.take(np.minimum(np.arange(n_runs), self.losses.shape[1] - 1), axis=1)
 
-    def finish_check(self, is_explicit: bool) -> None:
+    def finish_check(self, model: Model, is_explicit: bool) -> None:
         if not is_explicit:
             self.losses = self.losses * self.kept_loss
 

@@ -103,7 +103,15 @@ class Scorer(ABC):
         """
         return None
 
-    def finish_check(self, is_explicit: bool) -> None:  # noqa: B027
+    def whole_sample(self, model: Model, change: Change) -> np.ndarray | None:
+        """If the rows are sorted, so that the latest are no guide: the cells of a sample of them all."""
+        return None
+
+    def stand_in(self, model: Model, keys: list[TableKey]) -> np.ndarray | None:
+        """For these empty tables: cells that are weighted to stand for the rows that have left the buffer."""
+        return None
+
+    def finish_check(self, model: Model, is_explicit: bool) -> None:  # noqa: B027
         """Called last in a check."""
 
     def unlearning(self, model: Model, block: Block, rows: np.ndarray) -> list[Call]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streambnc._kernels.adaptive_state import Track
-from streambnc._kernels.memory import KEPT_CLASS, KEPT_ROW, PREDICTION, Kept, Predictions
+from streambnc._kernels.memory import COLUMN_ORDER, KEPT_CLASS, KEPT_ROW, PREDICTION, Kept, Predictions
 
 # For each memory: its share of the budget, and the fewest and the most rows that it holds.
 _KEPT, _PREDICTIONS, _TRACK = (1 / 16, 16, 16_384), (1 / 16, 4, 8192), (1 / 64, 8, 16_384)
@@ -41,6 +41,7 @@ class Used(NamedTuple):
     kept_classes: np.ndarray
     kept_cells: np.ndarray
     kept_chances: np.ndarray
+    kept_columns: np.ndarray
     fingerprints: np.ndarray
     # Records, inputs and scores.
     waiting: list[np.ndarray]
@@ -65,6 +66,7 @@ class Memory(NamedTuple):
             kept.classes,
             kept.cells[:n_kept],
             kept.chances[:n_kept],
+            kept.columns,
             self.predictions.fingerprints[: status["n_waiting"]],
             [array[: status["n_waiting"]] for array in self.predictions[1:]],
             [array[first : first + status["n_late"]] for array in self.predictions[1:]],
@@ -79,6 +81,7 @@ def nothing_used(classes: np.ndarray | None = None) -> Used:
         np.zeros(0, KEPT_CLASS) if classes is None else classes,
         np.zeros((0, 0)),
         np.zeros((0, 0), np.float32),
+        np.zeros(0, COLUMN_ORDER),
         np.zeros(0, np.int64),
         predictions,
         predictions,
@@ -108,7 +111,8 @@ def new_kept(used: Used, sizes: Sizes, status: np.void) -> Kept:
         order[ends - counts[counts > 0]],
         order[ends - 1],
     )
-    return Kept(rows, classes, cells, _padded(used.kept_chances[chosen], capacity, sizes.n_classes))
+    chances = _padded(used.kept_chances[chosen], capacity, sizes.n_classes)
+    return Kept(rows, classes, cells, chances, _padded(used.kept_columns, sizes.n_columns))
 
 
 def new_predictions(used: Used, sizes: Sizes, status: np.void, sources: np.ndarray | None) -> Predictions:

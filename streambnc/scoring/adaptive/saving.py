@@ -8,9 +8,10 @@ import numpy as np
 
 from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.heads import LATE, UNPREDICTED
-from streambnc._kernels.memory import KEPT_CLASS, KEPT_ROW, PREDICTION
+from streambnc._kernels.memory import COLUMN_ORDER, KEPT_CLASS, KEPT_ROW, PREDICTION
 from streambnc._kernels.records import LABEL_COLUMN
 from streambnc.scoring.adaptive.memory import Sizes, Used
+from streambnc.scoring.adaptive.neighbours import LAG_ROWS
 from streambnc.scoring.terms import Model
 
 Saved = dict[str, Any]
@@ -43,6 +44,7 @@ def memory_state(used: Used) -> Saved:
     return used._asdict() | {
         "kept_rows": by_field(used.kept_rows, _LINKS),
         "kept_classes": by_field(used.kept_classes, _LINKS),
+        "kept_columns": by_field(used.kept_columns),
         "waiting": predictions(*used.waiting),
         "late": predictions(*used.late),
         "track_records": list(map(by_field, used.track_records)),
@@ -62,6 +64,7 @@ def memory_from(saved: Saved) -> Used:
         from_fields(saved["kept_classes"], KEPT_CLASS),
         np.asarray(saved["kept_cells"], float),
         np.asarray(saved["kept_chances"], np.float32),
+        from_fields(saved["kept_columns"], COLUMN_ORDER),
         np.asarray(saved["fingerprints"], np.int64),
         predictions(saved["waiting"]),
         predictions(saved["late"]),
@@ -73,6 +76,7 @@ def memory_from(saved: Saved) -> Used:
 def checked_settings(options: Options, saved: Saved) -> tuple[Options, Constants]:
     constants = Constants(**{name: float(value) for name, value in saved.items()})
     require(all(0 <= value < 2**31 for value in constants), "the constants")
+    require(constants.trial_gap >= 1, "the constants")
     is_whole = all(type(n) is int and -1 <= n < 2**63 for n in (options.label_delay, options.seed, options.k))
     require(is_whole and 0 < options.max_bytes < np.inf and options.n_members >= 1, "the options")
     return options, constants
@@ -85,6 +89,7 @@ def check_memory(used: Used, status: np.ndarray, pools: np.ndarray, sizes: Sizes
     counters = [status[name].item() for name in status.dtype.names or ()]
     require(all(0 <= value < 2**62 for value in counters if type(value) is int), "the scorer")
     require(status["regime"] <= UNPREDICTED and 0 <= status["steps_owed"] < 1, "the scorer")
+    require(status["lag_rows"] <= LAG_ROWS, "the scorer")
     require(0 <= status["lateness"] < 2**53 and (pools["n_records"] >= 0).all(), "the scorer")
     require(
         not model.index.terms or model.schema.n_columns <= sizes.n_columns <= 2 * model.schema.n_columns,

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streambnc._kernels import adaptive, corrections, lag, votes
-from streambnc._kernels.adaptive_state import STATUS, WORD_SCALE, Arguments, Constants
+from streambnc._kernels.adaptive_state import STAND_INS, STATUS, WORD_SCALE, Arguments, Constants
 from streambnc._kernels.binding import Binding, Callee
+from streambnc._kernels.changes import BY_CLASS
 from streambnc._kernels.contributions import tabulate_inputs
-from streambnc._kernels.heads import LATE, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
+from streambnc._kernels.heads import LATE, OF_STEADY, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
 from streambnc._kernels.row_loop import Rows
 from streambnc.counts.replay import recoded
-from streambnc.scoring.adaptive import growth, memory, saving
+from streambnc.counts.store import TableKey
+from streambnc.scoring.adaptive import growth, memory, neighbours, saving
 from streambnc.scoring.adaptive.growth import Chain
 from streambnc.scoring.adaptive.inputs import Inputs
 from streambnc.scoring.scorer import Caution, Change, Scorer
@@ -32,6 +34,7 @@ _CALLEES = {"vote": votes.vote, "take_out_latest": lag.take_out_latest}
 _LONGEST_LAG = 4096
 # So early, columns are still getting their bins, and weights are set afresh for each new layout.
 _FIRST_ROWS = 64
+MOST_TIMES = 1.0
 _JUDGED_CELLS = 100_000
 _LONGEST_TRIAL, _GAP_IN_A_RUN = 3000, 64
 # Each regime's powers and caution before there is evidence.
@@ -66,7 +69,7 @@ class AdaptiveScorer(Scorer):
         # The rest follows the tables. `born` is the number of rows offered before each term came.
         self.inputs: Inputs | None = None
         self.weights, self.squares = np.zeros((4, 1, 0), np.float32), np.zeros((3, 1, 0), np.float32)
-        self.born = np.zeros(0, np.int64)
+        self.born, self.stand_ins = np.zeros(0, np.int64), np.zeros(0, STAND_INS)
         self.sizes = memory.Sizes(self.options.max_bytes, math.inf, 0, 0, 0)
         self.hold(memory.nothing_used())
 
@@ -137,6 +140,8 @@ class AdaptiveScorer(Scorer):
             self.memory.track,
             self._lag(model, rows),
             _number_columns(model),
+            model.store.first_rows[model.index.term_rows["table"]] * self._has_met_every_row(model, rows),
+            self.stand_ins,
             Callee(),
             Callee(),
             np.empty((3, n_classes)),
@@ -147,6 +152,37 @@ class AdaptiveScorer(Scorer):
             np.empty(n_variables, np.int64),
         )
 
+    def _has_met_every_row(self, model: Model, rows: Rows | None = None) -> bool:
+        """Otherwise, as on Spark, the kept rows' clocks do not say which tables hold them."""
+        clock = model.n_rows if rows is None else rows.progress["clock"].item()
+        return self.status["n_offered"].item() == clock
+
+    def whole_sample(self, model: Model, change: Change) -> np.ndarray | None:
+        if not self.status["whole_from"] or not self.status["n_kept"]:
+            return None
+        cells = _recoded(self.used().kept_cells, change)
+        return np.ascontiguousarray(cells[cells[:, WEIGHT_COLUMN] > 0].T)
+
+    def stand_in(self, model: Model, keys: list[TableKey]) -> np.ndarray | None:
+        status, first, used = self.status[0], model.history.replay.first, self.used()
+        # Until the table showed that it is sorted, the latest rows were kept, and were like the first.
+        end = max(first, status["whole_from"])
+        is_old, times = used.kept_rows["clock"] < end, 0.0
+        if (
+            status["whole_from"]
+            and not status["changed_at"]
+            and self._has_met_every_row(model)
+            and is_old.any()
+        ):
+            times = stand_in_weight(first / is_old.sum(), status["order"])
+        is_filled = np.isin(model.index.term_rows["table"], [model.store.index[key] for key in keys])
+        self.stand_ins = np.where(is_filled, np.array((times, end), STAND_INS), self.stand_ins)
+        if not times:
+            return None
+        cells = np.ascontiguousarray(used.kept_cells[is_old & (used.kept_cells[:, WEIGHT_COLUMN] > 0)].T)
+        cells[WEIGHT_COLUMN] *= times
+        return cells
+
     def unlearning(self, model: Model, block: Block, rows: np.ndarray) -> list[Call]:
         memories = corrections.Memories(
             self.status, *self.memory, self.pools, _number_columns(model), self.sizes.fading
@@ -156,7 +192,7 @@ class AdaptiveScorer(Scorer):
     def _lag(self, model: Model, rows: Rows) -> lag.Lag:
         delay, clock = self.options.label_delay, rows.progress["clock"].item()
         learns = len(rows.journal) or rows.block.weights.any()
-        n_rows = min(max(delay, 0), _LONGEST_LAG) if learns else 0
+        n_rows = min(max(delay, self.status["lag_rows"].item()), _LONGEST_LAG) if learns else 0
         states = np.zeros((n_rows, len(model.schema.variables)), np.int32)
         labels, weights = np.zeros(n_rows, np.int64), np.zeros(n_rows)
         if (first := max(clock - n_rows, model.history.replay.first)) < clock:
@@ -183,6 +219,8 @@ class AdaptiveScorer(Scorer):
             return
         used = self.used()
         used = used._replace(kept_cells=_recoded(used.kept_cells, change))
+        if change.columns is not None:
+            used = used._replace(kept_columns=used.kept_columns[change.columns])
         sources = np.full(sizes.n_inputs, -1) if old is None else inputs.sources(old)
         is_kept = sizes[:-1] == self.sizes[:-1] and not has_other_cells
         self.inputs, self.sizes = inputs, sizes
@@ -198,6 +236,7 @@ class AdaptiveScorer(Scorer):
         inputs, schema, constants = self.inputs, model.schema, self.constants
         n_offered, n_terms = self.status["n_offered"].item(), len(inputs.depths)
         born = np.where(sources[:n_terms] < 0, n_offered, np.append(self.born, 0)[sources[:n_terms]])
+        self.stand_ins = np.append(self.stand_ins, np.zeros(1, STAND_INS))[sources[:n_terms]]
         if n_offered <= _FIRST_ROWS:
             sources = np.full(len(sources), -1)
         weights = np.zeros((4, schema.class_capacity + 1, len(sources)), np.float32)
@@ -298,15 +337,17 @@ class AdaptiveScorer(Scorer):
         families = ([seen[v] for v in chain] for chain in ends)
         return packed_kdbs(statistics.features, families, options.n_members, options.grids)
 
+    def finish_check(self, model: Model, is_explicit: bool) -> None:
+        if self.options.label_delay < 0:
+            self.status = neighbours.with_lag(self.status, model)
+
     def next_gap(self, gap: int) -> int:
         n_offered, classes = self.status["n_offered"].item(), self.memory.kept.classes
-        gap = min(gap, max(16, int(n_offered * self.constants.gap_share)))
-        # In a table sorted by class, each class calls for tables of its own, and the last has few rows left.
+        gap = min(gap, max(16, int((n_offered - self.status["n_before"].item()) * self.constants.gap_share)))
+        # In a sorted table, each class or segment calls for its own tables, and the last has few rows left.
         run = classes[classes["recent_share"] > 0.9]
-        if (
-            self.status["regime"] == UNPREDICTED
-            and (run["n_offered"] < 0.7 * classes["n_offered"].sum()).any()
-        ):
+        is_new = (run["n_offered"] < 0.7 * classes["n_offered"].sum()).any()
+        if self.status["regime"] == UNPREDICTED and (is_new or n_offered < self.status["segment_until"]):
             return min(gap, max(_GAP_IN_A_RUN, n_offered // 25))
         return gap
 
@@ -346,7 +387,9 @@ class AdaptiveScorer(Scorer):
         n_classes, weights = inputs.shape[1], self.pooled_weights(inputs.shape[1])
         products, terms = (inputs * weights[:, which]).transpose(0, 2, 1), self.inputs.term_of[which]
         if not term:
-            products[:, 0] += self.memory.kept.classes["shift"][:n_classes]
+            classes, status = self.memory.kept.classes[:n_classes], self.status[0]
+            power = self.pools["powers"][status["regime"], OF_STEADY] * (status["drift_gain"] >= 0)
+            products[:, 0] += classes["shift"] + power * classes["drift"]
         if term is not None:
             return products[:, terms == term].sum(axis=1, keepdims=True)
         scores = np.zeros((len(inputs), self.inputs.starts[1], n_classes))
@@ -378,6 +421,7 @@ class AdaptiveScorer(Scorer):
             "weights": self.weights.copy(),
             "squares": self.squares.copy(),
             "born": self.born,
+            "stand_ins": saving.by_field(self.stand_ins),
             "n_columns": self.sizes.n_columns,
             "memory": saving.memory_state(twin.used()),
         }
@@ -399,6 +443,7 @@ class AdaptiveScorer(Scorer):
                 np.array(state[name], np.float32, order="C") for name in ("weights", "squares")
             )
             self.born, used = np.array(state["born"], np.int64), saving.memory_from(state["memory"])
+            self.stand_ins = np.resize(saving.from_fields(state["stand_ins"], STAND_INS), len(self.born))
             shape = (self.sizes.n_classes + 1, self.sizes.n_inputs)
             shapes = (self.weights.shape, self.squares.shape, self.born.shape)
             saving.require(shapes == ((4, *shape), (3, *shape), self.inputs.depths.shape), "the weights")
@@ -409,8 +454,13 @@ class AdaptiveScorer(Scorer):
         """An empty model takes the other's weights and its standing, but none of the rows that it holds."""
         if self.inputs and other.inputs and self.weights.shape == other.weights.shape:
             self.weights, self.squares, self.born = other.weights.copy(), other.squares.copy(), other.born
-            self.status, self.pools = other.status, other.pools
+            self.status, self.pools, self.stand_ins = other.status, other.pools, other.stand_ins
             self.hold(memory.nothing_used(other.memory.kept.classes))
+
+
+def stand_in_weight(n_rows: float, order: int) -> float:
+    """For a kept row that stands for so many. Weights add noise, and only the classes' odds call for them."""
+    return n_rows if order == BY_CLASS else min(n_rows, MOST_TIMES)
 
 
 def _number_columns(model: Model) -> np.ndarray:

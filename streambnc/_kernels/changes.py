@@ -1,0 +1,137 @@
+"""With no predictions to go by: telling a sorted table from new class shares, and both from a new concept."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streambnc._kernels.adaptive_state import Bound
+from streambnc._kernels.compiler import helper, inlined
+from streambnc._kernels.heads import FREQUENCIES, OF_STEADY, STEADY, blend, softmax
+from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
+
+# What the rows are sorted by.
+UNSORTED, BY_FEATURE, BY_CLASS = range(3)
+# Any column's first few values may be in order. One with fewer moves than this comes in segments.
+_FIRST_VALUES, _FEW_MOVES = 32, 256
+# The model needs so many rows to get used to a segment, and to a concept.
+_SEGMENT_ROWS, _CONCEPT_ROWS = 4000, 1000
+# Shares are taken from stretches of at least so many rows and changes of class, and follow so many rows.
+_STRETCH_ROWS, _STRETCH_SWITCHES, _SHARE_ROWS = 1024, 32, 2048
+# A stretch is mixed if its class changes at least this share as often as by chance.
+_MIXED = 0.75
+_STANDARD_ERRORS = 3.0
+# Running means follow about so many trials.
+_TRIALS, _FEWEST_TRIALS = 128, 8
+
+
+@helper
+def follow_order(bound: Bound) -> None:
+    """Categories are numbered as they come, so the column that a table is sorted by never turns back."""
+    status, block, row = bound.status[0], bound.rows.block, bound.rows.progress[0].row
+    status.order = status.merged_order
+    for i in range(min(len(block.cells), len(bound.kept.columns))):
+        column, value = bound.kept.columns[i], block.cells[i, row]
+        if i == WEIGHT_COLUMN or (column.has_risen and column.has_fallen):
+            continue
+        if value == value:
+            step = value - column.last if column.n_values else 0.0
+            column.last, column.n_values = value, column.n_values + 1
+            column.has_risen, column.has_fallen = (
+                column.has_risen | (step > 0),
+                column.has_fallen | (step < 0),
+            )
+            column.n_counted += abs(step) == 1
+            if column.has_risen and column.has_fallen:
+                continue
+            if step and column.n_values > _FIRST_VALUES:
+                column.n_moves += 1
+                if column.n_moves < _FEW_MOVES and not column.n_counted > 0.9 * column.n_values:
+                    status.segment_until = status.n_offered + _SEGMENT_ROWS * (i != LABEL_COLUMN)
+        # Row numbers and new ids count up in any order of the rows.
+        if column.n_moves and not column.n_counted > 0.9 * column.n_values:
+            status.order = max(status.order, BY_CLASS if i == LABEL_COLUMN else BY_FEATURE)
+    # Where old rows are to be forgotten, or the latest ones matter, the kept rows are the latest.
+    is_whole = status.order and status.is_alone and bound.fading == 1 and not status.lag_rows
+    if not (is_whole and status.whole_from):
+        status.whole_from = bound.rows.progress[0].clock if is_whole else 0
+    if status.whole_from:
+        _forget_shares(bound)
+
+
+@helper
+def _forget_shares(bound: Bound) -> None:
+    for of_class in bound.kept.classes:
+        of_class.excess = of_class.drift = 0.0
+
+
+@helper
+def follow_shares(bound: Bound, label: int) -> None:
+    """Set how far the classes' log odds have drifted from the kept rows'. Runs of a class say nothing."""
+    status, classes = bound.status[0], bound.kept.classes
+    status.n_stretch, status.n_switches = (
+        status.n_stretch + 1,
+        status.n_switches + (label != status.last_label),
+    )
+    status.last_label, n_rows = label, status.n_stretch
+    classes[label].n_stretch += 1
+    if n_rows < _STRETCH_ROWS or status.n_switches < _STRETCH_SWITCHES:
+        return
+    total, impurity = 0.0, 1.0
+    for of_class in classes:
+        total += max(of_class.n_offered - of_class.n_before, 0.5)
+        impurity -= (of_class.n_stretch / n_rows) ** 2
+    is_followed = status.is_alone and status.n_unpredicted >= n_rows - 1 and not status.lag_rows
+    is_mixed = status.n_switches >= _MIXED * impurity * n_rows
+    rate = n_rows / (n_rows + _SHARE_ROWS) if is_mixed or not is_followed else 0.0
+    status.share_variance = (1 - rate) ** 2 * status.share_variance + rate**2 / n_rows
+    for of_class in classes:
+        share = max(of_class.n_offered - of_class.n_before, 0.5) / total
+        of_class.excess += ((of_class.n_stretch / n_rows - share) * is_followed - of_class.excess) * rate
+        noise = _STANDARD_ERRORS**2 * share * (1 - share) * status.share_variance
+        excess = of_class.excess - noise / of_class.excess if of_class.excess**2 > noise else 0.0
+        of_class.drift, of_class.n_stretch = np.log(max(1 + excess / share, 0.01)), 0
+    status.n_stretch = status.n_switches = 0
+
+
+@inlined
+def is_on_trial(bound: Bound) -> bool:
+    """Whether the row in hand is one of those that are scored before they are learned."""
+    status = bound.status[0]
+    is_due = status.n_offered % int(bound.constants.trial_gap) == 0 and status.n_offered > _CONCEPT_ROWS
+    return is_due and status.is_alone > 0 and status.order != BY_CLASS and not status.merged_order
+
+
+@helper
+def follow_concept(bound: Bound, label: int) -> None:
+    """Two cumulative sums of the steady head's errors. Only a new concept raises both.
+
+    New segments leave it as right as it claims to be. New shares leave it as right as ever about each class.
+    """
+    status, classes, constants, chances = bound.status[0], bound.kept.classes, bound.constants, bound.chances
+    for c in range(len(chances)):
+        chances[c] = bound.scores[FREQUENCIES, c] + bound.scores[OF_STEADY, c]
+    softmax(chances)
+    error, drifted, ours = -chances[label], 0.0, classes[label]
+    for c in range(len(chances)):
+        error, drifted = error + chances[c] ** 2, drifted + chances[c] * np.exp(classes[c].drift)
+    # Shares that have moved with the features are in the answer already.
+    status.drift_gain += (ours.drift - np.log(drifted) - status.drift_gain) / (2 * _TRIALS)
+
+    slack = constants.wide_slack if status.order or status.lag_rows else constants.slack
+    most = 2 * constants.alarm * (status.n_offered > max(status.quiet_until, status.segment_until))
+    status.surprise = min(max(status.surprise + error - slack, 0.0), most)
+    if ours.n_trials >= _FEWEST_TRIALS:
+        status.class_surprise = min(max(status.class_surprise + error - ours.error - slack, 0.0), most)
+    ours.n_trials += 1
+    ours.error += (error - ours.error) / min(ours.n_trials, _TRIALS)
+    surprise = min(status.surprise, status.class_surprise)
+    if not surprise:
+        status.calm_at, status.n_calm = bound.rows.progress[0].clock, status.n_offered
+    elif surprise > constants.alarm:
+        status.changed_at, status.n_before = status.calm_at, status.n_calm
+        status.quiet_until = status.n_offered + _CONCEPT_ROWS
+        for of_class in classes:
+            of_class.n_before, of_class.n_trials = of_class.n_offered, 0
+        _forget_shares(bound)
+        squares = bound.heads.squares[STEADY]
+        blend(squares, squares, squares.shape[1], 0, 0)

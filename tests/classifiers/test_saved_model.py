@@ -1,0 +1,115 @@
+"""The default model with no predictions to go by: it follows changes, and ignores the order of a table."""
+
+import math
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streambnc as sb
+from tests.classifiers.test_adaptive import log_loss
+from tests.streams import assert_same_model
+
+# It keeps about 2,500 rows, so short tables are long for it.
+SMALL = {"max_size": 4}
+
+
+def learned(*tables, **parameters):
+    model = sb.AdaptiveKDBClassifier(seed=0, **parameters)
+    for table in tables:
+        model.learn_many(table.drop(columns="y"), table["y"])
+    return model
+
+
+def loss(model, table):
+    return log_loss(model.predict_proba_many(table.drop(columns="y")), table["y"])
+
+
+def shops(n_rows, seed):
+    """Each shop has its own rate, and its own use for the numbers."""
+    rng = np.random.default_rng(seed)
+    shop, a, b = rng.integers(4, size=n_rows), *rng.normal(size=(2, n_rows))
+    odds = np.exp(np.choose(shop, [2 * a, -2 * a - 1, 2 * b + 1, a + b - 2]))
+    y = rng.random(n_rows) < odds / (1 + odds)
+    return pd.DataFrame({"shop": np.array(list("nesw"))[shop], "a": a, "b": b, "y": y})
+
+
+def blobs(n_rows, share, seed, apart=1.0):
+    rng = np.random.default_rng(seed)
+    y = rng.random(n_rows) < share
+    return pd.DataFrame(rng.normal(apart * y[:, None], size=(n_rows, 3)), columns=list("abc")).assign(y=y)
+
+
+def wandering(n_rows, seed):
+    """The features drift and the labels come in runs, each by itself. Only neighbours say anything."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 4)), columns=list("abcd")).ewm(span=200).mean()
+    return X.assign(y=np.cumsum(rng.random(n_rows) < 1 / 100) % 2)
+
+
+@pytest.mark.parametrize("time", [None, "row number", "seconds"])
+def test_a_flip_is_followed(time):
+    table = blobs(26_000, 0.5, 0, apart=2)
+    table.loc[20_000:, "y"] ^= True
+    if time:
+        table["at"] = (
+            table.index if time == "row number" else np.sort(np.random.default_rng(0).random(26_000))
+        )
+    test = table[24_000:]
+    assert (learned(table[:24_000]).predict_many(test.drop(columns="y")) == test["y"]).mean() > 0.92
+
+
+def test_new_shares_are_followed_and_the_reasons_and_the_export_know_it():
+    after, test = blobs(10_000, 0.6, 1, 0.5), blobs(5000, 0.6, 2, 0.5)
+    model = learned(blobs(30_000, 0.05, 0, 0.5), after)
+    assert loss(model, test) < 1.05 * loss(learned(after), test)
+    state, row = model._engine.current(), {"a": 0.1, "b": 0.2, "c": 0.3}
+    states = state.schema.states(np.array(state.schema.row_cells(row)).reshape(-1, 1))[0]
+    scores, codes = state.scorer.contributions(state, states).sum(axis=1)[0], state.schema.class_codes
+    chance = model.predict_proba_one(row)[True]
+    assert scores[codes[True]] - scores[codes[False]] == pytest.approx(
+        math.log(chance / (1 - chance)), abs=1e-4
+    )
+
+
+def test_a_run_of_one_shop_is_not_taken_for_new_shares():
+    table, more, test = shops(16_000, 0), shops(20_000, 1), shops(8000, 2)
+    assert loss(learned(table, more[more["shop"] == "s"]), test) < 1.04 * loss(learned(table), test)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("replay_size", [32, 0.06])
+def test_a_sorted_table_loses_nothing_however_long(replay_size):
+    table, test, options = shops(16_000, 0), shops(20_000, 1), SMALL | {"replay_size": replay_size}
+    shuffled = loss(learned(table, **options), test)
+    for key in "y", "shop", "a":
+        assert loss(learned(table.sort_values(key, kind="stable"), **options), test) < 1.04 * shuffled, key
+
+
+def test_what_only_neighbours_say_is_not_trusted():
+    table, model, losses = wandering(14_000, 0), learned(), []
+    for cut in range(4000, 14_000, 2000):
+        past = table[model.n_rows : cut]
+        model.learn_many(past.drop(columns="y"), past["y"])
+        losses.append(loss(pickle.loads(pickle.dumps(model)), table[cut : cut + 2000]))
+    assert np.mean(losses) < 1.03 * math.log(2)
+
+
+@pytest.mark.parametrize(
+    ("table", "counter"),
+    [
+        (shops(7000, 0).sort_values("shop"), "whole_from"),
+        (wandering(7000, 0), "lag_rows"),
+        (blobs(7000, 0.3, 0, 2).assign(y=lambda table: table["y"] ^ (table.index > 4000)), "changed_at"),
+    ],
+)
+def test_cutting_and_saving_change_nothing(table, counter):
+    options = SMALL | {"replay_size": 0.05}
+    whole, model = learned(table, **options), learned(**options)
+    for start in range(0, len(table), 777):
+        part = table[start : start + 777]
+        model.learn_many(part.drop(columns="y"), part["y"])
+        model = pickle.loads(pickle.dumps(model))
+    assert whole._engine.current().scorer.status[counter] > 0
+    assert_same_model(whole, model, table.drop(columns="y")[::200].to_dict("records"))
