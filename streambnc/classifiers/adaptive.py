@@ -95,6 +95,7 @@ class AdaptiveKDBClassifier(NetworkClassifier):
             half_lives=(*settings.half_lives, *recent),
             n_deep_rates=1 + (_RECENT_HALF_LIVES[0] in recent),
             grids=tuple(grids),
+            finds_codes=True,
             bin_period=min(settings.grace_period, _BIN_PERIOD),
             grace_period=self.grace_period or min(settings.grace_period, _GRACE_PERIOD),
         )

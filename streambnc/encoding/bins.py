@@ -9,6 +9,8 @@ import numpy as np
 
 # A column with no more distinct numbers than this, or than its bins, keeps a state for each.
 MAX_EXACT = 16
+# In place of a number of bins: the grid in which each of the commonest whole numbers has a bin to itself.
+CODE_GRID = 1_000_001
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,11 @@ import numpy as np
 from streambnc._kernels.records import WEIGHT_COLUMN
 from streambnc.counts.history import as_block
 from streambnc.counts.information import Information, information
-from streambnc.encoding.bins import MAX_EXACT, Bins, Quantiles, exact_bins
+from streambnc.encoding.bins import CODE_GRID, MAX_EXACT, Bins, Quantiles, exact_bins
 from streambnc.encoding.values import sort_key
 from streambnc.engine import eviction
 from streambnc.engine.backfill import FEWEST_PIECE_ROWS, Backfill, Filled
+from streambnc.engine.codes import derive_code_grids
 from streambnc.engine.drift import UPDATE_PERIOD
 from streambnc.engine.state import Postponed, State
 from streambnc.scoring.scorer import Change
@@ -94,6 +95,8 @@ def propose(state: State, is_explicit: bool, may_wait: bool) -> Proposal:
     n_variables, pairs = len(state.schema.variables), state.pairs
     change, admitted = eviction.forget_values(state), _admit_numbers(state)
     bins = admitted | _derive_bins(state, is_free, change)
+    if state.settings.finds_codes and state.schedule.are_bins_due(state.n_rows, state.settings.bin_period, 0):
+        bins |= derive_code_grids(state, min(_SAMPLE_ROWS, _SAMPLE_CELLS // state.schema.n_columns))
     has_retired = _retire_coarse_grids(state)
     has_new_variables = len(state.schema.variables) > n_variables
     is_urgent = admitted or change.state_maps or has_new_variables or has_retired
@@ -303,7 +306,8 @@ def _derive_bins(state: State, is_explicit: bool, change: Change) -> dict[int, B
             continue
         quantiles = Quantiles(numbers, weights)
         for v in feature.variables_in_use() if is_due else ():
-            variable = schema.variables[v]
+            if (variable := schema.variables[v]).n_bins == CODE_GRID:
+                continue
             if variable.bins.values is None and (
                 is_exhaustive or _is_outgrown(variable.bins, quantiles, least_misfit)
             ):

@@ -39,6 +39,8 @@ class Settings:
     uses_pairs: bool = True
     # Further numbers of bins through which members may see a number.
     grids: tuple[int, ...] = ()
+    # Whether numbers that look like codes get one more grid, which tells the common ones apart.
+    finds_codes: bool = False
     # If set, a check looks at the bins only when the rows have doubled or passed a multiple of this.
     bin_period: int = 0
     # Whether rows cost so little that bytes, histograms and lookup tables repay their compiling.

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from streambnc.encoding.bins import CODE_GRID
 from streambnc.export.nodes import Kind, Node, uniform
 from streambnc.export.view import CLASS, MISSING, View, aligned
 from streambnc.inspection.summary import ABSENT_STATE
@@ -126,7 +127,8 @@ class Conditional:
         for v in self.variables:
             kind, name, size = Kind.FEATURE, view.feature_name(v), self._n_states(v)
             if shown.setdefault(name, v) != v:
-                kind, name = Kind.GRID, f"{name} ({view.schema.variables[v].n_bins} bins)"
+                n_bins = view.schema.variables[v].n_bins
+                kind, name = Kind.GRID, f"{name} ({'codes' if n_bins == CODE_GRID else f'{n_bins} bins'})"
             nodes.append(Node(v, kind, name, size, partial(self._states, v), (), uniform(size)))
         return nodes
 

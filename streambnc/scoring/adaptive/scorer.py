@@ -19,6 +19,7 @@ from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
 from streambnc._kernels.row_loop import Rows
 from streambnc.counts.replay import recoded
 from streambnc.counts.store import TableKey
+from streambnc.encoding.bins import CODE_GRID
 from streambnc.scoring.adaptive import growth, memory, neighbours, saving
 from streambnc.scoring.adaptive.growth import Chain
 from streambnc.scoring.adaptive.inputs import Inputs
@@ -335,7 +336,9 @@ class AdaptiveScorer(Scorer):
             for n_bins, v in feature.variables.items()
         }
         families = ([seen[v] for v in chain] for chain in ends)
-        return packed_kdbs(statistics.features, families, options.n_members, options.grids)
+        has_codes = any(CODE_GRID in feature.variables for feature in model.schema.features)
+        grids = (*options.grids, *[CODE_GRID] * has_codes)
+        return packed_kdbs(statistics.features, families, options.n_members, grids)
 
     def finish_check(self, model: Model, is_explicit: bool) -> None:
         if self.options.label_delay < 0:
