@@ -201,13 +201,19 @@ class Schedule:
         self._learn(event, NO_LABEL)
         event.label, event.is_scored = SKIPPED, True
 
-    def start_over(self, n_open: int, n_waiting: int, n_provisional: int) -> None:
-        """The model has gone back to an earlier one, and the latest labels have been skipped."""
+    def start_over(self, n_open: int, n_waiting: int, n_provisional: int, lost: Sequence[int]) -> None:
+        """The model has gone back to an earlier one, and the latest labels have been skipped.
+
+        It lacks the `lost` events, whose labels stand.
+        """
         progress = self.progress
         progress.n_open, progress.n_waiting, progress.n_provisional = n_open, n_waiting, n_provisional
         progress.n_labels, progress.fitted_at, progress.reviewed_at = 0, (0, 0), (0, 0)
         self._cursors = {group: [progress.closed] * N_STRATA for group in self._cursors}
         self.delays.restart()
+        for start in range(0, len(lost), _AT_A_TIME):
+            for event in self._processor.events(lost[start : start + _AT_A_TIME]):
+                self._learn(event, event.label)
 
     def advance(self, now: float) -> None:
         """Close the events that have waited too long by this time."""

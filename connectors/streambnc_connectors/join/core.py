@@ -245,8 +245,9 @@ class LabelJoin(Learner):
             shares = protocol.marginals_of(self.model, 0).class_shares
             schedule.progress.known = [(self._matcher.code_of(c), share) for c, share in shares.items()]
         if mark["step"] is None:  # rolled back. Saved at once, or the next start would pass over more journal
-            closed = schedule.progress.closed
+            closed, self._events.weight = schedule.progress.closed, self._weight
             schedule.start_over(*self._store.roll_back(self.model.n_rows, mark.get("labels", 0), closed))
+            self._events.flush()
             self._checkpoint_now()
 
     def _first_mark(self) -> dict[str, Any]:

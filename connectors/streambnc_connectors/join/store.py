@@ -117,11 +117,16 @@ class Store:
             (before, last_number, last_number + 1),
         )
 
-    def roll_back(self, n_rows: int, n_labels: int, closed: int) -> tuple[int, int, int]:
+    def roll_back(self, n_rows: int, n_labels: int, closed: int) -> tuple[int, int, int, list[int]]:
         """The model is as it was after so many rows and labels, and the later labels are not believed.
 
-        Returns how many events are then open, waiting, and provisional.
+        Returns how many events are then open, waiting, and provisional; and those whose labels were held
+        back at the time, and have been learned since.
         """
+        query = (
+            "SELECT number FROM events WHERE learned >= 0 AND at >= ? AND label >= 0 AND label_number <= ?"
+        )
+        held = [number for (number,) in self._db.execute(query, (n_rows, n_labels))]
         self._db.execute(f"UPDATE events SET learned = {NO_LABEL} WHERE learned >= 0 AND at >= ?", (n_rows,))
         skip = f"label = {SKIPPED}, is_scored = 1"
         self._db.execute(f"UPDATE events SET {skip} WHERE label_number > ?", (n_labels,))
@@ -129,7 +134,7 @@ class Store:
         waiting = f"label = {NO_LABEL}"
         query = f"SELECT count(*), total({waiting}), total({waiting} AND learned >= 0) FROM events "
         counts = self._db.execute(f"{query} WHERE number > ? AND NOT is_scored", (closed,)).fetchone()
-        return int(counts[0]), int(counts[1]), int(counts[2])
+        return int(counts[0]), int(counts[1]), int(counts[2]), held
 
     def early_labels(self, keys: Iterable[str]) -> Iterator[EarlyLabel]:
         return starmap(EarlyLabel, self._select("early", "key", keys))

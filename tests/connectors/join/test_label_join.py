@@ -172,3 +172,26 @@ def test_files_that_do_not_belong_together_are_refused(tmp_path):
         pass
     with opened(path, overwrite=True) as join:
         assert join.rows == 0
+
+
+def test_a_rollback_keeps_the_labels_that_were_held_back_at_the_time(cli):
+    """Yes is slow, so no is held back, and some of its labels are learned only after the checkpoint."""
+    rows = weather(660, numbers=False)
+    events = [{"id": n, "at": n, **row} for n, row in enumerate(rows)]
+    labels = [
+        {"id": n, "at": n + (60 if row["play"] == "yes" else 5), "play": row.pop("play")}
+        for n, row in enumerate(events)
+    ]
+    runs = in_time(events, labels)
+    before = [run for run in runs if run[-1]["at"] < 600]
+    with opened("m.sbnc") as join:
+        for run in before:
+            offer(join, run)
+        join.checkpoint()
+        assert join.rows < join.figures()["joined"] - 10
+        for run in runs[len(before) :]:
+            offer(join, run)
+        join.checkpoint()
+    assert cli("rollback m.sbnc 1").status == 0
+    with opened("m.sbnc") as join:
+        assert_holds(join.model, [rows[row["id"]] for run in before for row in run if "play" in row])
