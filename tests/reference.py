@@ -49,6 +49,21 @@ class Counts:
             if n
         )
 
+    def evidence(self, *names, smoothing):
+        """What a structure is chosen by: the information, for the share of the rows that have the names."""
+        table, is_pair = self.table(*names), len(names) == 2
+        n_rows, freedom = sum(table.values()), 0
+        share = n_rows / max(sum(self.table(name).values()) for name in self.features)
+        nats = self.dependence(*names) if is_pair else self.relevance(*names)
+        for stratum in [(y,) for y in self.classes] if is_pair else [()]:
+            cells = {key[-2:]: n for key, n in table.items() if key[:-2] == stratum and n}
+            if cells:
+                freedom += math.prod(len(set(side)) - 1 for side in zip(*cells, strict=True))
+        chance = freedom / (2 * n_rows)
+        doubt = math.sqrt(chance / n_rows) + 1 / n_rows
+        corrected = nats - chance * (1 if smoothing == "backoff" else 1 - share)
+        return round(share * corrected - (1 - share) * doubt, 11)
+
     def known(self, x):
         return {name: value for name, value in x.items() if value in self.values.get(name, ())}
 
@@ -77,14 +92,16 @@ class Counts:
     def posterior(self, x, structure, smoothing):
         return normalised(self.joint(x, structure, smoothing))
 
-    def ranked(self):
-        return sorted(self.features, key=lambda name: -round(self.relevance(name), 11))
+    def ranked(self, smoothing="backoff"):
+        return sorted(self.features, key=lambda name: -self.evidence(name, smoothing=smoothing))
 
-    def kdb(self, k, draw=lambda child, candidates: candidates):
-        order = self.ranked()
+    def kdb(self, k, draw=lambda child, candidates: candidates, smoothing="backoff"):
+        order = self.ranked(smoothing)
         return {
             child: tuple(
-                sorted(draw(child, order[:i]), key=lambda p: -round(self.dependence(child, p), 11))[:k]
+                sorted(draw(child, order[:i]), key=lambda p: -self.evidence(child, p, smoothing=smoothing))[
+                    :k
+                ]
             )
             for i, child in enumerate(order)
         }

@@ -89,7 +89,7 @@ def test_examples(example, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["speed", "memory", "adaptive", "replicas", "serving"])
+@pytest.mark.parametrize("name", ["speed", "memory", "gaps", "adaptive", "replicas", "serving"])
 def test_benchmarks(name, tmp_path, request, monkeypatch):
     if name in ("adaptive", "serving"):
         monkeypatch.setenv("STREAMBNC_DATA", str(request.getfixturevalue("data_dir")))

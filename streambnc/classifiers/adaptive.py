@@ -3,7 +3,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
-from streambnc.classifiers.base import NetworkClassifier, StructureFunction
+from streambnc.classifiers.base import StructureFunction, StructureLearner
 from streambnc.classifiers.parameters import LIMITS, Limit, optional, whole
 from streambnc.engine import Settings
 from streambnc.scoring.adaptive.scorer import AdaptiveScorer, Options
@@ -17,7 +17,7 @@ _GRACE_PERIOD, _BIN_PERIOD = 4000, 16_384
 
 
 @dataclass(eq=False, repr=False)
-class AdaptiveKDBClassifier(NetworkClassifier):
+class AdaptiveKDBClassifier(StructureLearner):
     """Families of kDBs, chosen and weighted for the loss that they remove. Safe for late labels.
 
     A class's score is a weighted sum of log ratios, one for each table and rate of forgetting. The model

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 import os
 import secrets
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -18,12 +19,14 @@ from river import base
 from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import (
     DETECTORS,
+    EDGE_LISTS,
     LIMITS,
     NAME_LISTS,
     Limit,
     check_parameters,
     checked_classes,
     named_detector,
+    sorted_edges,
 )
 from streambnc.classifiers.watch import Watch, check_columns
 from streambnc.encoding.frames import (
@@ -67,7 +70,7 @@ from streambnc.scoring.scores import Scores
 from streambnc.storage import format1, format2
 from streambnc.storage.container import FORMAT, pack
 from streambnc.storage.files import replace_atomically
-from streambnc.structure.networks import Network
+from streambnc.structure.networks import NamedEdge, Network, refuse_cycles
 from streambnc.structure.statistics import StructureStatistics
 from streambnc.threads import shallow
 from streambnc.values.column_types import Changes, ColumnTypes
@@ -146,6 +149,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
             if isinstance(names := getattr(self, name), tuple | set | frozenset):
                 # River can neither clone an empty tuple nor print a set of mixed types.
                 setattr(self, name, sorted(names, key=repr))
+        for name in EDGE_LISTS:
+            if getattr(self, name, None) is not None:
+                setattr(self, name, list(self._edges(name)))
         seed = getattr(self, "seed", 0)
         self._seed = secrets.randbits(63) if seed is None else int(seed)
         # Yours to fill with JSON-like data. It is saved and loaded with the counts.
@@ -186,18 +192,20 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def _named_features(self) -> dict[Hashable, str]:
         """The features that parameters name, each with its parameter."""
-        return {
-            name: each
-            for each in NAME_LISTS
-            if getattr(self, each) is not None
-            for name in getattr(self, each)
-        }
+        named = {name: each for each in EDGE_LISTS for edge in self._edges(each) for name in edge}
+        lists = (each for each in NAME_LISTS if getattr(self, each) is not None)
+        return named | {name: each for each in lists for name in getattr(self, each)}
+
+    def _edges(self, parameter: str) -> tuple[NamedEdge, ...]:
+        return tuple(sorted_edges(getattr(self, parameter, None) or ()))
 
     def _settings(self) -> Settings:
         horizon = self.half_life or (self.window or math.inf) / 2
-        detector = self.drift_detector
+        detector, derive = self.drift_detector, self._structure_function()
         return Settings(
-            derive=self._structure_function(),
+            derive=derive if self._saved_kind() == self._kind() else partial(_acyclic, derive),
+            required_edges=self._edges("required_edges"),
+            forbidden_edges=self._edges("forbidden_edges"),
             rules=Rules(backoff=_BACKOFF_STRENGTH if self.smoothing == "backoff" else 0.0),
             nominal=() if self.nominal_attributes is None else tuple(self.nominal_attributes),
             text=() if self.text_attributes is None else tuple(self.text_attributes),
@@ -460,7 +468,18 @@ class NetworkClassifier(base.MiniBatchClassifier):
                     f"a model file cannot hold a {name}, only {', '.join(DETECTORS)}; pickle the model"
                 )
             state["parameters"]["drift_detector"] = {"name": name, "parameters": detector._get_params()}
-        return {"classifier": self._kind(), **state}
+        return {"classifier": self._saved_kind(), **state}
+
+    def _saved_kind(self) -> str:
+        """A user's class is named, with its module, only if none of ours can stand in for it."""
+        for kind in type(self).__mro__:
+            if kind.__module__.startswith("streambnc."):
+                break
+            if "_structure_function" in vars(kind) or self._parameters().keys() & inspect.get_annotations(
+                kind
+            ):
+                return f"{kind.__module__}.{kind.__name__}"
+        return self._kind()
 
     def _kind(self) -> str:
         return next(kind for kind in type(self).__mro__ if kind.__module__.startswith("streambnc.")).__name__
@@ -500,3 +519,26 @@ class NetworkClassifier(base.MiniBatchClassifier):
             )
         vars(self).update(state["attributes"])
         self._restore(state)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class StructureLearner(NetworkClassifier):
+    """A classifier that chooses the edges among its features.
+
+    Parameters
+    ----------
+    required_edges
+        (parent, child) pairs of features that every member must have, whatever `k` is.
+    forbidden_edges
+        (parent, child) pairs that none may have.
+
+    """
+
+    required_edges: Sequence[NamedEdge] | None = None
+    forbidden_edges: Sequence[NamedEdge] | None = None
+
+
+def _acyclic(derive: StructureFunction, stats: StructureStatistics) -> list[Network]:
+    for network in (networks := derive(stats)):
+        refuse_cycles(network.edges(stats.names, "(class)"), "the structure function's edges")
+    return networks

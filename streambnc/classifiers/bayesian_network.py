@@ -1,14 +1,13 @@
 from __future__ import annotations
 
-import graphlib
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from streambnc.classifiers.base import NetworkClassifier, StructureFunction
-from streambnc.classifiers.parameters import LIMITS, Limit, check_parameters, number, one_of, optional, whole
+from streambnc.classifiers.parameters import LIMITS, Limit, number, one_of, sorted_edges, whole
 from streambnc.encoding.frames import Column, read_frame, read_weights
 from streambnc.encoding.values import sort_key
 from streambnc.engine import NO_ROW, Settings
@@ -16,24 +15,11 @@ from streambnc.errors import DataError, MergeError
 from streambnc.inspection.summary import members_of
 from streambnc.scoring.scores import Scores
 from streambnc.structure.general.exhaustive import MAX_NODES
-from streambnc.structure.general.network import NamedEdge, Search, general_network
+from streambnc.structure.general.network import Search, general_network
+from streambnc.structure.networks import NamedEdge
 
 # Maximum likelihood, but for a trace that leaves an answer where every class has a zero count.
 _TRACE = 1e-9
-
-
-def _is_edge(edge: Any) -> bool:
-    return (
-        isinstance(edge, tuple | list) and len(edge) == 2 and all(isinstance(end, Hashable) for end in edge)
-    )
-
-
-_EDGES = optional(
-    (
-        lambda v: isinstance(v, Collection) and not isinstance(v, str) and all(map(_is_edge, v)),
-        "a list of (parent, child) pairs",
-    )
-)
 
 
 @dataclass(eq=False, repr=False)
@@ -100,32 +86,17 @@ class BayesianNetworkClassifier(NetworkClassifier):
         "significance": number(0, 1),
         "max_parents": whole(1),
         "max_features": whole(1),
-        "required_edges": _EDGES,
-        "forbidden_edges": _EDGES,
         "target": (lambda v: isinstance(v, Hashable), "a name"),
         "smoothing": one_of("backoff", "laplace", "mle"),
     }
-
-    def __post_init__(self) -> None:
-        check_parameters(self._parameters(), self._limits)
-        # Lists of tuples, which River can clone whatever they hold.
-        if self.required_edges is not None:
-            self.required_edges = _sorted_edges(self.required_edges)
-        if self.forbidden_edges is not None:
-            self.forbidden_edges = _sorted_edges(self.forbidden_edges)
-        super().__post_init__()
 
     @property
     def edges(self) -> list[NamedEdge]:
         """The graph as sorted (parent, child) pairs, in which the class is called `target`."""
         state = self._engine.current()
-        names, edges = state.schema.names, []
-        for network in members_of(state):
-            edges += [(names[parent], self.target) for parent in network.class_parents]
-            for child, parents, has_class_parent in network.families:
-                edges += [(self.target, names[child])] * has_class_parent
-                edges += [(names[parent], names[child]) for parent in parents]
-        return _sorted_edges(edges)
+        return sorted_edges(
+            e for each in members_of(state) for e in each.edges(state.schema.names, self.target)
+        )
 
     def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         """Count one row, `w` times."""
@@ -158,16 +129,9 @@ class BayesianNetworkClassifier(NetworkClassifier):
             )
 
     def _named_features(self) -> dict[Hashable, str]:
-        edges = {"required_edges": self.required_edges, "forbidden_edges": self.forbidden_edges}
-        named = {name: each for each in edges for edge in edges[each] or () for name in edge}
-        return super()._named_features() | {name: named[name] for name in named if name != self.target}
+        return {name: each for name, each in super()._named_features().items() if name != self.target}
 
     def _structure_function(self) -> StructureFunction:
-        required, forbidden = (
-            _sorted_edges(self.required_edges or ()),
-            _sorted_edges(self.forbidden_edges or ()),
-        )
-        _check_edges(required, forbidden)
         search = Search(
             method=self.search,
             score=self.score,
@@ -175,8 +139,8 @@ class BayesianNetworkClassifier(NetworkClassifier):
             significance=float(self.significance),
             max_parents=int(self.max_parents),
             max_features=int(self.max_features),
-            required=required,
-            forbidden=forbidden,
+            required=self._edges("required_edges"),
+            forbidden=self._edges("forbidden_edges"),
             target=self.target,
         )
         return lambda stats: [general_network(stats, search)]
@@ -190,19 +154,3 @@ class BayesianNetworkClassifier(NetworkClassifier):
 def _has_values(column: Column) -> bool:
     has_numbers = column.numbers is not None and not np.isnan(column.numbers).all()
     return has_numbers or (column.indices is not None and bool((column.indices >= 0).any()))
-
-
-def _sorted_edges(edges: Iterable[NamedEdge]) -> list[NamedEdge]:
-    return sorted({(parent, child) for parent, child in edges}, key=lambda edge: tuple(map(sort_key, edge)))
-
-
-def _check_edges(required: list[NamedEdge], forbidden: list[NamedEdge]) -> None:
-    sorter: graphlib.TopologicalSorter[Hashable] = graphlib.TopologicalSorter()
-    for parent, child in required:
-        if (parent, child) in forbidden:
-            raise ValueError(f"the edge {(parent, child)!r} is in both required_edges and forbidden_edges")
-        sorter.add(child, parent)
-    try:
-        sorter.prepare()
-    except graphlib.CycleError as cycle:
-        raise ValueError(f"required_edges form a cycle: {' -> '.join(map(repr, cycle.args[1]))}") from None

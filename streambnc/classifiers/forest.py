@@ -3,12 +3,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from streambnc.classifiers.base import NetworkClassifier, StructureFunction
+from streambnc.classifiers.base import StructureFunction, StructureLearner
 from streambnc.structure.forest import k_dependence_forest
 
 
 @dataclass(eq=False, repr=False)
-class KDependenceForestClassifier(NetworkClassifier):
+class KDependenceForestClassifier(StructureLearner):
     """An ensemble with a kDB for each feature, which comes first in it.
 
     The others follow by how much the class and the features already placed tell about them. The members'

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from streambnc.classifiers.base import NetworkClassifier, StructureFunction
+from streambnc.classifiers.base import StructureFunction, StructureLearner
 from streambnc.engine import Settings
 from streambnc.structure.kdb import kdb
 
 
 @dataclass(eq=False, repr=False)
-class KDBClassifier(NetworkClassifier):
+class KDBClassifier(StructureLearner):
     """The k-dependence classifier.
 
     Features are ordered by their information about the class, and each takes as parents the `k` earlier

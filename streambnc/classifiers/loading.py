@@ -23,13 +23,27 @@ def load(path: str | os.PathLike[str]) -> NetworkClassifier:
 
 def from_file_state(state: dict[str, Any], name: str) -> NetworkClassifier:
     kind = state.get("classifier")
-    if not isinstance(kind, str) or not kind.endswith("Classifier") or kind not in streambnc.__all__:
+    if isinstance(kind, str) and "." in kind:
+        # A script's classes are in another module once it is imported, so the name alone counts.
+        own = (
+            each for each in _subclasses(NetworkClassifier) if not each.__module__.startswith("streambnc.")
+        )
+        named = {name: each for each in own for name in (each.__name__, f"{each.__module__}.{each.__name__}")}
+        if (found := named.get(kind) or named.get(kind.rpartition(".")[2])) is None:
+            raise ModelFileError(f"{name} holds a {kind}, a class of your own: import or define it first")
+    elif isinstance(kind, str) and kind.endswith("Classifier") and kind in streambnc.__all__:
+        found = getattr(streambnc, kind)
+    else:
         raise ModelFileError(
             f"{name} holds a {kind!r}, which this streambnc does not have: upgrade streambnc"
         )
-    model: NetworkClassifier = object.__new__(getattr(streambnc, kind))
+    model: NetworkClassifier = object.__new__(found)
     try:
         model._restore(state)
     except INCONSISTENT as error:
         raise ModelFileError(f"{name} is damaged: {error}") from error
     return model
+
+
+def _subclasses(kind: Any) -> list[Any]:
+    return [each for child in kind.__subclasses__() for each in (child, *_subclasses(child))]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 from streambnc.encoding.values import checked_label, sort_key
+from streambnc.structure.networks import NamedEdge, refuse_cycles
 
 Limit = tuple[Callable[[Any], bool], str]
 
@@ -48,9 +49,17 @@ def _is_detector(value: Any) -> bool:
     )
 
 
-_NAMES = optional(
-    (lambda v: isinstance(v, Collection) and not isinstance(v, str | bytes), "a list of feature names")
-)
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str | bytes)
+
+
+def _is_edge(edge: Any) -> bool:
+    return isinstance(edge, tuple | list) and len(edge) == 2 and all(isinstance(e, Hashable) for e in edge)
+
+
+_NAMES = optional((_is_list, "a list of feature names"))
+_EDGES = optional((lambda v: _is_list(v) and all(map(_is_edge, v)), "a list of (parent, child) pairs"))
+EDGE_LISTS = ("required_edges", "forbidden_edges")
 NAME_LISTS = ("nominal_attributes", "text_attributes")
 LIMITS: dict[str, Limit] = {
     "classes": optional((lambda v: _NAMES[0](v) and len(v) > 0, "a list of labels")),
@@ -67,6 +76,8 @@ LIMITS: dict[str, Limit] = {
     ),
     "max_size": number(0.01),
     "replay_size": number(0),
+    "required_edges": _EDGES,
+    "forbidden_edges": _EDGES,
     "k": whole(0),
     "n": whole(0),
     "n_models": whole(1),
@@ -82,6 +93,14 @@ def check_parameters(values: Mapping[str, Any], limits: Mapping[str, Limit]) -> 
             raise ValueError(f"{name} must be {limits[name][1]}, not {value!r}")
     if values.get("half_life") is not None and values.get("window") is not None:
         raise ValueError("half_life and window are two ways to forget: give only one")
+    required, forbidden = (sorted_edges(values.get(name) or ()) for name in EDGE_LISTS)
+    for edge in filter(set(forbidden).__contains__, required):
+        raise ValueError(f"the edge {edge!r} is in both required_edges and forbidden_edges")
+    refuse_cycles(required, "required_edges")
+
+
+def sorted_edges(edges: Iterable[NamedEdge]) -> list[NamedEdge]:
+    return sorted({(parent, child) for parent, child in edges}, key=lambda edge: tuple(map(sort_key, edge)))
 
 
 def checked_classes(labels: Any) -> list[Hashable] | None:

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from streambnc.classifiers.base import NetworkClassifier, StructureFunction
+from streambnc.classifiers.base import StructureFunction, StructureLearner
 from streambnc.structure.random_kdb import random_kdb
 
 
 @dataclass(eq=False, repr=False)
-class RandomKDBClassifier(NetworkClassifier):
+class RandomKDBClassifier(StructureLearner):
     """An ensemble of kDBs, each choosing parents among a random share of the candidates.
 
     The members' posteriors are averaged. Tables that several members need are counted once.

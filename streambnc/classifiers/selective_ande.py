@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
-from streambnc.classifiers.base import NetworkClassifier, StructureFunction
-from streambnc.classifiers.parameters import LIMITS, Limit, one_of, optional
+from streambnc.classifiers.base import StructureFunction, StructureLearner
+from streambnc.classifiers.parameters import EDGE_LISTS, LIMITS, Limit, one_of, optional
 from streambnc.engine import BY_JOINT, Settings
 from streambnc.structure.selective_ande import CRITERIA, selective_ande
 
 
 @dataclass(eq=False, repr=False)
-class SelectiveAnDEClassifier(NetworkClassifier):
+class SelectiveAnDEClassifier(StructureLearner):
     """AnDE with only the best sets of superparents, and only their tables, so that it fits wide data.
 
     Parameters
@@ -53,6 +53,11 @@ class SelectiveAnDEClassifier(NetworkClassifier):
     }
 
     def _structure_function(self) -> StructureFunction:
+        required, forbidden = ({parent for parent, _ in self._edges(name)} for name in EDGE_LISTS)
+        for name in required & forbidden:
+            raise ValueError(
+                f"{name!r} has required and forbidden edges, but a superparent is every feature's parent"
+            )
         return partial(
             selective_ande, n=self.n, n_models=self.n_models, criterion=self.criterion, seed=self._seed
         )

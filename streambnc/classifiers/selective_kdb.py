@@ -3,13 +3,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
-from streambnc.classifiers.base import NetworkClassifier, StructureFunction
+from streambnc.classifiers.base import StructureFunction, StructureLearner
 from streambnc.engine import Settings
 from streambnc.structure.selective_kdb import selective_kdb
 
 
 @dataclass(eq=False, repr=False)
-class SelectiveKDBClassifier(NetworkClassifier):
+class SelectiveKDBClassifier(StructureLearner):
     """A kDB that chooses its own depth, and how many of the most informative features to keep.
 
     Each row is scored by every such sub-model before it is learned, and the simplest whose recent squared

@@ -3,12 +3,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from streambnc.classifiers.base import NetworkClassifier, StructureFunction
+from streambnc.classifiers.base import StructureFunction, StructureLearner
 from streambnc.structure.tan import tan
 
 
 @dataclass(eq=False, repr=False)
-class TANClassifier(NetworkClassifier):
+class TANClassifier(StructureLearner):
     """Tree-augmented naive Bayes: the features form the tree that keeps most information given the class.
 
     Parameters
@@ -40,4 +40,6 @@ class TANClassifier(NetworkClassifier):
 
     def _structure_function(self) -> StructureFunction:
         root = self.root
+        if any(child == root for _, child in self._edges("required_edges")):
+            raise ValueError(f"the root {root!r} has no parent, but required_edges gives it one")
         return lambda stats: [tan(stats, root)]

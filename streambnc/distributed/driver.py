@@ -143,7 +143,7 @@ def _learn(engine: Engine, sample_rows: int, is_explicit: bool) -> Generator[Sha
 
     _skip_to(state, clock)
     # No check may come before the last row: it would derive a structure and then miss the rest.
-    next_check, gap, _ = state.schedule
+    next_check, gap, *_ = state.schedule
     next_check *= len(state.schema.features) == n_features
     state.schedule = Schedule(NEVER, gap, NEVER)
     learn_frame(engine, *shard.sampled_rows())

@@ -19,7 +19,7 @@ from streambnc.engine.codes import derive_code_grids
 from streambnc.engine.drift import UPDATE_PERIOD
 from streambnc.engine.state import Postponed, State
 from streambnc.scoring.scorer import Change
-from streambnc.structure.networks import Network
+from streambnc.structure.networks import Network, parents_by_child
 from streambnc.structure.statistics import Sample, StructureStatistics
 from streambnc.threads import shallow
 
@@ -184,7 +184,7 @@ def install(state: State, proposal: Proposal, filled: Filled | None = None) -> N
     if not is_explicit:
         gap = state.scorer.next_gap(state.schedule.longer_gap(state.settings.grace_period))
         row = state.postponed.row if state.postponed else state.n_rows
-        state.schedule = state.schedule.after_check(max(row, state.n_rows + 1 - gap), gap)
+        state.schedule = state.schedule.after_check(row, gap, state.n_rows)
     state.postponed = None
 
 
@@ -192,15 +192,13 @@ def gather_statistics(state: State, is_explicit: bool = False) -> StructureStati
     """Read the pair counts, which must have caught up."""
     schema, pairs = state.schema, state.pairs
     n_features, n_paired = len(schema.features), len(pairs.paired)
-    is_corrected = not is_explicit or state.scorer.is_additive
+    is_batch = is_explicit and not state.scorer.is_additive
+    # The batch model takes a weight of 3 for three rows.
+    unit_weight = min(state.unit_weight, 1.0) if is_batch else state.unit_weight
     measured = information(pairs.store, np.arange(len(pairs.store.keys)), pairs.clock)
-    nats, margins = _scores(measured, state.unit_weight, is_corrected)
     slots = np.zeros(n_features, int)
     slots[pairs.paired] = np.arange(1, n_paired + 1)
-    matrices = np.zeros((2, n_paired + 1, n_paired + 1))
     first, second = np.triu_indices(n_paired, 1)
-    of_pairs = nats[n_features:], margins[n_features:]
-    matrices[:, first + 1, second + 1] = matrices[:, second + 1, first + 1] = of_pairs
     mains = np.array([feature.main for feature in schema.features], np.int64)
 
     def sample(max_rows: int) -> Sample:
@@ -208,21 +206,40 @@ def gather_statistics(state: State, is_explicit: bool = False) -> StructureStati
         states, labels, weights, *_ = as_block(cells, schema.states(cells, mains)[0])
         return Sample(states[mains], labels, weights)
 
+    shares = np.round((measured.weight + 1e-300) / (measured.weight.max(initial=0) + 1e-300), 9)
+    if shares.min(initial=1) < 1 and not state.history.is_complete(state.n_rows):
+        # A table that began late lacks rows that had no gap, so the buffer has its say.
+        known = (sample(min(_SAMPLE_ROWS, _SAMPLE_CELLS // n_features)).states >= 0).astype(np.float32)
+        together = (known[pairs.paired] @ known[pairs.paired].T)[first, second]
+        shares = np.maximum(shares, np.append(known.sum(axis=1), together) / max(known.shape[1], 1))
+    nats, margins = _scores(measured, shares, unit_weight, not is_batch or state.rules.backoff > 0)
+    matrices = np.zeros((2, n_paired + 1, n_paired + 1))
+    of_pairs = nats[n_features:], margins[n_features:]
+    matrices[:, first + 1, second + 1] = matrices[:, second + 1, first + 1] = of_pairs
     is_free = state.n_rows <= _UNGUARDED_ROWS and state.history.is_complete(state.n_rows)
+    index = {name: feature for feature, name in enumerate(schema.names)}
+    required, forbidden = (
+        parents_by_child((index[p], index[c]) for p, c in edges if p in index and c in index)
+        for edges in (state.settings.required_edges, state.settings.forbidden_edges)
+    )
     return StructureStatistics(
         names=schema.names,
         features=sorted(range(n_features), key=lambda f: sort_key(schema.features[f].name)),
         n_states=schema.sizes[mains],
         n_classes=len(schema.classes),
         n_rows=state.n_rows,
+        is_scarce=shares[:n_features] < 0.5,
         relevance=nats[:n_features],
         relevance_margin=margins[:n_features],
         pair_slots=slots,
         pair_information=matrices[0],
         pair_margin=matrices[1],
+        required=required,
+        forbidden=forbidden,
         previous=state.networks,
         is_guarded=not (is_explicit or is_free),
         is_explicit=is_explicit,
+        is_extra=not is_explicit and state.schedule.usual_check > state.n_rows,
         losses=state.scorer.losses,
         sample=sample,
         table_budget=state.budget.table_bytes() * 0.8,
@@ -231,12 +248,18 @@ def gather_statistics(state: State, is_explicit: bool = False) -> StructureStati
     )
 
 
-def _scores(measured: Information, unit_weight: float, is_corrected: bool) -> tuple[np.ndarray, np.ndarray]:
+def _scores(
+    measured: Information, shares: np.ndarray, unit_weight: float, is_corrected: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Information for each row of the stream, of which a table has counted its share; and the margins."""
     n_rows = np.maximum(measured.weight / unit_weight, 1.0)
     # Chance alone gives a table this much information, which would make ids everyone's parents.
     chance = measured.freedom / (2 * n_rows)
     error = np.sqrt(measured.variance / n_rows + chance / n_rows)
-    return np.round(measured.nats - chance * is_corrected, 11), np.round(_MARGIN * error, 11)
+    nats = shares * (measured.nats - chance * np.maximum(is_corrected, 1 - shares))
+    # A missing parent silences those after it, so a table with gaps must win by more than luck could.
+    nats -= (1 - shares) * (np.sqrt(chance / n_rows) + 1 / n_rows)
+    return np.round(nats, 11), np.round(_MARGIN * error * shares, 11)
 
 
 def _admit_numbers(state: State) -> dict[int, Bins]:

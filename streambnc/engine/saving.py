@@ -104,9 +104,9 @@ def from_saved(settings: Settings, saved: Saved) -> State:
     state = State(_saved_settings(settings, saved))
     for name, kind in _FIELDS.items():
         setattr(state, name, kind(saved[name]))
-    state.schedule = schedule = Schedule(*(int(saved[name]) for name in Schedule._fields))
+    state.schedule = schedule = Schedule(*(int(saved[name]) for name in Schedule._fields if name in saved))
     _require(
-        0 <= state.n_rows <= schedule.next_event <= max(schedule) < NEVER and min(schedule) > 0,
+        0 <= state.n_rows <= schedule.next_event <= max(schedule) < NEVER and min(schedule[:3]) > 0,
         "the schedule",
     )
     schema, budget, pairs, history = state.schema, state.budget, state.pairs, state.history

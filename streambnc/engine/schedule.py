@@ -15,6 +15,8 @@ class Schedule(NamedTuple):
     next_check: int
     check_gap: int
     next_trim: int
+    # Where the next check stood before a new feature called for one sooner, or 0.
+    usual_check: int = 0
 
     @classmethod
     def first(cls, grace_period: int) -> Schedule:
@@ -34,8 +36,11 @@ class Schedule(NamedTuple):
             return before.bit_length() < row.bit_length()
         return not period or (before + shift) // period < (row + shift) // period
 
-    def after_check(self, row: int, gap: int) -> Schedule:
-        return Schedule(row + gap, gap, self.next_trim)
+    def after_check(self, row: int, gap: int, now: int) -> Schedule:
+        """One for a new feature is extra, or each late column would make all further checks rarer."""
+        if self.usual_check > now:
+            return Schedule(self.usual_check, self.check_gap, self.next_trim)
+        return Schedule(max(row + gap, now + 1), gap, self.next_trim)
 
     def after_postponing(self, row: int) -> Schedule:
         """The tables must be filled before a trim takes rows away."""
@@ -48,6 +53,7 @@ class Schedule(NamedTuple):
         return Schedule(row, FIRST_CHECK * 4, self.next_trim)
 
     def after_new_feature(self, row: int) -> Schedule:
-        """It stands alone until the next check, which is brought forward."""
+        """It stands alone until the next check, so one comes soon."""
         wait = min(max(FIRST_CHECK, row // 16), _MAX_WAIT_FOR_PARENTS, self.next_trim - row)
-        return self._replace(next_check=min(self.next_check, row + max(wait, 1)))
+        soon = min(self.next_check, row + max(wait, 1))
+        return self._replace(next_check=soon, usual_check=self.usual_check or self.next_check)

@@ -8,7 +8,7 @@ from typing import Any
 
 from streambnc._kernels.records import Rules
 from streambnc.scoring.scorer import Scorer
-from streambnc.structure.networks import Network
+from streambnc.structure.networks import NamedEdge, Network
 from streambnc.structure.statistics import StructureStatistics
 
 
@@ -30,6 +30,9 @@ class Settings:
     drift_detector: Any = None
     # The labels that are allowed, or none if any is.
     classes: tuple[Hashable, ...] = ()
+    # Among features. Each applies from the first check after both its ends are seen.
+    required_edges: tuple[NamedEdge, ...] = ()
+    forbidden_edges: tuple[NamedEdge, ...] = ()
     # Columns that are read as their words, and whether a feature's absence is one of its states.
     text: tuple[Hashable, ...] = ()
     is_informative: bool = False

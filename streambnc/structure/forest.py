@@ -19,18 +19,17 @@ def k_dependence_forest(stats: StructureStatistics, k: int) -> list[Network]:
     """A kDB for each feature, in the order of the names; or for the most relevant that the budget holds.
 
     A feature without pair counts can neither have nor be a parent, so it starts no member and comes last.
+    Nor does one with a required parent start a member.
     """
     ranked = stats.ranked()
     paired = [feature for feature in ranked if stats.pair_slots[feature]]
     unpaired = [feature for feature in ranked if not stats.pair_slots[feature]]
-    if not paired:
-        return [kdb(stats, k)]
     place_of = {network.families[0].child: i for i, network in enumerate(stats.previous) if network.families}
     members: dict[int, Network] = {}
     priced: set[tuple[int, ...]] = set()
     spent = 0.0
     for root in stats.ranked([f for f in ranked if f in place_of] if stats.is_guarded else ()):
-        if not stats.pair_slots[root]:
+        if not stats.pair_slots[root] or root in stats.required:
             continue
         place = place_of.get(root, len(stats.previous))
         order = _order_from(stats, root, paired, k, stats.incumbent(place).order)
@@ -40,7 +39,7 @@ def k_dependence_forest(stats: StructureStatistics, k: int) -> list[Network]:
             stats.notices.append("the least relevant features start no member")
             break
         members[root] = member
-    return [members[feature] for feature in stats.features if feature in members]
+    return [members[feature] for feature in stats.features if feature in members] or [kdb(stats, k)]
 
 
 def _order_from(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import graphlib
+from collections.abc import Hashable, Iterable, Mapping
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
 from streambnc._kernels import records
 
 Node = TypeVar("Node")
+# (parent, child)
+NamedEdge = tuple[Hashable, Hashable]
 
 
 class Role(IntEnum):
@@ -47,6 +50,14 @@ class Network(NamedTuple):
     def parents(self) -> dict[int, tuple[int, ...]]:
         return {family.child: family.parents for family in self.families}
 
+    def edges(self, names: list[Hashable], target: Hashable) -> list[NamedEdge]:
+        """The class is called `target`."""
+        edges = [(names[parent], target) for parent in self.class_parents]
+        for child, parents, has_class_parent in self.families:
+            edges += [(target, names[child])] * has_class_parent
+            edges += [(names[parent], names[child]) for parent in parents]
+        return edges
+
     def renamed(self, index_of: list[int]) -> Network:
         """The same network over features that have other indices. Those that get -1 leave it."""
 
@@ -77,3 +88,17 @@ def with_ancestors(nodes: Iterable[Node], parents: Mapping[Node, Iterable[Node]]
             found.add(node)
             waiting += parents.get(node, ())
     return found
+
+
+def parents_by_child(edges: Iterable[tuple[Node, Node]]) -> dict[Node, tuple[Node, ...]]:
+    parents: dict[Node, tuple[Node, ...]] = {}
+    for parent, child in edges:
+        parents[child] = (*parents.get(child, ()), parent)
+    return parents
+
+
+def refuse_cycles(edges: Iterable[NamedEdge], whose: str) -> None:
+    try:
+        graphlib.TopologicalSorter(parents_by_child(edges)).prepare()
+    except graphlib.CycleError as cycle:
+        raise ValueError(f"{whose} form a cycle: {' -> '.join(map(repr, cycle.args[1]))}") from None

@@ -31,20 +31,29 @@ _MARGIN = 2.0
 def selective_ande(
     stats: StructureStatistics, n: int, n_models: int | None, criterion: str, seed: int
 ) -> list[Network]:
-    """The `n_models` best sets of `n` superparents by `criterion`, as far as the budget holds them."""
-    n = min(n, len(stats.features))
-    n_sets = math.comb(len(stats.features), n)
-    n_wanted = min(n_models or DEFAULT_MODELS, n_sets)
+    """The `n_models` best sets of `n` superparents by `criterion`, as far as the budget holds them.
+
+    Every set begins with the parents of the required edges, and none has that of a forbidden edge.
+    """
     # The fallback comes last, and its order records the ranking.
     previous_ranking = stats.incumbent(max(len(stats.previous) - 1, 0)).order
     ranked = stats.ranked(previous_ranking, _information(stats) if criterion == "mi" else None)
+    fixed = tuple(stats.parents_first(itertools.chain(*stats.required.values())))
+    settled = {*fixed, *itertools.chain(*stats.forbidden.values())}
+    # A scarce feature that tells nothing would only take a member's place, and blur the trials.
+    tried = [f for f in ranked if f in fixed or not stats.is_scarce[f] or stats.relevance[f] > 0]
+    free = [feature for feature in tried if feature not in settled]
+    n = min(max(n - len(fixed), 0), len(free))
+    n_sets = math.comb(len(free), n)
+    n_wanted = min(n_models or DEFAULT_MODELS, n_sets)
     stops_early = criterion == "sample" and n_models is None
     if criterion == "mi" or (n_wanted == n_sets and not stops_early):
-        sets = list(itertools.islice(sets_by_rank(ranked, n), n_wanted))
+        sets = list(itertools.islice(sets_by_rank(free, n), n_wanted))
     elif criterion == "random":
-        sets = _drawn(stats, ranked, n, n_wanted, seed)
+        sets = _drawn(stats, free, n, n_wanted, seed)
     else:
-        sets = _tried(stats, ranked, n, n_wanted, criterion, stops_early)
+        sets = _tried(stats, tried, fixed, free, n, n_wanted, criterion, stops_early)
+    sets = [(*fixed, *chosen) for chosen in sets]
     # With no number asked for, fewer members are no cause for a warning.
     sets = affordable(replace(stats, notices=[]) if n_models is None else stats, sets)
     return superparent_ensemble(stats, ranked, sets)
@@ -70,7 +79,14 @@ def _drawn(
 
 
 def _tried(
-    stats: StructureStatistics, ranked: list[int], n: int, n_wanted: int, criterion: str, stops_early: bool
+    stats: StructureStatistics,
+    ranked: list[int],
+    fixed: Superparents,
+    free: list[int],
+    n: int,
+    n_wanted: int,
+    criterion: str,
+    stops_early: bool,
 ) -> list[Superparents]:
     """The best by their results on the replay buffer, of the members and the most relevant other sets."""
     n_classes = max(stats.n_classes, 1)
@@ -80,12 +96,12 @@ def _tried(
     n_candidates = max(2 * n_wanted, min(_WORK // work_for_each, _MOST_CANDIDATES))
     place = {feature: i for i, feature in enumerate(ranked)}
     members = [
-        tuple(sorted(network.superparents, key=place.__getitem__))
+        tuple(sorted(own, key=place.__getitem__))
         for network in stats.previous
-        if len(network.superparents) == n
+        if len(own := set(network.superparents).intersection(free)) == n
     ]
     held = members if stats.is_guarded else []
-    candidates = list(dict.fromkeys([*held, *itertools.islice(sets_by_rank(ranked, n), n_candidates)]))
+    candidates = list(dict.fromkeys([*held, *itertools.islice(sets_by_rank(free, n), n_candidates)]))
 
     n_held_for_a_row = n_classes * (n_candidates if criterion == "sample" else REPEATS)
     n_rows = max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _HELD // max(n_held_for_a_row, len(ranked))))
@@ -93,7 +109,7 @@ def _tried(
     if len(rows) < 2 or rows.sizes[0] < 2:
         return list(dict.fromkeys([*members, *candidates]))[:n_wanted]
     trial = HeldOut(rows)
-    columns = [[1 + place[feature] for feature in superparents] for superparents in candidates]
+    columns = [[1 + place[feature] for feature in (*fixed, *chosen)] for chosen in candidates]
     if criterion == "sample":
         chosen = _grown(trial, columns, n_wanted, len(held), stops_early)
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +32,8 @@ class StructureStatistics:
     n_states: np.ndarray
     n_classes: int
     n_rows: int
+    # Whether most rows lack the feature.
+    is_scarce: np.ndarray
     # I(feature; class).
     relevance: np.ndarray
     relevance_margin: np.ndarray
@@ -39,11 +41,16 @@ class StructureStatistics:
     pair_slots: np.ndarray
     pair_information: np.ndarray
     pair_margin: np.ndarray
+    # By child, the parents that it must have and those that it must not.
+    required: Mapping[int, tuple[int, ...]]
+    forbidden: Mapping[int, tuple[int, ...]]
     # The networks in use.
     previous: Sequence[Network]
     # False when nothing is lost by changing them, and for an explicit restructuring.
     is_guarded: bool
     is_explicit: bool
+    # Whether a new feature called for this check.
+    is_extra: bool
     # The running squared error of each audited network (rows) with its first 0, 1, 2... families (columns).
     losses: np.ndarray
     # Up to so many rows, spread over the replay buffer.
@@ -72,12 +79,21 @@ class StructureStatistics:
         start = [*previous, *(feature for feature in fresh if feature not in placed)]
         return _reorder(start, scores.tolist(), self.relevance_margin.tolist())
 
+    def parents_first(self, order: Iterable[int]) -> list[int]:
+        """`order`, with each feature's required parents brought forward to just before it."""
+        placed: dict[int, None] = {}
+        waiting = list(order)[::-1]
+        while waiting:
+            if parents := [p for p in self.required.get(waiting[-1], ()) if p not in placed]:
+                waiting += parents
+            else:
+                placed[waiting.pop()] = None
+        return list(placed)
+
     def best_parents(
         self, child: int, candidates: np.ndarray, k: int, previous: Sequence[int] = ()
     ) -> tuple[int, ...]:
         """The `k` strongest of `candidates`, strongest first. A tie goes to the earlier candidate."""
-        if not self.pair_slots[child]:
-            return ()
         candidates = candidates[self.pair_slots[candidates] > 0]
         scores = self.dependence(child, candidates)
         if not previous:

@@ -13,7 +13,8 @@ from streambnc.structure.statistics import StructureStatistics
 def tan(stats: StructureStatistics, root: Hashable | None) -> Network:
     """The maximum spanning tree on I(X; X' | class), by Prim's method.
 
-    It hangs from `root`, or from the most relevant feature until that one is seen.
+    It hangs from `root`, or from the most relevant feature until that one is seen. A feature with required
+    parents joins just after them, and one to which every edge is forbidden starts another tree.
     """
     incumbent = stats.incumbent(0)
     ranked = stats.ranked(incumbent.order[:1])
@@ -26,14 +27,21 @@ def tan(stats: StructureStatistics, root: Hashable | None) -> Network:
             i, j = place[child], place[parents[0]]
             weights[i, j] = weights[j, i] = weights[i, j] + stats.pair_margin[slots[i], slots[j]]
 
-    families = []
-    node = next((i for f, i in place.items() if root is not None and stats.names[f] == root), 0)
+    for child, parents in stats.forbidden.items():
+        if child in place:
+            weights[[place[parent] for parent in parents if parent in place], place[child]] = -np.inf
+
+    families: dict[int, Family] = {}
     is_outside = np.ones(len(nodes), bool)
     best, nearest = np.full(len(nodes), -np.inf), np.full(len(nodes), -1)
-    for _ in nodes:
-        families.append(Family(int(nodes[node]), (int(nodes[nearest[node]]),) if nearest[node] >= 0 else ()))
-        is_outside[node] = False
-        closer = is_outside & (weights[node] > best)
-        best[closer], nearest[closer] = weights[node, closer], node
-        node = int(np.argmax(np.where(is_outside, best, -np.inf)))
-    return Network((*families, *(Family(f) for f in ranked if f not in place)))
+    node = next((i for f, i in place.items() if root is not None and stats.names[f] == root), 0)
+    while is_outside.any():
+        for feature in stats.parents_first([int(nodes[node])]):
+            if feature in place and is_outside[i := place[feature]]:
+                found = (int(nodes[nearest[i]]),) if nearest[i] >= 0 else ()
+                families[feature], is_outside[i] = Family(feature, stats.required.get(feature, found)), False
+                closer = is_outside & (weights[i] > best)
+                best[closer], nearest[closer] = weights[i, closer], i
+        node = int(np.lexsort((-best, ~is_outside))[0])
+    order = stats.parents_first([*families, *ranked])
+    return Network(tuple(families.get(f) or Family(f, stats.required.get(f, ())) for f in order))

@@ -1,4 +1,4 @@
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -9,16 +9,16 @@ from tests.reference import Counts
 from tests.streams import by_chunks, nominal_stream
 
 
-def tree_from(counts, root, k):
+def tree_from(features, evidence, root, k):
     structure = {root: ()}
 
     def parents(child):
-        return tuple(sorted(structure, key=lambda parent: -counts.dependence(child, parent))[:k])
+        return tuple(sorted(structure, key=lambda parent: -evidence(child, parent))[:k])
 
     def information(child):
-        return counts.relevance(child) + sum(counts.dependence(child, parent) for parent in parents(child))
+        return evidence(child) + sum(evidence(child, parent) for parent in parents(child))
 
-    while waiting := [name for name in counts.features if name not in structure]:
+    while waiting := [name for name in features if name not in structure]:
         child = max(waiting, key=information)
         structure[child] = parents(child)
     return structure
@@ -30,8 +30,8 @@ def test_members_and_posteriors_match_a_plain_computation(k, smoothing):
     model = by_chunks(sb.KDependenceForestClassifier(k, smoothing=smoothing), rows, labels, 400)
     model.restructure()
     counts = Counts(rows, labels)
-    counts.dependence = cache(counts.dependence)
-    trees = [tree_from(counts, root, k) for root in counts.features]
+    evidence = cache(partial(counts.evidence, smoothing=smoothing))
+    trees = [tree_from(counts.features, evidence, root, k) for root in counts.features]
     assert [list(member.structure.items()) for member in model.members] == [list(t.items()) for t in trees]
     for row in rows[:10]:
         mean = pd.DataFrame([counts.posterior(row, tree, smoothing) for tree in trees]).mean()

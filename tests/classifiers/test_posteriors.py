@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -65,8 +66,8 @@ def test_tan_reaches_the_best_weight_where_trees_tie(data_dir):
 def test_kdb(k, missing, smoothing):
     rows, labels = nominal_stream(500, missing=missing)
     model, counts = fitted(sb.KDBClassifier(k, smoothing=smoothing), rows, labels), Counts(rows, labels)
-    assert list(model.structure.items()) == list(counts.kdb(k).items())
-    structure = counts.kdb(k)
+    structure = counts.kdb(k, smoothing=smoothing)
+    assert list(model.structure.items()) == list(structure.items())
     assert_posteriors(model, rows, lambda x: counts.posterior(x, structure, smoothing))
 
 
@@ -77,7 +78,10 @@ def test_tan(smoothing):
     rows, labels = nominal_stream(500)
     counts, graph = Counts(rows, labels), nx.Graph()
     graph.add_weighted_edges_from(
-        (a, b, counts.dependence(a, b)) for a in counts.features for b in counts.features if a < b
+        (a, b, counts.evidence(a, b, smoothing=smoothing))
+        for a in counts.features
+        for b in counts.features
+        if a < b
     )
     structure = {"f3": ()} | {
         child: (parent,) for parent, child in nx.bfs_edges(nx.maximum_spanning_tree(graph), "f3")
@@ -101,7 +105,7 @@ def test_random_kdb(missing, smoothing):
         }
         return sorted(candidates, key=priority.get)[: max(2, math.ceil(len(candidates) / 2))]
 
-    structures = [counts.kdb(2, lambda child, candidates, m=m: draw(m, child, candidates)) for m in range(4)]
+    structures = [counts.kdb(2, partial(draw, m), smoothing) for m in range(4)]
     assert [member.structure for member in model.members] == structures
     assert len({str(structure) for structure in structures}) > 1
 
@@ -135,7 +139,7 @@ def test_half_life_is_a_weight_that_halves(half_life, smoothing):
     model = fitted(sb.KDBClassifier(half_life=half_life, smoothing=smoothing), rows, labels)
     counts = Counts(rows, labels, [0.5 ** (age / half_life) for age in reversed(range(len(rows)))])
     structure = model.structure
-    assert half_life == 1 or structure == counts.kdb(2)
+    assert half_life == 1 or structure == counts.kdb(2, smoothing=smoothing)
     for row in rows[-30:]:
         assert model.predict_proba_one(row) == pytest.approx(
             counts.posterior(row, structure, smoothing), abs=1e-9
@@ -155,9 +159,8 @@ def test_window_holds_exactly_the_last_rows_at_every_row(window):
                 counts.posterior(row, model.structure, "backoff"), abs=1e-9
             )
     model.restructure()
-    assert window == 1 or model.structure == Counts(rows[-window:], labels[-window:], weights[-window:]).kdb(
-        2
-    )
+    counts = Counts(rows[-window:], labels[-window:], weights[-window:])
+    assert window == 1 or model.structure == counts.kdb(2)
 
 
 def test_bins_are_the_batch_quantiles_after_restructuring():

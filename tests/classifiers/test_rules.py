@@ -156,7 +156,9 @@ def test_an_unseen_category_is_missing_and_an_unseen_number_takes_the_nearest_st
     assert model.predict_proba_one({"c": "teal"}) == model.predict_proba_one({})
     assert model.predict_proba_one({"n": 2}) == model.predict_proba_one({"n": 1})
     assert model.predict_proba_one({"n": math.inf}) == model.predict_proba_one({"n": 5})
-    assert model.predict_proba_one({"n": "1"}) == model.predict_proba_one({})
+    assert model.predict_proba_one({"n": "1"}) == model.predict_proba_one({"n": 1})
+    with pytest.warns(UserWarning, match="is not a number"):
+        assert model.predict_proba_one({"n": "one"}) == model.predict_proba_one({})
 
 
 @every_classifier
@@ -233,18 +235,18 @@ def test_every_spelling_of_missing_is_the_same():
         assert_same_model(absent, model, rows[:20])
 
 
-def test_values_keep_their_python_identity():
+def test_a_number_is_one_value_whatever_its_type():
     model = sb.NaiveBayesClassifier()
     for value, label in [
         (2, "number"),
         (2.0, "number"),
         (np.int8(2), "number"),
-        ("2", "text"),
-        ("2", "text"),
+        ("two", "text"),
+        ("two", "text"),
     ]:
         model.learn_one({"v": value}, label)
-    assert model._summary().features[0].states == [2, "2"]
-    assert [model.predict_one({"v": value}) for value in (2.0, "2")] == ["number", "text"]
+    assert model._summary().features[0].states == [2, "two"]
+    assert [model.predict_one({"v": value}) for value in ("2", "two")] == ["number", "text"]
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])

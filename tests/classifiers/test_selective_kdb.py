@@ -21,7 +21,7 @@ def test_losses_are_those_of_each_sub_model_and_the_least_one_answers(smoothing)
     rows, labels = nominal_stream(270, n_features=4)
     model = sb.SelectiveKDBClassifier(k=2, smoothing=smoothing)
     by_rows(model, rows[:250], labels[:250]).restructure()
-    deepest = Counts(rows[:250], labels[:250]).kdb(2)
+    deepest = Counts(rows[:250], labels[:250]).kdb(2, smoothing=smoothing)
     expected = model._engine.current().scorer.losses.copy()
     assert model._engine.current().schedule.next_check > 270
 
@@ -37,7 +37,7 @@ def test_losses_are_those_of_each_sub_model_and_the_least_one_answers(smoothing)
     counts = Counts(rows, labels)
     depth, n_features = np.argwhere(expected <= expected.min() * 1.005)[0]
     assert len(model.structure) >= n_features
-    assert model.structure == cut(counts.kdb(2), depth, len(model.structure))
+    assert model.structure == cut(counts.kdb(2, smoothing=smoothing), depth, len(model.structure))
     for row in rows[:10]:
         assert model.predict_proba_one(row) == pytest.approx(
             counts.posterior(row, model.structure, smoothing)

@@ -141,7 +141,8 @@ def test_weights_count_and_a_row_without_weight_brings_nothing():
 def test_sparse_tables_add_up():
     random = np.random.default_rng(0)
     table = pa.table(
-        {name: random.integers(150, size=6000).astype(str) for name in "abc"} | {"class": np.arange(6000) % 3}
+        {name: np.char.add("v", random.integers(150, size=6000).astype(str)) for name in "abc"}
+        | {"class": np.arange(6000) % 3}
     )
     model = sb.AnDEClassifier(n=2, smoothing="laplace")
     learn_stream(model, table, 2)

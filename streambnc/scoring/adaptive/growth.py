@@ -12,6 +12,7 @@ from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.gains import sum_gains
 from streambnc._kernels.vectors import LANES
 from streambnc.encoding.schema import Schema
+from streambnc.structure.statistics import StructureStatistics
 
 # A table's variables: its child, then its parents. Each prefix of a chain is a table too.
 Chain = tuple[int, ...]
@@ -72,6 +73,18 @@ def drawn_candidates(
             if len(candidates) == n_candidates:
                 break
     return candidates
+
+
+def required_chains(schema: Schema, stats: StructureStatistics) -> list[Chain]:
+    families = ((child, *parents) for child, parents in stats.required.items())
+    return [tuple(schema.features[feature].main for feature in family) for family in families]
+
+
+def allowed(schema: Schema, stats: StructureStatistics, chains: list[Chain]) -> list[Chain]:
+    """A table says much the same whichever is its child, so none may hold both ends of a forbidden edge."""
+    scopes = ({schema.variables[v].feature for v in chain} for chain in chains)
+    is_allowed = (all(scope.isdisjoint(stats.forbidden.get(f, ())) for f in scope) for scope in scopes)
+    return list(itertools.compress(chains, is_allowed))
 
 
 def best_candidates(

@@ -293,11 +293,16 @@ class AdaptiveScorer(Scorer):
                     if n_offered - born < trial:
                         untried.add(chain)
         before = set(worth)
+        for chain in growth.required_chains(schema, statistics):
+            for depth in range(2, len(chain) + 1):
+                worth.setdefault(chain[:depth], 0.0)
+                untried.add(chain[:depth])
         rows = self._residuals(model, change)
         if rows is not None:
             random = np.random.default_rng([self.options.seed, model.n_rows])
             n_candidates = int(constants.n_candidates)
             candidates = growth.drawn_candidates(schema, worth, self.options.k, n_candidates, random)
+            candidates = growth.allowed(schema, statistics, candidates)
             margin = constants.margin * min(n_offered / constants.margin_rows, 1)
             for chain in (
                 growth.best_candidates(schema, candidates, rows, margin, constants) if candidates else ()
@@ -335,6 +340,9 @@ class AdaptiveScorer(Scorer):
             for f, feature in enumerate(schema.features)
             for n_bins, v in feature.variables.items()
         }
+        # Each copy of a required family goes to another member.
+        required = growth.required_chains(schema, statistics)
+        ends = required * options.n_members + [chain for chain in ends if chain not in required]
         families = ([seen[v] for v in chain] for chain in ends)
         has_codes = any(CODE_GRID in feature.variables for feature in model.schema.features)
         grids = (*options.grids, *[CODE_GRID] * has_codes)

@@ -9,11 +9,9 @@ from graphlib import TopologicalSorter
 from streambnc.structure.general.exhaustive import exhaustive
 from streambnc.structure.general.graphs import Constraints, Edge, Graph
 from streambnc.structure.general.scores import Score, information
-from streambnc.structure.networks import Family, Network
+from streambnc.structure.networks import Family, NamedEdge, Network
 from streambnc.structure.sampled_rows import CLASS, Rows
-from streambnc.structure.statistics import StructureStatistics
-
-NamedEdge = tuple[Hashable, Hashable]
+from streambnc.structure.statistics import Sample, StructureStatistics
 
 # Until the replay buffer has so many rows, a scheduled check keeps the graph, which starts as naive Bayes.
 _FEWEST_ROWS = 100
@@ -38,7 +36,10 @@ class Search:
 
 def general_network(stats: StructureStatistics, search: Search) -> Network:
     """A graph over the class and the searched features. The others stand alone."""
-    features = _searched(stats, search)
+    n_rows = max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(stats.features), 1)))
+    sample = stats.sample(n_rows)
+    searched = _searched(stats, search)
+    features = _without_idle(stats, search, sample, searched)
     node_of = {feature: node for node, feature in enumerate(features, 1)}
     by_name = {stats.names[feature]: node for feature, node in node_of.items()} | {search.target: CLASS}
     constraints = Constraints(
@@ -49,11 +50,11 @@ def general_network(stats: StructureStatistics, search: Search) -> Network:
     )
     naive = constraints.graph((CLASS, node) for node in node_of.values())
     current = constraints.graph(_edges(stats.previous[0], node_of)) if stats.previous else naive
-    n_rows = max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(stats.features), 1)))
-    rows = Rows.of(stats.sample(n_rows), features)
+    rows = Rows.of(sample, features)
 
     graph = current
-    if features and len(rows) >= (2 if stats.is_explicit else _FEWEST_ROWS):
+    is_called_for = features == searched or not stats.is_extra
+    if features and is_called_for and len(rows) >= (2 if stats.is_explicit else _FEWEST_ROWS):
         score = Score(rows, search.score, search.edge_prior)
         # An explicit restructuring gives the batch model, which owes nothing to earlier graphs.
         found = _find(search, rows, score, constraints, naive if stats.is_explicit else current)
@@ -87,6 +88,22 @@ def _searched(stats: StructureStatistics, search: Search) -> list[int]:
     chosen = set(ranked[: search.max_features])
     named = {name for edge in search.required for name in edge}
     return [feature for feature in stats.features if feature in chosen or stats.names[feature] in named]
+
+
+def _without_idle(
+    stats: StructureStatistics, search: Search, sample: Sample, features: list[int]
+) -> list[int]:
+    """A scarce feature that gains by no edge could only send the search another way."""
+    if len(sample.labels) < _FEWEST_ROWS or not stats.is_scarce[features].any():
+        return features
+    score, nodes = Score(Rows.of(sample, features), search.score, search.edge_prior), range(len(features) + 1)
+    return [
+        feature
+        for node, feature in enumerate(features, 1)
+        if not stats.is_scarce[feature]
+        or any(stats.names[feature] in edge for edge in search.required)
+        or any(score.of_family(node, [other]) > 0 for other in nodes if other != node)
+    ]
 
 
 def _nodes(edges: Iterable[NamedEdge], by_name: dict[Hashable, int]) -> frozenset[Edge]:

@@ -29,13 +29,16 @@ def pc(rows: Rows, score: Score, constraints: Constraints, significance: float) 
     spared: set[frozenset[int]] = set()
     tested: set[frozenset[int]] = set()
     required = set(map(frozenset, constraints.required))
-    n_tests_left, weight = _WORK // (len(rows) + _TEST_ROWS), rows.weights.sum()
+    n_tests_left = _WORK // (len(rows) + _TEST_ROWS)
 
     def separates(first: int, second: int, given: Sequence[int], significance_level: float) -> bool:
         nonlocal n_tests_left
         pair = frozenset((first, second))
         # pgmpy goes on asking about a pair after the first set that separates it.
         if pair in separated or pair in required:
+            return False
+        weight, of_pair = (rows.weights[rows.complete(each)].sum() for each in ((*pair, *given), [*pair]))
+        if weight < of_pair / 2:  # what is given has too many gaps to explain the pair's dependence
             return False
         freedom = (rows.sizes[first] - 1) * (rows.sizes[second] - 1) * math.prod(rows.sizes[g] for g in given)
         if freedom > weight or (given and n_tests_left <= 0):
