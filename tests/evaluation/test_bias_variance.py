@@ -2,11 +2,13 @@ import pickle
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from river import base, dummy, ensemble, forest, naive_bayes, tree
 
+import streambnc as sb
 from streambnc.errors import DataError
 from streambnc.evaluation import BiasVariance, RollingBiasVariance, bias_variance, decompose
 from tests.evaluation.streams import chunks, flipping_stream, noisy_stream
@@ -155,3 +157,34 @@ def test_bad_arguments_are_refused():
         RollingBiasVariance(model, n_replicas=1)
     with pytest.raises(TypeError, match="River classifier"):
         RollingBiasVariance(naive_bayes.GaussianNB)
+
+
+@pytest.mark.slow
+def test_overlapping_samples_show_a_third_of_the_variance_of_fresh_ones():
+    """Replicas and folds both take two thirds of the same rows, and so differ less than fresh samples do."""
+    hands, model = sb.datasets.PokerHands(23_000, seed=0).to_arrow(), sb.NaiveBayesClassifier()
+    X, y, logs = hands.drop_columns("class"), hands["class"].to_numpy() > 0, []
+    for start in range(3000, 23_000, 2000):
+        (copy := model.clone()).learn_many(X[start : start + 2000], y[start : start + 2000])
+        logs.append(np.log(copy.predict_proba_many(X[:1000]).to_pandas()))
+    fresh = -np.log(np.exp(np.mean(logs, axis=0)).sum(axis=1)).mean()
+    rolling = RollingBiasVariance(model, seed=0, loss="log")
+    rolling.update_many(X[:3500], y[:3500])
+    folded = bias_variance(model, X[:3000], y[:3000], seed=0, loss="log")
+    assert [rolling.get().variance, folded.variance] == pytest.approx([fresh / 3] * 2, rel=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [sb.NaiveBayesClassifier, sb.KDBClassifier, sb.RandomKDBClassifier])
+@pytest.mark.parametrize("name", ["chess-krkopt", "contraceptive", "mfeat-morphological"])
+def test_rolling_figures_agree_with_cross_validation_at_the_same_size(data_dir, name, kind):
+    """The last 1,000 rows are the window, and cross-validation takes those up to its middle.
+
+    On these tables the variance is large enough for one window to measure it.
+    """
+    X = pd.read_csv(data_dir / f"uci/{name}.csv.gz").sample(frac=1, random_state=0)[:3000]
+    y, model = X.pop("class"), kind()
+    rolling = RollingBiasVariance(model, seed=0, members=False)
+    rolling.update_many(X, y)
+    found, folded = rolling.get(), bias_variance(model, X[:-500], y[:-500], seed=0, members=False)
+    assert (found.bias, found.variance) == pytest.approx((folded.bias, folded.variance), rel=0.25)
