@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from common import least_seconds, load, print_table
 
 import streambnc as sb
 from streambnc import protocol
+from streambnc.engine.background import Background
 from streambnc.errors import DataWarning
 from streambnc.export import query
 
@@ -34,13 +36,17 @@ def learned(X: pd.DataFrame, y: pd.Series, seed: int = 0) -> Any:
 
 
 def reasons(X: pd.DataFrame, y: pd.Series) -> Iterator[list[str]]:
-    models, rows = [learned(X, y, seed) for seed in range(4)], X[N_ROWS:][:200].to_dict("records")
+    models, rows = [learned(X, y, seed) for seed in range(4)], X[N_ROWS:].dropna()[:200].to_dict("records")
     tops = [np.array([model.explain_one(row).reasons[0].feature for row in rows]) for model in models]
     shares = [np.mean(a == b) for a, b in itertools.combinations(tops, 2)]
     yield ["Two seeds give the same top reason, over six pairs", f"{min(shares):.1%} to {max(shares):.1%}"]
-    methods = [models[0].predict_proba_one, models[0].explain_one]
-    seconds = least_seconds({f: lambda f=f: all(map(f, rows)) for f in methods}, rounds=20)
-    yield ["`explain_one`, in predictions' time", f"{seconds[methods[1]] / seconds[methods[0]]:.1f}"]
+    (kdb := sb.KDBClassifier()).learn_many(X[:N_ROWS], y[:N_ROWS])
+    for name, model in (("the default model", models[0]), ("kDB", kdb)):
+        state, methods = protocol.engine_of(model).current(), [model.predict_proba_one, model.explain_one]
+        work = {f: lambda f=f: all(map(f, rows)) for f in methods} | {"first": partial(Background, state, 0)}
+        predicted, explained, first = least_seconds(work, rounds=10).values()
+        times = f"{explained / predicted:.1f}; {round(first * len(rows) / predicted, -3):,.0f}"
+        yield [f"`explain_one` of {name}, in predictions' time; and its first", times]
 
 
 def single_what_ifs(X: pd.DataFrame, y: pd.Series) -> Iterator[list[str]]:

@@ -35,9 +35,13 @@ from_float = _c("PyFloat_FromDouble", _OBJECT, types.float64)
 look_up = _c("PyObject_GetItem", _OBJECT, _OBJECT, _OBJECT)
 call = _c("PyObject_CallOneArg", _OBJECT, _OBJECT, _OBJECT)
 copy_dict = _c("PyDict_Copy", _OBJECT, _OBJECT)
+new_list = _c("PyList_New", _OBJECT, _WHOLE)
+allocate = _c("PyType_GenericAlloc", _OBJECT, _OBJECT, _WHOLE)
+compare = _c("PyObject_RichCompare", _OBJECT, _OBJECT, _OBJECT, types.intc)
 _new_bytes = _c("PyBytes_FromStringAndSize", _OBJECT, _OBJECT, _WHOLE)
 # These give a borrowed one.
 item = _c("PyTuple_GetItem", _OBJECT, _OBJECT, _WHOLE)
+get = _c("PyDict_GetItem", _OBJECT, _OBJECT, _OBJECT)
 _exception = _c("PyErr_Occurred", _OBJECT)
 # These give -1 on failure.
 to_int = _c("PyLong_AsSsize_t", _WHOLE, _OBJECT)
@@ -45,7 +49,12 @@ to_float = _c("PyFloat_AsDouble", types.float64, _OBJECT)
 int_to_float = _c("PyLong_AsDouble", types.float64, _OBJECT)
 n_keys = _c("PyDict_Size", _WHOLE, _OBJECT)
 set_item = _c("PyDict_SetItem", types.intc, _OBJECT, _OBJECT, _OBJECT)
-# It takes null too.
+is_true = _c("PyObject_IsTrue", types.intc, _OBJECT)
+# These take over the reference that they are given.
+fill_tuple = _c("PyTuple_SetItem", types.intc, _OBJECT, _WHOLE, _OBJECT)
+fill_list = _c("PyList_SetItem", types.intc, _OBJECT, _WHOLE, _OBJECT)
+# These take null too.
+hold = _c("Py_IncRef", types.void, _OBJECT)
 release = _c("Py_DecRef", types.void, _OBJECT)
 floats_in = _c("PyBytes_AsString", types.CPointer(types.float64), _OBJECT)
 exception_is = _c("PyErr_ExceptionMatches", types.intc, _OBJECT)

@@ -1,4 +1,4 @@
-"""One row's log odds, shared among its features. docs/reasons.md states the rule.
+"""One row's log odds as Shapley values: the sum, over the terms, of each term's own.
 
 Each scorer has a kernel here, which scores the row and then reads what that left in the scorer's arrays. Like
 `run_row`, it holds the GIL, so no other thread uses them in between.
@@ -10,80 +10,126 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from streambnc._kernels import objects as py
 from streambnc._kernels import product
 from streambnc._kernels.adaptive import class_shift
 from streambnc._kernels.adaptive_state import Bound
 from streambnc._kernels.binding import Address, Bytes, call, copy_bytes
 from streambnc._kernels.combine import TINY
-from streambnc._kernels.compiler import Kernel, RolledLibrary, helper
+from streambnc._kernels.compiler import (
+    Kernel,
+    RolledLibrary,
+    compiled_with,
+    helper,
+    inlined,
+    scalar_kernel,
+    unsigned,
+)
 from streambnc._kernels.encode import row_to_states
-from streambnc._kernels.heads import FREQUENCIES, LATE, OF_STEADY, OF_TIMELY, STEADY_MEAN, UNPREDICTED
-from streambnc._kernels.records import AUDITED, FALLBACK, JOINT, OF_CLASS, Floats, Floats2, Ints
+from streambnc._kernels.heads import FREQUENCIES, LATE, OF_STEADY, OF_TIMELY, STEADY_MEAN, UNPREDICTED, draw
+from streambnc._kernels.objects import Object
+from streambnc._kernels.ratios import n_terms_at
+from streambnc._kernels.records import AUDITED, FALLBACK, Floats, Floats2, Floats3, Ints, Ints2
 from streambnc._kernels.row_loop import NO_ROW, Rows
 from streambnc._kernels.steady import n_steady_rates
-from streambnc._kernels.tables import keys_of
 
 # An answer's head, in which classes are places in their sorted order. One reason for each feature follows,
 # and then one for each group of words.
 EXPLAINED, AGAINST, PROBABILITY, BASE, N_HEAD = range(5)
-# For each term: its part of the log odds from lasting and from recent counts, and the same two unweighted.
-_LASTING, _RECENT, _ALONE, _LATELY = range(4)
-# For each feature: its share of lasting terms, the same without signs, its own evidence, how far that has
-# lately moved, and its grids.
-_SHARE, _USE, _OWN, _MOVE, _N_GRIDS = range(5)
-# Features whose own evidence has moved by far less than this share a recent term equally.
-_SLIGHT_MOVE = 0.1
 _LEAST_CHANCE = 1e-300
+_IS_EQUAL = 2  # Py_EQ
 
 
 class Sharing(NamedTuple):
+    """A coalition is a subset of a table's axes, as the bits of a number."""
+
     # Each term's table, and each variable's feature.
     tables: Ints
     features: Ints
-    # A feature pools up to this multiple of its own evidence, and claims up to this multiple of its use.
-    most_pooled: float
-    most_claimed: float
-    by_term: Floats2
-    by_feature: Floats2
+    # For each term, a hash table in the rows `bounds[term]:bounds[term + 1]`. A row holds the key of a
+    # coalition's states, and by class code the term's mean over the other axes.
+    means: Floats2
+    bounds: Ints
+    # By arity, axis and coalition: the coalition's weight in the axis's Shapley value.
+    coefficients: Floats3
+    # The means serve until so many rows are learned.
+    last_clock: int
+    # For each term: its part of the row's log odds, and how many times it counts in them.
+    parts: Floats
+    uses: Floats
+    # For each coalition: its key, and the log odds that it gives.
+    keys: Ints
+    worths: Floats
     # What each group of the row's words adds to the log scores, by class code.
     words: Floats2
 
 
-def new_scratch(n_terms: int, n_features: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return np.zeros((4, n_terms + 1)), np.zeros((5, n_features)), np.zeros((0, 0))
+@inlined
+def _add_axis(keys: Ints, axis: int, state: int) -> None:
+    """Derive the keys of the coalitions that end in this axis. They have 52 bits, so a float holds them."""
+    own, n_before = draw(axis + 1, state) >> 11, 1 << axis
+    for coalition in range(n_before):
+        keys[unsigned(n_before + coalition)] = keys[unsigned(coalition)] ^ own
+
+
+@inlined
+def _slot(hashed: Floats2, first: int, end: int, key: int) -> int:
+    """The row that holds the key, or the row of zeros where it belongs."""
+    slot = first + ((key & 0x7FFFFFFF) * (end - first) >> 31)
+    while hashed[unsigned(slot), 0] != key + 1 and hashed[unsigned(slot), 0] != 0:
+        slot = slot + 1 if slot + 1 < end else first
+    return slot
+
+
+@scalar_kernel
+def add_up(
+    sums: Floats2, coalitions: Ints, cells: Ints2, values: Floats2, shares: Floats2, keys: Ints
+) -> None:
+    """Add each cell's values under each coalition's states; with `shares`, times that of the other states."""
+    everyone = (1 << cells.shape[1]) - 1
+    for i in range(len(cells)):
+        for axis in range(cells.shape[1]):
+            _add_axis(keys, axis, cells[i, axis])
+        for coalition in coalitions:
+            share = 1.0
+            if len(shares):
+                share = shares[_slot(shares, 0, len(shares), keys[everyone ^ coalition]), 1]
+            if share:
+                slot = _slot(sums, 0, len(sums), keys[coalition])
+                sums[slot, 0] = keys[coalition] + 1
+                for c in range(values.shape[1]):
+                    sums[slot, c + 1] += share * values[i, c]
 
 
 def _explainer(function: Any) -> Kernel:
-    """It fills `answer` for the class `label`, or for -1 the likeliest. False if the path is closed."""
+    """It fills `answer` for the class `label`, or for -1 the likeliest. False if it needs new arguments."""
     return Kernel(function, library=RolledLibrary)
 
 
 @_explainer
 def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answer: Floats) -> bool:
-    if not _take(packed, bound.rows):
+    if not _take(packed, bound.rows, sharing):
         return False
     call(bound.rows.progress[0].scorer, bound)
     ours, theirs = _compared(label, bound.rows, sharing, answer)
-    reading, regime, by_term = bound.reading, bound.status[0].regime, sharing.by_term
+    reading, regime, parts = bound.reading, bound.status[0].regime, sharing.parts
     powers, inputs = bound.pools[regime].powers, reading.inputs
     for head, part in ((STEADY_MEAN, OF_STEADY), (min(regime, LATE), OF_TIMELY)):
         weights, is_steady = bound.heads.weights[head], part == OF_STEADY or regime == UNPREDICTED
+        shared, own, other, x, z = weights[-1], weights[ours], weights[theirs], inputs[ours], inputs[theirs]
         for rate in range(n_steady_rates(bound) if is_steady else len(reading.starts) - 1):
-            first, parts = reading.starts[rate], by_term[_LASTING if rate < bound.steady_rates else _RECENT]
-            for i in range(first, min(reading.starts[rate + 1], first + len(reading.tables))):
-                if keys_of(bound.rows.tables, reading.tables[i - first], bound.rows.known)[0] >= 0:
-                    parts[i - first] += powers[part] * (
-                        np.float64(weights[-1, i] + weights[ours, i]) * inputs[ours, i]
-                        - np.float64(weights[-1, i] + weights[theirs, i]) * inputs[theirs, i]
-                    )
-    for rate in range(n_steady_rates(bound) if regime == UNPREDICTED else len(reading.starts) - 1):
-        first, parts = reading.starts[rate], by_term[_ALONE if rate < bound.steady_rates else _LATELY]
-        for t in range(min(reading.starts[rate + 1] - first, len(reading.tables))):
-            parts[t] += inputs[ours, first + t] - inputs[theirs, first + t]
+            first, power = unsigned(reading.starts[rate]), powers[part]
+            for t in range(unsigned(n_terms_at(reading, rate))):
+                i = first + t
+                parts[t] += power * (
+                    np.float64(shared[i] + own[i]) * x[i] - np.float64(shared[i] + other[i]) * z[i]
+                )
     of_frequencies = powers[FREQUENCIES] - powers[OF_STEADY] - powers[OF_TIMELY]
-    by_term[_LASTING, 0] += of_frequencies * (np.float64(inputs[ours, 0]) - inputs[theirs, 0])
-    by_term[_LASTING, 0] += class_shift(bound, ours) - class_shift(bound, theirs)
-    _share(bound.rows, sharing, answer, 0.0)
+    parts[0] += of_frequencies * (np.float64(inputs[ours, 0]) - inputs[theirs, 0])
+    parts[0] += class_shift(bound, ours) - class_shift(bound, theirs)
+    for t in range(len(parts)):
+        sharing.uses[t] = 1
+    _share(bound.rows, sharing, answer)
     return True
 
 
@@ -95,36 +141,31 @@ def of_product(
     sharing: Sharing,
     answer: Floats,
 ) -> bool:
-    if not _take(packed, bound.rows):
+    if not _take(packed, bound.rows, sharing):
         return False
     call(bound.rows.progress[0].scorer, bound)
     ours, theirs = _compared(label, bound.rows, sharing, answer)
     plan, values, known = bound.plan, bound.terms.values, bound.rows.known
-    terms, parts, odds = plan.terms, sharing.by_term[_LASTING], sharing.by_term[_ALONE]
-    prior = len(terms)
-    for t in range(len(terms)):
-        odds[t] = np.log(max(values[t, ours], _LEAST_CHANCE) / max(values[t, theirs], _LEAST_CHANCE))
-        if terms[t].kind == OF_CLASS and terms[t].shorter == len(terms):
-            prior = t
-
-    n_answers = 0
+    terms, parts, uses, n_answers = plan.terms, sharing.parts, sharing.uses, 0
     for network in plan.networks:
         is_answering = network.role < AUDITED and not (network.role == FALLBACK and n_answers)
         for item in range(network.first_required, network.end):
             is_answering &= known[plan.items[item]] >= 0
         n_answers += is_answering
         for item in range(network.first_leaf, network.first_required if is_answering else 0):
-            # A family is taken apart a parent at a time, so that one which changes nothing gets nothing.
-            t = plan.items[item]
-            while t < len(terms):
-                shorter = prior if terms[t].kind == JOINT else terms[t].shorter
-                parts[t] += odds[t] - odds[shorter]
-                t = shorter
-    for t in range(len(terms)):
-        parts[t] /= max(n_answers, 1)
-        if terms[t].child < 0 and t != prior:
-            odds[t] -= odds[prior]
-    _share(bound.rows, sharing, answer, _of_words(sharing.words, ours, theirs))
+            uses[plan.items[item]] += 1
+    # A term's part is what its last parent changes, which is nothing where a value is missing.
+    of_words = _of_words(sharing.words, ours, theirs)
+    for t in range(len(terms) - 1, -1, -1):
+        if uses[t]:
+            odds = np.log(max(values[t, ours], _LEAST_CHANCE) / max(values[t, theirs], _LEAST_CHANCE))
+            parts[t] = odds - of_words * (terms[t].child < 0)
+            uses[terms[t].shorter] += uses[t]
+    parts[len(terms)] = 0
+    for t in range(len(terms) - 1, -1, -1):
+        parts[t] -= parts[terms[t].shorter]
+        uses[t] /= max(n_answers, 1)
+    _share(bound.rows, sharing, answer)
     return True
 
 
@@ -142,14 +183,15 @@ def _of_words(words: Floats2, ours: int, theirs: int) -> float:
 
 
 @helper
-def _take(packed: Bytes, rows: Rows) -> bool:
+def _take(packed: Bytes, rows: Rows, sharing: Sharing) -> bool:
     """Ready the row to be scored, as no prediction."""
     progress, block = rows.progress[0], rows.block
-    if progress.is_open:
-        copy_bytes(block.cells, packed, len(packed))
-        row_to_states(rows.grids, block.cells, block.states)
-        block.weights[0], progress.row, progress.predicted, progress.is_scored = 0, 0, NO_ROW, True
-    return progress.is_open != 0
+    if not progress.is_open or progress.clock > sharing.last_clock:
+        return False
+    copy_bytes(block.cells, packed, len(packed))
+    row_to_states(rows.grids, block.cells, block.states)
+    block.weights[0], progress.row, progress.predicted, progress.is_scored = 0, 0, NO_ROW, True
+    return True
 
 
 @helper
@@ -163,60 +205,38 @@ def _compared(label: int, rows: Rows, sharing: Sharing, answer: Floats) -> tuple
     for j in range(len(chances)):
         theirs = j if j != ours and (theirs == ours or chances[j] > chances[theirs]) else theirs
     answer[EXPLAINED], answer[AGAINST], answer[PROBABILITY] = ours, theirs, chances[ours]
-    for scratch in (sharing.by_term, sharing.by_feature):
-        for i in range(scratch.shape[0]):
-            for j in range(scratch.shape[1]):
-                scratch[i, j] = 0
+    for t in range(len(sharing.parts)):
+        sharing.parts[t] = sharing.uses[t] = 0
     return rows.class_order[ours], rows.class_order[theirs]
 
 
 @helper
-def _share(rows: Rows, sharing: Sharing, answer: Floats, words_in_terms: float) -> None:
-    tables, by_term, by_feature, reasons = rows.tables, sharing.by_term, sharing.by_feature, answer[N_HEAD:]
-    shares, uses, own = by_feature[_SHARE], by_feature[_USE], by_feature[_OWN]
-    moves, n_grids, base = by_feature[_MOVE], by_feature[_N_GRIDS], -words_in_terms
+def _share(rows: Rows, sharing: Sharing, answer: Floats) -> None:
+    tables, means, worths, reasons, base = rows.tables, sharing.means, sharing.worths, answer[N_HEAD:], 0.0
+    explained, against = rows.class_order[int(answer[EXPLAINED])], rows.class_order[int(answer[AGAINST])]
     for f in range(len(reasons)):
         reasons[f] = 0
     for t, table in enumerate(sharing.tables):
-        if tables.layout[table].arity == 1 and rows.known[tables.axes[table, 0].variable] >= 0:
-            f = sharing.features[tables.axes[table, 0].variable]
-            own[f] += by_term[_ALONE, t]
-            moves[f] += by_term[_LATELY, t]
-            n_grids[f] += 1
-    for f in range(len(own)):
-        own[f], moves[f] = own[f] / max(n_grids[f], 1), abs(moves[f]) / max(n_grids[f], 1) + _SLIGHT_MOVE
+        arity, use = tables.layout[unsigned(table)].arity, sharing.uses[t]
+        first, end = sharing.bounds[t], sharing.bounds[t + 1]
+        # The coalition of all axes comes last, and is the term's part itself.
+        n_partial = unsigned((1 << arity) - 1 if first < end else 0)
+        for j in range(arity if n_partial else 0):
+            _add_axis(sharing.keys, j, rows.known[unsigned(tables.axes[unsigned(table), j].variable)])
+        for coalition in range(n_partial):
+            slot = unsigned(_slot(means, first, end, sharing.keys[coalition]))
+            worths[coalition] = means[slot, unsigned(explained + 1)] - means[slot, unsigned(against + 1)]
+        base += use * (worths[0] if n_partial else 0.0 if arity else sharing.parts[t])
+        for axis in range(unsigned(arity)):
+            value = sharing.parts[t] / arity
+            for coalition in range(n_partial):
+                value += worths[coalition] * sharing.coefficients[unsigned(arity), axis, coalition]
+            variable = unsigned(tables.axes[unsigned(table), axis].variable)
+            reasons[unsigned(sharing.features[variable])] += use * value
 
-    for t, table in enumerate(sharing.tables):
-        arity, lasting, recent = tables.layout[table].arity, by_term[_LASTING, t], by_term[_RECENT, t]
-        moved = 0.0
-        for j in range(arity if recent else 0):
-            moved += moves[sharing.features[tables.axes[table, j].variable]]
-        if not arity:
-            base += lasting + recent
-        for j in range(arity):
-            variable = tables.axes[table, j].variable
-            if rows.known[variable] >= 0:
-                f = sharing.features[variable]
-                reasons[f] += lasting / arity + (recent * moves[f] / moved if recent else 0.0)
-                shares[f] += lasting / arity
-                uses[f] += abs(lasting) / arity
-
-    # Which of two related features a table credits is chance. So what each could have said alone is pooled,
-    # and handed back by their own evidence.
-    pool = pool_size = claims = claims_size = 0.0
-    for f in range(len(own)):
-        alone = own[f]
-        pooled = min(max(shares[f], -sharing.most_pooled * abs(alone)), sharing.most_pooled * abs(alone))
-        reasons[f] -= pooled
-        own[f] = min(max(alone, -sharing.most_claimed * uses[f]), sharing.most_claimed * uses[f])
-        pool, pool_size = pool + pooled, pool_size + abs(pooled)
-        claims, claims_size = claims + own[f], claims_size + abs(own[f])
-    for f in range(len(own) if claims_size else 0):
-        scale = pool_size / claims_size
-        reasons[f] += scale * own[f] + (pool - scale * claims) * abs(own[f]) / claims_size
-    explained, against = rows.class_order[int(answer[EXPLAINED])], rows.class_order[int(answer[AGAINST])]
+    n_features = len(reasons) - len(sharing.words)
     for group in range(len(sharing.words)):
-        reasons[len(own) + group] = sharing.words[group, explained] - sharing.words[group, against]
+        reasons[n_features + group] = sharing.words[group, explained] - sharing.words[group, against]
     total, size = base, 0.0
     for f in range(len(reasons)):
         total, size = total + reasons[f], size + abs(reasons[f])
@@ -227,3 +247,45 @@ def _share(rows: Rows, sharing: Sharing, answer: Floats, words_in_terms: float) 
     answer[BASE] = base if size else base + rest
     for f in range(len(reasons) if size else 0):
         reasons[f] += rest * (abs(reasons[f]) / size)
+
+
+@compiled_with(library=RolledLibrary)
+def listed(answer: Floats, order: Ints, names: Object, row: Object, kind: Object) -> Object:
+    """A named tuple of this `kind` for each name, the largest reason first. Python would take far longer."""
+    sizes, gap = answer[N_HEAD:], len(order)
+    for i in range(len(order)):
+        order[i] = i
+    while gap > 1:  # Shell's sort, which needs no memory
+        gap = gap // 3 + 1 if gap > 16 else 1
+        for i in range(gap, len(order)):
+            f, j = order[i], i
+            while j >= gap and (abs(sizes[f]), order[j - gap]) > (abs(sizes[order[j - gap]]), f):
+                order[j], j = order[j - gap], j - gap
+            order[j] = f
+    reasons = py.new_list(len(order))
+    for i in range(0 if py.is_null(reasons) else len(order)):
+        name, reason = py.item(names, order[i]), py.allocate(kind, 3)
+        if not py.is_null(reason):
+            py.hold(name)
+            py.fill_tuple(reason, 0, name)
+            py.fill_tuple(reason, 1, _value(row, name))
+            py.fill_tuple(reason, 2, py.from_float(sizes[order[i]]))
+            py.fill_list(reasons, i, reason)
+        if py.has_failed():
+            py.release(reasons)
+            return py.null()
+    return reasons
+
+
+@helper
+def _value(row: Object, name: Object) -> Object:
+    """A new reference, to None if the value is absent or NaN."""
+    value = py.get(row, name)
+    py.hold(value)
+    same = py.null() if py.is_null(value) else py.compare(value, value, _IS_EQUAL)
+    if py.is_null(same) or py.is_true(same) < 1:
+        py.release(value)
+        value = py.none()
+        py.hold(value)
+    py.release(same)
+    return value

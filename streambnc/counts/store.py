@@ -320,6 +320,27 @@ class TableStore:
             *np.hsplit(rows, [n_classes, n_classes + n_stamps, rows.shape[1] - _N_PLACES[spec["form"]]])
         )
 
+    def cells(self, table: int, clock: int, by_class: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The cells that have rows, in order, as states by axes and perhaps the class; and their counts."""
+        tables, spec = self.tables, self.tables.layout[table]
+        slowest, stamps, _, places = self.columns(self.keys[table])
+        slots, labels = np.nonzero(slowest > 0)
+        weights = slowest[slots, labels]
+        if rate := tables.rates[0]:
+            weights *= np.exp2(((stamps[slots, 0] - 1) * tables.epoch_rows + 1 - clock) * rate)
+        keys = slots if spec["form"] == DENSE else places[slots, -1].astype(np.int64) - 1
+        if spec["form"] == LISTED:
+            keys, labels = np.divmod(keys - 1, tables.n_classes + 1)
+        is_cell = keys % spec["context_rows"] > 0
+        keys, rows = np.unique(
+            ((keys - 1) * tables.n_classes + labels * by_class)[is_cell], return_inverse=True
+        )
+        keys, labels = np.divmod(keys[:, None], tables.n_classes)
+        axes, is_parent = tables.axes[table, : spec["arity"]], self.is_parent[table, : spec["arity"]]
+        keys = np.where(is_parent, keys, keys % spec["context_rows"])
+        states = keys // axes["cell_stride"] % self.sizes[axes["variable"]]
+        return np.hstack([states, labels]) if by_class else states, np.bincount(rows, weights[is_cell])
+
     def clear(self) -> None:
         self.tables = self.tables._replace(
             counts=np.zeros(len(self.tables.counts)), layout=self.tables.layout.copy()

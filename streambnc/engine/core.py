@@ -50,6 +50,8 @@ class Engine:
         self._backfill: Backfill | None = None
         # The open row path, which threads use without the lock.
         self.path: Any = None
+        # What reasons are measured against, once one was asked for.
+        self.background: Any = None
         self.lock = FairLock()
         self.can_predict = self.can_learn = self._has_warned_of_weights = False
         self._pending: Sequence[PendingCalls] = ()

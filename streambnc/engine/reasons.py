@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy import sparse
 
 from streambnc._kernels import reasons as kernels
 from streambnc._kernels.binding import Binding
+from streambnc._kernels.compiler import prepare
 from streambnc._kernels.reasons import AGAINST, EXPLAINED, N_HEAD
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
@@ -19,6 +19,7 @@ from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame
 from streambnc.encoding.values import checked_row
 from streambnc.encoding.word_cells import Groups, word_codes
+from streambnc.engine.background import background_of
 from streambnc.engine.blocks import readable
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import bind, new_output, new_progress
@@ -27,7 +28,6 @@ from streambnc.engine.state import State
 from streambnc.threads import shallow
 
 _KERNELS = {"adaptive": kernels.of_adaptive, "product": kernels.of_product}
-_MOST_POOLED, _MOST_CLAIMED = 3.0, 10.0
 
 
 class Reason(NamedTuple):
@@ -37,6 +37,10 @@ class Reason(NamedTuple):
     # Above 0 it speaks for the prediction, and below 0 against.
     log_odds: float
 
+    def __hash__(self) -> int:
+        # A kernel makes these, and leaves unset the hash that newer Pythons keep in a tuple.
+        return hash(self[:])
+
 
 # The prediction, the next likeliest class, the probability, the base, the reasons, and those of words.
 RowReasons = tuple[Hashable, Hashable, float, float, list[Reason], Sequence[Reason]]
@@ -45,27 +49,25 @@ RowReasons = tuple[Hashable, Hashable, float, float, list[Reason], Sequence[Reas
 class Explainer:
     """Explains rows through a scorer that is bound to a block of one row."""
 
-    def __init__(self, state: State, address: Binding) -> None:
+    def __init__(self, engine: Engine, state: State, address: Binding) -> None:
         schema, kernel = state.schema, _KERNELS[state.scorer.kind]
-        kernel.prepare()
-        self.state, self.run, self.address, self.names = state, kernel.entry, address, schema.names
+        self.state, self.address, self.names = state, address, tuple(schema.names)
+        self.run, self.listed = kernel.entry, kernels.listed.entry  # type: ignore[attr-defined]
         self.groups = Groups(schema) if schema.has_words else None
         self.n_figures = N_HEAD + len(self.names) + (len(self.groups.names) if self.groups else 0)
-        features = np.array([variable.feature for variable in schema.variables], np.int64)
-        tables = state.index.term_rows["table"].copy()
-        scratch = kernels.new_scratch(len(tables), len(self.names))
-        self.sharing = kernels.Sharing(tables, features, _MOST_POOLED, _MOST_CLAIMED, *scratch)
+        self.sharing = background_of(engine, state).sharing(state)
 
     @classmethod
-    def apart(cls, state: State, n_columns: int) -> Explainer:
+    def apart(cls, engine: Engine, state: State, n_columns: int) -> Explainer:
         """One that does not use the row path."""
         schema = state.schema
         progress = new_progress(state.n_rows, is_open=True, scorer=state.scorer.kernel.address)
         block = as_block(np.zeros((n_columns, 1)), np.empty((len(schema.variables), 1), np.int32))
-        return cls(state, bind(state, state.scorer, progress, block, new_output(1, len(schema.classes))))
+        output = new_output(1, len(schema.classes))
+        return cls(engine, state, bind(state, state.scorer, progress, block, output))
 
     def explain(self, packed: bytes, x: Mapping[Any, Any]) -> RowReasons | None:
-        """None if the row path has closed. If the model has words, the row must be a checked one."""
+        """None if the path or the background is out of date. With words, the row must be a checked one."""
         answer, schema, words = np.empty(self.n_figures), self.state.schema, []
         if self.groups is None:
             is_done = self.run(packed, -1, self.address, self.sharing, answer)
@@ -78,19 +80,17 @@ class Explainer:
             is_done = self.run_with_words(packed, -1, groups, scores, answer)
         if not is_done:
             return None
-        ours, theirs, probability, base, *log_odds = answer.tolist()
-        values = [value if value == value else None for value in map(x.get, self.names)]
-        # `Reason(...)` would run Python for each feature, which takes longer than the kernel does.
-        reasons = list(map(tuple.__new__, repeat(Reason), zip(self.names, values, log_odds, strict=False)))
+        ours, theirs, probability, base = answer[:N_HEAD].tolist()
+        reasons = self.listed(answer, np.empty(len(self.names), np.int64), self.names, x, Reason)
         of_words: list[Reason] = []
         if self.groups is not None:
-            of_texts = zip(self.groups.texts, log_odds[len(self.names) :], strict=False)
+            of_texts = zip(self.groups.texts, answer[N_HEAD + len(self.names) :].tolist(), strict=False)
             reasons += [Reason(name, x.get(name), size) for name, size in of_texts]
             for (name, word), size in zip(words, self.by_word(groups, scores, answer).tolist(), strict=True):
                 is_text = name in schema.text
                 (of_words if is_text else reasons).append(Reason(name, word if is_text else x[name], size))
             of_words.sort(key=_size, reverse=True)
-        reasons.sort(key=_size, reverse=True)
+            reasons.sort(key=_size, reverse=True)
         against = None if ours == theirs else schema.classes[int(theirs)]
         return schema.classes[int(ours)], against, probability, base, reasons, of_words
 
@@ -122,7 +122,7 @@ def row_reasons(engine: Engine, x: Mapping[Any, Any], read: RowReader = checked_
             x = read(x)
             packed = path.pack_unknown(x)[0]
         if packed is None:  # it has more words than the path has room for
-            return engine.read(partial(_explain_apart, row=x))
+            return engine.read(partial(_explain_apart, engine, row=x))
         why = explainer.explain(packed, x)
         # A category that was packed as unknown may have been learned by another thread since.
         if why is not None and path.n_arrivals == n_arrivals:
@@ -134,17 +134,17 @@ def row_reasons(engine: Engine, x: Mapping[Any, Any], read: RowReader = checked_
 
     def explain_afresh() -> RowReasons:
         path = RowPath(engine)
-        path.explainer = Explainer(engine.state, path.address)
+        path.explainer = Explainer(engine, engine.state, path.address)
         is_too_long = path.pack_unknown(row)[0] is None
-        return _explain_apart(engine.state, row) if is_too_long else row_reasons(engine, row)
+        return _explain_apart(engine, engine.state, row) if is_too_long else row_reasons(engine, row)
 
     return engine.step(explain_afresh, is_alone=False)
 
 
-def _explain_apart(state: State, row: Mapping[Hashable, Any]) -> RowReasons:
+def _explain_apart(engine: Engine, state: State, row: Mapping[Hashable, Any]) -> RowReasons:
     cells = np.array(state.schema.row_cells(row))
     cells[[LABEL_COLUMN, WEIGHT_COLUMN]] = 0
-    why = Explainer.apart(state, len(cells)).explain(cells.tobytes(), row)
+    why = Explainer.apart(engine, state, len(cells)).explain(cells.tobytes(), row)
     assert why is not None
     return why
 
@@ -152,7 +152,9 @@ def _explain_apart(state: State, row: Mapping[Hashable, Any]) -> RowReasons:
 def _prepare(engine: Engine) -> None:
     """Without the lock, so that no other thread waits for the compiler."""
     engine.prepare(to_learn=False)
-    _KERNELS[engine.state.scorer.kind].prepare()
+    prepare("contributions" if engine.state.scorer.is_additive else "terms")
+    for kernel in (_KERNELS[engine.state.scorer.kind], kernels.add_up, kernels.listed):
+        kernel.prepare()  # type: ignore[union-attr]
 
 
 def frame_reasons(engine: Engine, frame: Frame, label: Hashable) -> tuple[np.ndarray, Any, list[Hashable]]:
@@ -161,10 +163,12 @@ def frame_reasons(engine: Engine, frame: Frame, label: Hashable) -> tuple[np.nda
     They are for the class `label`, or if that is None, for each row's likeliest.
     """
     _prepare(engine)
-    return engine.read(partial(_frame_reasons, frame=frame, label=label))
+    return engine.read(partial(_frame_reasons, engine, frame=frame, label=label))
 
 
-def _frame_reasons(state: State, frame: Frame, label: Hashable) -> tuple[np.ndarray, Any, list[Hashable]]:
+def _frame_reasons(
+    engine: Engine, state: State, frame: Frame, label: Hashable
+) -> tuple[np.ndarray, Any, list[Hashable]]:
     schema, groups = state.schema, Groups(state.schema)
     frame, step = readable(schema, frame), block_rows(schema)
     place, vocabulary = -1 if label is None else schema.classes.index(label), list(schema.words.codes)
@@ -172,7 +176,7 @@ def _frame_reasons(state: State, frame: Frame, label: Hashable) -> tuple[np.ndar
     dense, keys, entries = np.empty((len(frame), len(names))), dict[Hashable, int](), []
     for start in range(0, len(frame), step):
         cells = encode(schema, frame.slice(start, min(start + step, len(frame)))).cells
-        explainer, rows = Explainer.apart(state, len(cells)), cells.T.astype(float)
+        explainer, rows = Explainer.apart(engine, state, len(cells)), cells.T.astype(float)
         answers = np.empty((len(rows), explainer.n_figures))
         if explainer.groups is None:
             for row, answer in zip(rows, answers, strict=True):

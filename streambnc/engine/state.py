@@ -10,6 +10,7 @@ import numpy as np
 
 from streambnc._kernels.records import Block
 from streambnc.counts.history import History, as_block, block_rows
+from streambnc.counts.information import state_weights
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.words import WordCounts
 from streambnc.encoding.bins import Bins
@@ -122,6 +123,14 @@ class State:
     def can_borrow_pairs(self) -> bool:
         """Pair counts cover the whole stream, so a new table of one parent is better off with them."""
         return len(self.store.half_lives) == 1 and not self.history.window
+
+    def weight_offered(self, store: TableStore, table: int) -> float:
+        """Of the rows since the table began, those with gaps included. An estimate if it began late."""
+        spans = np.minimum([max(self.n_rows - store.first_rows[table], 0), self.n_rows], self.history.span)
+        own, whole = -np.expm1(-spans * np.log(2) * rate) if (rate := store.tables.rates[0]) else spans
+        return float(
+            state_weights(self.store, self.store.index[TableKey(())], self.n_rows).sum() * own / whole
+        )
 
     def record(self, kind: str, rows_ago: int = 0) -> None:
         self.events = [*self.events, Event(self.n_rows - rows_ago, kind)][-MAX_EVENTS:]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -91,3 +91,16 @@ def tabulate(
             states[v] = values[picks]
         parts.append(values_of(states)[:, 0])
     return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(*shape, -1)
+
+
+def in_cells(
+    values_of: Callable[..., np.ndarray], model: Model, term: int, variables: Iterable[int], cells: np.ndarray
+) -> np.ndarray:
+    """One term's `term_values` or contributions by class codes, for each row of these variables' states."""
+    n_variables = len(model.schema.variables)
+    values, step = np.empty((len(cells), len(model.schema.classes))), 2_000_000 // n_variables + 1
+    for start in range(0, len(cells), step):
+        states = np.full((n_variables, min(step, len(cells) - start)), -1, np.int32)
+        states[list(variables)] = cells[start : start + step].T
+        values[start : start + step] = values_of(model, states, term=term)[:, 0]
+    return values

@@ -1,13 +1,15 @@
 """Reasons: they add up, they say what the model does, and they do not hang on chance."""
 
+import itertools
 import math
 import pickle
 import random
-from collections import Counter
+import sys
 from functools import cache
 from pathlib import Path
 from threading import Thread
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -15,6 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streambnc as sb
+from streambnc import protocol
+from streambnc.engine import background
 from tests.streams import CLASSIFIERS, as_frame, build, by_chunks, by_rows, nominal_stream, unruly_stream
 
 ROWS, LABELS = unruly_stream(400)
@@ -59,22 +63,127 @@ def test_reasons_add_up_to_the_log_odds_of_the_prediction(name, row):
     assert len(str(why).splitlines()) <= 5
 
 
-def test_naive_bayes_gives_each_features_likelihood_ratio():
-    rows, labels = nominal_stream(300)
-    model, row = by_rows(sb.NaiveBayesClassifier(), rows, labels), rows[0] | {"f2": None}
-    why, n = model.explain_one(row), Counter(labels)
+def shapley_values(model, row, rows, weights=None):
+    """By the definition: every coalition's values are put into every learned row. The base is under None."""
+    why, names, X = model.explain_one(row), list(row), as_frame(rows).astype(object)
 
-    def likelihood(name, label):
-        count = sum(x[name] == row[name] and y == label for x, y in zip(rows, labels, strict=True))
-        return (count + 1) / (n[label] + len({x[name] for x in rows}))
+    @cache
+    def worth(coalition):
+        chances = protocol.score(model, X.assign(**{name: row[name] for name in coalition})).probabilities
+        ours, theirs = (chances[:, model.classes.index(label)] for label in (why.prediction, why.against))
+        return np.average(np.log(ours / theirs), weights=weights)
 
-    expected = {
-        name: math.log(likelihood(name, why.prediction) / likelihood(name, why.against)) if value else 0
-        for name, value in row.items()
-    }
-    assert by_feature(why) == pytest.approx(expected, abs=1e-12)
-    assert why.base == pytest.approx(math.log((n[why.prediction] + 1) / (n[why.against] + 1)))
-    assert {reason.feature: reason.value for reason in why.reasons} == row
+    values, orders = dict.fromkeys(names, 0.0), list(itertools.permutations(names))
+    for order, i in itertools.product(orders, range(len(names))):
+        values[order[i]] += (worth(frozenset(order[: i + 1])) - worth(frozenset(order[:i]))) / len(orders)
+    return values | {None: worth(frozenset())}
+
+
+def assert_is_shapley(model, rows, weights=None, tolerance=1e-9):
+    names = list(as_frame(rows))
+    mixed = {name: rows[7 * i].get(name) for i, name in enumerate(names)}
+    for row in (dict.fromkeys(names) | rows[0], mixed, mixed | {"f1": None}, mixed | {"f2": "never seen"}):
+        why = model.explain_one(row)
+        expected = shapley_values(model, row, rows, weights)
+        assert by_feature(why) | {None: why.base} == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("kind", "parameters", "missing"),
+    [
+        (sb.NaiveBayesClassifier, {}, 0.2),
+        (sb.TANClassifier, {}, 0.2),
+        (sb.TANClassifier, {"smoothing": "laplace"}, 0.2),
+        (sb.KDBClassifier, {"k": 3}, 0),
+        (sb.KDBClassifier, {"k": 3, "smoothing": "laplace"}, 0),
+        (sb.KDBClassifier, {"k": 3, "missing": "informative"}, 0.2),
+        (sb.SelectiveKDBClassifier, {}, 0),
+        (sb.BayesianNetworkClassifier, {}, 0),
+        (sb.AdaptiveKDBClassifier, {}, 0.2),
+    ],
+)
+def test_reasons_are_shapley_values_against_the_learned_rows(kind, parameters, missing, tmp_path):
+    rows, labels = nominal_stream(500, missing=missing, n_features=4)
+    rows = [
+        row | {"f3": i % 23 + 9 * (labels[i] == "a")} if "f3" in row else row for i, row in enumerate(rows)
+    ]
+    model = by_chunks(build(kind, **parameters), rows, labels, 500)
+    assert_is_shapley(model, rows, tolerance=1e-5 if kind is sb.AdaptiveKDBClassifier else 1e-9)
+    model.save(tmp_path / "m.sbnc", replay=False)
+    assert by_feature(sb.load(tmp_path / "m.sbnc").explain_one(rows[0])) == pytest.approx(
+        by_feature(model.explain_one(rows[0]))
+    )
+
+
+@pytest.mark.parametrize("forgetting", [{}, {"window": 100}, {"half_life": 1.5}])
+def test_rows_count_as_weights_and_forgetting_have_left_them(forgetting):
+    rows, labels = nominal_stream(800, n_features=3)
+    weights, ages = np.arange(800) % 5 + 1.0, np.arange(800)[::-1]
+    model = by_rows(sb.KDBClassifier(**forgetting), rows, labels, weights)
+    weights *= (ages < forgetting.get("window", 800)) * 0.5 ** (ages / forgetting.get("half_life", math.inf))
+    assert_is_shapley(model, rows, weights)
+
+
+@pytest.mark.parametrize("n_classes", [3, 70])
+def test_sparse_tables_give_shapley_values_too(n_classes):
+    draw = np.random.default_rng(0)
+    labels = draw.integers(n_classes, size=400)
+    rows = [{f"f{i}": f"v{(label + draw.integers(25)) % 60}" for i in range(3)} for label in labels]
+    model = by_chunks(sb.KDBClassifier(k=2, max_size=4 * n_classes), rows, labels, 400)
+    store = protocol.engine_of(model).current().store
+    assert not store.is_dense(np.arange(len(store.keys))).all()
+    assert_is_shapley(model, rows)
+
+
+def test_reasons_follow_whatever_changes_the_counts():
+    rows, labels = nominal_stream(420, n_features=3)
+    model = by_chunks(sb.KDBClassifier(), rows[:400], labels[:400], 400)
+    assert_is_shapley(model, rows[:400])
+    assert_is_shapley(by_rows(model, rows[400:], labels[400:]), rows)
+    model.unlearn_many(as_frame(rows[:50]), pd.Series(labels[:50]), at=0)
+    assert_is_shapley(model, rows[50:])
+
+
+def test_a_long_loop_takes_the_means_seldom_and_stays_close(monkeypatch):
+    monkeypatch.setattr(background, "_FREE_WORK", 0)
+    rows, labels = nominal_stream(3000)
+    model, taken = by_chunks(sb.KDBClassifier(), rows[:2000], labels[:2000], 2000), set()
+    for row, label in zip(rows[2000:], labels[2000:], strict=True):
+        model.learn_one(row, label)
+        why = model.explain_one(row)
+        taken.add(protocol.engine_of(model).background.n_rows)
+    chances, fresh = model.predict_proba_one(row), pickle.loads(pickle.dumps(model)).explain_one(row)
+    assert 3 < len(taken) < 12
+    assert by_feature(why) == pytest.approx(by_feature(fresh), abs=0.1)
+    log_odds = math.log(chances[why.prediction] / chances[why.against])
+    assert why.base + sum(by_feature(why).values()) == pytest.approx(log_odds, abs=1e-9)
+
+
+def test_the_means_stay_within_the_budget_and_the_reasons_add_up():
+    draw = np.random.default_rng(0)
+    X, y = (
+        pd.DataFrame(draw.integers(12, size=(1500, 6))).add_prefix("f"),
+        pd.Series(draw.integers(2, size=1500)),
+    )
+    model = sb.KDBClassifier(k=4, max_size=2)
+    model.learn_many(X, y)
+    why = model.explain_one(dict(X.iloc[0]))
+    assert 2**19 < protocol.engine_of(model).background.means.nbytes <= 2**21
+    log_odds = math.log(why.probability / (1 - why.probability))
+    assert why.base + sum(by_feature(why).values()) == pytest.approx(log_odds, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "kind", [sb.AdaptiveKDBClassifier, sb.KDBClassifier, sb.TANClassifier, sb.RandomKDBClassifier]
+)
+def test_a_noisy_copy_gets_under_a_tenth_of_the_causes_credit(kind):
+    draw = np.random.default_rng(0)
+    cause = draw.random(20_000) < 0.5
+    X = pd.DataFrame({"cause": cause, "copy": cause ^ (draw.random(20_000) < 0.1)})
+    model = build(kind)
+    model.learn_many(X, pd.Series(draw.random(20_000) < np.where(cause, 0.9, 0.1)))
+    reasons = by_feature(model.explain_one({"cause": True, "copy": True}))
+    assert abs(reasons["copy"]) < reasons["cause"] / 10
 
 
 @pytest.mark.parametrize(
@@ -131,9 +240,9 @@ def test_the_short_form_is_in_words_and_the_users_values():
         model, [{"sky": "sun", "wind": 3.5}] * 8 + [{"sky": "rain", "wind": 9}] * 4, ["yes"] * 8 + ["no"] * 4
     )
     assert str(model.explain_one({"sky": "sun", "wind": 8.75})).splitlines() == [
-        "Predicts yes (54%) rather than no. The odds start at 2.0 to 1.",
-        "  wind = 8.75      against: divides them by 9.2",
-        "  sky = sun        for: multiplies them by 5.5",
+        "Predicts yes (54%) rather than no. The odds start at 5.4 to 1.",
+        "  wind = 8.75      against: divides them by 15",
+        "  sky = sun        for: multiplies them by 3.3",
         "  everything else  next to no effect",
     ]
     assert "\x1b" not in str(model.explain_one({"sky": "sun"})._replace(prediction="\x1b[2J"))
@@ -147,6 +256,7 @@ def test_a_unanimous_vote_has_finite_reasons():
     assert all(0 < why.base + sum(by_feature(why).values()) < 50 for why in whys)
 
 
+@pytest.mark.slow
 def test_explaining_is_no_prediction_and_keeps_up_with_learning():
     explained, plain = build(sb.AdaptiveKDBClassifier), build(sb.AdaptiveKDBClassifier)
     for row, label in zip(ROWS[:150], LABELS, strict=False):
@@ -173,11 +283,25 @@ def test_threads_get_their_own_rows_reasons():
     assert found == dict.fromkeys(range(3), expected * 5)
 
 
-def test_two_seeds_agree_on_the_top_reason_for_adult(data_dir):
-    X, tops = pd.read_csv(data_dir / "uci/adult.csv.gz", na_values="?", nrows=20_200), []
-    y = X.pop("class")
-    for seed in range(2):
-        model = sb.AdaptiveKDBClassifier(seed=seed)
-        model.learn_many(X[:20_000], y[:20_000])
-        tops.append(model.explain_many(X[20_000:]).abs().idxmax(axis=1))
-    assert (tops[0] == tops[1]).mean() >= 0.9
+@pytest.mark.slow
+def test_on_adult_the_base_is_the_mean_log_odds_and_reasons_average_nothing(data_dir):
+    X, model = (
+        pd.read_csv(data_dir / "uci/adult.csv.gz", na_values="?", nrows=5000),
+        sb.AdaptiveKDBClassifier(seed=0),
+    )
+    model.learn_many(X, X.pop("class"))
+    chances, why = protocol.score(model, X).probabilities, model.explain_one(dict(X.iloc[0]))
+    assert abs(why.base) == pytest.approx(np.log(chances[:, 0] / chances[:, 1]).mean(), abs=1e-4)
+    assert model.explain_many(X, label=">50K").mean().abs().max() < 0.05
+
+
+def test_many_reasons_come_in_order_hold_their_values_and_leak_nothing():
+    X, model = pd.DataFrame(np.random.default_rng(0).integers(3, size=(200, 150))), sb.NaiveBayesClassifier()
+    model.learn_many(X, X[0] > 0)
+    value = float("1.25")
+    row = dict(X.iloc[0]) | {5: value, 6: np.float32("nan"), 7: None}
+    reasons, n_references = model.explain_one(row).reasons, sys.getrefcount(value)
+    assert reasons == sorted(sorted(reasons), key=lambda reason: -abs(reason.log_odds))
+    assert {name: shown for name, shown, _ in reasons} == row | {6: None}
+    assert set(reasons) == set(map(tuple, model.explain_one(row).reasons))
+    assert sys.getrefcount(value) == n_references

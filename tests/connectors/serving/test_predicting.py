@@ -190,16 +190,16 @@ def test_reasons_are_for_the_class_that_was_chosen(serve, cli, flags):
     with open("rows.jsonl", "w") as file:
         file.writelines(json.dumps(row) + "\n" for row in asked)
     assert cli(f"predict m.sbnc rows.jsonl --explain 9 --out said.jsonl {flags}").status == 0
-    server, prior, n_third = serve(f"m.sbnc {flags}"), model.predict_proba_one({}), 0
+    server, n_third = serve(f"m.sbnc {flags}"), 0
+    learned = [model.predict_proba_one({name: row[name] for name in ROWS[0]}) for row in rows]
     for row, written in zip(asked, json_lines("said.jsonl"), strict=True):
         answer = server.post("/predict?explain=9", row).json
         said, chosen, against = answer["probabilities"], answer["prediction"], answer["against"]
         assert against == written["against"] == max(said.keys() - {chosen}, key=said.get)
         sizes = [reason["log_odds"] for reason in answer["reasons"]]
         assert sizes == sorted(sizes, key=abs, reverse=True)
-        assert sum(sizes) == pytest.approx(
-            math.log(said[chosen] / said[against] * prior[against] / prior[chosen])
-        )
+        base = sum(math.log(each[chosen] / each[against]) for each in learned) / len(learned)
+        assert sum(sizes) == pytest.approx(math.log(said[chosen] / said[against]) - base)
         assert {each["feature"]: each["value"] for each in answer["reasons"]} == dict.fromkeys(ROWS[0]) | row
         assert written["reasons"] == [pytest.approx(reason) for reason in answer["reasons"]]
         n_third += said[chosen] == min(said.values())
