@@ -31,6 +31,18 @@ def columns_of(model: Any) -> ColumnTypes:
     return model._columns
 
 
+class _Unchosen(str):
+    """A default that can be told from the same name when that is passed."""
+
+
+TARGET: Hashable = _Unchosen("class")
+
+
+def target_of(model: Any, chosen: Hashable = TARGET) -> Hashable:
+    """The class's name among the variables. Unless one is chosen, a general network has its own."""
+    return getattr(model, "target", "class") if chosen is TARGET else chosen
+
+
 def swap_engine(model: Any, engine: Engine) -> Engine:
     """Have the model go on from `engine`, and return the one that it had."""
     before, model._engine = model._engine, engine

@@ -44,6 +44,8 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
         The model that has learned, for `save`, `to_pgmpy` and the rest.
     classes_, n_features_in_, feature_names_in_
         As in scikit-learn.
+    feature_importances_
+        The classifier's `feature_importances()`, in the columns' order and scaled to a sum of 1.
 
     Examples
     --------
@@ -101,6 +103,14 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> NDArray[Any]:
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        found = self.classifier_.feature_importances()
+        names = range(self.n_features_in_) if self._is_sparse else self._names
+        sizes = np.array([found.get(name, 0.0) for name in names])
+        return sizes / (sizes.sum() or 1)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters = super().get_params(deep=False)

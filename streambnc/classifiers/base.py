@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from river import base
 
+from streambnc import protocol
 from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import (
     DETECTORS,
@@ -282,6 +283,28 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """`explain_one` as a table: what each feature adds to the log odds of the two likeliest classes."""
         return as_table(self.explain_one(x))
 
+    def feature_importances(self) -> dict[Hashable, float]:
+        """Each feature's mean absolute reason, in log odds, on rows like the learned ones; largest first."""
+        from streambnc.export.sampling import importances
+
+        return importances(self._engine)
+
+    def sample(
+        self,
+        n: int,
+        given: dict[Any, Any] | None = None,
+        seed: int | None = None,
+        *,
+        target: Hashable = protocol.TARGET,
+    ) -> Any:
+        """A pandas frame of `n` rows like the learned ones, drawn from the counts, with the class last.
+
+        `given` and `target` are as for `streambnc.export.query`.
+        """
+        from streambnc.export.sampling import sample
+
+        return sample(self, n, given or {}, seed, protocol.target_of(self, target))
+
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Count a pandas, polars or pyarrow frame, to the same model as row by row. `w` may be a series."""
         self._learn(X, y, w, scored=False, members=False)
@@ -337,7 +360,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def to_pgmpy(
         self,
-        target: Hashable = "class",
+        target: Hashable = protocol.TARGET,
         *,
         plain: bool = False,
         safe_names: bool = False,
@@ -350,6 +373,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
         Parameters
         ----------
+        target
+            By default "class", or a general network's own `target`.
         plain
             In place of a conditional network, give the plain network or `Ensemble` behind it, for any query.
         safe_names
@@ -360,6 +385,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """
         from streambnc.export.networks import to_pgmpy
 
+        target = protocol.target_of(self, target)
         return self._engine.read(
             partial(to_pgmpy, target=target, plain=plain, safe_names=safe_names, max_size=max_size)
         )

@@ -65,12 +65,12 @@ def export(
         )
 
 
-def target_of(model: Any) -> str:
+def target_of(model: Any) -> Any:
     """The column that the model learned to predict, if it was learned on the command line."""
     from streambnc_connectors.pipeline.checkpoints import RunRecord
 
     record = RunRecord.of(model)
-    return (record and record.target) or getattr(model, "target", "class")
+    return (record and record.target) or protocol.target_of(model)
 
 
 def _summary(plan: ExportPlan, paths: list[Path]) -> dict[str, Any]:

@@ -37,6 +37,45 @@ class Bins:
         inner = self.edges[:-1] / 2 + self.edges[1:] / 2
         return np.concatenate([self.edges[:1], inner, np.nextafter(self.edges[-1:], np.inf)])
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the edges are such as lie between whole numbers."""
+        edges = self.edges
+        return bool((2 * edges == np.round(2 * edges)).all() and np.diff(np.floor(edges)).all())
+
+    def shares_within(self, low: float, high: float) -> np.ndarray:
+        """Of each bin, if its numbers are spread evenly."""
+        (lows, highs), (starts, ends) = self._spans(-np.inf, np.inf), self._spans(low, high)
+        is_point = highs == lows
+        return np.where(is_point, ends >= starts, np.maximum(ends - starts, 0) / (highs - lows + is_point))
+
+    def numbers_within(
+        self, states: np.ndarray, low: float, high: float, random: np.random.Generator
+    ) -> np.ndarray:
+        starts, ends = (each[states] for each in self._spans(low, high))
+        numbers = starts + (ends - starts) * (1 - random.random(len(states)))
+        numbers = np.clip(np.round(numbers) if self.is_whole else numbers, low, high)
+        is_whole = self.is_whole and (np.abs(numbers) < 2**53).all() and (numbers % 1 == 0).all()
+        return numbers.astype(np.int64) if is_whole else numbers
+
+    def _spans(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+        """About where each bin's numbers in a range begin and end. A whole one reaches half-way to the next.
+
+        An outer bin is taken to be as wide as its neighbour. If no edge is negative, no number is.
+        """
+        edges = np.clip(self.edges, -1e300, 1e300) if len(self.edges) else np.zeros(1)
+        widths = np.diff(edges) if len(edges) > 1 else np.abs(edges) + 1
+        widths = np.maximum(widths, self.is_whole)
+        lows, highs = np.append(edges[0] - widths[0], edges), np.append(edges, edges[-1] + widths[-1])
+        if lows[0] < 0 <= edges[0]:
+            lows[0] = -float(self.is_whole)
+            # Only a single value fills more than its share, and this one can only be guessed.
+            highs[0] *= not (self.shares[:1] * len(self) > 1.5).any()
+        if self.is_whole:
+            lows, highs = np.floor(lows) + 0.5, np.floor(highs) + 0.5
+            low, high = np.ceil(low) - 0.5, np.floor(high) + 0.5
+        return np.maximum(lows, low), np.minimum(highs, high)
+
 
 def exact_bins(values: np.ndarray) -> Bins:
     """A state for each of the sorted `values`. Any other number takes the nearest."""

@@ -20,7 +20,7 @@ def write(
     model: Any,
     path: str | os.PathLike[str],
     *,
-    target: Hashable = "class",
+    target: Hashable = protocol.TARGET,
     plain: bool = False,
     format: str | None = None,
     max_size: float = MAX_SIZE,
@@ -38,7 +38,7 @@ def write(
     chosen = format_of(Path(path), format)
 
     def write_state(state: State) -> list[Path]:
-        plan = ExportPlan(state, target, plain, safe_names=True)
+        plan = ExportPlan(state, protocol.target_of(model, target), plain, safe_names=True)
         paths = paths_for(plan, Path(path))
         write_files(plan, paths, chosen, max_size)
         return paths

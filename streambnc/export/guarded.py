@@ -8,6 +8,8 @@ from typing import Any
 
 from pgmpy.models import DiscreteBayesianNetwork
 
+from streambnc.export.errors import ExportError
+
 
 class ConditionalNetwork(DiscreteBayesianNetwork):
     """Gives the class posterior once its `factor_nodes` are observed, as `to_evidence` has them."""
@@ -23,3 +25,9 @@ class ConditionalNetwork(DiscreteBayesianNetwork):
                 stacklevel=4,
             )
         return super().active_trail_nodes(variables, observed, include_latents)
+
+    def simulate(self, *args: Any, **kwargs: Any) -> Any:
+        raise ExportError(
+            "this is a conditional network, which says nothing of how the features occur; "
+            "model.sample(n) draws rows like the data"
+        )

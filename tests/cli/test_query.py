@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 import streambnc as sb
+from streambnc.export import query
 from tests.export.cases import ask, learn, near, stream, trained, trained_wide, wide_rows
 
 
@@ -90,3 +91,33 @@ def test_a_slip_is_one_line(cli, arguments, message):
     result = cli(f"query m.sbnc {arguments}")
     assert message in result.error
     assert result.out == ""
+
+
+def test_sets_ranges_and_several_variables(cli):
+    model = trained("kdb")
+    model.save("m.sbnc")
+    jobs = sorted({x["job"] for x, _ in stream(400)})[:2]
+    given = f"--given age=30..45 --given job={','.join(jobs)} --given debt=..0.5"
+    expected = query(model, ["class", "owner"], {"age": (30, 45), "job": jobs, "debt": (None, 0.5)})
+    answer = cli(f"query m.sbnc class owner {given} --json").json
+    assert (answer["variable"], answer["rows"]) == (["class", "owner"], expected.rows)
+    assert answer["probabilities"]["top"]["true"] == expected["top", True]
+    lines = cli(f"query m.sbnc class owner {given}").out.splitlines()
+    assert lines[0] == f"given age = [30, 45], job = {' or '.join(jobs)}, debt = [-inf, 0.5]"
+    assert lines[1].split()[:3] == ["class", "owner", "probability"]
+
+
+def test_a_comma_may_belong_to_a_value_and_dates_make_a_range(cli):
+    lines = [["town", "day", "paid"]]
+    lines += [[["Rome, NY", "Rome", "NY"][i % 3], f"2024-03-{1 + i % 30:02}", i % 2] for i in range(90)]
+    with open("rows.csv", "w", newline="") as file:
+        csv.writer(file).writerows(lines)
+    assert cli("learn rows.csv --target paid --model nb --out m.sbnc").status == 0
+    for given, n_rows in [("town=Rome, NY", 30), ("town=Rome,NY", 60), ("day=2024-03-02..2024-03-05", 12)]:
+        assert cli("query m.sbnc paid --json --given", given).json["rows"] == n_rows
+
+
+def test_an_answer_that_its_rows_belie_is_told(cli):
+    rows = [({"a": i % 2, "b": i % 2}, (i % 2 == 1) == (i % 10 < 8)) for i in range(1000)]
+    learn(sb.NaiveBayesClassifier(), rows).save("m.sbnc")
+    assert "outside the interval" in cli("query m.sbnc class --given a=1 --given b=1").err

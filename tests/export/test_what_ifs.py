@@ -7,10 +7,12 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from pgmpy.inference import VariableElimination
 from scipy.stats import binomtest
 
 import streambnc as sb
-from streambnc.export import query
+from streambnc.export import ExportError, query, write
+from tests.streams import build
 
 NAMES = ["class", "a", "b", "c", "d"]
 
@@ -129,11 +131,91 @@ def test_rows_are_counted_as_forgetting_has_left_them(forgetting):
     assert query(model, "class", {"a": 1, "b": 0, "c": 2}).rows == pytest.approx(expected)
 
 
-def test_an_interval_holds_both_the_rows_and_a_network_that_is_wrong_about_them():
+def test_an_interval_is_that_of_the_rows_and_a_network_that_is_wrong_about_them_is_told():
     rows = twins()[0]
-    answer = query(learned(sb.NaiveBayesClassifier(), rows), "class", {"cause": "high", "copy": "high"})
-    low, high = answer.intervals[True]
-    assert low < answer.counts[True] / answer.rows < 0.85 < 0.95 < answer[True] == high
+    model, high = learned(sb.NaiveBayesClassifier(), rows), rows["class"][rows.cause == "high"]
+    answer = query(model, "class", {"cause": "high", "copy": "high"})
+    assert answer.intervals[True] == pytest.approx(
+        binomtest(high.sum(), len(high)).proportion_ci(method="wilson")
+    )
+    assert answer[True] > 0.95
+    assert "lies outside the interval" in answer.warning
+    assert query(model, "class", {"cause": "high"}).warning is None
+
+
+@pytest.mark.parametrize("kind", [sb.KDBClassifier, sb.AdaptiveKDBClassifier])
+def test_rows_are_counted_whatever_their_weights(kind):
+    rows = drawn(known_network(0), 3000, 0)
+    model, weights = build(kind), 1 + 9 * rows["class"] + rows.b
+    model.learn_many(rows.drop(columns="class"), rows["class"], weights)
+    model.unlearn_one(dict(rows.drop(columns="class").iloc[0]), rows["class"][0], weights[0])
+    is_met = (rows.a == rows.a[0]) & (rows.index > 0)
+    answer, weights, labels = query(model, "class", {"a": rows.a[0]}), weights[is_met], rows["class"][is_met]
+    assert answer.counts == labels.value_counts().to_dict()
+    share, n_effective = np.average(labels, weights=weights), weights.sum() ** 2 / (weights**2).sum()
+    reach = 1.96 * math.sqrt(share * (1 - share) / n_effective)
+    assert answer.intervals[1] == pytest.approx((share - reach, share + reach), abs=0.004)
+    assert answer[1] == pytest.approx(share, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"b": {0, 2}}, {"a": (1, None), "d": 0}, {"b": range(2), "class": [0, 1], "a": [1]}]
+)
+@pytest.mark.parametrize("kind", [sb.TANClassifier, sb.AnDEClassifier])
+def test_sets_ranges_and_several_variables_are_sums_of_pgmpys_joint(kind, given):
+    rows, asked = drawn(known_network(0), 600, 0), ["c", *(["class"] * ("class" not in given))]
+    model = learned(kind(**{"combine": "joint"} if kind is sb.AnDEClassifier else {}), rows)
+    factor = VariableElimination(model.to_pgmpy()).query(NAMES)
+    joint = pd.DataFrame(
+        itertools.product(*map(factor.state_names.get, factor.variables)), columns=factor.variables
+    )
+    joint["p"] = factor.values.ravel()
+    for name, value in given.items():
+        allowed = [1, 2] if value == (1, None) else [value] if isinstance(value, int) else value
+        joint, rows = joint[joint[name].isin(allowed)], rows[rows[name].isin(allowed)]
+    answer, expected = query(model, asked, given), joint.groupby(asked).p.sum() / joint.p.sum()
+    assert list(answer.values()) == pytest.approx(expected.tolist(), abs=1e-9)
+    assert answer.counts == rows[asked].value_counts().to_dict()
+
+
+@pytest.mark.parametrize("kind", [sb.KDBClassifier, sb.AdaptiveKDBClassifier])
+def test_a_range_of_binned_numbers_has_just_its_rows_and_its_part_of_each_bin(kind):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"age": random.integers(20, 68, 6000), "job": random.choice(list("abc"), 6000)})
+    rows["class"] = random.random(6000) < (rows.age - 20) / 60 + 0.2 * (rows.job == "a")
+    model = learned(build(kind), rows)
+    for ages, text in [((25, 33), "[25, 33]"), ((60, None), "[60, inf]"), ((21, 22), "[21, 22]")]:
+        labels = rows["class"][rows.age.between(ages[0], ages[1] or 99) & (rows.job != "c")]
+        answer = query(model, "class", {"age": ages, "job": {"b", "a"}})
+        assert (answer.rows, answer.given) == (len(labels), {"age": text, "job": ["a", "b"]})
+        assert answer[True] == pytest.approx(labels.mean(), abs=0.05)
+    assert query(model, "class", {"age": (90, 95)})[True] > 0.6
+
+
+@pytest.mark.parametrize(
+    ("asked", "given", "message"),
+    [
+        ("class", {"hours": (9, 1)}, "a low and a high number"),
+        ("class", {"hours": ("few", 1)}, "a low and a high number"),
+        ("class", {"cause": []}, "no value to choose from"),
+        ("class", {"cause": ["low", "hihg"]}, "did you mean 'high'"),
+        ("class", {"huors": (1, 2)}, "did you mean 'hours'"),
+        (["gap", "gap"], {}, "asked twice"),
+        ([], {}, "ask about variables"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::streambnc.errors.DataWarning")
+def test_a_bad_question_is_told_why(asked, given, message):
+    with pytest.raises(ExportError, match=message):
+        query(twins()[1], asked, given)
+
+
+def test_a_general_networks_class_has_its_own_name(tmp_path):
+    model = learned(sb.BayesianNetworkClassifier(target="chd"), drawn(known_network(0), 300, 0))
+    assert set(model.to_pgmpy()) == set(model.sample(1)) == {"chd", *"abcd"}
+    assert "class" in model.to_pgmpy(target="class")
+    assert query(model, "chd").rows == 300
+    assert "variable chd" in write(model, tmp_path / "m.bif")[0].read_text()
 
 
 def test_adult(data_dir):
