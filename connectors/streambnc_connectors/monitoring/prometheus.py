@@ -20,7 +20,7 @@ _COUNTERS = {
     "unlabelled": "Rows without a label, which were skipped.",
     "tombstones": "Messages that only delete a row, which were skipped.",
     "restructurings": "Changes of the network's structure.",
-    "reload_failures": "Newer model files that could not be read.",
+    "reload_failures": "Newer model files that could not be used.",
 }
 _GAUGES = {
     "lag": "Offsets still to read, over all partitions.",

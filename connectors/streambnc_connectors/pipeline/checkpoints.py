@@ -52,6 +52,7 @@ class RunRecord:
     rolling: dict[str, Any] | None = None  # the figures that `versions` shows
     watched: dict[str, Any] | None = None  # those that a server's page shows beside the scores
     skip_before: float | None = None  # a rollback's time, until the learner has passed over what came before
+    dropped_classes: list[str] | None = None  # by rollbacks, so that predictors still follow the file
 
     @classmethod
     def of(cls, model: Any, key: str = RUN_KEY) -> RunRecord | None:

@@ -14,12 +14,13 @@ import numpy as np
 
 import streambnc
 from streambnc import protocol
-from streambnc.errors import ModelFileError, StreamBNCError
+from streambnc.errors import ModelFileError, StreamBNCError, first_few
 from streambnc.storage.stores import Address, locate
 from streambnc.values.advice import Advisor, Span
 from streambnc.values.tables import kept_column
 from streambnc_connectors.errors import RunError
-from streambnc_connectors.pipeline.class_names import class_names
+from streambnc_connectors.pipeline.checkpoints import RunRecord
+from streambnc_connectors.pipeline.class_names import class_names, spelt
 from streambnc_connectors.pipeline.predictions import Predictions
 from streambnc_connectors.pipeline.reasons import explain_table
 from streambnc_connectors.pipeline.rejects import RejectCounter
@@ -51,7 +52,8 @@ class ModelFile:
         if version is not None and version != self._version:
             self._version = version
             try:
-                take_up(model := self._load())
+                self._check_classes(model := self._load())
+                take_up(model)
                 self.model = model
                 log.info("now predicting with %s after %s rows", self.path, f"{self.model.n_rows:,}")
             except (OSError, StreamBNCError) as error:
@@ -64,6 +66,16 @@ class ModelFile:
         if not model.classes:
             raise ModelFileError(f"{self.path} has learned no rows, so it cannot predict")
         return model
+
+    def _check_classes(self, model: Any) -> None:
+        """Callers read the answers by class, so only a rollback may take one away."""
+        dropped = (record.dropped_classes if (record := RunRecord.of(model)) else None) or ()
+        known = {*map(spelt, model.classes), *dropped}
+        if lost := [repr(label) for label in self.model.classes if spelt(label) not in known]:
+            raise ModelFileError(
+                f"the new {self.path} has the classes {first_few(map(repr, model.classes), 5)}, and lacks "
+                f"{first_few(lost, 5)}. If that is meant, restart to use it"
+            )
 
     def _file_version(self) -> object:
         try:

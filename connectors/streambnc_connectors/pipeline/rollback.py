@@ -13,6 +13,7 @@ from streambnc.errors import ModelFileError
 from streambnc.storage.stores import locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
+from streambnc_connectors.pipeline.class_names import spelt
 from streambnc_connectors.pipeline.versions import History, Version
 
 
@@ -46,9 +47,12 @@ def roll_back(
         chosen, latest = known[number], history.latest() or known[number]
         model = history.load(chosen)
         record = RunRecord.of(model)
-        present = record if chosen is latest else RunRecord.of(history.load(latest))
+        newest = model if chosen is latest else history.load(latest)
+        present = RunRecord.of(newest)
         if present is not None:
             record = record or RunRecord(present.source, present.reading)
+            dropped = [spelt(label) for label in newest.classes if label not in model.classes]
+            record.dropped_classes = sorted({*dropped, *(present.dropped_classes or ())})
             if present.join is not None and chosen is not latest:
                 n_believed = (record.join or {}).get("labels", 0)
                 record.join = {**present.join, "step": None, "labels": n_believed}
