@@ -1,8 +1,7 @@
-"""The label join's rate and memory, and how often the guard holds back a model that has only good labels.
+"""The label join's rate and memory.
 
     python benchmarks/join.py rate [--events 200000]    # needs Apache Kafka, from `make jars`
     python benchmarks/join.py memory [--events 5000000]
-    python benchmarks/join.py guard                     # needs STREAMBNC_DATA
 
 Each job of `rate` runs in a process of its own, first on a tenth of the messages, so that imports and kernels
 are loaded before its CPU time is taken.
@@ -12,13 +11,10 @@ import argparse
 import contextlib
 import io
 import json
-import logging
 import multiprocessing
-import shutil
 import sys
 import tempfile
 import time
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -26,17 +22,13 @@ import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.csv
-from common import load, print_table, quality, run_child
+from common import print_table, run_child
 
 import streambnc as sb
-from streambnc.errors import DataWarning
-from streambnc_connectors.run import Checkpoints
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "docker"))
 
 PARTITIONS, LATE_BY = 12, 20_000
-STREAMS = ("airlines", "hotel-bookings", "talkingdata-clicks", "movielens", "nomao", "kdd99", "electricity")
-STREAMS += ("rialto", "eeg-eye-state")
 
 
 def hands(n_events, start=0):
@@ -135,58 +127,8 @@ def memory(n_events):
     )
 
 
-def guard(n_rows):
-    """A checkpoint each 1,000 rows, and the guard on after 3,000. A fault begins half way."""
-    logging.disable()
-    warnings.simplefilter("ignore", DataWarning)
-
-    def learn_all(folder, table, labels):
-        """Whether each checkpoint was held, and the learner's model."""
-        with Checkpoints(folder / "m", resume=True, keep_versions=1) as checkpoints:
-            model, held = checkpoints.load() or sb.AdaptiveKDBClassifier(seed=0), []
-            for start in range(0, len(table), 1000):
-                X, y = table.slice(start, 1000), pa.array(labels[start:][:1000])
-                checkpoints.guard.sample(model, X, y)
-                model.learn_many(X, y)
-                if model.n_rows == 3000:
-                    checkpoints.start_guard(model)
-                checkpoints.save(model)
-                held += [checkpoints.is_holding] * (model.n_rows > 3000)
-        return held, model
-
-    def row(name):
-        X, y = (part[:n_rows] for part in load("streams", name))
-        half, y = len(y) // 2000 * 1000, y.astype(str)
-        table, labels = pa.Table.from_pandas(X, preserve_index=False), y.to_numpy(object)
-        classes, codes, counts = np.unique(labels[half:], return_inverse=True, return_counts=True)
-        faults = classes[(codes + 1) % len(classes)], classes[[counts.argmin()] * len(codes)]
-
-        def loss(model):
-            return f"{quality(model.predict_proba_many(X[half:]), y[half:])[1]:.2f}"
-
-        with tempfile.TemporaryDirectory() as temporary:
-            good = Path(temporary, "good")
-            good.mkdir()
-            held, _ = learn_all(good, table[:half], labels[:half])
-            cells = [loss(sb.load(good / "m"))]
-            for number, bad in enumerate(faults):
-                folder = shutil.copytree(good, good.with_name(str(number)))
-                _, learner = learn_all(folder, table[half:], bad)
-                cells.append(f"{loss(sb.load(folder / 'm'))}, {loss(learner)}")
-            held += learn_all(good, table[half:], labels[half:])[0]
-        return [name, f"{sum(held)} of {len(held)}", *cells]
-
-    header = [
-        "Stream",
-        "Held, with true labels",
-        "Log loss before a fault",
-        "Classes swapped: served, learner",
-    ]
-    print_table([*header, "All one class: served, learner"], map(row, STREAMS))
-
-
 if __name__ == "__main__":
-    sizes = {rate: 200_000, memory: 5_000_000, guard: 20_000}
+    sizes = {rate: 200_000, memory: 5_000_000}
     jobs = {job.__name__: job for job in sizes}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("job", choices=jobs)

@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 
 _MOST_REFUSED = 100  # of one chunk's rows: more than this is a wrong column, not a few bad rows
 _MANY_LABELS = 1000
-_FIRST_STEP = 100
 _STEP_SECONDS, _SMALLEST_STEP = 1.0, 5000
 
 
@@ -137,8 +136,6 @@ class Run(Learner, Processor):
                 self._runner.report()
             if self.monitor is not None:
                 self.monitor.add_table(self.model, rows.table.slice(start, stop - start))
-            if self._guard is not None:
-                self._guard.sample(self.model, *rows.part(start, stop)[:2])
             self._learn_rows(rows, start, stop, refused)
         origin.rejects.recount(refused)
         self._record.rejected += len(refused)
@@ -176,17 +173,14 @@ class Run(Learner, Processor):
     def _steps(self, rows: LabelledRows, every: int | None) -> Iterator[tuple[int, int]]:
         """Cut a chunk into steps of about a second, so that a slow model still shows its progress."""
         n_rows, start, was_stopping = len(rows), 0, False
-        is_young = self._guard is not None and self._record.rows < min(n_rows, _SMALLEST_STEP)
-        if (n_rows > self._step or is_young) and rows.n_labels() > _MANY_LABELS:
+        if n_rows > self._step and rows.n_labels() > _MANY_LABELS:
             # Seeing them all at once, the model can refuse before it does any work.
-            self._step, is_young = n_rows, False
+            self._step = n_rows
         while start < n_rows:
             if start and self._runner.signal and not was_stopping:
                 log.info("stopping after %s more rows; signal again to quit unsaved", f"{n_rows - start:,}")
                 was_stopping = True
             size = min(self._step, n_rows - start)
-            if is_young and self._record.rows < _SMALLEST_STEP:  # the guard needs rows scored while unseen
-                size = min(size, max(_FIRST_STEP, self._record.rows))
             if every is not None:
                 size = min(size, every - self._record.rows % every)
             began = time.monotonic()
@@ -202,8 +196,10 @@ class Run(Learner, Processor):
         """
         learn = self.model.learn_many if self.tracker is None else self.tracker.update_many
         try:
-            learn(*rows.part(start, stop))
+            learn(*(part := rows.part(start, stop)))
             self._record.rows += stop - start
+            if self._guard is not None:
+                self._guard.sample(self.model, *part[:2])
             return
         except DataError as error:
             if not self._input.live:

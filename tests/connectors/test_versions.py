@@ -9,6 +9,7 @@ import pytest
 
 import streambnc as sb
 from streambnc_connectors.join import LabelJoin
+from streambnc_connectors.pipeline import predicting
 from streambnc_connectors.pipeline.versions import least_missed
 from streambnc_connectors.run import Checkpoints
 from tests.cli.running import assert_same_model, cli, learned, weather, write_csv
@@ -91,26 +92,59 @@ def test_wrong_labels_are_held_back_however_well_they_are_learned(cli, day, faul
     assert day(label=FAULTS[fault])[0].json["versions"]["holding"], "the guard is still on"
 
 
-def test_one_label_taking_over_is_held_back_though_the_model_still_recalls_the_old_rows(cli):
-    Path("days").mkdir()
-    for number in range(4):
-        rows = weather(1000, seed=number, numbers=False)
-        if number:
-            rows = [row | {"play": "no"} for row in rows]
-        # No value is shared with the first day, so the old rows keep their own counts.
-        rows = [{k: v if k == "play" else f"{v}{bool(number)}" for k, v in row.items()} for row in rows]
-        write_csv(f"days/{number}.csv", rows)
-        result = cli("learn days --target play --out m.sbnc --model kdb --resume --json").json
-        assert result["versions"]["holding"] == bool(number)
-    assert "'no' is 100.0% of the latest labels" in result["versions"]["reason"]
+def test_a_hold_lasts_until_the_learner_has_got_over_the_fault(day):
+    day()
+    day(label=FAULTS["flipped"], n_rows=3000)
+    held = [day(n_rows=n_rows)[0].json["versions"]["holding"] for n_rows in (250, 250, 3000)]
+    assert held == [True, True, False]
 
 
-def test_a_new_concept_is_served_once_it_has_been_learned(day):
+def test_a_new_concept_is_served(day):
     def by_day(row, draw):
         return "yes" if row["day"] == "free" else "no"
 
     day()
-    assert [day(label=by_day)[0].json["versions"]["holding"] for _ in range(3)] == [True, False, False]
+    assert not any(day(label=by_day)[0].json["versions"]["holding"] for _ in range(2))
+    assert day(label=FAULTS["constant"])[0].json["versions"]["holding"], "it is the new standard"
+
+
+def test_a_model_file_that_is_lost_under_the_learner_is_written_again(cli):
+    with Checkpoints("m.sbnc") as checkpoints, LabelJoin(MODEL.clone(), checkpoints) as join:
+        for start in (0, 300):
+            rows, keys = weather(300, seed=start), range(start, start + 300)
+            labels = [row.pop("play") for row in rows]
+            join.offer_events(keys, rows), join.offer_labels(keys, labels)
+            Path("m.sbnc").unlink(missing_ok=True)
+            join.checkpoint()
+    assert sb.load("m.sbnc").n_rows == 600
+
+
+@pytest.mark.parametrize("classes", [["no"], ["cat", "dog"], ["maybe", "no"]])
+def test_predictors_refuse_a_model_that_lacks_a_class(cli, monkeypatch, caplog, classes):
+    def save(labels):
+        learned(sb.NaiveBayesClassifier(), [{"sky": "sun", "play": label} for label in labels]).save("m.sbnc")
+
+    monkeypatch.setattr(predicting, "_RELOAD_SECONDS", 0)
+    save(["no", "yes"])
+    followed = predicting.ModelFile("m.sbnc")
+    save(classes)
+    followed.refresh(lambda model: pytest.fail("it was taken up")), followed.refresh()
+    assert (followed.model.classes, followed.n_failures) == (["no", "yes"], 1)
+    assert "and lacks " in caplog.text and "'yes'. If that is meant" in caplog.text
+    save(["yes", "maybe", "no"])
+    followed.refresh()
+    assert (followed.model.n_rows, followed.n_failures) == (3, 1)
+
+
+def test_predictors_follow_a_rollback_that_takes_a_class_away_however_late_they_look(cli, day, monkeypatch):
+    monkeypatch.setattr(predicting, "_RELOAD_SECONDS", 0)
+    day(n_rows=100), day(label=FAULTS["unknown"], n_rows=1)
+    followed = predicting.ModelFile("m.sbnc")
+    assert "error 500" in followed.model.classes
+    assert cli("rollback m.sbnc 1 --skip-to-end").status == 0
+    day(n_rows=100)
+    followed.refresh()
+    assert (followed.model.classes, followed.model.n_rows) == (["no", "yes"], 200)
 
 
 @pytest.mark.parametrize("way", ["rollback", "time", "no guard"])

@@ -333,9 +333,7 @@ class LabelJoin(Learner):
         scores, is_learned, n_rows = self._run(step)
         if self._guard is not None and is_learned.any():
             picked = np.flatnonzero(is_learned)[sampled_rows(int(is_learned.sum()))].tolist()
-            labels = [classes[work.codes[row]] for row in picked]
-            unseen = Scores(scores.classes, scores.probabilities[picked])
-            self._guard.add([work.rows[row] for row in picked], labels, unseen)
+            self._guard.add([work.rows[row] for row in picked], [classes[work.codes[row]] for row in picked])
         if work.predicted:
             is_event = np.array(work.codes) == PREDICT
             self._answer(work, Scores(scores.classes, scores.probabilities[is_event]), n_rows[is_event])

@@ -147,7 +147,7 @@ class Checkpoints(Schedule):
         model, served, latest = history.open(), history.served, history.latest()
         assert served is not None and latest is not None
         if self.guard is not None:
-            self.guard.open(model, served.id)
+            self.guard.open(served.id)
         if latest is served:
             return model
         self._tell_of_hold()

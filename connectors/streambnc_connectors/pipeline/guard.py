@@ -1,7 +1,8 @@
 """Whether a checkpoint is fit to be served.
 
-Wrong labels look right to the model that has learned them, so the latest rows cannot be the only judge. The
-guard keeps *trusted* rows from when all was well, each with the loss that it had then.
+A broken feed changes the labels of familiar rows, with no regard to their features. A true change brings new
+rows, or labels that follow a new rule. The learner agrees with whatever it has learned, so the served model
+is the judge.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,21 +25,18 @@ from streambnc.storage.files import replace_atomically
 from streambnc_connectors.pipeline.json_rows import as_json_rows, as_table
 
 HOLD_SECONDS = 86_400.0
-SAMPLED = 250  # of the rows that are learned together
-ENOUGH = 200
-_MOST_FRESH, _MOST_TRUSTED, _MOST_BYTES = 1000, 2000, 8 << 20
-_SMALLEST_CHANCE = 1e-3
-# Clearly worse is by this share of the frequencies' loss, or half of the model's lead on them if that is
-# less; and by at least this many nats and standard errors.
-_SHARE, _NATS, _ERRORS = 0.15, 0.02, 3
-_LEAP = 0.25  # of the classes' shares, as a divergence in nats
+_SAMPLED = 250  # of the rows that are learned together
+_FEWEST, _ENOUGH = 50, 200  # rows that can begin a hold; that can end one, or be trusted
+_MOST_FRESH, _MOST_TRUSTED, _MOST_BYTES, _MOST_COLUMNS = 1000, 2000, 8 << 20, 300
+# The second is the larger, so that a label that the model rules out counts against the feed, however rare.
+_SMALLEST_CHANCE, _SMALLEST_SHARE = 1e-3, 1e-2
+_NATS, _ERRORS = 0.02, 3  # "clearly" is by so many nats and standard errors
+_CLOCK = 0.2  # a column's steps from row to row, as a share of its steps in shuffled rows
 
 
 class Case(NamedTuple):
     row: str  # as JSON
     label: Any
-    unseen: float  # its loss just before it was learned
-    served: float = 0.0  # and under the checkpoint that made it trusted
 
 
 @dataclass
@@ -46,15 +45,14 @@ class _State:
 
     served: list[float] | None = None
     is_on: bool = False
-    trusted: list[Case] = field(default_factory=list)
-    fresh: list[Case] = field(default_factory=list)  # learned since the last were judged
+    trusted: list[Case] = field(default_factory=list)  # from when all was well
+    fresh: list[Case] = field(default_factory=list)  # learned since
     reason: str | None = None
-    is_doubting: bool = False  # whether fresh cases are being kept from the trusted ones
-    since: float | None = None  # when the hold began, or else the doubt
+    since: float | None = None  # when the hold began
 
 
 class Guard:
-    """docs/versions.md has the rules. `hold` is the seconds after which a change is taken for real."""
+    """docs/versions.md has the rule. `hold` is the seconds after which a change is taken for real."""
 
     def __init__(self, path: Path, hold: float) -> None:
         self._path, self._hold, self._state = path, hold, _State()
@@ -64,18 +62,18 @@ class Guard:
     def held_since(self) -> float | None:
         return self._state.since if self._state.reason else None
 
-    def open(self, served: Any, version_id: list[float]) -> None:
-        """If another version is served than the guard knows of, someone chose it, so it sets the standard."""
+    def open(self, version_id: list[float]) -> None:
+        """If another version is served than the guard knows of, someone chose it, so a hold is over."""
         if not self._path.exists():
             return
         try:
-            state = _State(**orjson.loads(self._path.read_bytes()))
-            state.trusted, state.fresh = ([Case(*c) for c in cases] for cases in (state.trusted, state.fresh))
-        except (ValueError, TypeError):
+            stored = orjson.loads(self._path.read_bytes())
+            trusted, fresh = ([Case(*case[:2]) for case in stored[name]] for name in ("trusted", "fresh"))
+            self._state = state = _State(version_id, stored["is_on"], trusted)
+            if stored["served"] == version_id:
+                state.fresh, state.reason, state.since = fresh, stored["reason"], stored["since"]
+        except (ValueError, TypeError, KeyError):
             raise ModelFileError(f"{self._path} is damaged; remove it") from None
-        if state.served != version_id:
-            state = _State(version_id, state.is_on, _rescored(served, state.trusted))
-        self._state = state
 
     def save(self, version_id: list[float]) -> None:
         self._state.served = version_id
@@ -89,165 +87,176 @@ class Guard:
 
     def start(self, model: Any) -> bool:
         """The learner has caught up, so from now on checkpoints may be held. Returns whether that is new."""
-        state = self._state
-        if state.is_on or not model.classes:
+        if self._state.is_on or not model.classes:
             return False
-        state.is_on, state.trusted, state.fresh = True, _rescored(model, state.trusted + state.fresh), []
+        self._state.is_on = True
+        self._trust()
         return True
 
     def sample(self, model: Any, X: Any, y: Any) -> None:
-        """Take some of the rows of an Arrow table that the model is about to learn."""
-        if not model.classes or (not self._state.is_on and model.n_rows < 1.02 * self._sampled_at):
-            return
-        self._sampled_at, picked = model.n_rows, sampled_rows(len(y))
-        X = X.take(picked) if X.num_columns else X.slice(0, len(picked))
-        try:
-            scores = protocol.score(model, X)
-        except DataError:  # learning them will say so
-            return
-        self.add(as_json_rows(X), y.take(picked).to_pylist(), scores)
+        """Take some of the rows of an Arrow table that the model has learned."""
+        if self._state.is_on or model.n_rows >= 1.02 * self._sampled_at:
+            self._sampled_at, picked = model.n_rows, sampled_rows(len(y))
+            X = X.take(picked) if X.num_columns else X.slice(0, len(picked))
+            self.add(as_json_rows(X), y.take(picked).to_pylist())
 
-    def add(self, rows: Sequence[bytes], labels: Sequence[Any], scores: Scores) -> None:
-        """Rows as JSON, with how the learner scored them before it learned them."""
-        cases = map(Case, (row.decode() for row in rows), labels, _losses(scores, labels).tolist())
-        self._state.fresh += cases
+    def add(self, rows: Sequence[bytes], labels: Sequence[Any]) -> None:
+        """Rows as JSON."""
+        self._state.fresh += map(Case, (row.decode() for row in rows), labels)
         del self._state.fresh[:-_MOST_FRESH]
 
     def judge(self, model: Any, load_served: Callable[[], Any]) -> str | None:
         """Why this checkpoint must not be served, if so. A hold lasts until the labels are believed again."""
-        state, fresh = self._state, []
-        if len(state.fresh) >= ENOUGH:
-            fresh, state.fresh = state.fresh, []
-        if not state.is_on or len(state.trusted) < ENOUGH:
-            self._trust(model, state.trusted, fresh)
-            return None
-        standard = _Standard(state.trusted)
-        failing = standard.failing(fresh) if fresh else None
-        alarm = standard.forgetting(model) or failing or (standard.shift(fresh) if fresh else None)
-        reason = alarm or state.reason
-        if state.since is None or (reason and not state.reason):
-            state.since = time.time()
-        is_believed = bool(fresh) and not failing and standard.is_met_by(fresh)
-        if is_believed and reason:
-            is_believed = not _contradicts(load_served(), fresh)
-        is_overdue = bool(fresh) and not failing and time.time() - state.since >= self._hold
-        if is_believed or is_overdue:
-            self._trust(model, [] if alarm or not is_believed else state.trusted, fresh)
-        elif reason or fresh or state.is_doubting:
-            state.reason, state.is_doubting = reason, True
-        else:
-            state.since = None
+        state = self._state
+        if not state.is_on or len(state.trusted) < _ENOUGH:
+            self._trust()
+        elif state.reason and time.time() - (state.since or 0) >= self._hold:
+            self._trust(is_change=True)
+        elif len(state.fresh) >= (_ENOUGH if state.reason else _FEWEST):
+            self._weigh(model, load_served)
         return state.reason
 
-    def _trust(self, model: Any, kept: list[Case], fresh: list[Case]) -> None:
+    def _weigh(self, model: Any, load_served: Callable[[], Any]) -> None:
+        state, is_holding = self._state, bool(self._state.reason)
+        if is_holding:  # so that the fault's labels soon leave
+            del state.fresh[: -_MOST_FRESH // 2]
+        try:
+            evidence = _Evidence(load_served(), state.trusted, state.fresh)
+        except (OSError, ModelFileError, DataError):  # it is gone, or no use for these rows
+            self._trust(is_change=True)
+            return
+        if not (reason := state.reason or evidence.contradiction()):
+            if len(state.fresh) >= _ENOUGH:
+                self._trust()
+        elif evidence.is_believable(model, is_holding):
+            self._trust(is_change=True)
+        elif not is_holding:
+            state.reason, state.since, state.fresh = reason, time.time(), []
+
+    def _trust(self, is_change: bool = False) -> None:
         state = self._state
-        state.trusted = _latest(kept + _rescored(model, fresh))
-        state.reason, state.since, state.is_doubting = None, None, False
+        cases = state.fresh if is_change else state.trusted + state.fresh
+        sizes = np.cumsum([len(case.row) for case in reversed(cases)])
+        state.trusted = cases[-min(_MOST_TRUSTED, max(_ENOUGH, int(np.searchsorted(sizes, _MOST_BYTES)))) :]
+        state.fresh, state.reason, state.since = [], None, None
 
 
-class _Standard:
-    """How good the model was on the trusted rows."""
+class _Evidence:
+    """What the served model makes of the fresh labels."""
 
-    def __init__(self, trusted: list[Case]) -> None:
-        self._trusted, self._counts = trusted, Counter(case.label for case in trusted)
-        self._unseen, self._frequencies = _unseen(trusted), _frequency_losses(self._counts, trusted)
-        self._lead = self._frequencies.mean() - self._unseen.mean()
-        margin = _SHARE * self._frequencies.mean()
-        self._margin = max(_NATS, min(margin, self._lead / 2) if self._lead > 0 else margin)
+    def __init__(self, served: Any, trusted: list[Case], fresh: list[Case]) -> None:
+        self._rows, n = [orjson.loads(case.row) for case in trusted + fresh], len(trusted)
+        labels = [case.label for case in trusted + fresh]
+        scores = protocol.score(served, as_table(self._rows))
+        # Against its own mean answer, a model gains on the rows of every class. So no run and no change of
+        # shares can make it lose, as labels that have nothing to do with their rows do.
+        mean = np.broadcast_to(scores.probabilities[:n].mean(axis=0), scores.probabilities.shape)
+        losses = _losses(scores, labels)
+        excess = losses - _losses(Scores(scores.classes, mean), labels, _SMALLEST_SHARE)
+        self._usual = max(0.0, excess[:n].mean())  # naive Bayes can be that sure of itself
+        self._losses, self._excess = losses[n:], excess[n:]
+        self._guesses = [scores.classes[place] for place in scores.predictions()[n:]]
+        self._labels, self._fresh, self._classes = labels[n:], self._rows[n:], scores.classes
 
-    def forgetting(self, model: Any) -> str | None:
-        """How the model does clearly worse on them, if so."""
-        losses = _losses(_scored(model, self._trusted), [case.label for case in self._trusted])
-        before = max(np.array([case.served for case in self._trusted]), self._unseen, key=np.mean)
-        if not self._is_clear(losses - before):
+    def contradiction(self) -> str | None:
+        """How it does clearly worse than ignoring the features, also on the familiar rows alone, if so."""
+        if not _is_clear(self._excess - self._usual):
+            return None
+        is_familiar = _familiar(self._rows, len(self._fresh))
+        losses, excess = self._losses[is_familiar], self._excess[is_familiar]
+        if len(excess) < _FEWEST or not _is_clear(excess - self._usual):
             return None
         return (
-            f"on {len(losses):,} earlier rows its log loss is {losses.mean():.3f}, "
-            f"and the served model's was {before.mean():.3f}"
+            f"on {len(losses):,} new labels of familiar rows the served model's log loss is "
+            f"{losses.mean():.3f}, and {(losses - excess).mean():.3f} without the features"
         )
 
-    def shift(self, fresh: list[Case]) -> str | None:
-        """How the classes' shares have leapt, if so. A model can follow that and still recall old rows."""
-        parts = (self._trusted[start : start + SAMPLED] for start in range(0, len(self._trusted), SAMPLED))
-        if self._divergence(fresh) <= max(_LEAP, _ERRORS * np.mean(list(map(self._divergence, parts)))):
-            return None
-        counts = Counter(case.label for case in fresh)
-        shares = {
-            label: (n / len(fresh), self._counts[label] / len(self._trusted)) for label, n in counts.items()
-        }
-        label = max(shares, key=lambda label: shares[label][0] - shares[label][1])
-        return f"{label!r} is {shares[label][0]:.1%} of the latest labels, and was {shares[label][1]:.1%}"
+    def is_believable(self, model: Any, is_holding: bool) -> bool:
+        """Whether the labels make sense, and the learner's `model` is not clearly the worse for them."""
+        frequencies = _grouped_losses([0] * len(self._labels), self._labels)
+        if (self._losses - frequencies).mean() > self._usual + _NATS:
+            # At first the rows from before a fault would be enough to beat chance.
+            is_too_sure = is_holding and self._beats_chance()
+            if self._are_renamed() or not (is_too_sure or self._follow_a_new_rule(model)):
+                return False
+        losses = _losses(protocol.score(model, as_table(self._fresh)), self._labels)
+        return not _is_clear(losses - self._losses)
 
-    def failing(self, fresh: list[Case]) -> str | None:
-        """How it has become clearly worse than the class frequencies on the latest rows, if so."""
-        losses, frequencies = _unseen(fresh), _frequency_losses(self._counts, fresh)
-        if not (self._lead > 0 and self._is_clear(losses - frequencies)):
-            return None
-        return (
-            f"on {len(fresh):,} of the latest rows its log loss is {losses.mean():.3f}, "
-            f"and that of the class frequencies is {frequencies.mean():.3f}"
+    def _beats_chance(self) -> bool:
+        """Whether its guesses go with the labels, whatever its probabilities are worth."""
+        guessed, true = (
+            np.array([[label == each for each in self._classes] for label in labels], float)
+            for labels in (self._guesses, self._labels)
         )
+        return _is_clear(((guessed - guessed.mean(axis=0)) * (true - true.mean(axis=0))).sum(axis=1))
 
-    def is_met_by(self, fresh: list[Case]) -> bool:
-        """Whether they are not clearly harder, and the features tell at least half as much about them."""
-        losses = _unseen(fresh)
-        frequencies = _entropy(fresh)
-        told = self._lead / max(self._frequencies.mean(), _NATS)
-        is_telling = losses.mean() <= frequencies * (1 - told / 2) or (told <= 0 < frequencies)
-        return bool(is_telling and not self._is_clear(losses - self._unseen.mean()))
+    def _are_renamed(self) -> bool:
+        """Whether giving its classes other names would mend most of its errors."""
+        pairs = Counter(zip(self._guesses, self._labels, strict=True))
+        n_wrong = sum(n for (guess, label), n in pairs.items() if guess != label)
+        commonest = {guess: n for (guess, _), n in reversed(pairs.most_common())}
+        return len(self._labels) - sum(commonest.values()) < n_wrong / 2
 
-    def _divergence(self, cases: list[Case]) -> float:
-        return float(_frequency_losses(self._counts, cases).mean() - _entropy(cases))
-
-    def _is_clear(self, excess: np.ndarray) -> bool:
-        return bool(excess.mean() > max(self._margin, _ERRORS * excess.std() / len(excess) ** 0.5))
+    def _follow_a_new_rule(self, model: Any) -> bool:
+        """Whether the features tell more of them than its guesses do."""
+        rows, labels, half = self._fresh, self._labels, len(self._labels) // 2
+        # A rule has to hold in both halves, or a clock would explain a fault by when it began.
+        losses = []
+        for scored, learned in permutations((slice(half), slice(half, None))):
+            trial = model.clone()
+            try:
+                trial.learn_many(as_table(rows[learned]), labels[learned])
+                losses += [_losses(protocol.score(trial, as_table(rows[scored])), labels[scored])]
+            except DataError:  # so few rows may give a column another type
+                return False
+        return _is_clear(_grouped_losses(self._guesses, labels) - np.concatenate(losses))
 
 
 def sampled_rows(n_rows: int) -> np.ndarray:
     """The places to sample. They are drawn, since evenly spaced ones could fall in step with the labels."""
-    if n_rows <= SAMPLED:
+    if n_rows <= _SAMPLED:
         return np.arange(n_rows)
-    return np.sort(np.random.default_rng(n_rows).choice(n_rows, SAMPLED, replace=False))
+    return np.sort(np.random.default_rng(n_rows).choice(n_rows, _SAMPLED, replace=False))
 
 
-def _contradicts(served: Any, fresh: list[Case]) -> bool:
-    """Whether it errs more than a guess would. Drift makes a model ignorant; swapped labels, wrong."""
-    scores, guess = _scored(served, fresh), 1 / len({case.label for case in fresh})
-    right = [scores.classes[i] == case.label for i, case in zip(scores.predictions(), fresh, strict=True)]
-    return bool(np.mean(right) < guess - (guess * (1 - guess) / len(fresh)) ** 0.5)
+def _is_clear(excess: np.ndarray) -> bool:
+    return bool(excess.mean() > max(_NATS, _ERRORS * excess.std() / len(excess) ** 0.5))
 
 
-def _entropy(cases: list[Case]) -> float:
-    return float(_frequency_losses(Counter(case.label for case in cases), cases).mean())
-
-
-def _latest(cases: list[Case]) -> list[Case]:
-    sizes = np.cumsum([len(case.row) for case in reversed(cases)])
-    return cases[-min(_MOST_TRUSTED, max(ENOUGH, int(np.searchsorted(sizes, _MOST_BYTES)))) :]
-
-
-def _scored(model: Any, cases: list[Case]) -> Scores:
-    return protocol.score(model, as_table([orjson.loads(case.row) for case in cases]))
-
-
-def _rescored(model: Any, cases: list[Case]) -> list[Case]:
-    if not (cases := _latest(cases)):
-        return []
-    losses = _losses(_scored(model, cases), [case.label for case in cases]).tolist()
-    return [case._replace(served=loss) for case, loss in zip(cases, losses, strict=True)]
-
-
-def _losses(scores: Scores, labels: Sequence[Any]) -> np.ndarray:
+def _losses(scores: Scores, labels: list[Any], least: float = _SMALLEST_CHANCE) -> np.ndarray:
     places = {label: place for place, label in enumerate(scores.classes)}
     columns = np.array([places.get(label, -1) for label in labels], np.int64)
     chances = np.where(columns < 0, 0.0, scores.probabilities[np.arange(len(labels)), columns])
-    return -np.log(np.maximum(chances, _SMALLEST_CHANCE))
+    return -np.log(np.maximum(chances, least))
 
 
-def _unseen(cases: list[Case]) -> np.ndarray:
-    return np.array([case.unseen for case in cases])
+def _grouped_losses(groups: list[Any], labels: list[Any]) -> np.ndarray:
+    """Those of the class frequencies within each row's group."""
+    pairs = list(zip(groups, labels, strict=True))
+    sizes, counts = Counter(groups), Counter(pairs)
+    return np.log([sizes[pair[0]] / counts[pair] for pair in pairs])
 
 
-def _frequency_losses(counts: Counter[Any], cases: list[Case]) -> np.ndarray:
-    shares = np.array([counts[case.label] for case in cases]) / counts.total()
-    return -np.log(np.maximum(shares, _SMALLEST_CHANCE))
+def _familiar(rows: list[dict[str, Any]], n_fresh: int) -> np.ndarray:
+    """For each of the last `n_fresh` rows, whether its nearest neighbour is among the earlier ones."""
+    n_rows, n_trusted = len(rows), len(rows) - n_fresh
+    rng = np.random.default_rng(0)
+    distances = 1e-3 * rng.random((n_fresh, n_rows), np.float32)  # for ties
+    for name, _ in Counter(name for row in rows for name in row).most_common(_MOST_COLUMNS):
+        values = [row.get(name) for row in rows]
+        is_number = all(value is None or isinstance(value, int | float) for value in values)
+        column = np.array(values, float) if is_number else np.array([str(value)[:100] for value in values])
+        _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+        ranks = ((np.cumsum(counts) - counts / 2) / n_rows).astype(np.float32)[codes]
+        gap = _gap if is_number else np.not_equal
+        # By a clock or a calendar every row would be new. Such a column hardly moves from row to row.
+        earlier = ranks[:n_trusted]
+        if gap(earlier[1:], earlier[:-1]).mean() >= _CLOCK * gap(earlier, rng.permutation(earlier)).mean():
+            distances += gap(ranks[n_trusted:, None], ranks)
+    np.fill_diagonal(distances[:, n_trusted:], np.inf)
+    return distances[:, :n_trusted].min(axis=1) <= distances[:, n_trusted:].min(axis=1)
+
+
+def _gap(ranks: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Half of all rows lying between two numbers counts as much as another category."""
+    return 2 * np.abs(ranks - others)

@@ -43,8 +43,9 @@ class Live:
 
 
 @contextlib.contextmanager
-def going_live(path):
-    model, (history, was_fraud, *_) = sb.NaiveBayesClassifier(), payments(seed=1)
+def going_live(path, model=None):
+    model = sb.NaiveBayesClassifier() if model is None else model
+    history, was_fraud, *_ = payments(seed=1)
     model.learn_many(history, np.where(was_fraud, "fraud", "honest"))
     with (
         Checkpoints(path) as checkpoints,

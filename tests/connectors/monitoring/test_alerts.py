@@ -58,7 +58,7 @@ def teach(join, rows, first, n_labelled=None):
 
 
 def wrong_labels(join, rows):
-    teach(join, [row | {"state": "fraud" if row["channel"] == "app" else "honest"} for row in rows], 3000)
+    teach(join, [row | {"state": "honest" if i % 3 else "fraud"} for i, row in enumerate(rows)], 3000)
     return scrape(join)
 
 
