@@ -130,8 +130,9 @@ def open_sink(place: str, contents: str, kafka: dict[str, str] | None = None) ->
         return closing(TopicSink(place, kafka))
     from streambnc_connectors.pipeline.sinks import FileSink, ObjectSink
 
-    found = locate(place)
-    return closing(ObjectSink(found, contents) if isinstance(found, Address) else FileSink(found, contents))
+    if isinstance(found := locate(place), Address):
+        return closing(ObjectSink(found, contents))
+    return closing(FileSink(found, contents, is_private=contents != "predictions"))
 
 
 def check_outputs(inputs: Sequence[object], **outputs: object) -> None:

@@ -18,6 +18,7 @@ from streambnc.storage.container import check_preamble, unpack
 from streambnc.storage.stores import Address, locate
 
 _MAX_MODEL_MIB = 4096
+_OWNER_ONLY = 0o600
 
 
 def max_unpacked_bytes() -> float:
@@ -27,7 +28,16 @@ def max_unpacked_bytes() -> float:
     return int(text) * 2.0**20
 
 
-def replace_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes]) -> None:
+def make_private(path: Path, create: bool = True) -> None:
+    """Leave a file that holds rows to its owner. A device or a pipe stays as it is."""
+    if create and not path.exists():
+        path.touch(_OWNER_ONLY)
+    elif path.is_file():
+        with contextlib.suppress(OSError):  # it is another user's, or the file system has no modes
+            path.chmod(_OWNER_ONLY)
+
+
+def replace_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes], private: bool = False) -> None:
     """Write a file so that a crash or a full disk leaves the old one whole."""
     if isinstance(place := locate(path), Address):
         place.upload(pieces)
@@ -36,9 +46,11 @@ def replace_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes]) ->
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
     try:
         with _writing_beside(target):
-            with open(partial, "xb") as file:
-                with contextlib.suppress(FileNotFoundError):
-                    shutil.copymode(target, partial)
+            mode = _OWNER_ONLY if private else 0o666
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                if not private:
+                    with contextlib.suppress(FileNotFoundError):
+                        shutil.copymode(target, partial)
                 file.writelines(pieces)
                 file.flush()
                 os.fsync(file.fileno())

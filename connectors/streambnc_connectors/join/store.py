@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from streambnc.labels.schedule import NO_LABEL, SKIPPED, Event
+from streambnc.storage.files import make_private
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join import format1
 
@@ -62,15 +63,22 @@ def store_path(model_path: Path) -> Path:
     return model_path.with_name(f"{model_path.name}.join.sqlite")
 
 
+def _files(path: Path) -> list[Path]:
+    """The store comes last, as a log that outlived its file would damage the next."""
+    return [Path(f"{path}{suffix}") for suffix in ("-wal", "-shm", "")]
+
+
 def remove_store(path: Path) -> None:
-    for suffix in ("-wal", "-shm", ""):  # a log that outlived its file would damage the next
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
+    for file in _files(path):
+        file.unlink(missing_ok=True)
 
 
 class Store:
     """Nothing that is written lasts until `commit`. With no path, the file is a temporary one."""
 
     def __init__(self, path: Path | None) -> None:
+        for file in _files(path) if path else ():
+            make_private(file, create=file == path)  # SQLite gives new logs the store's mode
         self._db = db = sqlite3.connect(path or "", check_same_thread=False)
         try:
             if (format := db.execute("PRAGMA user_version").fetchone()[0]) > _FORMAT:

@@ -78,7 +78,7 @@ class Guard:
     def save(self, version_id: list[float]) -> None:
         self._state.served = version_id
         self._path.parent.mkdir(exist_ok=True)
-        replace_atomically(self._path, [orjson.dumps(self._state, default=list)])
+        replace_atomically(self._path, [orjson.dumps(self._state, default=list)], private=True)
 
     def forget(self) -> None:
         """A change has been declared real, so the rows from before it are no standard any more."""

@@ -29,7 +29,8 @@ def save_replicas(checkpoints: Checkpoints, tracker: Observer | None, record: Ru
     path = _path(checkpoints)
     states = [protocol.file_state(replica) for replica in tracker.replicas]
     try:
-        replace_atomically(path, pack({"run": _identity(record), "rows": record.rows, "replicas": states}))
+        pieces = pack({"run": _identity(record), "rows": record.rows, "replicas": states})
+        replace_atomically(path, pieces, private=True)
     except (OSError, ModelFileError) as error:
         reason = getattr(error, "strerror", None) or error
         raise RunError(f"cannot write {path}: {reason}; the model itself is saved") from error

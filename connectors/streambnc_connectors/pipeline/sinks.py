@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
 
+from streambnc.storage.files import make_private
 from streambnc.storage.stores import Address
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.source import Position
@@ -51,8 +52,8 @@ class Sink:
 class FileSink(Sink):
     """A JSON Lines file, made at the first write. `contents` says what it holds, for errors."""
 
-    def __init__(self, path: str | os.PathLike[str], contents: str) -> None:
-        self._path, self._contents = Path(path), contents
+    def __init__(self, path: str | os.PathLike[str], contents: str, is_private: bool = True) -> None:
+        self._path, self._contents, self._is_private = Path(path), contents, is_private
         self._file: BinaryIO | None = None
 
     def __str__(self) -> str:
@@ -71,6 +72,8 @@ class FileSink(Sink):
 
     def write(self, records: Records) -> None:
         try:
+            if self._file is None and self._is_private:
+                make_private(self._path)
             self._file = self._file or self._path.open("ab")
             self._file.write(_lines(records))
             self._file.flush()
