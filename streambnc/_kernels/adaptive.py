@@ -103,6 +103,8 @@ def class_shift(bound: Bound, c: int) -> float:
     of_class, regime, weights = bound.kept.classes[c], bound.status[0].regime, bound.heads.weights
     powers = bound.pools[regime].powers
     shift = of_class.shift + of_class.drift * powers[OF_STEADY] * (bound.status[0].drift_gain >= 0)
+    if len(bound.class_prior):
+        shift = np.log(bound.class_prior[c]) - bound.scores[FREQUENCIES, c]
     if not of_class.doubt:
         return shift
     power = powers[FREQUENCIES]
@@ -121,6 +123,7 @@ def _answer(bound: Bound) -> None:
     softmax(chances)
     copy_bytes(frequencies, bound.scores, 8 * len(chances))
     softmax(frequencies)
+    copy_bytes(frequencies, bound.class_prior, 8 * len(bound.class_prior))
     for j, c in enumerate(rows.class_order):
         rows.probabilities[rows.progress[0].row, j] = (1 - caution) * chances[c] + caution * frequencies[c]
 

@@ -192,6 +192,8 @@ class Arguments(NamedTuple):
     track: Track
     lag: Lag
     number_columns: Ints
+    # The user's, by class code, or empty. Only answers heed it.
+    class_prior: Floats
     # For each term: the first row that its table has counted, and the kept rows that stood for earlier ones.
     first_rows: Ints
     stand_ins: Annotated[np.ndarray, array_of(STAND_INS)]

@@ -15,6 +15,13 @@ from streambnc._kernels.terms import TermValues, evaluate_terms
 from streambnc._kernels.words import WordReading, sum_words
 
 
+class Prior(NamedTuple):
+    # By class code, or empty: the user's shares, and scratch. `term` has the learned shares.
+    shares: Floats
+    log_ratios: Floats
+    term: int
+
+
 class Arguments(NamedTuple):
     rows: Rows
     plan: Plan
@@ -24,30 +31,36 @@ class Arguments(NamedTuple):
     products: Products
     losses: Floats2
     words: WordReading
+    prior: Prior
 
 
 @BoundKernel
 def run(bound: Annotated[Any, Address(Arguments)]) -> None:
-    rows, plan, terms, flat_values, products, losses, words = bound[0]
+    rows, plan, terms, flat_values, products, losses, words, prior = bound[0]
     progress, stride = rows.progress[0], terms.values.shape[1]
     while next_row(rows):
         row = progress.row
         is_audited = len(losses) > 0 and rows.block.weights[row] > 0
         if progress.is_scored or is_audited:
             evaluate_terms(rows.tables, plan, rows.grids.variables, rows.known, terms, progress.clock)
+            if len(prior.shares):
+                for c in range(len(prior.shares)):
+                    prior.log_ratios[c] = np.log(prior.shares[c] / terms.values[prior.term, c])
             if len(rows.words.columns):
                 sum_words(rows.words, words, rows.block.cells, row, progress.clock, -1)
                 _give_to_class(plan, terms.values, words.sums[0])
-        if progress.is_scored:
-            combine(plan, flat_values, stride, rows.known, products, rows.probabilities[row], rows.votes[row])
         if is_audited:
             _audit(plan, terms.values, products, losses, rows.block.labels[row], rows.block.weights[row])
+        if progress.is_scored:
+            if len(prior.shares):
+                _give_to_class(plan, terms.values, prior.log_ratios)
+            combine(plan, flat_values, stride, rows.known, products, rows.probabilities[row], rows.votes[row])
         finish_row(rows)
 
 
 @helper
 def _give_to_class(plan: Plan, values: Floats2, log_ratios: Floats) -> None:
-    """Each network ends in one term of the class, which so brings the words into all of them."""
+    """Each network ends in one term of the class, which so brings words or a prior into all of them."""
     top = -np.inf
     for log_ratio in log_ratios:
         top = max(top, log_ratio)

@@ -8,7 +8,7 @@ import math
 import os
 import secrets
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -19,6 +19,7 @@ from river import base
 from streambnc import protocol
 from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import (
+    BY_FEATURE,
     DETECTORS,
     EDGE_LISTS,
     LIMITS,
@@ -27,6 +28,7 @@ from streambnc.classifiers.parameters import (
     check_parameters,
     checked_classes,
     named_detector,
+    ranks_of,
     sorted_edges,
 )
 from streambnc.classifiers.watch import Watch, check_columns
@@ -39,7 +41,7 @@ from streambnc.encoding.frames import (
     read_weights,
     series_like,
 )
-from streambnc.encoding.values import checked_label
+from streambnc.encoding.values import checked_label, plain
 from streambnc.engine import (
     EVERY_ROW,
     NO_ROW,
@@ -102,6 +104,8 @@ class NetworkClassifier(base.MiniBatchClassifier):
     ----------
     classes
         The labels that are allowed. Any other makes a bad row. None takes whatever labels come.
+    class_prior
+        Each class's share where the model is used, if the rows were sampled by class. It sets `classes`.
     smoothing
         "backoff" lets a thin table fall back on fewer parents; "laplace" gives the textbook model.
     nominal_attributes
@@ -113,6 +117,10 @@ class NetworkClassifier(base.MiniBatchClassifier):
         in learning, and sparse rows cost only what their keys cost.
     n_bins
         Quantile bins for a numeric feature with more than 16 distinct values.
+    bins
+        For some features, the edges of their bins. A number on an edge belongs to the bin below.
+    ordinal
+        For some features, their categories in order. They are learned as their ranks would be.
     grace_period
         The most rows between two checks of the bins and structure. Checks come more often at first.
         None chooses it from the rate of forgetting.
@@ -130,11 +138,14 @@ class NetworkClassifier(base.MiniBatchClassifier):
     """
 
     classes: _Classes = _Classes()
+    class_prior: Mapping[Any, float] | None = None
     smoothing: str = "backoff"
     nominal_attributes: Collection[Hashable] | None = None
     text_attributes: Collection[Hashable] | None = None
     missing: str = "skip"
     n_bins: int = 8
+    bins: Mapping[Any, Sequence[float]] | None = None
+    ordinal: Mapping[Any, Sequence[Hashable]] | None = None
     grace_period: int | None = None
     half_life: float | None = None
     window: int | None = None
@@ -153,6 +164,12 @@ class NetworkClassifier(base.MiniBatchClassifier):
         for name in EDGE_LISTS:
             if getattr(self, name, None) is not None:
                 setattr(self, name, list(self._edges(name)))
+        for name in BY_FEATURE:
+            if given := getattr(self, name):
+                setattr(self, name, {feature: list(map(plain, each)) for feature, each in given.items()})
+        if self.class_prior:
+            self.class_prior = {checked_label(label): float(p) for label, p in self.class_prior.items()}
+            self.classes = list(self.class_prior)
         seed = getattr(self, "seed", 0)
         self._seed = secrets.randbits(63) if seed is None else int(seed)
         # Yours to fill with JSON-like data. It is saved and loaded with the counts.
@@ -172,7 +189,9 @@ class NetworkClassifier(base.MiniBatchClassifier):
             NetworkClassifier.__post_init__(twin)
             vars(self).update(vars(twin), metadata=self.metadata)
         elif name == "classes":
-            allow_classes(self._engine, tuple(checked_classes(value) or ()))
+            value = checked_classes(self.class_prior or None if value is None else value)
+            check_parameters({"classes": value, "class_prior": self.class_prior}, {})
+            allow_classes(self._engine, tuple(value or ()))
             super().__setattr__(name, value)
         elif repr(value) != repr(getattr(self, name)):
             raise AttributeError(
@@ -194,7 +213,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
     def _named_features(self) -> dict[Hashable, str]:
         """The features that parameters name, each with its parameter."""
         named = {name: each for each in EDGE_LISTS for edge in self._edges(each) for name in edge}
-        lists = (each for each in NAME_LISTS if getattr(self, each) is not None)
+        lists = (each for each in (*NAME_LISTS, *BY_FEATURE) if getattr(self, each) is not None)
         return named | {name: each for each in lists for name in getattr(self, each)}
 
     def _edges(self, parameter: str) -> tuple[NamedEdge, ...]:
@@ -203,12 +222,17 @@ class NetworkClassifier(base.MiniBatchClassifier):
     def _settings(self) -> Settings:
         horizon = self.half_life or (self.window or math.inf) / 2
         detector, derive = self.drift_detector, self._structure_function()
+        ranks = {name: ranks_of(list(levels)) for name, levels in (self.ordinal or {}).items()}
+        prior = self.class_prior or {}
         return Settings(
             derive=derive if self._saved_kind() == self._kind() else partial(_acyclic, derive),
             required_edges=self._edges("required_edges"),
             forbidden_edges=self._edges("forbidden_edges"),
             rules=Rules(backoff=_BACKOFF_STRENGTH if self.smoothing == "backoff" else 0.0),
-            nominal=() if self.nominal_attributes is None else tuple(self.nominal_attributes),
+            nominal=(*(() if self.nominal_attributes is None else self.nominal_attributes), *ranks),
+            cuts=self.bins,
+            ranks=ranks,
+            class_prior={label: share / math.fsum(prior.values()) for label, share in prior.items()},
             text=() if self.text_attributes is None else tuple(self.text_attributes),
             is_informative=self.missing == "informative",
             classes=tuple(vars(self)["classes"] or ()),
@@ -404,7 +428,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """A picture of the network, or of one member's."""
         from streambnc.report.network import draw
 
-        return draw(self._summary(), member=member)
+        return draw(self._summary(), member, protocol.target_of(self))
 
     @property
     def n_rows(self) -> int:

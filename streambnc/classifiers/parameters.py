@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
+from itertools import combinations, pairwise
 from numbers import Integral, Real
 from typing import Any
 
 from streambnc.encoding.values import checked_label, sort_key
 from streambnc.structure.networks import NamedEdge, refuse_cycles
+from streambnc.values.options import TEXT
+from streambnc.values.reading import Reading, read
 
 Limit = tuple[Callable[[Any], bool], str]
 
@@ -57,9 +60,28 @@ def _is_edge(edge: Any) -> bool:
     return isinstance(edge, tuple | list) and len(edge) == 2 and all(isinstance(e, Hashable) for e in edge)
 
 
+def _by_key(is_fit: Callable[[Any], bool], wording: str) -> Limit:
+    return optional((lambda v: isinstance(v, Mapping) and all(map(is_fit, v.values())), wording))
+
+
+def _are_cuts(cuts: Any) -> bool:
+    are_numbers = _is_list(cuts) and 0 < len(cuts) < 1000 and all(map(number(-math.inf)[0], cuts))
+    return are_numbers and all(low < high for low, high in pairwise(cuts))
+
+
+def _are_levels(levels: Any) -> bool:
+    is_ordered = _is_list(levels) and not isinstance(levels, Set) and len(levels) > 1
+    return (
+        is_ordered
+        and all(isinstance(each, str | Real) for each in levels)
+        and len(set(levels)) == len(levels)
+    )
+
+
 _NAMES = optional((_is_list, "a list of feature names"))
 _EDGES = optional((lambda v: _is_list(v) and all(map(_is_edge, v)), "a list of (parent, child) pairs"))
 EDGE_LISTS = ("required_edges", "forbidden_edges")
+BY_FEATURE = ("bins", "ordinal")
 NAME_LISTS = ("nominal_attributes", "text_attributes")
 LIMITS: dict[str, Limit] = {
     "classes": optional((lambda v: _NAMES[0](v) and len(v) > 0, "a list of labels")),
@@ -67,6 +89,9 @@ LIMITS: dict[str, Limit] = {
     "missing": one_of("skip", "informative"),
     "nominal_attributes": _NAMES,
     "text_attributes": _NAMES,
+    "bins": _by_key(_are_cuts, "a dict of feature to rising, finite edges, such as {'age': [18, 65]}"),
+    "ordinal": _by_key(_are_levels, "a dict of feature to distinct categories, such as {'size': ['S', 'M']}"),
+    "class_prior": _by_key(number(1e-12)[0], "a dict of each class to its share, above 0"),
     "n_bins": whole(2, 1000),
     "grace_period": optional(whole(1)),
     "half_life": optional(number(1)),
@@ -93,6 +118,14 @@ def check_parameters(values: Mapping[str, Any], limits: Mapping[str, Limit]) -> 
             raise ValueError(f"{name} must be {limits[name][1]}, not {value!r}")
     if values.get("half_life") is not None and values.get("window") is not None:
         raise ValueError("half_life and window are two ways to forget: give only one")
+    given = {name: values[name] for name in (*NAME_LISTS, *BY_FEATURE) if values.get(name) is not None}
+    for first, second in combinations(given, 2):
+        for name in set(given[first]) & set(given[second]):
+            if second in BY_FEATURE and (first, second) != ("nominal_attributes", "ordinal"):
+                raise ValueError(f"{name!r} cannot be in both {first} and {second}")
+    prior, classes = values.get("class_prior"), values.get("classes")
+    if prior and classes and set(prior) != set(classes):
+        raise ValueError(f"class_prior has {list(prior)}, but the classes are {list(classes)}")
     required, forbidden = (sorted_edges(values.get(name) or ()) for name in EDGE_LISTS)
     for edge in filter(set(forbidden).__contains__, required):
         raise ValueError(f"the edge {edge!r} is in both required_edges and forbidden_edges")
@@ -101,6 +134,16 @@ def check_parameters(values: Mapping[str, Any], limits: Mapping[str, Limit]) -> 
 
 def sorted_edges(edges: Iterable[NamedEdge]) -> list[NamedEdge]:
     return sorted({(parent, child) for parent, child in edges}, key=lambda edge: tuple(map(sort_key, edge)))
+
+
+def ranks_of(levels: list[Any]) -> dict[Hashable, int]:
+    """Each level also as a column of text would give it, and as one of numbers would."""
+    ranks = {level: rank for rank, level in enumerate(levels)}
+    for reading in Reading(TEXT, keeps_na=True), Reading(TEXT, keeps_na=True, is_nominal=True, is_mixed=True):
+        for rank, level in enumerate(levels):
+            if (value := read(reading, level)[0]) is not None:
+                ranks.setdefault(value, rank)
+    return ranks
 
 
 def checked_classes(labels: Any) -> list[Hashable] | None:

@@ -32,6 +32,7 @@ class Watch:
         self._may_learn_nothing = not (settings.is_informative or settings.text)
         # The features that parameters name and no row has had, each with its parameter.
         self._named, self._unseen = set(named), dict(named)
+        self._ranks, self._binned = dict(settings.ranks or {}), set(settings.cuts or ())
         self._values: defaultdict[Hashable, list[Any]] = defaultdict(list)
         self._warned: set[Hashable] = set(settings.text)
         self._n_rows, self._n_cells, self._next_look = 0, 0, _FIRST_LOOK
@@ -63,7 +64,22 @@ class Watch:
         if kept := [value for value in values if isinstance(value, _PLAIN)]:
             self._values[name] += kept
 
+    def _check_declared(self) -> None:
+        for name in self._binned & self._values.keys():
+            self._binned.remove(name)
+            if all(isinstance(value, str) for value in self._values[name]):
+                warn(f"bins names {name!r}, but its values are read as categories", DataWarning)
+        for name, ranks in list(self._ranks.items()):
+            if others := [value for value in self._values.get(name, ()) if value not in ranks]:
+                del self._ranks[name]
+                hint = f"; did you mean {near!r}?" if (near := nearest(others[0], ranks)) else ""
+                warn(
+                    f"ordinal does not list {others[0]!r} for {name!r}, so it stands apart{hint}",
+                    DataWarning,
+                )
+
     def _look(self, types: ColumnTypes, has_every_column: bool = False) -> None:
+        self._check_declared()
         passed = self._warned | {name for name, reading in types.readings.items() if reading.kind == TIME}
         ids = [
             name for name, each in self._values.items() if name not in passed and _is_an_id(str(name), each)

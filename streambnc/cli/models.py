@@ -103,12 +103,16 @@ def _starting_model(place: str, checkpoints: Checkpoints) -> Any:
 
 
 def _labels(text: str, known: list[Any]) -> list[Any]:
-    """As in a column: numbers or booleans if all of them are. Those that are `known` keep their type."""
-    from streambnc_connectors.pipeline.class_names import spelt
-
     names = [name.strip() for name in next(csv.reader([text], skipinitialspace=True), []) if name.strip()]
     if len(set(names)) < 2:
         raise StreamBNCError(f"--classes takes two or more labels, such as fraud,honest; not {text!r}")
+    return _as_labels(names, known)
+
+
+def _as_labels(names: list[str], known: list[Any]) -> list[Any]:
+    """As in a column: numbers or booleans if all of them are. Those that are `known` keep their type."""
+    from streambnc_connectors.pipeline.class_names import spelt
+
     values = [_json_or_text(name.lower()) for name in names]
     kinds, own = set(map(type, values)), {spelt(label): label for label in known}
     is_text = str in map(type, known) or not (kinds <= {int, float} or kinds == {bool})
@@ -154,6 +158,8 @@ def parse_setting(setting: str) -> tuple[str, Any]:
     value = _json_or_text(text)
     if key == "classes" and not isinstance(value, list):
         return key, [_json_or_text(label.strip()) for label in text.split(",") if label.strip()]
+    if key == "class_prior" and isinstance(value, dict) and len(value) > 1:  # JSON's keys are all text
+        return key, dict(zip(_as_labels(list(value), []), value.values(), strict=True))
     return key, value
 
 

@@ -135,7 +135,10 @@ def _row(
         if name in row:
             raise StreamBNCError(f"--given has {name!r} twice")
         feature, reading = schema.by_name.get(name), readings.get(name)
-        known = feature.codes.keys() - {None} if feature else schema.class_codes if name == target else ()
+        known: Collection[Hashable] = (
+            {*feature.codes, *schema.ranks.get(name, ())} - {None} if feature else ()
+        )
+        known = schema.class_codes.keys() if name == target else known
         takes_numbers = feature.number_column >= 0 if feature else (name, None) in schema.words.codes
         value_of = functools.partial(_value, categories=known, takes_numbers=takes_numbers, reading=reading)
         row[name] = value_of(text)

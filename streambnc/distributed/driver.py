@@ -16,6 +16,7 @@ import numpy as np
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.counts.tally import tally
 from streambnc.distributed.shards import Rows, Shard, ShardSpec
+from streambnc.encoding.alignment import aligned
 from streambnc.encoding.bins import quantile_bins
 from streambnc.engine import restructure
 from streambnc.engine.admission import Admission, check_classes
@@ -176,7 +177,7 @@ def _agree_on_bins(state: State, shard: Shard) -> bool:
         if (feature := admission.feature(theirs.name)) is None:
             continue
         frame, _, weights = shard.sampled_rows()
-        numbers = frame.columns[theirs.name].numbers
+        numbers = aligned(shard.schema, frame).columns[theirs.name].numbers
         assert numbers is not None
         is_known = ~np.isnan(numbers)
         if np.count_nonzero(is_known) >= bins.sample_size:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,9 +36,19 @@ def aligned(schema: Schema, frame: Frame) -> Frame:
             columns |= by_kind(_entries_of_features(schema, others, columns), schema).columns
         words: list[Any] = [schema.words_of(row) for row in others]
         columns[Packed.WORDS] = Column(indices=np.arange(len(frame)), values=words)
+    columns = columns | {
+        name: ranked(columns[name], schema.ranks[name]) for name in schema.ranks if name in columns
+    }
     if schema.is_informative:
         columns = columns | {name: with_gaps(columns.get(name), len(frame)) for name in schema.by_name}
     return Frame(columns, len(frame))
+
+
+def ranked(column: Column, ranks: Mapping[Hashable, int]) -> Column:
+    """A column of categories, with those that have a rank turned into that number."""
+    assert column.indices is not None
+    numbers = np.array([*(ranks.get(value, np.nan) for value in column.values), np.nan])[column.indices]
+    return Column(numbers, np.where(np.isnan(numbers), column.indices, -1), column.values)
 
 
 def with_gaps(column: Column | None, n_rows: int) -> Column:

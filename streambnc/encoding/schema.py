@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
@@ -92,7 +92,11 @@ class Schema:
         n_bins: int,
         text: Iterable[Hashable] = (),
         is_informative: bool = False,
+        cuts: Mapping[Hashable, Sequence[float]] | None = None,
+        ranks: Mapping[Hashable, Mapping[Hashable, int]] | None = None,
     ) -> None:
+        # The user's edges of bins; and ordered categories, which are nominal but count as their ranks.
+        self.cuts, self.ranks = cuts or {}, ranks or {}
         self.nominal, self.text = frozenset(nominal), frozenset(text)
         self.n_bins, self.is_informative = n_bins, is_informative
         # Whether a key that is no feature is counted as a word.
@@ -164,7 +168,7 @@ class Schema:
                 continue
             if self.is_number(name, value):
                 if feature.number_column >= 0:
-                    cells[feature.number_column] = float(value)
+                    cells[feature.number_column] = float(self.number(name, value))
             elif value in feature.codes:
                 cells[feature.code_column] = feature.codes[value]
             elif learning and feature.is_full:
@@ -187,6 +191,10 @@ class Schema:
                 codes = cells[feature.code_column]
                 is_known = (codes < len(feature.codes)) & (codes != feature.codes.get(None, -1))
                 column.indices = np.where(is_known, codes, -1).astype(np.int64)
+            if feature.name in self.ranks and (ranks := column.numbers) is not None:
+                others = -1 if column.indices is None else column.indices
+                indices = np.where(np.isnan(ranks), others, ranks + len(column.values)).astype(np.int64)
+                columns[feature.name] = Column(None, indices, column.values + self.levels(feature.name))
         if self.words.columns:
             words, rows = list(self.words.codes), cells[list(self.words.columns)].T
             values = [tuple(words[int(code)] for code in row[row >= 0]) for row in rows]
@@ -220,7 +228,7 @@ class Schema:
             value = row[name]
             if name in self.text:
                 words += [(name, word) for word in split(as_category(value))]
-            elif self.is_number(name, value):
+            elif name not in self.nominal and self.is_number(name, value):
                 if value:
                     words.append((name, None))
             elif name is not Packed.WORDS:
@@ -231,7 +239,16 @@ class Schema:
         self.words.columns += tuple(self._new_column() for _ in range(n_in_all - len(self.words.columns)))
 
     def is_number(self, name: Hashable, value: Any) -> bool:
-        return isinstance(value, NUMBER_TYPES) and name not in self.nominal
+        return value in self.ranks.get(name, ()) if name in self.nominal else isinstance(value, NUMBER_TYPES)
+
+    def number(self, name: Hashable, value: Any) -> Any:
+        """Of a value that `is_number`."""
+        return self.ranks[name][value] if name in self.ranks else value
+
+    def levels(self, name: Hashable) -> list[Any]:
+        """An ordered feature's categories, each in its first spelling. Another feature has none."""
+        by_rank = {rank: level for level, rank in list(self.ranks.get(name, {}).items())[::-1]}
+        return [by_rank[rank] for rank in sorted(by_rank)]
 
     def add_class(self, label: Hashable) -> None:
         self.class_codes[label] = len(self.class_codes)
@@ -266,9 +283,12 @@ class Schema:
         return self.set_bins(feature.main, quantile_bins(np.append(recent, unsampled), weights, self.n_bins))
 
     def set_bins(self, index: int, bins: Bins) -> StateMaps:
-        """Change a variable's bins. The map is exact if the old ones held one number each."""
+        """Change a variable's bins. The user's win. The map is exact if the old ones held one number each."""
         variable = self.variables[index]
         feature = self.features[variable.feature]
+        if feature.name in self.cuts:
+            edges = np.array(self.cuts[feature.name], float)
+            bins = Bins(edges, None, np.zeros(len(edges)))
         if feature.number_column < 0:
             feature.number_column = self._new_column()
         categories = len(bins) + np.arange(feature.capacity + feature.is_full)

@@ -137,7 +137,7 @@ def admitted(state: State, row: Mapping[Hashable, Any], label: Hashable) -> Stat
     for name in sorted(_unknown(schema, row), key=sort_key):
         feature, value = admission.feature(name), row.get(name)
         if feature is not None and schema.is_number(name, value):
-            admission.add_numbers(feature, [value])
+            admission.add_numbers(feature, [schema.number(name, value)])
         elif feature is not None:
             admission.add_category(feature, value)
     if its_words := schema.words_of(row):
@@ -181,6 +181,6 @@ def _unknown(schema: Schema, row: Mapping[Hashable, Any]) -> Iterator[Hashable]:
             if value not in feature.codes:
                 yield name
         elif schema.admits_numbers(schema.variables[feature.main].bins) and not schema.has_state(
-            feature, float(value)
+            feature, float(schema.number(name, value))
         ):
             yield name

@@ -17,6 +17,7 @@ def derive_code_grids(state: State, max_rows: int) -> dict[int, Bins]:
     """Add the new ones. Returns other bins for the variables whose codes have changed."""
     schema, replaced = state.schema, {}
     binned = [(i, f) for i, f in enumerate(schema.features) if schema.variables[f.main].bins.values is None]
+    binned = [(i, f) for i, f in binned if f.name not in schema.cuts and f.name not in schema.ranks]
     columns = [LABEL_COLUMN, WEIGHT_COLUMN, *(feature.number_column for _, feature in binned)]
     cells = state.history.sample(max_rows, np.array(columns))
     for index, feature in binned:

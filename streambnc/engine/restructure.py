@@ -319,7 +319,7 @@ def _derive_bins(state: State, is_explicit: bool, change: Change) -> dict[int, B
         grids = [
             n_bins for n_bins in _further_grids(state, main) if is_due or n_bins not in feature.variables
         ]
-        if (main.values is None and is_due) or grids:
+        if feature.name not in schema.cuts and ((main.values is None and is_due) or grids):
             wanted.append((index, feature, is_due, grids))
     replaced: dict[int, Bins] = {}
     columns = [feature.number_column for _, feature, _, _ in wanted]

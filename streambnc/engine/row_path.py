@@ -30,20 +30,28 @@ _JOURNAL_ROWS, _WINDOW_JOURNAL_ROWS = 4096, 1024
 _NOT_KNOWN = (LookupError, TypeError, ValueError, ArithmeticError)
 
 
-def _coders(feature: Feature) -> Iterator[tuple[int, Hashable, Callable[[Any], float] | None]]:
+def _coders(
+    feature: Feature, ranks: Mapping[Hashable, int] | None
+) -> Iterator[tuple[int, Hashable, Callable[[Any], float] | None]]:
     """For each of its columns, what turns a known value into a cell. Among numbers, no category is one."""
     if feature.number_column < 0:
         yield feature.code_column, feature.name, feature.codes.__getitem__
     elif feature.code_column < 0:
-        yield feature.number_column, feature.name, None
+        yield feature.number_column, feature.name, ranks.__getitem__ if ranks else None
     else:
         absent = feature.codes.get(None, math.nan)
-        yield feature.number_column, feature.name, lambda v: math.nan if v is None else +v
+        yield (
+            feature.number_column,
+            feature.name,
+            lambda v: math.nan if v is None else ranks[v] if ranks else +v,
+        )
         yield feature.code_column, feature.name, lambda v: absent if v is None or v != v else math.nan
 
 
 def _dict_coder(schema: Schema, remembers: bool) -> DictCoder:
-    columns = sorted(item for feature in schema.features for item in _coders(feature))
+    columns = sorted(
+        item for feature in schema.features for item in _coders(feature, schema.ranks.get(feature.name))
+    )
     keyed = [f.name for f in schema.features if f.number_column < 0 and remembers]
     return DictCoder(
         names=tuple(name for _, name, _ in columns),

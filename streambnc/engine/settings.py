@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,11 @@ class Settings:
     # Among features. Each applies from the first check after both its ends are seen.
     required_edges: tuple[NamedEdge, ...] = ()
     forbidden_edges: tuple[NamedEdge, ...] = ()
+    # By feature: the user's edges of bins, and the ranks of ordered categories.
+    cuts: Mapping[Hashable, Sequence[float]] | None = None
+    ranks: Mapping[Hashable, Mapping[Hashable, int]] | None = None
+    # The shares that answers assume in place of the learned ones. They sum to 1.
+    class_prior: Mapping[Hashable, float] | None = None
     # Columns that are read as their words, and whether a feature's absence is one of its states.
     text: tuple[Hashable, ...] = ()
     is_informative: bool = False

@@ -53,7 +53,14 @@ class State:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.rules = settings, settings.rules
-        self.schema = Schema(settings.nominal, settings.n_bins, settings.text, settings.is_informative)
+        self.schema = Schema(
+            settings.nominal,
+            settings.n_bins,
+            settings.text,
+            settings.is_informative,
+            settings.cuts,
+            settings.ranks,
+        )
         self.schema.defers_numbers = settings.defers_numbers
         sizes = settings.max_bytes, settings.replay_bytes
         self.history = History(self.schema, settings.half_lives[0], settings.window, *sizes)
@@ -118,6 +125,12 @@ class State:
             self.store.n_bytes + self.pairs.store.n_bytes + self.history.replay.n_bytes + self.scorer.n_bytes
         )
         return int(held + self.budget.schema_bytes() + self.budget.index_bytes(self.index))
+
+    @property
+    def class_prior(self) -> np.ndarray:
+        """By class code, or empty if the user gave none."""
+        prior = self.settings.class_prior
+        return np.array([prior[label] for label in self.schema.class_codes] if prior else [], float)
 
     @property
     def can_borrow_pairs(self) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -91,6 +92,7 @@ def without(state: State, cells: np.ndarray) -> State:
     It has lasting counts only: those that forget quickly are about the latest rows, and not about these.
     """
     twin, cells, rows = state.draft(), cells.astype(float, order="C"), np.zeros(cells.shape[1], UNLEARNED)
+    twin.settings = replace(state.settings, class_prior=None)  # these rows have the learned shares
     twin.store.detach()
     rows["clock"] = state.n_rows - 1
     _subtracting(twin.store, as_block(cells, state.schema.states(cells)[0]), rows, state.n_rows)()

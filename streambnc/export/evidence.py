@@ -66,8 +66,11 @@ class Condition(NamedTuple):
     def shown(self, view: View, given: Any) -> Any:
         """The state that a value fell in, or a list of them. What is matched exactly stays as it is."""
         states = dict(zip(view.codes(self.variable).tolist(), view.states(self.variable), strict=True))
+        levels = [] if self.variable == CLASS else view.schema.levels(view.feature_name(self.variable))
         shown = [
-            f"[{value.low:.10g}, {value.high:.10g}]"
+            " to ".join(str(levels[int(end)]) for end in np.clip(value, 0, len(levels) - 1))
+            if isinstance(value, Range) and levels
+            else f"[{value.low:.10g}, {value.high:.10g}]"
             if isinstance(value, Range)
             else value
             if bounds or value is None
@@ -96,8 +99,11 @@ def read_given(model: Any, given: Mapping[Any, Any], target: Hashable) -> dict[A
                 return [Range(value.start, np.nextafter(value.stop, -np.inf))]
             if isinstance(value, tuple) and len(value) == 2:
                 low, high = (read(name, end).get(name) for end in value)
+                low, high = (
+                    schema.number(name, e) if schema.is_number(name, e) else math.nan for e in (low, high)
+                )
                 ends: Any = -math.inf if value[0] is None else low, math.inf if value[1] is None else high
-                if not all(schema.is_number(name, end) for end in ends) or ends[0] > ends[1]:
+                if not ends[0] <= ends[1]:
                     raise ExportError(f"a range of {name!r} needs a low and a high number, not {value!r}")
                 return [Range(*map(float, ends))]
         return [option for each in sorted(value, key=sort_key) for option in options(name, each)]
@@ -154,13 +160,14 @@ def _part(view: View, variable: int, name: Hashable, value: Any, is_close: bool)
     is_number = schema.is_number(name, value)
     if code != MISSING and is_close and is_number and bins.values is None:
         numbers, weights = state.history.numbers(feature.number_column)
-        if weights[numbers == value].sum() >= _COMMON_NUMBER * state.unit_weight:
-            return Part({code: 1.0}, Range(value, value), value)
+        number = schema.number(name, value)
+        if weights[numbers == number].sum() >= _COMMON_NUMBER * state.unit_weight:
+            return Part({code: 1.0}, Range(number, number), value)
     if code != MISSING or value is None:
         return Part({code: 1.0}, None, value)
     if feature.is_full and not is_number:
         return Part({int(view.codes(variable)[-1]): 1.0}, None, value)
-    categories = [category for category in feature.codes if category is not None]
+    categories = [*schema.levels(name), *(each for each in feature.codes if each is not None)]
     if feature.is_boolean and not categories:
         raise ExportError(f"{name!r} is true or false, and {value!r} is neither")
     if not categories:

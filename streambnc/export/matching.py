@@ -16,6 +16,7 @@ from streambnc.engine import WEIGHT_COLUMN, Block, State, score_cells
 from streambnc.export.evidence import WORD, Choice, Condition
 from streambnc.export.view import CLASS, MISSING
 from streambnc.inspection.trials import columns_of
+from streambnc.scoring.terms import prior_ratios
 
 _N_SEARCHED, _MOST_CELLS = 20_000, 4_000_000
 _N_NEAREST, _MOST_TRIED = 50, 500
@@ -48,6 +49,11 @@ def n_codes(state: State, variable: int) -> int:
     return state.schema.class_capacity if variable == CLASS else int(state.schema.sizes[variable])
 
 
+def _ratios(state: State) -> np.ndarray:
+    """By class code, how much a row weighs under the user's prior."""
+    return np.pad(prior_ratios(state), (0, state.schema.class_capacity - len(state.schema.classes)))
+
+
 def _meets(state: State, condition: Condition, block: Block) -> Any:
     variable, schema = condition.variable, state.schema
     if variable == WORD:
@@ -66,6 +72,7 @@ def _from_buffer(state: State, conditions: Sequence[Condition], asked: Sequence[
         {*asked, *(each.variable for each in conditions)} - {CLASS},
         np.zeros((3, math.prod(shape))),
     )
+    ratios = _ratios(state)
     needs_cells = WORD in needed or any(each.has_bounds for each in conditions)
     variables = None if needs_cells else np.array(sorted(needed), np.int64)
     for first, block in history.blocks(history.start(state.n_rows), state.n_rows, variables):
@@ -76,8 +83,9 @@ def _from_buffer(state: State, conditions: Sequence[Condition], asked: Sequence[
         rows = np.flatnonzero(is_met)
         places = np.ravel_multi_index(tuple(codes[:, rows]), shape)
         left = np.exp2((first + rows + 1 - state.n_rows) / history.half_life)
+        weights = block.weights[rows] * ratios[block.labels[rows]]
         for power, total in enumerate(sums):
-            total += np.bincount(places, left * block.weights[rows] ** power, len(total))
+            total += np.bincount(places, left * weights**power, len(total))
     return Matches(*sums.reshape(3, *shape))
 
 
@@ -87,7 +95,11 @@ def _from_table(state: State, conditions: Sequence[Condition], asked: Sequence[i
     codes = {each.variable: list(each.shares) for each in conditions}
     if WORD in codes:
         is_tabled = list(asked) == [CLASS] and len(conditions) == 1
-        return state.words.of(np.array(codes[WORD]), 2).at(state.n_rows)[0, 0] if is_tabled else None
+        return (
+            state.words.of(np.array(codes[WORD]), 2).at(state.n_rows)[0, 0] * _ratios(state)
+            if is_tabled
+            else None
+        )
     wanted = TableKey(tuple({*asked, *codes} - {CLASS}))
     for store, clock in ((state.pairs.store, state.pairs.clock), (state.store, state.n_rows)):
         table = int(store.twins([wanted])[0])
@@ -95,6 +107,7 @@ def _from_table(state: State, conditions: Sequence[Condition], asked: Sequence[i
             children, parents = store.keys[table]
             axes = [*reversed(children + parents), CLASS]
             counts = state_weights(store, table, clock).reshape([n_codes(state, v) for v in axes])
+            counts = counts * _ratios(state)
             for variable, chosen in codes.items():
                 counts = counts.take(chosen, axes.index(variable))
             return np.einsum(counts, list(range(len(axes))), list(map(axes.index, asked)))
@@ -137,7 +150,8 @@ def mean_prediction(
         theirs, ours = word_codes(schema, rows), word_codes(schema, cells[:, None])
         codes = np.vstack([np.where(is_replaced[theirs], -1, theirs), np.repeat(ours, rows.shape[1], axis=1)])
         rows = with_words(schema, rows, codes)
-    return np.average(score_cells(state, rows), axis=0, weights=shares * rows[WEIGHT_COLUMN])
+    shares *= rows[WEIGHT_COLUMN] * _ratios(state)[held.labels[chosen]]
+    return np.average(score_cells(state, rows), axis=0, weights=shares)
 
 
 def _distances(state: State, conditions: Sequence[Condition], held: Block) -> np.ndarray:

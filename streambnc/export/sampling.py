@@ -187,7 +187,14 @@ class _Sampler:
             values[rows] = names[states[rows]] if isinstance(value, Range) else _objects([value])
             if isinstance(value, Range) and bins.values is None:
                 rows = rows[(states[rows] >= 0) & (states[rows] < len(bins))]
-                values[rows] = bins.numbers_within(states[rows], *value, self.random)
+                if levels := schema.levels(feature.name):
+                    ranks = np.arange(len(levels))
+                    fits = (bins.states_of(ranks) == np.arange(len(bins))[:, None]) & (
+                        ranks.clip(*value) == ranks
+                    )
+                    values[rows] = _objects(levels)[self._draw(fits, states[rows])]
+                else:
+                    values[rows] = bins.numbers_within(states[rows], *value, self.random)
         return values
 
     def _words(self, labels: np.ndarray) -> list[tuple[Any, ...]]:

@@ -48,7 +48,7 @@ def effect_in_model(state: State, index: int, cells: np.ndarray) -> Effect:
     tried, values = np.repeat(contexts[:, None], len(chosen), axis=1), []
     for i, chosen_state in enumerate(chosen):
         rows, value = np.flatnonzero(states == chosen_state), [*names[:n_seen], None][chosen_state]
-        if chosen_state < len(bins) and bins.values is None:
+        if chosen_state < len(bins) and bins.values is None and feature.name not in schema.ranks:
             rows = rows[np.argsort(cells[feature.number_column, rows])]
             value = cells[feature.number_column, rows[len(rows) // 2]].item()
         tried[columns_of(feature), i] = cells[columns_of(feature), rows[len(rows) // 2], None]

@@ -24,6 +24,7 @@ class Marginal:
     # For each bin, then each category.
     counts: np.ndarray
     missing_share: float
+    ranks: Mapping[Hashable, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ def marginals(state: State, most_features: int) -> Marginals:
             counts[len(bins) + feature.codes[None]] = 0
         missing = max(0.0, 1 - float(counts.sum()) / total)
         counts = counts[: len(bins) + n_codes] / state.unit_weight
-        is_nominal = feature.name in schema.nominal
-        features.append(Marginal(feature.name, is_nominal, bins, feature.codes, n_codes, counts, missing))
+        is_nominal, ranks = feature.name in schema.nominal, schema.ranks.get(feature.name)
+        features.append(
+            Marginal(feature.name, is_nominal, bins, feature.codes, n_codes, counts, missing, ranks)
+        )
     shares = dict(zip(schema.classes, (weights[schema.class_order] / total).tolist(), strict=True))
     return Marginals(state.n_rows, shares, features)

@@ -81,7 +81,13 @@ def state_names(schema: Schema, variable: int) -> list[Any]:
     """A variable's states as people read them: its own numbers or its intervals, then its categories."""
     bins, feature = schema.variables[variable].bins, schema.features[schema.variables[variable].feature]
     names: list[Any]
-    if bins.values is not None:
+    if levels := schema.levels(feature.name):
+        ranks = np.arange(len(levels)) if bins.values is None else bins.values.astype(int)
+        runs = np.split(ranks, ranks.searchsorted(bins.edges, "right"))[: len(bins)]
+        names = [
+            levels[run[0]] if len(run) == 1 else f"{levels[run[0]]} to {levels[run[-1]]}" for run in runs
+        ]
+    elif bins.values is not None:
         numbers = bins.values.tolist()
         names = [
             bool(n)
@@ -137,7 +143,7 @@ def summarize(state: State) -> ModelSummary:
     classes = dict(zip(schema.classes, class_weights(state).tolist(), strict=True)) if state.n_rows else {}
     features = []
     for index, (feature, nats) in enumerate(zip(schema.features, relevance, strict=True)):
-        categories = [category for category in feature.codes if category is not None]
+        categories = [*schema.levels(feature.name), *(each for each in feature.codes if each is not None)]
         kind = (
             "text"
             if categories or feature.number_column < 0
@@ -146,7 +152,7 @@ def summarize(state: State) -> ModelSummary:
             else "number"
         )
         counts = counts_of(state, index)
-        gain, n_values = gain_alone(counts), len(categories)
+        gain, n_values = gain_alone(counts), len(feature.codes.keys() - {None})
         is_id = n_values >= min(max(counts.sum() / 2, _FEWEST_VALUES), _MANY_VALUES)
         is_id = bool(is_id and gain <= _LASTING_SHARE * nats)
         states = state_names(schema, feature.main)

@@ -41,7 +41,7 @@ SPOKE_COLOURS = LinearSegmentedColormap.from_list("spokes", ["#f1e7d8", "#eeb664
 
 
 @house_style()
-def draw(summary: ModelSummary, member: int = 0) -> Picture:
+def draw(summary: ModelSummary, member: int = 0, target: Hashable = "class") -> Picture:
     """Draw the class in the middle of a ring of features. An arrow goes from a parent to its child.
 
     The more a feature tells about the class, the larger its dot. The more an edge's two ends tell about each
@@ -54,7 +54,11 @@ def draw(summary: ModelSummary, member: int = 0) -> Picture:
     axes = picture.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     box = {"boxstyle": "circle,pad=0.45", "facecolor": INK, "edgecolor": "none"}
-    axes.text(0, 0, "class", ha="center", va="center", color="white", weight="bold", bbox=box, zorder=5)
+    name = visible(target, 10)
+    hub = axes.text(0, 0, name, ha="center", va="center", color="white", weight="bold", bbox=box, zorder=5)
+    hub.set_fontsize(
+        float(hub.get_fontsize()) * 5 / max(len(name), 5)
+    )  # the arrows end at a disc of one size
     features, strongest = [], 0.0
     if summary.networks:
         network = summary.networks[member]

@@ -14,7 +14,7 @@ from streambnc._kernels.words import WordReading
 from streambnc.counts.words import word_reading
 from streambnc.scoring.lookup import build_lookup, scratch_for
 from streambnc.scoring.scorer import Change, Scorer
-from streambnc.scoring.term_index import TermIndex
+from streambnc.scoring.term_index import CLASS_TERM, TermIndex
 from streambnc.scoring.terms import Model, product_arguments, term_values
 from streambnc.structure.networks import Role
 
@@ -31,7 +31,9 @@ class ProductScorer(Scorer):
         return len(self.losses) > 0
 
     def arguments(self, model: Model, rows: Rows) -> product.Arguments:
-        return product.Arguments(rows, *product_arguments(model), self.losses, self._words(model))
+        shares = model.class_prior
+        prior = product.Prior(shares, shares.copy(), model.index.terms.get(CLASS_TERM, 0))
+        return product.Arguments(rows, *product_arguments(model), self.losses, self._words(model), prior)
 
     def _words(self, model: Model) -> WordReading:
         return word_reading(model.schema, [0], [self.word_backoff])

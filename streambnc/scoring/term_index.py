@@ -47,6 +47,9 @@ class Term(NamedTuple):
         return _new(TableKey, (parents, ()) if kind == JOINT else ((child,) if child >= 0 else (), parents))
 
 
+CLASS_TERM = Term(OF_CLASS, -1, ())
+
+
 @dataclass
 class TermIndex:
     """The terms and tables that some networks need."""

@@ -9,14 +9,14 @@ from typing import Protocol
 import numpy as np
 
 from streambnc._kernels.combine import Products, new_products
-from streambnc._kernels.records import Plan, Rules
+from streambnc._kernels.records import OF_CLASS, Plan, Rules
 from streambnc._kernels.terms import TermValues, tabulate_terms
 from streambnc._kernels.vectors import DOUBLE_LANES
 from streambnc.counts.history import History
 from streambnc.counts.store import TableStore
 from streambnc.counts.words import WordCounts
 from streambnc.encoding.schema import Schema
-from streambnc.scoring.term_index import TermIndex
+from streambnc.scoring.term_index import CLASS_TERM, TermIndex
 from streambnc.structure.networks import Network
 
 
@@ -34,6 +34,9 @@ class Model(Protocol):
     n_rows: int
     # The mean weight of a row at the last check.
     unit_weight: float
+
+    @property
+    def class_prior(self) -> np.ndarray: ...
 
 
 def plan_of(model: Model) -> Plan:
@@ -61,6 +64,26 @@ def term_values(
 
     `variables` stands in for the schema's, to change which states count as seen.
     """
+    values = _learned_values(model, states, variables, term)
+    if len(model.class_prior):
+        terms = model.index.term_rows[slice(None) if term is None else [term]]
+        values[:, terms["child"] < 0] *= prior_ratios(model)
+        is_conditional = terms["kind"] == OF_CLASS
+        values[:, is_conditional] /= values[:, is_conditional].sum(axis=2, keepdims=True)
+    return values
+
+
+def prior_ratios(model: Model) -> np.ndarray:
+    """By class code: the user's prior over the learned share."""
+    if not len(model.class_prior):
+        return np.ones(len(model.schema.classes))
+    no_row = np.full((len(model.schema.variables), 1), -1, np.int32)
+    return model.class_prior / _learned_values(model, no_row, None, model.index.terms[CLASS_TERM])[0, 0]
+
+
+def _learned_values(
+    model: Model, states: np.ndarray, variables: np.ndarray | None, term: int | None
+) -> np.ndarray:
     plan = plan_of(model) if term is None else _only_chain(plan_of(model), term)
     variables = model.schema.grids.variables if variables is None else variables
     out = np.empty((states.shape[1], len(plan.terms) if term is None else 1, len(plan.class_order)))

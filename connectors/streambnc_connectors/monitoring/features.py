@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streambnc.encoding.alignment import ranked
 from streambnc.encoding.frames import Column
 from streambnc.inspection.marginals import Marginal
 
@@ -28,6 +29,7 @@ def feature_figures(learned: Marginal, column: Column | None, n_rows: int) -> di
 def _states(learned: Marginal, column: Column) -> np.ndarray:
     """The state of each value that is not missing, or -1 if the model has not seen it."""
     column = column.as_categories() if learned.is_nominal else column.with_numbers_apart()
+    column = ranked(column, learned.ranks) if learned.ranks else column
     bins, parts = learned.bins, [np.empty(0, int)]
     if column.numbers is not None:
         numbers = column.numbers[column.numbers == column.numbers].astype(float)

@@ -141,6 +141,7 @@ class AdaptiveScorer(Scorer):
             self.memory.track,
             self._lag(model, rows),
             _number_columns(model),
+            model.class_prior,
             model.store.first_rows[model.index.term_rows["table"]] * self._has_met_every_row(model, rows),
             self.stand_ins,
             Callee(),
@@ -397,7 +398,9 @@ class AdaptiveScorer(Scorer):
         inputs, which = self._inputs(model, states, variables, term)
         n_classes, weights = inputs.shape[1], self.pooled_weights(inputs.shape[1])
         products, terms = (inputs * weights[:, which]).transpose(0, 2, 1), self.inputs.term_of[which]
-        if not term:
+        if not term and len(model.class_prior):
+            products[:, 0] += np.log(model.class_prior) - inputs[:, :, 0]
+        elif not term:
             classes, status = self.memory.kept.classes[:n_classes], self.status[0]
             power = self.pools["powers"][status["regime"], OF_STEADY] * (status["drift_gain"] >= 0)
             products[:, 0] += classes["shift"] + power * classes["drift"]
@@ -419,7 +422,7 @@ class AdaptiveScorer(Scorer):
             return None
         no_row = np.full((len(model.schema.variables), 1), -1, np.int32)
         odds = np.exp(self._inputs(model, no_row, None, 0)[0][0, :, 0].astype(float))
-        return Caution(share, odds / odds.sum())
+        return Caution(share, model.class_prior if len(model.class_prior) else odds / odds.sum())
 
     def state(self, model: Model, with_rows: bool) -> dict[str, Any]:
         twin = copy.copy(self)

@@ -12,6 +12,7 @@ from streambnc.values.options import ReadOptions
 from streambnc_connectors import spark
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.spark import passes
+from tests.classifiers.test_knowledge import KNOWLEDGE, assert_knows, people
 from tests.connectors.spark.streams import finish, frame, read_files, start, write_files
 from tests.connectors.values.reading import normalise_table
 from tests.distributed.test_shards import accuracy, assert_same, learn_here, nominal, numeric
@@ -52,6 +53,15 @@ def test_a_static_frame_gives_the_two_pass_model(session, tmp_path, model):
     model = spark.learn(static(session, tmp_path, TABLE), model.clone(), target="CLASS", sample_rows=200)
     assert spark.status(model)["passes"] == 2
     assert_same(model, expected, TABLE)
+
+
+def test_what_the_user_knows_holds(session, tmp_path):
+    X, y = people(3000)
+    rows = static(session, tmp_path, pa.table(X.assign(**{"class": y})))
+    model = spark.learn(rows, sb.KDBClassifier(**KNOWLEDGE), target="class", sample_rows=200)
+    assert_knows(model)
+    predicted = spark.predict(rows, model).toPandas()
+    assert predicted["prediction"].tolist() == model.predict_many(predicted[list(X)]).tolist()
 
 
 def test_streaming_kdb_on_a_million_poker_hands_is_within_a_point(session, tmp_path):
