@@ -33,7 +33,7 @@ def test_from_a_topic_to_a_queried_model(cluster, loans, cli):
     assert [result.status for result in results] == [0, 0, 0, 0], [result.err for result in results]
     assert f"{N_LEARNABLE:,} learned" in results[1].out
     assert "approved" in results[2].out
-    assert len(predictions.read()) == 1199
+    assert len(predictions.read()) == 1200
 
 
 def test_from_python(cluster, loans, tmp_path, monkeypatch):

@@ -117,7 +117,11 @@ def test_tombstones_get_no_prediction_and_leave_the_keys_aligned(cluster, cli):
     topic, out = cluster.topic(), cluster.topic()
     topic.send([None, ROWS[0], None, b"oops", ROWS[1]], keys=[b"gone", KEYS[0], b"gone", b"bad", KEYS[1]])
     assert "1 rejected rows" in cli(predict(topic, out.url), "--keep", "id").err
-    assert [(key, answer["id"]) for key, answer in out.read()] == [(b"r0", "r0"), (b"r1", "r1")]
+    assert [(key, answer["id"]) for key, answer in out.read()] == [
+        (b"r0", "r0"),
+        (b"bad", None),
+        (b"r1", "r1"),
+    ]
 
 
 def test_a_raw_table_is_read_as_everywhere(cluster, cli):

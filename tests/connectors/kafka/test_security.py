@@ -91,10 +91,10 @@ def test_each_missing_right_is_named(real_cluster, cli, tls, tmp_path):
     predict = " ".join(
         [f"predict p.sbnc {topic.url} --out {out.url} --until-end", *real_cluster.flags, *flags]
     )
-    assert f"not authorized to use group {topic.name}" in cli(predict).error
-    allow(topic, "me", "read", kind="group")
     assert f"not authorized to write to topic {out.name}" in cli(predict).error
     allow(out, "me", "describe")
+    assert f"not authorized to use group {topic.name}" in cli(predict).error
+    allow(topic, "me", "read", kind="group")
     assert f"not authorized to write to topic {out.name}" in cli(predict).error
     assert topic.committed(topic.name) == [0]
     allow(out, "me", "write")
