@@ -85,7 +85,7 @@ def score(model: Any, X: Any, members: bool = False, is_prediction: bool = False
 def score_then_learn(
     model: Any, X: Any, y: Any, w: Any = 1.0, members: bool = False, predicted: int = 0
 ) -> Scores:
-    """`predict_then_learn_many`, likewise. `predicted` is NO_ROW, EVERY_ROW or UNLEARNED_ROWS."""
+    """`predict_then_learn_many`, likewise. `predicted` is NO_ROW, EVERY_ROW, UNLEARNED_ROWS or IN_BLOCKS."""
     return model._learn(X, y, w, scored=True, members=members, predicted=predicted)
 
 

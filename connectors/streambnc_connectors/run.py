@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streambnc.engine import end_of_block
 from streambnc.errors import DataError
 from streambnc.values.advice import Advisor
 from streambnc_connectors.errors import RunError
@@ -52,8 +53,9 @@ class Run(Learner, Processor):
     window
         How many of the latest rows the rolling figures cover.
     delay
-        The scores are those of labels that come this many rows late, as in `Tracker`. The model never
-        learns from them, so it is the same with and without; its own `label_delay` says what it trusts.
+        The scores are those of labels that come this many rows late, as in `Tracker`. With None they
+        forecast the saved file: each block of up to 2,048 rows is scored before any of it is learned. The
+        model never learns from them; its own `label_delay` says what it trusts.
     rejects, max_rejected
         Where bad rows are kept, and the share of them above which the run stops.
     """
@@ -67,7 +69,7 @@ class Run(Learner, Processor):
         score: bool = True,
         bias_variance: bool = False,
         window: int = 1000,
-        delay: int = 0,
+        delay: int | None = None,
         rejects: Sink | None = None,
         max_rejected: float = MAX_REJECTED,
     ) -> None:
@@ -180,7 +182,9 @@ class Run(Learner, Processor):
             if start and self._runner.signal and not was_stopping:
                 log.info("stopping after %s more rows; signal again to quit unsaved", f"{n_rows - start:,}")
                 was_stopping = True
-            size = min(self._step, n_rows - start)
+            # However fast the machine, a step ends with a block that is scored as one.
+            learned = getattr(self.model, "n_rows", 0)
+            size = min(end_of_block(learned + self._step) - learned, n_rows - start)
             if every is not None:
                 size = min(size, every - self._record.rows % every)
             began = time.monotonic()

@@ -102,7 +102,7 @@ def class_shift(bound: Bound, c: int) -> float:
     """What is added to the pool's log odds of a class that has drifted, is reported early, or is rare."""
     of_class, regime, weights = bound.kept.classes[c], bound.status[0].regime, bound.heads.weights
     powers = bound.pools[regime].powers
-    shift = of_class.shift + of_class.drift * powers[OF_STEADY] * (bound.status[0].drift_gain >= 0)
+    shift = of_class.shift + of_class.drift * powers[OF_STEADY] * (1 - bound.status[0].drift_explained)
     if len(bound.class_prior):
         shift = np.log(bound.class_prior[c]) - bound.scores[FREQUENCIES, c]
     if not of_class.doubt:

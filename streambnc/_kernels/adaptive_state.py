@@ -46,7 +46,8 @@ STATUS = floats_and_ints(
         "surprise",  # how much more the steady head has lately erred than it expected to
         "class_surprise",  # and than it used to on the same classes
         "share_variance",  # of a class's `excess`, over that of one row
-        "drift_gain",  # the log loss that the classes' `drift` has lately saved
+        "drift_explained",  # the share of the classes' `drift` that the features account for
+        "drift_curvature",  # the weight of the evidence for that
         "closeness",  # how much more alike rows of a class are if they are neighbours
         "stickiness",  # how much more often neighbours are of one class than rows a little further apart
     ),

@@ -13,6 +13,8 @@ from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 UNSORTED, BY_FEATURE, BY_CLASS = range(3)
 # Any column's first few values may be in order. One with fewer moves than this comes in segments.
 _FIRST_VALUES, _FEW_MOVES = 32, 256
+# Dates are seconds since 1970, and these are ten years.
+_FIRST_TIME = 3e8
 # The model needs so many rows to get used to a segment, and to a concept.
 _SEGMENT_ROWS, _CONCEPT_ROWS = 4000, 1000
 # Shares are taken from stretches of at least so many rows and changes of class, and follow so many rows.
@@ -24,32 +26,41 @@ _STANDARD_ERRORS = 3.0
 _TRIALS, _FEWEST_TRIALS = 128, 8
 
 
+@inlined
+def _is_sorted_by(bound: Bound, i: int, value: float) -> bool:
+    """Categories are numbered as they come, so the column that a table is sorted by never turns back."""
+    status, column = bound.status[0], bound.kept.columns[i]
+    step = value - column.last if column.n_values and value == value else 0.0
+    if i == LABEL_COLUMN and step:  # classes may have been declared in another order
+        step = 1.0 if bound.kept.classes[int(value)].n_offered <= 1 else -1.0
+    if value == value:
+        column.last, column.n_values = value, column.n_values + 1
+        column.has_risen, column.has_fallen = column.has_risen | (step > 0), column.has_fallen | (step < 0)
+        column.n_counted += abs(step) == 1
+        column.n_early += value < _FIRST_TIME
+        column.n_moves += step != 0 and column.n_values > _FIRST_VALUES
+    # Row numbers and new ids count up in any order of the rows.
+    is_counter = column.n_counted > 0.9 * column.n_values
+    if (column.has_risen and column.has_fallen) or is_counter or not column.n_moves:
+        return False
+    if step and column.n_moves < _FEW_MOVES and i != LABEL_COLUMN:
+        status.segment_until = status.n_offered + _SEGMENT_ROWS
+    return True
+
+
 @helper
 def follow_order(bound: Bound) -> None:
-    """Categories are numbered as they come, so the column that a table is sorted by never turns back."""
-    status, block, row = bound.status[0], bound.rows.block, bound.rows.progress[0].row
-    status.order = status.merged_order
-    for i in range(min(len(block.cells), len(bound.kept.columns))):
-        column, value = bound.kept.columns[i], block.cells[i, row]
-        if i == WEIGHT_COLUMN or (column.has_risen and column.has_fallen):
-            continue
-        if value == value:
-            step = value - column.last if column.n_values else 0.0
-            column.last, column.n_values = value, column.n_values + 1
-            column.has_risen, column.has_fallen = (
-                column.has_risen | (step > 0),
-                column.has_fallen | (step < 0),
-            )
-            column.n_counted += abs(step) == 1
-            if column.has_risen and column.has_fallen:
-                continue
-            if step and column.n_values > _FIRST_VALUES:
-                column.n_moves += 1
-                if column.n_moves < _FEW_MOVES and not column.n_counted > 0.9 * column.n_values:
-                    status.segment_until = status.n_offered + _SEGMENT_ROWS * (i != LABEL_COLUMN)
-        # Row numbers and new ids count up in any order of the rows.
-        if column.n_moves and not column.n_counted > 0.9 * column.n_values:
-            status.order = max(status.order, BY_CLASS if i == LABEL_COLUMN else BY_FEATURE)
+    status, cells, order, is_timed = bound.status[0], bound.rows.block.cells, UNSORTED, False
+    for i in range(min(len(cells), len(bound.kept.columns))):
+        column = bound.kept.columns[i]
+        is_open = i != WEIGHT_COLUMN and not (column.has_risen and column.has_fallen)
+        if is_open and _is_sorted_by(bound, i, cells[i, bound.rows.progress[0].row]):
+            order = max(order, BY_CLASS if i == LABEL_COLUMN else BY_FEATURE)
+            is_timed |= column.has_risen and not column.n_early
+    # Rows in the order of their dates are a stream.
+    if order != BY_FEATURE or is_timed:
+        order, status.segment_until = BY_CLASS * (order == BY_CLASS), 0
+    status.order = max(order, status.merged_order)
     # Where old rows are to be forgotten, or the latest ones matter, the kept rows are the latest.
     is_whole = status.order and status.is_alone and bound.fading == 1 and not status.lag_rows
     if not (is_whole and status.whole_from):
@@ -101,6 +112,19 @@ def is_on_trial(bound: Bound) -> bool:
     return is_due and status.is_alone > 0 and status.order != BY_CLASS and not status.merged_order
 
 
+@inlined
+def _fit_drift(bound: Bound, label: int) -> None:
+    """A Newton step. Shares that have moved with the features are in the steady head's `chances` already."""
+    status, classes, total, mean, square = bound.status[0], bound.kept.classes, 0.0, 0.0, 0.0
+    for c, of_class in enumerate(classes):
+        odds = bound.chances[c] * np.exp(of_class.drift * (1 - status.drift_explained))
+        total, mean, square = total + odds, mean + odds * of_class.drift, square + odds * of_class.drift**2
+    mean, square = mean / total, square / total
+    status.drift_curvature += square - mean**2 - status.drift_curvature / _TRIALS
+    step = (mean - classes[label].drift) / (status.drift_curvature + 1)
+    status.drift_explained = min(max(status.drift_explained + step, 0.0), 1.0)
+
+
 @helper
 def follow_concept(bound: Bound, label: int) -> None:
     """Two cumulative sums of the steady head's errors. Only a new concept raises both.
@@ -111,11 +135,10 @@ def follow_concept(bound: Bound, label: int) -> None:
     for c in range(len(chances)):
         chances[c] = bound.scores[FREQUENCIES, c] + bound.scores[OF_STEADY, c]
     softmax(chances)
-    error, drifted, ours = -chances[label], 0.0, classes[label]
-    for c in range(len(chances)):
-        error, drifted = error + chances[c] ** 2, drifted + chances[c] * np.exp(classes[c].drift)
-    # Shares that have moved with the features are in the answer already.
-    status.drift_gain += (ours.drift - np.log(drifted) - status.drift_gain) / (2 * _TRIALS)
+    error, ours = -chances[label], classes[label]
+    for chance in chances:
+        error += chance**2
+    _fit_drift(bound, label)
 
     slack = constants.wide_slack if status.order or status.lag_rows else constants.slack
     most = 2 * constants.alarm * (status.n_offered > max(status.quiet_until, status.segment_until))

@@ -37,7 +37,14 @@ KEPT_CLASS = floats_and_ints(
 )
 COLUMN_ORDER = floats_and_ints(
     ("last",),
-    ("n_values", "has_risen", "has_fallen", "n_moves", "n_counted"),  # the last: moves by exactly 1
+    (
+        "n_values",
+        "n_early",  # of those, the ones that are too small for a date
+        "has_risen",
+        "has_fallen",
+        "n_moves",
+        "n_counted",  # moves by exactly 1
+    ),
 )
 PREDICTION = floats_and_ints(
     ("weight",),

@@ -67,7 +67,7 @@ def owe_steps(bound: Bound) -> None:
     youth = min(max(constants.young_rows / age, 1.0), constants.most_young_steps)
     if status.lag_rows and status.is_alone:
         runs = constants.lagged_steps
-    elif status.whole_from and status.n_offered < status.segment_until:
+    elif status.is_alone and status.n_offered < status.segment_until:
         runs = max(runs, constants.segment_steps)
     status.steps_owed += constants.prompt_steps if status.regime == PROMPT else min(runs * youth, ROUND)
 

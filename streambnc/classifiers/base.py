@@ -358,7 +358,10 @@ class NetworkClassifier(base.MiniBatchClassifier):
         self._engine.announce()
 
     def merge(self, other: Self) -> Self:
-        """Add `other`'s rows as if they had come after this model's, and return this model."""
+        """Add `other`'s rows as if they had come after this model's, and return this model.
+
+        An adaptive model that does not forget takes neither's rows for the later ones.
+        """
         if type(other) is not type(self):
             raise MergeError(f"a {type(self).__name__} cannot be merged with a {type(other).__name__}")
         ours, theirs = self._parameters(), other._parameters()

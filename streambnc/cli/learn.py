@@ -26,7 +26,7 @@ class RowScoreFlags(Group):
     panel = "Scores"
     bias_variance: bool = switch("Track bias and variance, on 10 more replicas.")
     delay: int | None = flag(
-        "Labels will come this late, and are scored so. Without it the model is safe for any lateness.",
+        "Labels will come this late, and are scored so. Without it, the scores forecast the saved file.",
         "ROWS",
         min=0,
     )
@@ -84,7 +84,7 @@ def learn(
         else:
             rows = stack.enter_context(open_source(source, options))
             run = Run(
-                rows, classifier, checkpoints, bias_variance=scores.bias_variance, delay=delay or 0, **shared
+                rows, classifier, checkpoints, bias_variance=scores.bias_variance, delay=delay, **shared
             )
         if checkpoints.in_use:
             model.apply(run.model, columns)

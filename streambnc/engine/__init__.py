@@ -7,7 +7,7 @@ from streambnc._kernels.compiler import prepare_all
 from streambnc._kernels.records import BY_JOINT, BY_VOTE, COMBINERS, LABEL_COLUMN, WEIGHT_COLUMN, Block, Rules
 from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.engine.admission import check_classes
-from streambnc.engine.batches import allow_classes, learn_frame
+from streambnc.engine.batches import IN_BLOCKS, allow_classes, end_of_block, learn_frame
 from streambnc.engine.blocks import frame_cells, score_cells
 from streambnc.engine.core import Engine
 from streambnc.engine.merge import merge_into
@@ -25,10 +25,10 @@ __all__ = [  # noqa: RUF022
     "from_saved", "to_saved", "prepare_all",
     # Encode.
     "frame_cells", "Block", "LABEL_COLUMN", "WEIGHT_COLUMN",
-    # Count. The last three say which of a frame's rows are predicted as it is learned.
+    # Count. The last line says which of a frame's rows are predicted as it is learned, and when.
     "learn_known_row", "learn_row", "learn_frame", "unlearn_frame", "merge_into",
     "without", "check_classes", "allow_classes",
-    "NO_ROW", "EVERY_ROW", "UNLEARNED_ROWS",
+    "NO_ROW", "EVERY_ROW", "UNLEARNED_ROWS", "IN_BLOCKS", "end_of_block",
     # Score. Only the first two are predictions.
     "predict_row", "predict_frame", "score_row", "score_cells", "row_reasons", "frame_reasons", "Reason",
 ]  # fmt: skip

@@ -16,13 +16,16 @@ from streambnc.engine.admission import FEW_CLASSES, Admission, check_classes
 from streambnc.engine.blocks import encode_block
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import new_output
-from streambnc.engine.predicting import score_row
+from streambnc.engine.predicting import predict_frame, score_row
 from streambnc.engine.row_path import learn_new_row
 from streambnc.engine.state import State
 from streambnc.errors import DataError
 from streambnc.scoring.scores import Scores
 
 _FIRST_SEGMENT = 64
+_BLOCK_ROWS = 2048
+# Beside the kernel's values of `predicted`: no row is, and each is scored before any of its block is learned.
+IN_BLOCKS = -1
 # Rows times terms times classes that one step may take through a kernel, while predictions wait.
 _WORK_IN_A_STEP = 10_000_000
 
@@ -53,6 +56,8 @@ def learn_frame(
         frame, labels, weights, has_idle_rows = frame.take(rows), labels.take(rows), weights[rows], False
     frame = by_kind(frame, state.schema)
     del state  # or its tables would stay in memory beside those that replace them
+    if predicted == IN_BLOCKS:
+        return _learn_in_blocks(engine, frame, labels, weights)
     engine.prepare(to_learn=True)
     parts: list[Scores] = []
 
@@ -86,6 +91,23 @@ def learn_frame(
         place = engine.step(partial(learn_segment, *place))
     engine.step(engine.work_ahead)
     return Scores.joined(parts, engine.state.schema.classes, with_votes)
+
+
+def end_of_block(n_rows: int) -> int:
+    """Where the block ends that the next row is in. Blocks grow with the model, and ignore the batches."""
+    length = min(max(2 ** n_rows.bit_length() // 8, 1), _BLOCK_ROWS)
+    return (n_rows // length + 1) * length
+
+
+def _learn_in_blocks(engine: Engine, frame: Frame, labels: Labels, weights: np.ndarray) -> Scores:
+    """The scores are like those of a saved model, which answers many rows after its last label."""
+    parts, start, n_learned, first = [], 0, np.cumsum(weights > 0), engine.n_rows
+    while start < len(frame):
+        stop = min(int(n_learned.searchsorted(end_of_block(engine.n_rows) - first)) + 1, len(frame))
+        parts.append(predict_frame(engine, frame.slice(start, stop)))
+        learn_frame(engine, frame.slice(start, stop), labels.slice(start, stop), weights[start:stop])
+        start = stop
+    return Scores.joined(parts, engine.state.schema.classes, False)
 
 
 def allow_classes(engine: Engine, classes: tuple[Hashable, ...]) -> None:

@@ -1,7 +1,11 @@
-"""Adding one model's rows to another, as if they had come after its own."""
+"""Adding one model's rows to another, as if they had come after its own.
+
+An adaptive model that does not forget is fitted on both models' rows alike, whichever comes first.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -21,11 +25,16 @@ from streambnc.engine import restructure
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
 from streambnc.engine.core import Engine
+from streambnc.engine.journal import NO_ROWS, bind, new_output, new_progress
 from streambnc.engine.restructure import derive_networks, gather_statistics
 from streambnc.engine.schedule import Schedule
 from streambnc.engine.state import State
 from streambnc.errors import MergeError
+from streambnc.scoring.adaptive import merging
+from streambnc.scoring.adaptive.scorer import AdaptiveScorer
 from streambnc.scoring.scorer import Change
+
+_N_ROUNDS, _ROUND_STEPS, _N_SHARES = 12, 6000, 8
 
 
 class Translation(NamedTuple):
@@ -41,20 +50,61 @@ def merge_into(engine: Engine, theirs: Engine) -> None:
     other = theirs.snapshot()
     if not other.n_rows:
         return
-    joined = Engine(engine.snapshot())
-    check_classes(joined.state, other.schema.classes)
-    if other.history.replay.first == 0:
+    ours = engine.snapshot()
+    check_classes(ours, other.schema.classes)
+    is_alike = _is_pooled(ours) and ours.store.half_lives == other.store.half_lives
+    if is_alike and other.history.replay.first and 0 < ours.n_rows < other.n_rows:
+        # The larger model has the better tables and bins, and its rows cannot be learned again.
+        ours, other = _joined(State(ours.settings), other), ours
+    engine.step(partial(setattr, engine, "state", _joined(ours, other)))
+
+
+def _is_pooled(state: State) -> bool:
+    return isinstance(state.scorer, AdaptiveScorer) and state.history.span == math.inf
+
+
+def _adaptive(state: State) -> AdaptiveScorer:
+    assert isinstance(state.scorer, AdaptiveScorer)
+    return state.scorer
+
+
+def _joined(state: State, other: State) -> State:
+    """No one else has the two, so they are changed in place."""
+    is_held, is_pooled = other.history.replay.first == 0, _is_pooled(state) and state.n_rows > 0
+    engine = Engine(state, postpones_checks=is_held)
+    if is_pooled:
+        order = merging.merged_order(_adaptive(state), state, _adaptive(other), other)
+        _adaptive(state).status["merged_order"] = order
+    if is_held:
         if other.schema.is_sparse:  # its rows no longer show that they are sparse
-            adopt_states(joined.state, other.schema)
+            adopt_states(state, other.schema)
         for rows in _rows_at_hand(other):
-            learn_frame(joined, *rows)
-    else:
-        joined = Engine(joined.state, postpones_checks=False)
-        _add_model(joined.state, other)
-    engine.step(partial(setattr, engine, "state", joined.current()))
+            learn_frame(engine, *rows)
+    elif _add_model(state, other) and is_pooled:
+        _fit_again(engine)
+    state = engine.current()
+    if is_pooled:
+        _adaptive(state).status["merged_order"] = 0
+    return state
 
 
-def _add_model(state: State, other: State) -> None:
+def _fit_again(engine: Engine) -> None:
+    """Steps on the kept rows of both, and between them checks, which add the tables that those call for."""
+    engine.prepare(to_learn=True)
+    for n_left in reversed(range(_N_ROUNDS)):
+        state = engine.current()
+        scorer = _adaptive(state)
+        scorer.status["steps_owed"] = min(2 * scorer.status["n_kept"], _ROUND_STEPS) * (1 if n_left else 3)
+        # A round is a table's trial, and the next check judges by that round's errors alone.
+        scorer.born, scorer.memory.kept.rows["scored_clock"] = np.zeros_like(scorer.born), -1
+        bound = bind(state, scorer, new_progress(state.n_rows), NO_ROWS, new_output(0))
+        bound.entry(bound)
+        if n_left:
+            engine.restructure()
+
+
+def _add_model(state: State, other: State) -> bool:
+    """Returns whether an adaptive model now keeps rows of both."""
     if state.history.window and not other.history.is_complete(other.n_rows):
         raise MergeError(
             "the other model has a window but was saved without its rows, so they could never leave it"
@@ -74,9 +124,25 @@ def _add_model(state: State, other: State) -> None:
         state.has_stale_counts = True
     else:
         stores = [other.store, other.pairs.store] if len(other.store.half_lives) == 1 else [other.store]
-        lacking = add_counts(state, stores, translation, other.n_rows, clock)
+        if _is_pooled(state) and len(_adaptive(other).used().kept_rows):
+            lacking = _add_shared_out(state, other, translation, clock)
+        else:
+            lacking = add_counts(state, stores, translation, other.n_rows, clock)
         lacking_pairs = add_pair_counts(state, other.pairs.store, translation, other.n_rows, clock)
         add_words(state, other.words.at(other.n_rows), other.schema, clock)
+
+    def translated(cells: np.ndarray) -> np.ndarray:
+        frame, labels, weights = raw_rows(other.schema, cells)
+        return encode_known(state.schema, by_kind(frame, state.schema), labels, weights)
+
+    spare = None
+    if _is_pooled(state):
+        spare = merging.pool(_adaptive(state), state, _adaptive(other), other, translated)
+    if spare is not None and lacking:
+        state.count(as_block(spare, state.schema.states(spare)[0]), state.n_rows, lacking)
+    if not state.n_rows:
+        twins = _matches(state.store, state.store.keys, other.store, translation)[0]
+        state.store.first_rows[twins[:, 1]] = other.store.first_rows[twins[:, 0]]
 
     # The buffer holds the stream's last rows, and those are now the other's.
     state.history.replay = Replay(clock - len(other.history.replay))
@@ -88,14 +154,50 @@ def _add_model(state: State, other: State) -> None:
     state.n_rows = state.pairs.clock = clock
     state.pairs.refill(lacking_pairs)
     state.schedule = Schedule(clock, max(state.schedule.check_gap, other.schedule.check_gap), clock)
+    return spare is not None
+
+
+def _add_shared_out(state: State, other: State, translation: Translation, clock: int) -> list[TableKey]:
+    """`add_counts`. Where the edges differ, each of the other's bins is shared out as its kept rows are.
+
+    That would blur a table of several variables, which is therefore left to be counted from rows.
+    """
+    cells, variables = _adaptive(other).used().kept_cells, translation.variables.copy()
+    shares, keys = [dict(translation.states) for _ in range(_N_SHARES)], []
+    for v, own in enumerate(translation.variables.tolist()):
+        theirs, bins, key = other.schema.variables[v], state.schema.variables[own].bins, TableKey((v,))
+        if own < 0 or theirs.bins.values is not None or np.array_equal(bins.edges, theirs.bins.edges):
+            continue
+        variables[v] = -1
+        if key not in other.store.index or TableKey((own,)) not in state.store.index:
+            continue
+        keys.append(TableKey((own,)))
+        other.store.columns(key).slowest[:] /= _N_SHARES
+        other.store.columns(key).faster[:] /= _N_SHARES
+        numbers = np.sort(cells[:, other.schema.features[theirs.feature].number_column])
+        counts = np.bincount(theirs.bins.states_of(numbers[~np.isnan(numbers)]))
+        met = np.flatnonzero(counts)
+        for i, share in enumerate(shares):
+            places = (counts.cumsum() - counts * (i + 0.5) / _N_SHARES).astype(int)
+            share[v] = share[v].copy()
+            share[v][met] = bins.states_of(numbers[places[met]])
+    lacking = add_counts(state, [other.store], translation._replace(variables=variables), other.n_rows, clock)
+    for share in shares if keys else ():
+        add_counts(state, [other.store], translation._replace(states=share), other.n_rows, clock, keys)
+    return [key for key in lacking if key not in keys]
 
 
 def add_counts(
-    state: State, stores: list[TableStore], translation: Translation, their_clock: int, clock: int
+    state: State,
+    stores: list[TableStore],
+    translation: Translation,
+    their_clock: int,
+    clock: int,
+    keys: list[TableKey] | None = None,
 ) -> list[TableKey]:
-    """Add to each of the state's tables its twin in the first store that has one. Returns the rest."""
+    """Add to each table, or each of `keys`, its twin in the first store that has one. Returns the rest."""
     incoming: dict[TableKey, int] = {}
-    lacking = state.store.keys
+    lacking = keys or state.store.keys
     for store in stores:
         pairs, lacking = _matches(state.store, lacking, store, translation)
         n_live = store.live_rows(pairs[:, 0], their_clock, state.schema.class_capacity)
@@ -103,7 +205,7 @@ def add_counts(
             state.store.keys[table]: 2 * n for table, n in zip(pairs[:, 1], n_live.tolist(), strict=True)
         }
     state.make_room(state.n_rows, incoming)
-    lacking = state.store.keys
+    lacking = [key for key in keys or state.store.keys if key in state.store.index]
     for store in stores:
         pairs, lacking = _matches(state.store, lacking, store, translation)
         state.store.add(
@@ -191,7 +293,7 @@ def _adopt_networks(state: State, other: State) -> None:
             if n_bins is not None:
                 schema.add_variable(ours[f], n_bins, theirs.variables[v].bins)
     state.follow_schema(networks=[network.renamed(ours) for network in other.networks])
-    state.scorer.adopt(other.scorer)
+    state.scorer.adopt(state, other.scorer, translation_of(schema, theirs).variables)
 
 
 def translation_of(ours: Schema, theirs: Schema) -> Translation:

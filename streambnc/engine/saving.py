@@ -155,9 +155,9 @@ def _saved_settings(settings: Settings, saved: Saved) -> Settings:
     kept: Saved = {"grids": grids, "grace_period": grace_period, "uses_pairs": bool(saved["uses_pairs"])}
     kept |= {name: int(saved[name]) for name in ("n_deep_rates", "bin_period")}
     _require(kept["n_deep_rates"] > 0, "the constants")
-    return replace(
-        settings, rules=rules, half_lives=half_lives, scorer=SCORERS[saved["scorer"]["kind"]](), **kept
-    )
+    kind = saved["scorer"]["kind"]
+    scorer = settings.scorer if settings.scorer.kind == kind else SCORERS[kind]()
+    return replace(settings, rules=rules, half_lives=half_lives, scorer=scorer, **kept)
 
 
 def _restore_networks(state: State, saved: Saved) -> None:

@@ -178,12 +178,14 @@ class State:
         self.refill([key for key in empty if change.has_seen(key)])
 
     def _count_stand_ins(self, keys: list[TableKey]) -> None:
-        """As the stream's very first rows, so that the counts that forget have next to none of them."""
+        """Into empty tables, and only into their lasting counts."""
         if keys and (cells := self.scorer.stand_in(self, keys)) is not None:
             variables, step = _variables_of(keys), min(block_rows(self.schema), self.n_rows, _STAND_IN_ROWS)
             for start in range(0, cells.shape[1], step):
                 part = np.ascontiguousarray(cells[: self.schema.n_columns, start : start + step])
                 self.count(as_block(part, self.schema.states(part, variables)[0]), 0, keys)
+        for key in self.store.index.keys() & keys:
+            self.store.columns(key).faster[:] = 0
 
     def _take(self, filled: TableStore, empty: list[TableKey]) -> list[TableKey]:
         """Returns the tables that are still empty."""

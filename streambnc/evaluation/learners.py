@@ -12,7 +12,7 @@ from river import base
 
 from streambnc import protocol
 from streambnc.encoding.frames import Frame
-from streambnc.engine import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
+from streambnc.engine import EVERY_ROW, IN_BLOCKS, NO_ROW, UNLEARNED_ROWS
 from streambnc.errors import DataError
 from streambnc.evaluation.batch import Batch
 from streambnc.evaluation.classes import NO_CLASS, ClassCodes
@@ -40,14 +40,14 @@ def fresh_copy(model: Any, rng: np.random.Generator) -> Any:
     return model.clone({"seed": seed}) if parameters.get("seed", 0) is None else model.clone()
 
 
-def predict_then_learn(model: Any, batch: Batch, classes: ClassCodes) -> Predictions:
-    """Each row's probabilities from just before the model learned it."""
+def predict_then_learn(model: Any, batch: Batch, classes: ClassCodes, in_blocks: bool = False) -> Predictions:
+    """Each row's probabilities from just before the model learned it, or for our own models its block."""
     if batch.is_unlearned:
         unlearn(model, batch)
         return Predictions.of(np.zeros((len(batch), 0)), [], classes)
     if _is_compiled(model, batch):
         scores = protocol.score_then_learn(
-            model, batch.X, batch.y, batch.weights, predicted=_predicted(batch)
+            model, batch.X, batch.y, batch.weights, predicted=IN_BLOCKS if in_blocks else _predicted(batch)
         )
         return Predictions.of(scores.probabilities, scores.classes, classes)
     predicted = np.full(len(batch), NO_CLASS, np.int32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from streambnc import protocol
+from streambnc.engine import end_of_block
 from streambnc.errors import DataError
 from streambnc.evaluation import learners
 from streambnc.evaluation.batch import Batch, read_batch, read_row
@@ -67,6 +69,8 @@ class Tracker(Figures):
     (1249, True)
 
     """
+
+    _in_blocks = False
 
     def __init__(
         self,
@@ -226,7 +230,10 @@ class Tracker(Figures):
             self._run(run)
 
     def _run(self, batch: Batch) -> None:
-        predictions, losses = learners.predict_then_learn(self.model, batch, self._classes), []
+        predictions, losses = (
+            learners.predict_then_learn(self.model, batch, self._classes, self._in_blocks),
+            [],
+        )
         for marks in self._mark(batch.y, batch.weights, batch.scored, predictions):
             if self._queue is not None and self._queue.settled_from is not None:
                 self._settled.add(marks[max(self._queue.settled_from - self.n_rows, 0) :], len(self._classes))
@@ -255,6 +262,17 @@ class Observer(Tracker):
     That is for a model file, which is always used later than it was learned.
     """
 
+    _n_scored = _n_missed = 0
+
+    def score_in_blocks(self) -> None:
+        """Score each block of up to 2,048 rows before any of it is learned, as a saved model would."""
+        self._in_blocks = protocol.has_engine(self.model)
+
+    @property
+    def lag(self) -> int:
+        """How many of the rows before a scored one were not yet learned; in blocks, on average."""
+        return round(self._n_missed / self._n_scored) if self._n_scored else self.delay
+
     def adopt_replicas(self, replicas: list[Any]) -> None:
         """After `restore`, go on with the replicas that were saved."""
         assert self.bias_variance is not None
@@ -268,4 +286,8 @@ class Observer(Tracker):
         return twin
 
     def _run(self, batch: Batch) -> None:
+        start = self.model.n_rows if self._in_blocks else 0
         super()._run(replace(batch, is_prediction=False))
+        while self._in_blocks and (n_rows := min(end_of_block(start), self.model.n_rows) - start):
+            self._n_scored, self._n_missed = self._n_scored + n_rows, self._n_missed + math.comb(n_rows, 2)
+            start += n_rows

@@ -76,6 +76,6 @@ class ProductScorer(Scorer):
     def emptied(self) -> Self:
         return type(self)(self.kept_loss, self.word_backoff)
 
-    def adopt(self, other: Self) -> None:
+    def adopt(self, model: Model, other: Self, variables: np.ndarray) -> None:
         if self.losses.shape == other.losses.shape:
             self.losses = other.losses.copy()

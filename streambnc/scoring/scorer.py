@@ -152,5 +152,5 @@ class Scorer(ABC):
     def emptied(self) -> Self:
         """A scorer with the same constants that has learned nothing."""
 
-    def adopt(self, other: Self) -> None:  # noqa: B027
-        """In a merge, this model was empty and has taken the other's networks."""
+    def adopt(self, model: Model, other: Self, variables: np.ndarray) -> None:  # noqa: B027
+        """In a merge, this model was empty and took the other's networks, over these of its `variables`."""

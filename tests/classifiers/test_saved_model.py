@@ -1,5 +1,6 @@
 """The default model with no predictions to go by: it follows changes, and ignores the order of a table."""
 
+import copy
 import math
 import pickle
 
@@ -73,6 +74,15 @@ def test_new_shares_are_followed_and_the_reasons_and_the_export_know_it():
     )
 
 
+def test_rows_in_the_order_of_their_dates_are_a_stream():
+    table = pd.concat([blobs(20_000, 0.05, 0, 0.5), blobs(10_000, 0.6, 1, 0.5)], ignore_index=True)
+    model = learned(table.assign(day=pd.Timestamp("2024") + pd.to_timedelta(table.index // 500, "D")))
+    test = blobs(5000, 0.6, 2, 0.5)
+    assert loss(model, test.assign(day=pd.Timestamp("2024-03-02"))) < 1.05 * loss(
+        learned(table[20_000:]), test
+    )
+
+
 def test_a_run_of_one_shop_is_not_taken_for_new_shares():
     table, more, test = shops(16_000, 0), shops(20_000, 1), shops(8000, 2)
     assert loss(learned(table, more[more["shop"] == "s"]), test) < 1.04 * loss(learned(table), test)
@@ -113,3 +123,18 @@ def test_cutting_and_saving_change_nothing(table, counter):
         model = pickle.loads(pickle.dumps(model))
     assert whole._engine.current().scorer.status[counter] > 0
     assert_same_model(whole, model, table.drop(columns="y")[::200].to_dict("records"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("key", "cut", "replay_size"), [("y", 4000, 0.03), ("a", 4000, 32), (None, 100, 0.03)]
+)
+def test_a_merge_is_as_good_as_one_model_in_either_order(key, cut, replay_size):
+    table, test, options = shops(8000, 0), shops(20_000, 1), SMALL | {"replay_size": replay_size}
+    whole = learned(table, **options)
+    table = table.sort_values(key, kind="stable") if key else table
+    parts = [learned(part, **options) for part in (table[:cut], table[cut:])]
+    for first, second in parts, parts[::-1]:
+        merged = pickle.loads(pickle.dumps(copy.deepcopy(first).merge(second)))
+        assert merged._summary().classes == whole._summary().classes
+        assert loss(merged, test) < 1.04 * loss(whole, test)

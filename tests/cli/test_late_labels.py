@@ -1,7 +1,9 @@
 """What `learn` and `evaluate` do about labels that come late or out of order."""
 
 import datetime as dt
+import math
 import shutil
+import statistics
 from pathlib import Path
 
 import pytest
@@ -29,7 +31,7 @@ def test_scoring_leaves_the_model_of_learn_many(cli, delay):
     expected = learned(sb.AdaptiveKDBClassifier(seed=0, label_delay=delay), ROWS)
     for flags in ("", "--no-score"):
         result = cli(f"{LEARN} --json {flags} {'' if delay is None else f'--delay {delay}'}").json
-        assert result["delay"] == (None if flags else delay or 0)
+        assert result["delay"] == (None if flags else pytest.approx(73, abs=10) if delay is None else delay)
         assert sb.load("m.sbnc").label_delay == delay
         assert_same_model(sb.load("m.sbnc"), expected)
 
@@ -40,7 +42,7 @@ def test_the_scores_hold_under_the_delay_that_is_printed(cli):
     result = cli(f"{LEARN} --model kdb --delay 300 --json").json
     assert result["log_loss"] == pytest.approx(tracker.summary()["log_loss"])
     assert "300 rows late" in cli(f"{LEARN} --delay 300").out
-    assert "before the next row" in cli(LEARN).out
+    assert "before the next row" in cli(f"{LEARN} --delay 0").out
 
 
 def test_a_checkpoint_holds_the_rows_whose_labels_are_held_back(cli, monkeypatch):
@@ -93,3 +95,19 @@ def test_a_model_that_is_worse_than_the_class_frequencies_is_called_out(cli):
     rash = "runs.csv --target play --delay 150 --set label_delay=0"
     assert "Do not trust adaptive" in cli(f"evaluate {rash} --replicas 0").out
     assert "worse than the class frequencies" in cli(f"learn {rash} --out m.sbnc").err
+
+
+def test_each_block_is_scored_before_any_of_it_is_learned(cli):
+    model, losses, lags = sb.KDBClassifier(), [], []
+    while (start := model.n_rows) < len(ROWS):
+        # Four blocks for each doubling of the rows.
+        block = ROWS[start : start + max(2 ** int(math.log2(start or 1)) // 4, 1)]
+        answers = [model.predict_proba_one(features(row)) for row in block]
+        losses += [
+            -math.log(max(p.get(row["play"], 0), 1e-15)) for p, row in zip(answers, block, strict=True) if p
+        ]
+        lags += range(len(block))
+        learned(model, block)
+    result = cli(f"{LEARN} --model kdb --json").json
+    assert result["rolling"]["log_loss"] == pytest.approx(statistics.mean(losses[-1000:]))
+    assert result["delay"] == round(statistics.mean(lags))

@@ -27,7 +27,7 @@ def append(path, text):
 
 
 def test_each_row_is_scored_before_it_is_learned(cli):
-    result = cli(LEARN).json
+    result = cli(f"{LEARN} --delay 0").json
     model, n_right = sb.KDBClassifier(), 0
     for row in ROWS:
         x = {name: value for name, value in row.items() if name != "play"}

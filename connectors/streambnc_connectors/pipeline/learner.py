@@ -39,7 +39,7 @@ class Learner:
         score: bool,
         window: int,
         bias_variance: bool = False,
-        delay: int = 0,
+        delay: int | None = 0,
     ) -> None:
         if model is None:
             raise ValueError("there is no model to resume, and none was given")
@@ -69,7 +69,7 @@ class Learner:
             "lag": self._lag(),
             "seconds": seconds,
             "rows_per_second": (record.rows - self._first_row) / max(seconds, 1e-9),
-            "delay": self._delay if scores else None,
+            "delay": self.tracker.lag if self.tracker is not None else None,
             **_headline(scores),
             "open": self._n_open(),
             "rolling": _headline(scores.get("rolling", {})),
@@ -127,7 +127,9 @@ class Learner:
     def _make_tracker(self, window: int, bias_variance: bool) -> Observer:
         from streambnc.evaluation.tracker import Observer
 
-        tracker = Observer(self.model, window, bias_variance, self._delay, seed=0)
+        tracker = Observer(self.model, window, bias_variance, self._delay or 0, seed=0)
+        if self._delay is None:
+            tracker.score_in_blocks()
         if self._record.scores is not None:
             tracker.restore(self._record.scores)
             resume_replicas(self._checkpoints, tracker, self._record)

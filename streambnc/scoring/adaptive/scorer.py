@@ -35,7 +35,6 @@ _CALLEES = {"vote": votes.vote, "take_out_latest": lag.take_out_latest}
 _LONGEST_LAG = 4096
 # So early, columns are still getting their bins, and weights are set afresh for each new layout.
 _FIRST_ROWS = 64
-MOST_TIMES = 1.0
 _JUDGED_CELLS = 100_000
 _LONGEST_TRIAL, _GAP_IN_A_RUN = 3000, 64
 # Each regime's powers and caution before there is evidence.
@@ -300,7 +299,11 @@ class AdaptiveScorer(Scorer):
                 untried.add(chain[:depth])
         rows = self._residuals(model, change)
         if rows is not None:
-            random = np.random.default_rng([self.options.seed, model.n_rows])
+            # In a merge, several checks come at one row.
+            n_steps = self.status["n_steady"].item() * bool(self.status["merged_order"])
+            random = np.random.default_rng(
+                [self.options.seed, model.n_rows + n_steps * bool(model.history.replay.first)]
+            )
             n_candidates = int(constants.n_candidates)
             candidates = growth.drawn_candidates(schema, worth, self.options.k, n_candidates, random)
             candidates = growth.allowed(schema, statistics, candidates)
@@ -402,7 +405,7 @@ class AdaptiveScorer(Scorer):
             products[:, 0] += np.log(model.class_prior) - inputs[:, :, 0]
         elif not term:
             classes, status = self.memory.kept.classes[:n_classes], self.status[0]
-            power = self.pools["powers"][status["regime"], OF_STEADY] * (status["drift_gain"] >= 0)
+            power = self.pools["powers"][status["regime"], OF_STEADY] * (1 - status["drift_explained"])
             products[:, 0] += classes["shift"] + power * classes["drift"]
         if term is not None:
             return products[:, terms == term].sum(axis=1, keepdims=True)
@@ -464,17 +467,24 @@ class AdaptiveScorer(Scorer):
         saving.check_memory(used, self.status, self.pools, self.sizes, model)
         self.hold(used)
 
-    def adopt(self, other: Self) -> None:
+    def adopt(self, model: Model, other: Self, variables: np.ndarray) -> None:
         """An empty model takes the other's weights and its standing, but none of the rows that it holds."""
-        if self.inputs and other.inputs and self.weights.shape == other.weights.shape:
-            self.weights, self.squares, self.born = other.weights.copy(), other.squares.copy(), other.born
+        has_room = self.weights.shape[1] >= other.weights.shape[1]
+        if self.inputs and other.inputs and has_room and len(self.inputs.starts) == len(other.inputs.starts):
+            own = [*variables.tolist(), -1]
+            terms = {
+                term._replace(child=own[term.child], parents=tuple(own[v] for v in term.parents)): i
+                for term, i in other.inputs.terms.items()
+            }
+            self.weights, self.squares, self.born = other.weights, other.squares, other.born
             self.status, self.pools, self.stand_ins = other.status, other.pools, other.stand_ins
+            self._carry_weights(model, self.inputs.sources(other.inputs._replace(terms=terms)))
             self.hold(memory.nothing_used(other.memory.kept.classes))
 
 
 def stand_in_weight(n_rows: float, order: int) -> float:
     """For a kept row that stands for so many. Weights add noise, and only the classes' odds call for them."""
-    return n_rows if order == BY_CLASS else min(n_rows, MOST_TIMES)
+    return n_rows if order == BY_CLASS else min(n_rows, 1.0)
 
 
 def _number_columns(model: Model) -> np.ndarray:

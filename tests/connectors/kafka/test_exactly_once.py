@@ -57,6 +57,9 @@ def test_every_model_equals_that_of_an_undisturbed_run(cluster, launch, cli, kin
     rows, draw = weather(KILLS * 400), random.Random(name + kind)
     topic = cluster.topic(1)
     flags = ["--model", name, *([topic.url, *cluster.flags, "--until-end"] if kind == "topic" else ["data"])]
+    # A topic's chunks end wherever a learner was killed, and so do the blocks that are scored as one.
+    flags += ["--delay", "0"] * (kind == "topic")
+    settings = ["label_delay=0"] * (kind == "topic" and name == "adaptive")
     Path("data").mkdir()
     for start in range(0, len(rows), 400):  # more arrives before each start, so no learner is idle
         topic.send(spoilt(rows[start : start + 400]))
@@ -69,4 +72,4 @@ def test_every_model_equals_that_of_an_undisturbed_run(cluster, launch, cli, kin
     for figure in ("rows", "rejected", "unlabelled", "accuracy"):
         assert resumed[figure] == undisturbed[figure]
     assert_same_model(sb.load("m.sbnc"), sb.load("undisturbed.sbnc"))
-    assert_same_model(sb.load("m.sbnc"), learned(build_model(name, []), rows))
+    assert_same_model(sb.load("m.sbnc"), learned(build_model(name, settings), rows))
