@@ -93,7 +93,7 @@ def _searched(stats: StructureStatistics, search: Search) -> list[int]:
 def _without_idle(
     stats: StructureStatistics, search: Search, sample: Sample, features: list[int]
 ) -> list[int]:
-    """A scarce feature that gains by no edge could only send the search another way."""
+    """A scarce feature with no clear edge could only send the search another way."""
     if len(sample.labels) < _FEWEST_ROWS or not stats.is_scarce[features].any():
         return features
     score, nodes = Score(Rows.of(sample, features), search.score, search.edge_prior), range(len(features) + 1)
@@ -102,7 +102,7 @@ def _without_idle(
         for node, feature in enumerate(features, 1)
         if not stats.is_scarce[feature]
         or any(stats.names[feature] in edge for edge in search.required)
-        or any(score.of_family(node, [other]) > 0 for other in nodes if other != node)
+        or any(score.of_family(node, [other]) > _MARGIN for other in nodes if other != node)
     ]
 
 
