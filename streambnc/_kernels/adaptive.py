@@ -44,6 +44,8 @@ from streambnc._kernels.waiting import has_early_class
 
 # A class is rare below this share of the mean class's rows.
 _RARE = 0.05
+# A stray row moves the unit of weight no more than one of so many units would.
+_HEAVIEST = 100.0
 
 
 @partial(BoundKernel, library=RolledLibrary)
@@ -129,7 +131,7 @@ def _answer(bound: Bound) -> None:
 
 
 @inlined
-def _follow_classes(bound: Bound, label: int) -> None:
+def _follow_classes(bound: Bound, label: int, weight: float) -> None:
     """A rare class is in doubt until it has a few rows: what was fitted without it may give it any share."""
     status, classes, total, squares = bound.status[0], bound.kept.classes, 0.0, 0.0
     for c, of_class in enumerate(classes):
@@ -137,6 +139,8 @@ def _follow_classes(bound: Bound, label: int) -> None:
         of_class.n_before = min(of_class.n_before * bound.fading, of_class.n_offered)
         of_class.recent_share += ((c == label) - of_class.recent_share) / min(status.n_offered, 50)
         total, squares = total + of_class.n_offered, squares + of_class.n_offered**2
+    unit = status.unit if status.unit else status.mean_weight
+    status.unit = unit + (min(weight, _HEAVIEST * unit) - unit) / total
     status.impurity = max(1 - squares / total**2, 0.0)
     most = min(bound.constants.rare_rows, _RARE * total / len(classes))
     for of_class in classes:
@@ -170,7 +174,7 @@ def _learn(bound: Bound) -> None:
     label, weight = rows.block.labels[row], rows.block.weights[row]
     status.n_offered += 1
     status.mean_weight += (weight - status.mean_weight) / min(status.n_offered, 4096)
-    _follow_classes(bound, label)
+    _follow_classes(bound, label, weight)
     follow_order(bound)
     follow_shares(bound, label)
     if is_on_trial(bound):

@@ -32,7 +32,10 @@ from streambnc._kernels.words import WordReading
 
 STATUS = floats_and_ints(
     (
-        "mean_weight",
+        "mean_weight",  # of the latest rows
+        "unit",  # and of all that are counted: the weight that is read as one row. 0 if it is not yet known
+        "alike_share",  # of the latest labels: those that were only near a prediction
+        "newest_share",  # and of those that could tell: the ones near the newest
         "steps_owed",  # to the steady head
         "prompt_share",  # of the latest labels
         "fresh_share",  # of the latest labels with a prediction: those with one made since the label before
@@ -63,6 +66,7 @@ STATUS = floats_and_ints(
         "n_steady",  # steps of the steady head
         "n_unpredicted",  # labels in a row
         "n_sampled",  # labels that those two means are over
+        "next_serial",  # of the prediction after the one that the last label was near
         "n_unlearned",
         "n_answered",  # labels, as far as there were predictions for them
         "is_alone",  # there are no predictions to go by
@@ -208,6 +212,8 @@ class Arguments(NamedTuple):
     other_cells: Floats2
     other_states: Codes2
     other_known: Ints
+    # From the row in hand to each that waits.
+    distances: Floats
 
 
 Bound = Annotated[Any, Address(Arguments)]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from streambnc._kernels.binding import Address, BoundKernel
 from streambnc._kernels.compiler import unsigned
-from streambnc._kernels.ratios import LEAST, Reading, n_terms_at, single
+from streambnc._kernels.ratios import LEAST, Reading, in_rows, n_terms_at, single
 from streambnc._kernels.records import Codes2, Floats, Ints, Singles
 from streambnc._kernels.row_loop import Rows
 
@@ -44,7 +44,9 @@ def take_out_latest(bound: Annotated[Any, Address(Arguments)]) -> None:
             v = unsigned(last_variables[t])
             matches[t] = matches[unsigned(shorter[t])] * single(states[at, v] == rows.known[v])
         for rate in range(len(rates)):
-            amount = single(min(weights[at] * 2.0 ** -min(age * rates[rate], 40), 1e30))
+            amount = single(
+                min(in_rows(reading.unit, weights[at]) * 2.0 ** -min(age * rates[rate], 40), 1e30)
+            )
             counts = reading.counts[rate, labels[at]]
             for t in range(n_terms_at(reading, rate)):
                 counts[t] -= amount * matches[t]

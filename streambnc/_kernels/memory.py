@@ -61,6 +61,9 @@ PredictionRecords = Annotated[np.ndarray, array_of(PREDICTION)]
 # A remembered input is a whole number of these steps.
 INPUT_STEP = 1 / 512
 _RIVALS = 16
+SKETCH_SIZE = 16
+# The last two predictions' sketches, the usual gaps between two, how the last label's had moved, and scratch.
+LAST, BEFORE_LAST, GAPS, MOVE, IN_HAND, MOVED_BACK = range(6)
 
 
 class Kept(NamedTuple):
@@ -82,6 +85,9 @@ class Predictions(NamedTuple):
     inputs: Annotated[np.ndarray, array_of(np.int16, 3)]
     # What the pool weighs, by class code.
     scores: Floats3
+    # Of the rows that wait; and those named above.
+    sketches: Singles2
+    sketching: Singles2
 
 
 @helper

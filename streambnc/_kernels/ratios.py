@@ -61,6 +61,8 @@ class Reading(NamedTuple):
     starts: Ints
     backoff: float
     recent_backoff: float
+    # A view of the scorer's unit of weight, which learning moves.
+    unit: Floats
     # For each rate, what is left of a count after 0, 1, 2... epochs.
     fading: Floats2
     # By rate, class code and term.
@@ -86,6 +88,11 @@ def n_terms_at(reading: Reading, rate: int) -> int:
     return min(reading.starts[rate + 1] - reading.starts[rate], len(reading.tables))
 
 
+@inlined
+def in_rows(unit: Floats, weight: float) -> float:
+    return weight / unit[0] if unit[0] else weight
+
+
 @helper
 def read_counts(tables: Tables, reading: Reading, known: Ints, clock: int, n_rates: int) -> None:
     """Fill in the counts of the row's cells at the first `n_rates` rates."""
@@ -97,7 +104,10 @@ def read_counts(tables: Tables, reading: Reading, known: Ints, clock: int, n_rat
         ages[t] = age = int(epoch - stamp) & -int(stamp != 0)
         oldest |= age
     for rate in range(n_rates):
-        scale, n_terms = 1 / inflation(tables, rate, clock - 1), n_terms_at(reading, rate)
+        scale, n_terms = (
+            in_rows(reading.unit, 1 / inflation(tables, rate, clock - 1)),
+            n_terms_at(reading, rate),
+        )
         if unsigned(oldest) < unsigned(reading.fading.shape[1]):
             for t in range(n_terms):
                 factors[t] = scale * reading.fading[rate, unsigned(ages[t] & oldest)]
@@ -152,7 +162,10 @@ def _find_cells(tables: Tables, reading: Reading, known: Ints, n_rates: int) -> 
 @helper
 def _read_lists(tables: Tables, reading: Reading, known: Ints, clock: int, n_rates: int) -> None:
     for rate in range(n_rates):
-        epoch, scale = epoch_of(tables, clock - 1), 1 / inflation(tables, rate, clock - 1)
+        epoch, scale = (
+            epoch_of(tables, clock - 1),
+            in_rows(reading.unit, 1 / inflation(tables, rate, clock - 1)),
+        )
         for t, table in enumerate(reading.tables[: n_terms_at(reading, rate)]):
             key = keys_of(tables, table, known)[0]
             if key >= 0 and is_listed(tables, table):

@@ -17,7 +17,7 @@ from streambnc._kernels.heads import (
     softmax,
     weigh,
 )
-from streambnc._kernels.ratios import LEAST, n_terms_at, read_counts, single, to_ratios
+from streambnc._kernels.ratios import LEAST, in_rows, n_terms_at, read_counts, single, to_ratios
 from streambnc._kernels.records import (
     WEIGHT_COLUMN,
     Floats,
@@ -118,7 +118,7 @@ def _step_steady(bound: Bound) -> None:
     n_rates, learned_at = n_steady_rates(bound) if is_grown else 1, kept.rows[place].clock
     read_counts(rows.tables, reading, bound.other_known, clock, n_rates)
     for rate in range(n_rates if age < bound.window else 0):
-        own = single(min(weight * 2.0 ** (-age * rows.tables.rates[rate]), 1e30))
+        own = single(min(in_rows(reading.unit, weight) * 2.0 ** (-age * rows.tables.rates[rate]), 1e30))
         counts = reading.counts[rate, label]
         for t in range(n_terms_at(reading, rate)):
             times = single(learned_at >= bound.first_rows[t])

@@ -22,6 +22,7 @@ from streambnc._kernels.heads import (
     softmax,
     weigh,
 )
+from streambnc._kernels.likeness import find_likeness, note_likeness, note_sketch
 from streambnc._kernels.memory import (
     INPUT_STEP,
     find_prediction,
@@ -56,6 +57,7 @@ def remember(bound: Bound) -> None:
         status.n_waiting += 1
         status.lifetime += status.lifetime > 0
     predictions.fingerprints[slot] = fingerprint
+    note_sketch(bound, slot)
     write_prediction(bound, slot)
     status.n_predicted += 1
 
@@ -84,7 +86,10 @@ def match_prediction(bound: Bound) -> int:
     if not status.n_waiting:
         return -1
     oldest, fresh = find_prediction(bound.predictions, status.n_waiting, _fingerprint(bound), clock)
-    if oldest >= 0 and not bound.predictions.records[oldest].labelled:
+    if oldest < 0:
+        return find_likeness(bound)
+    if not bound.predictions.records[oldest].labelled:
+        note_likeness(bound, False)
         status.fresh_share += ((fresh >= 0) - status.fresh_share) / RECENT_LABELS
     return fresh if fresh >= 0 and status.fresh_share > 0.9 else oldest
 
@@ -122,6 +127,8 @@ def release(bound: Bound, slot: int) -> None:
     status, predictions = bound.status[0], bound.predictions
     status.n_waiting -= 1
     predictions.fingerprints[slot] = predictions.fingerprints[status.n_waiting]
+    for i in range(predictions.sketches.shape[1]):
+        predictions.sketches[slot, i] = predictions.sketches[status.n_waiting, i]
     move(predictions, status.n_waiting, slot)
 
 

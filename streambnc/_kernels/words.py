@@ -32,6 +32,8 @@ class WordReading(NamedTuple):
 
     rates: Ints
     backoffs: Floats
+    # Its one number is the weight of a row, or 0 for 1.
+    unit: Floats
     # Ways by class codes: the sum over the row's words. And scratch for the classes' shares.
     sums: Floats2
     shares: Floats
@@ -71,16 +73,17 @@ def count_words(words: Words, cells: Floats2, clock: int) -> None:
 def sum_words(words: Words, reading: WordReading, cells: Floats2, row: int, clock: int, age: int) -> None:
     """If `age` is not negative, the row was counted so many rows before the last, and is left out."""
     shares, label, n_classes = reading.shares, int(cells[LABEL_COLUMN, row]), len(reading.shares)
+    unit = reading.unit[0] if reading.unit[0] else 1.0
     for way, rate in enumerate(reading.rates):
         sums, halving = reading.sums[way], words.rates[rate]
         own = cells[WEIGHT_COLUMN, row] * 2.0 ** (-age * halving) if age >= 0 else 0.0
         fading, total = 2.0 ** (min(words.clocks[-1] + 1 - clock, 0) * halving), 0.0
         for c in range(n_classes):
-            sums[c], shares[c] = 0.0, words.counts[-1, rate, c] * fading + 1
+            sums[c], shares[c] = 0.0, words.counts[-1, rate, c] * fading + unit
             total += shares[c]
         for c in range(n_classes):
             shares[c] /= total
-        weight = reading.backoffs[way] * n_classes
+        weight = reading.backoffs[way] * n_classes * unit
         for column in words.columns:
             if not cells[column, row] >= 0:
                 continue

@@ -249,7 +249,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         )
 
     def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
-        """Count one row, `w` times."""
+        """Count one row, `w` times. To the adaptive model, only the ratios of the weights matter."""
         columns = self._columns
         if not learn_known_row(self._engine, columns.parsed(x) if columns.converted else x, y, w):
             changes: Changes = {}

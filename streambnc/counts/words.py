@@ -71,16 +71,20 @@ class WordCounts(NamedTuple):
         """What `sum_words` adds for each of these words: ways by words by class codes."""
         n_classes = len(reading.shares)
         counts = self.of(codes, len(codes) + 1).at(clock)[:, reading.rates, :n_classes].swapaxes(0, 1)
+        counts = counts / (reading.unit[0] or 1)
         shares = (counts[:, -1:] + 1) / (counts[:, -1:] + 1).sum(axis=2, keepdims=True)
         counts, weights = counts[:, :-1], reading.backoffs[:, None, None] * n_classes
         return np.log1p(counts / (weights * shares)) - np.log1p(counts.sum(axis=2, keepdims=True) / weights)
 
 
-def word_reading(schema: Schema, rates: Sequence[int], backoffs: Sequence[float]) -> WordReading:
+def word_reading(
+    schema: Schema, rates: Sequence[int], backoffs: Sequence[float], unit: np.ndarray
+) -> WordReading:
     n_classes = len(schema.classes)
     return WordReading(
         np.array(rates, np.int64),
         np.array(backoffs, float),
+        unit,
         np.zeros((len(rates), n_classes)),
         np.empty(n_classes),
     )

@@ -98,7 +98,7 @@ class Quantiles:
         if self.weights.min() == self.weights.max():  # sorting is then enough, and far quicker
             ordered = np.sort(self.numbers)
             bounds = np.concatenate([[0], np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, [len(ordered)]])
-            values, mass = ordered[bounds[:-1]], (bounds[1:] - bounds[:-1]) * self.weights[0]
+            values, mass = ordered[bounds[:-1]], np.diff(bounds).astype(float)
         else:
             values, positions = np.unique(self.numbers, return_inverse=True)
             mass = np.bincount(positions, self.weights)

@@ -91,7 +91,7 @@ def propose(state: State, is_explicit: bool, may_wait: bool) -> Proposal:
     is_free = is_explicit and state.scorer.may_restructure_freely(state)
     if len(weights := state.history.latest_weights()):
         state.unit_weight = float(weights.mean())
-        state.has_tiny_weights |= bool(weights.max() < _TINY_WEIGHT)
+        state.has_tiny_weights |= state.scorer.reads_weights_as_rows and bool(weights.max() < _TINY_WEIGHT)
     n_variables, pairs = len(state.schema.variables), state.pairs
     change, admitted = eviction.forget_values(state), _admit_numbers(state)
     bins = admitted | _derive_bins(state, is_free, change)

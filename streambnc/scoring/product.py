@@ -36,7 +36,7 @@ class ProductScorer(Scorer):
         return product.Arguments(rows, *product_arguments(model), self.losses, self._words(model), prior)
 
     def _words(self, model: Model) -> WordReading:
-        return word_reading(model.schema, [0], [self.word_backoff])
+        return word_reading(model.schema, [0], [self.word_backoff], np.ones(1))
 
     def word_contributions(self, model: Model, codes: np.ndarray) -> np.ndarray:
         return model.words.log_ratios(self._words(model), codes, model.n_rows)[0]

@@ -56,6 +56,8 @@ class Scorer(ABC):
     kernel: ClassVar[BoundKernel]
     # Whether the posterior is the softmax of all terms' summed contributions, in place of the networks' own.
     is_additive: ClassVar[bool] = True
+    # Otherwise only the ratios of the rows' weights matter.
+    reads_weights_as_rows: ClassVar[bool] = True
     # What the budget reckons that it holds for each term, in table rows.
     rows_per_term: ClassVar[int] = 2
     # The running losses of the audited networks, for the structure function.

@@ -21,7 +21,8 @@ def upgraded(state: Saved, classifier: str) -> Saved:
         state = _without_weighted_scorer(state)
     engine = _with_first_rows(_with_new_keys(state["engine"]))
     if (scorer := engine["scorer"])["kind"] == "adaptive":
-        memory = scorer["memory"] | {"kept_columns": {"last": []}}
+        memory = scorer["memory"] | {"kept_columns": {"last": []}, "sketching": [[]]}
+        memory["sketches"] = [[]] * len(memory["fingerprints"])
         engine["scorer"] = scorer | {"stand_ins": {"times": [0]}, "memory": memory}
     metadata = _with_spark_run(state["metadata"])
     return state | {"format": 3, "columns": _column_types(state), "engine": engine, "metadata": metadata}

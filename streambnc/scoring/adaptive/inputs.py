@@ -43,10 +43,10 @@ class Inputs(NamedTuple):
     def of_words(self) -> range:
         return range(len(self.depths), self.starts[1])
 
-    def word_reading(self, model: Model, constants: Constants) -> WordReading:
+    def word_reading(self, model: Model, constants: Constants, unit: np.ndarray) -> WordReading:
         rates = (0, 0, len(model.words.rates) - 1)
         backoffs = constants.light_word_backoff, constants.heavy_word_backoff, constants.recent_word_backoff
-        return word_reading(model.schema, rates[: len(self.of_words)], backoffs[: len(self.of_words)])
+        return word_reading(model.schema, rates[: len(self.of_words)], backoffs[: len(self.of_words)], unit)
 
     def sources(self, before: Inputs) -> np.ndarray:
         """Where each input lay `before`, or -1."""
@@ -55,7 +55,7 @@ class Inputs(NamedTuple):
         return np.where(old < 0, -1, old + np.repeat(before.starts[:-1], np.diff(self.starts)))
 
     def reading(
-        self, model: Model, constants: Constants, term: int | None = None
+        self, model: Model, constants: Constants, unit: np.ndarray, term: int | None = None
     ) -> tuple[Reading, np.ndarray]:
         """Of all terms, or of one and its bases; and the terms that it has."""
         rows, n_classes = model.index.term_rows, len(model.schema.classes)
@@ -75,6 +75,7 @@ class Inputs(NamedTuple):
             starts,
             constants.backoff,
             constants.recent_backoff,
+            unit,
             _fading(model.store.half_lives, tables.epoch_rows),
             np.zeros((len(tables.rates), n_classes, room), np.float32),
             np.zeros(n_inputs + LANES, np.float32)[:n_inputs].reshape(n_classes, starts[-1]),

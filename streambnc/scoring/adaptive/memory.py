@@ -10,7 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streambnc._kernels.adaptive_state import Track
-from streambnc._kernels.memory import COLUMN_ORDER, KEPT_CLASS, KEPT_ROW, PREDICTION, Kept, Predictions
+from streambnc._kernels.memory import (
+    COLUMN_ORDER,
+    IN_HAND,
+    KEPT_CLASS,
+    KEPT_ROW,
+    MOVED_BACK,
+    PREDICTION,
+    SKETCH_SIZE,
+    Kept,
+    Predictions,
+)
 
 # For each memory: its share of the budget, and the fewest and the most rows that it holds.
 _KEPT, _PREDICTIONS, _TRACK = (1 / 16, 16, 16_384), (1 / 16, 4, 8192), (1 / 64, 8, 16_384)
@@ -43,6 +53,8 @@ class Used(NamedTuple):
     kept_chances: np.ndarray
     kept_columns: np.ndarray
     fingerprints: np.ndarray
+    sketches: np.ndarray
+    sketching: np.ndarray
     # Records, inputs and scores.
     waiting: list[np.ndarray]
     late: list[np.ndarray]
@@ -68,8 +80,10 @@ class Memory(NamedTuple):
             kept.chances[:n_kept],
             kept.columns,
             self.predictions.fingerprints[: status["n_waiting"]],
-            [array[: status["n_waiting"]] for array in self.predictions[1:]],
-            [array[first : first + status["n_late"]] for array in self.predictions[1:]],
+            self.predictions.sketches[: status["n_waiting"]],
+            self.predictions.sketching[:IN_HAND],
+            [array[: status["n_waiting"]] for array in self.predictions[1:4]],
+            [array[first : first + status["n_late"]] for array in self.predictions[1:4]],
             *([array[i, : pools["n_records"][i]] for i in range(2)] for array in self.track),
         )
 
@@ -83,6 +97,8 @@ def nothing_used(classes: np.ndarray | None = None) -> Used:
         np.zeros((0, 0), np.float32),
         np.zeros(0, COLUMN_ORDER),
         np.zeros(0, np.int64),
+        np.zeros((0, 0), np.float32),
+        np.zeros((0, 0), np.float32),
         predictions,
         predictions,
         [predictions[0]] * 2,
@@ -128,6 +144,8 @@ def new_predictions(used: Used, sizes: Sizes, status: np.void, sources: np.ndarr
         np.zeros(2 * half, PREDICTION),
         np.empty((2 * half, sizes.n_classes, sizes.n_inputs), np.int16),
         np.zeros((2 * half, 3, sizes.n_classes)),
+        _padded(used.sketches[waiting], half, SKETCH_SIZE),
+        _padded(used.sketching, MOVED_BACK + 1, SKETCH_SIZE),
     )
     for first, chosen, (records, inputs, scores) in ((0, waiting, used.waiting), (half, late, used.late)):
         if len(chosen):

@@ -66,6 +66,8 @@ def memory_from(saved: Saved) -> Used:
         np.asarray(saved["kept_chances"], np.float32),
         from_fields(saved["kept_columns"], COLUMN_ORDER),
         np.asarray(saved["fingerprints"], np.int64),
+        np.array(saved["sketches"], np.float32, ndmin=2)[: len(saved["fingerprints"])],
+        np.asarray(saved["sketching"], np.float32),
         predictions(saved["waiting"]),
         predictions(saved["late"]),
         [from_fields(fields, PREDICTION) for fields in saved["track_records"]],
@@ -89,7 +91,8 @@ def check_memory(used: Used, status: np.ndarray, pools: np.ndarray, sizes: Sizes
     counters = [status[name].item() for name in status.dtype.names or ()]
     require(all(0 <= value < 2**62 for value in counters if type(value) is int), "the scorer")
     require(status["regime"] <= UNPREDICTED and 0 <= status["steps_owed"] < 1, "the scorer")
-    require(status["lag_rows"] <= LAG_ROWS, "the scorer")
+    require(status["lag_rows"] <= LAG_ROWS and 0 <= status["unit"] < np.inf, "the scorer")
+    require(len(used.sketches) == len(used.fingerprints), "the predictions")
     require(0 <= status["lateness"] < 2**53 and (pools["n_records"] >= 0).all(), "the scorer")
     require(
         not model.index.terms or model.schema.n_columns <= sizes.n_columns <= 2 * model.schema.n_columns,

@@ -54,6 +54,7 @@ class Options(NamedTuple):
 
 class AdaptiveScorer(Scorer):
     kind, kernel, rows_per_term = "adaptive", adaptive.run, 4
+    reads_weights_as_rows = False
 
     def __init__(self, options: Options | None = None, constants: Constants | None = None) -> None:
         self.options, self.constants = options or Options(), constants or Constants()
@@ -130,8 +131,8 @@ class AdaptiveScorer(Scorer):
             model.history.window or 2**62,
             self.sizes.fading,
             model.store.tables.n_deep_rates,
-            self.inputs.reading(model, constants)[0],
-            self.inputs.word_reading(model, constants),
+            self.inputs.reading(model, constants, self.status["unit"])[0],
+            self.inputs.word_reading(model, constants, self.status["unit"]),
             Heads(self.weights, self.squares, floors, np.empty(n_inputs, np.float32)),
             np.reshape(constants[first : first + 9], (3, 3)),
             self.pools,
@@ -151,6 +152,7 @@ class AdaptiveScorer(Scorer):
             np.empty((self.sizes.n_columns, 1)),
             np.empty((n_variables, 1), np.int32),
             np.empty(n_variables, np.int64),
+            np.empty(len(self.memory.predictions.fingerprints)),
         )
 
     def _has_met_every_row(self, model: Model, rows: Rows | None = None) -> bool:
@@ -374,7 +376,7 @@ class AdaptiveScorer(Scorer):
     ) -> Any:
         """Rows by class codes by inputs, and which inputs those are."""
         assert self.inputs is not None
-        reading, chosen = self.inputs.reading(model, self.constants, term)
+        reading, chosen = self.inputs.reading(model, self.constants, self.status["unit"], term)
         variables = model.schema.grids.variables if variables is None else variables
         out = np.empty((states.shape[1], *reading.inputs.shape), np.float32)
         known = np.empty(len(variables), np.int64)
@@ -416,7 +418,8 @@ class AdaptiveScorer(Scorer):
 
     def word_contributions(self, model: Model, codes: np.ndarray) -> np.ndarray:
         assert self.inputs is not None
-        ratios = model.words.log_ratios(self.inputs.word_reading(model, self.constants), codes, model.n_rows)
+        reading = self.inputs.word_reading(model, self.constants, self.status["unit"])
+        ratios = model.words.log_ratios(reading, codes, model.n_rows)
         weights = self.pooled_weights(len(model.schema.classes))[:, self.inputs.of_words]
         return np.einsum("iwc,ci->wc", ratios[: weights.shape[1]], weights) * WORD_SCALE
 
