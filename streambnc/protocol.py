@@ -99,8 +99,18 @@ def check_features(model: Any, names: Iterable[Hashable]) -> None:
     model._check_features(names)
 
 
+def public_state(model: Any) -> dict[str, Any]:
+    """That of a model file, with no row and no rare value."""
+    return model._file_states(replay=False)[0]
+
+
+def lacks_private_file(model: Any) -> bool:
+    """Whether it was saved with one, and loaded without."""
+    return getattr(model, "_lacks_private", False)
+
+
 def file_state(model: Any, replay: bool = True) -> dict[str, Any]:
-    """What `storage.container.pack` turns into a model file."""
+    """What `storage.container.pack` turns into bytes. Its rare values are in the clear."""
     return model._file_state(replay)
 
 

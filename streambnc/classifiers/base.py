@@ -60,6 +60,7 @@ from streambnc.engine import (
     predict_row,
     row_reasons,
     to_saved,
+    to_saved_apart,
     unlearn_frame,
 )
 from streambnc.errors import DataError, MergeError, ModelFileError
@@ -71,8 +72,8 @@ from streambnc.inspection.summary import ModelSummary, members_of, structure_of,
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scores import Scores
 from streambnc.storage import format1, format2
-from streambnc.storage.container import FORMAT, pack
-from streambnc.storage.files import replace_atomically
+from streambnc.storage.container import FORMAT
+from streambnc.storage.private import CHECKSUM_KEY, write_model
 from streambnc.structure.networks import NamedEdge, Network, refuse_cycles
 from streambnc.structure.statistics import StructureStatistics
 from streambnc.threads import shallow
@@ -378,12 +379,13 @@ class NetworkClassifier(base.MiniBatchClassifier):
         return self
 
     def save(self, path: str | os.PathLike[str], replay: bool = True) -> None:
-        """Write the model to one file, atomically.
+        """Write a model file that can be handed on, and beside it `PATH.private`, which only you can read.
 
-        The replay buffer holds recent rows. `replay=False` leaves it out, for a model that is handed on:
-        it predicts the same and can go on learning, but fills new tables only from later rows.
+        The private file holds recent rows and the spelling of rare values; `replay=False` writes none.
+        Without it the model predicts the same and can go on learning, but fills new tables only from later
+        rows. A crash leaves the old pair of files or the new one.
         """
-        replace_atomically(path, pack(self._file_state(replay)))
+        write_model(path, *self._file_states(replay))
 
     def to_pgmpy(
         self,
@@ -413,7 +415,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         from streambnc.export.networks import to_pgmpy
 
         target = protocol.target_of(self, target)
-        return self._engine.read(
+        return self._engine.inspect(
             partial(to_pgmpy, target=target, plain=plain, safe_names=safe_names, max_size=max_size)
         )
 
@@ -423,7 +425,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """A raw row as evidence for the network that `to_pgmpy` gives with the same keywords."""
         from streambnc.export.networks import to_evidence
 
-        return self._engine.read(
+        return self._engine.inspect(
             partial(to_evidence, x=self._columns.read_row(x), plain=plain, safe_names=safe_names)
         )
 
@@ -498,18 +500,23 @@ class NetworkClassifier(base.MiniBatchClassifier):
     def _parameters(self) -> dict[str, Any]:
         return {field.name: vars(self)[field.name] for field in fields(self)}
 
-    def _state(self, replay: bool) -> dict[str, Any]:
+    def _state(self, replay: bool, engine: dict[str, Any] | None = None) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "parameters": self._parameters(),
             "seed": self._seed,
             "metadata": self.metadata,
             "columns": self._columns.state(),
-            "engine": self._engine.inspect(partial(to_saved, with_replay=replay), settles=False),
+            "engine": engine or self._engine.inspect(partial(to_saved, with_replay=replay), settles=False),
         }
 
-    def _file_state(self, replay: bool = True) -> dict[str, Any]:
-        state = self._state(replay)
+    def _file_states(self, replay: bool) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """For the model file and the private file."""
+        public, private = self._engine.inspect(partial(to_saved_apart, with_replay=replay), settles=False)
+        return self._file_state(replay, public), private
+
+    def _file_state(self, replay: bool = True, engine: dict[str, Any] | None = None) -> dict[str, Any]:
+        state = self._state(replay, engine)
         for name in NAME_LISTS:
             if (names := getattr(self, name)) is not None:
                 state["parameters"][name] = list(names)
@@ -551,6 +558,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
             raise ValueError(f"it has parameters that this streambnc does not know ({', '.join(parameters)})")
         check_parameters(self._parameters(), self._limits)
         self._seed, self.metadata = int(state["seed"]), dict(state["metadata"])
+        self._lacks_private = CHECKSUM_KEY in state
         self._engine = Engine(from_saved(self._settings(), state["engine"]))
         settings = self._engine.settings
         self._columns = ColumnTypes(settings.nominal, settings.text)
@@ -559,7 +567,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def __getstate__(self) -> dict[str, Any]:
         state = self._state(replay=True)
-        own = {*state["parameters"], "_seed", "metadata", "_watch", "_columns", "_engine"}
+        own = {*state["parameters"], "_seed", "metadata", "_watch", "_columns", "_engine", "_lacks_private"}
         return {
             **state,
             "attributes": {k: v for k, v in vars(self).items() if k not in own},

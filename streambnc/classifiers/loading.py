@@ -9,16 +9,16 @@ import streambnc
 from streambnc.classifiers.base import NetworkClassifier
 from streambnc.errors import ModelFileError
 from streambnc.storage.container import INCONSISTENT
-from streambnc.storage.files import read_state
+from streambnc.storage.private import read_model
 from streambnc.storage.stores import locate
 
 
 def load(path: str | os.PathLike[str]) -> NetworkClassifier:
-    """Open a model written by `save`. It goes on learning exactly as if it had never stopped.
+    """Open a model written by `save`. With its private file, it goes on exactly as if it had never stopped.
 
-    The file holds data only, so opening it runs no code from it.
+    The files hold data only, so opening them runs no code from them.
     """
-    return from_file_state(read_state(path), str(locate(path)))
+    return from_file_state(read_model(path), str(locate(path)))
 
 
 def from_file_state(state: dict[str, Any], name: str) -> NetworkClassifier:

@@ -88,6 +88,7 @@ class ModelFlags(SettingFlags):
 
 
 def _starting_model(place: str, checkpoints: Checkpoints) -> Any:
+    from streambnc_connectors.pipeline.checkpoints import tell_if_alone
     from streambnc_connectors.pipeline.versions import folder_of
 
     found, out = locate(place), checkpoints.path
@@ -97,7 +98,7 @@ def _starting_model(place: str, checkpoints: Checkpoints) -> Any:
         and found.resolve().parent == folder_of(out).resolve()
     ):
         raise StreamBNCError(f"{found} is a version of {out}; `streambnc rollback` goes back to it")
-    model = streambnc.load(found)
+    tell_if_alone(model := streambnc.load(found), found)
     console.note(f"starting from {found}, which has learned {model.n_rows:,} rows")
     return model
 

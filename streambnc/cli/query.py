@@ -124,6 +124,8 @@ def _row(
     target: str,
     readings: Mapping[Hashable, Reading],
 ) -> dict[Hashable, Any]:
+    from streambnc.encoding.hidden import coded_like
+
     row: dict[Hashable, Any] = {}
     for item in given:
         # Either side may hold an equals sign itself.
@@ -135,10 +137,8 @@ def _row(
         if name in row:
             raise StreamBNCError(f"--given has {name!r} twice")
         feature, reading = schema.by_name.get(name), readings.get(name)
-        known: Collection[Hashable] = (
-            {*feature.codes, *schema.ranks.get(name, ())} - {None} if feature else ()
-        )
-        known = schema.class_codes.keys() if name == target else known
+        known = coded_like(feature.codes, [*feature.codes, *schema.ranks.get(name, ())]) if feature else {}
+        known = schema.class_codes if name == target else known
         takes_numbers = feature.number_column >= 0 if feature else (name, None) in schema.words.codes
         value_of = functools.partial(_value, categories=known, takes_numbers=takes_numbers, reading=reading)
         row[name] = value_of(text)
@@ -174,7 +174,7 @@ def _value(text: str, categories: Collection[Hashable], takes_numbers: bool, rea
     text = _tidy(text)
     if text in categories or not text:
         return text or None
-    by_text = {str(category): category for category in categories}
+    by_text = {str(category): category for category in categories if category is not None}
     number = read(Reading(NUMBER, is_declared=True, is_mixed=True), text)[0]
     if not isinstance(number, str | None) and (takes_numbers or number in categories):
         return number

@@ -28,6 +28,11 @@ class Bins:
     def states_of(self, numbers: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.edges, numbers)
 
+    def round_number(self, number: float) -> float:
+        """One in the same state, to show in place of a row's own: of three digits, or as few as will do."""
+        rounded, state = (float(f"{number:.{n}g}") for n in range(3, 18)), self.edges.searchsorted(number)
+        return next(each for each in rounded if self.edges.searchsorted(each) == state)
+
     def middles(self) -> np.ndarray:
         """A number inside each state."""
         if self.values is not None:
@@ -78,8 +83,9 @@ class Bins:
 
 
 def exact_bins(values: np.ndarray) -> Bins:
-    """A state for each of the sorted `values`. Any other number takes the nearest."""
-    return Bins(_between(values[:-1], values[1:]), values, np.empty(0))
+    """A state for each of the sorted `values`. Any other number takes the nearest, to 1% of their gap."""
+    edges = _between(values[:-1], values[1:], is_blurred=True)
+    return Bins(edges, values, np.empty(0))
 
 
 def quantile_bins(numbers: np.ndarray, weights: np.ndarray, n_bins: int) -> Bins:
@@ -119,13 +125,17 @@ class Quantiles:
     def bins(self, n_bins: int) -> Bins:
         values, mass, below = self._sorted
         last_in_bin = np.arange(len(values) - 1) if len(values) <= n_bins else _cuts(mass, n_bins)
-        edges = _between(values[last_in_bin], values[last_in_bin + 1])
+        is_by_common = np.maximum(mass[last_in_bin], mass[last_in_bin + 1]) > 4 * mass.min()
+        edges = _between(values[last_in_bin], values[last_in_bin + 1], is_by_common | (len(values) <= n_bins))
         return Bins(edges, None, below[last_in_bin] / below[-1], len(self.numbers))
 
 
-def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        middle = low / 2 + high / 2
+def _between(low: np.ndarray, high: np.ndarray, is_blurred: np.ndarray | bool) -> np.ndarray:
+    """The very middle would give a number away to whoever knows its neighbour, such as a common 0."""
+    with np.errstate(all="ignore"):
+        middle, step = low / 2 + high / 2, 10 ** (np.floor(np.log10(high - low)) - 2)
+        blurred = np.round(middle / step) * step
+        middle = np.where(is_blurred & (np.abs(blurred - middle) > step / 1000), blurred, middle)
     # An infinity or an adjacent float leaves no number in between.
     return np.where((low <= middle) & (middle < high), middle, low)
 

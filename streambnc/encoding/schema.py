@@ -14,6 +14,7 @@ from streambnc._kernels.encode import cells_to_states
 from streambnc._kernels.records import VARIABLE, WEIGHT_COLUMN, Grids
 from streambnc.encoding.bins import MAX_EXACT, Bins, exact_bins, quantile_bins
 from streambnc.encoding.frames import Column, Frame
+from streambnc.encoding.hidden import coded_like
 from streambnc.encoding.values import NUMBER_TYPES, plain, sort_key
 from streambnc.encoding.words import MAX_ROW_WORDS, Packed, Vocabulary, Word, split, word_order
 from streambnc.threads import shallow
@@ -313,7 +314,7 @@ class Schema:
 
     def add_category(self, feature: Feature, value: Hashable) -> None:
         if feature.main not in self.own_vocabularies:
-            feature.codes = dict(feature.codes)
+            feature.codes = feature.codes.copy()
             self.own_vocabularies.add(feature.main)
         feature.codes[as_category(value)] = len(feature.codes)
 
@@ -334,7 +335,7 @@ class Schema:
     def forget_categories(self, feature: Feature, rare: np.ndarray) -> tuple[np.ndarray, StateMaps]:
         """Send the codes marked `rare` to the shared one. Returns the maps of codes and of states."""
         kept = [value for value, gone in zip(feature.codes, rare.tolist(), strict=True) if not gone]
-        feature.codes = {value: code for code, value in enumerate(kept)}
+        feature.codes = coded_like(feature.codes, kept)
         spare = np.full(feature.capacity - len(rare) + 1, feature.capacity)
         codes = np.append(np.where(rare, feature.capacity, np.cumsum(~rare) - 1), spare)
         n_numbers = {v: len(self.variables[v].bins) for v in feature.variables.values()}

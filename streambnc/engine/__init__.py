@@ -12,9 +12,10 @@ from streambnc.engine.blocks import frame_cells, score_cells
 from streambnc.engine.core import Engine
 from streambnc.engine.merge import merge_into
 from streambnc.engine.predicting import predict_frame, score_row
+from streambnc.engine.privacy import public_view
 from streambnc.engine.reasons import Reason, frame_reasons, row_reasons
 from streambnc.engine.row_path import learn_known_row, learn_row, predict_row
-from streambnc.engine.saving import from_saved, to_saved
+from streambnc.engine.saving import from_saved, to_saved, to_saved_apart
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import Event, State
 from streambnc.engine.unlearning import unlearn_frame, without
@@ -22,7 +23,7 @@ from streambnc.engine.unlearning import unlearn_frame, without
 __all__ = [  # noqa: RUF022
     # The model, and what makes one.
     "Engine", "State", "Event", "Settings", "Rules", "COMBINERS", "BY_JOINT", "BY_VOTE",
-    "from_saved", "to_saved", "prepare_all",
+    "from_saved", "to_saved", "to_saved_apart", "public_view", "prepare_all",
     # Encode.
     "frame_cells", "Block", "LABEL_COLUMN", "WEIGHT_COLUMN",
     # Count. The last line says which of a frame's rows are predicted as it is learned, and when.

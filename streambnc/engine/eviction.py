@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from streambnc.counts.information import state_weights
+from streambnc.encoding.hidden import coded_like
 from streambnc.encoding.schema import Feature, StateMaps
 from streambnc.engine.state import State
 from streambnc.scoring.scorer import Change
@@ -104,7 +105,7 @@ def forget_words(state: State) -> None:
     kept = np.sort(np.argsort(np.round(waits / (counts + 1), 6), kind="stable")[: vocabulary.capacity // 2])
     codes, words = np.full(vocabulary.capacity, np.nan), list(vocabulary.codes)
     codes[kept] = np.arange(len(kept))
-    vocabulary.codes = {words[old]: new for new, old in enumerate(kept.tolist())}
+    vocabulary.codes = coded_like(vocabulary.codes, (words[old] for old in kept.tolist()))
     state.words = state.words.of(kept)
     state.history.replay.recode(list(vocabulary.columns), codes)
     state.budget.notify("rare words are forgotten")

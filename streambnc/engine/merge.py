@@ -19,6 +19,7 @@ from streambnc.counts.store import TableKey, TableStore
 from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.batches import encode_known
 from streambnc.encoding.frames import Frame, Labels
+from streambnc.encoding.hidden import in_common_spelling
 from streambnc.encoding.schema import Schema, StateMaps
 from streambnc.encoding.values import sort_key
 from streambnc.engine import restructure
@@ -269,6 +270,7 @@ def adopt_states(state: State, theirs: Schema) -> None:
             )
         elif state.schema.variables[feature.main].bins.values is not None:
             admission.set_bins(feature, bins)
+        feature.codes, other.codes = in_common_spelling(feature.codes, other.codes)
         for value in other.codes:
             admission.add_category(feature, value)
         if other.is_full and not feature.is_full and feature.code_column >= 0:
@@ -276,7 +278,9 @@ def adopt_states(state: State, theirs: Schema) -> None:
             state.budget.notify(f"rare values of {feature.name!r} share one state")
     state.schema.is_sparse |= theirs.is_sparse
     if theirs.words.columns:
-        new = [word for word in theirs.words.codes if word not in state.schema.words.codes]
+        words = state.schema.words
+        words.codes, theirs.words.codes = in_common_spelling(words.codes, theirs.words.codes)
+        new = [word for word in theirs.words.codes if word not in words.codes]
         admission.add_words(new, len(theirs.words.columns))
     admission.finish()
     state.schema.refresh()  # categories that fit the tables' spare room change no layout

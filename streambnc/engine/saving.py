@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,12 @@ from streambnc.counts.history import block_rows
 from streambnc.counts.replay import COLUMN_TYPES, Piece, Replay
 from streambnc.counts.store import TableKey, TableStore
 from streambnc.encoding.bins import Bins
+from streambnc.encoding.hidden import HashedCodes, hidden, hidden_word, is_hidden
 from streambnc.encoding.schema import MAX_CLASSES, Feature, Schema, Variable
 from streambnc.encoding.words import Vocabulary
 from streambnc.engine.drift import DriftMonitor
 from streambnc.engine.migration import migrated
+from streambnc.engine.privacy import public_schema
 from streambnc.engine.schedule import NEVER, Schedule
 from streambnc.engine.settings import Settings
 from streambnc.engine.state import Event, Postponed, State
@@ -51,6 +55,29 @@ _VOCABULARY_FIELDS = {"capacity": int, "is_full": bool, "word_bytes": int}
 
 def to_saved(state: State, with_replay: bool = True) -> Saved:
     """The pair counts must have caught up."""
+    return _totals(state) | _personal_parts(state, state.schema, with_replay)
+
+
+def to_saved_apart(state: State, with_replay: bool) -> tuple[Saved, Saved | None]:
+    """A state with no row and no rare value, and the parts that make it whole again."""
+    public = _totals(state) | _personal_parts(state, public_schema(state), with_replay=False)
+    return public, _personal_parts(state, state.schema, with_replay=True) if with_replay else None
+
+
+def _personal_parts(state: State, schema: Schema, with_replay: bool) -> Saved:
+    """All that holds a row or a value, or differs without them."""
+    lacks_rows = state.history.window and state.n_rows and not with_replay
+    return {
+        "has_stale_counts": bool(state.has_stale_counts or lacks_rows),
+        "schema": _schema_state(schema, with_replay),
+        # With no rows to fill its tables, it is left to the next check to propose again.
+        "postponed": _postponed_state(state.postponed) if state.postponed and with_replay else None,
+        "scorer": {"kind": state.scorer.kind, **state.scorer.state(state, with_replay)},
+        "replay": _replay_state(state, with_replay),
+    }
+
+
+def _totals(state: State) -> Saved:
     settings, budget, history, pairs, drift = (
         state.settings,
         state.budget,
@@ -59,7 +86,6 @@ def to_saved(state: State, with_replay: bool = True) -> Saved:
         state.drift,
     )
     saved: Saved = {name: kind(getattr(state, name)) for name, kind in _FIELDS.items()}
-    saved["has_stale_counts"] |= bool(history.window and state.n_rows and not with_replay)
     return (
         saved
         | state.schedule._asdict()
@@ -72,20 +98,15 @@ def to_saved(state: State, with_replay: bool = True) -> Saved:
             "grids": list(settings.grids),
             "grace_period": settings.grace_period,
             "uses_pairs": settings.uses_pairs,
-            "schema": _schema_state(state.schema, with_replay),
             "networks": [_network_state(network) for network in state.networks],
-            # With no rows to fill its tables, it is left to the next check to propose again.
-            "postponed": _postponed_state(state.postponed) if state.postponed and with_replay else None,
             "tables": _store_state(state.store),
             "words": {"counts": state.words.counts.copy(), "clocks": state.words.clocks.copy()},
             "terms": [[term.kind, term.child, *term.parents] for term in state.index.terms],
-            "scorer": {"kind": state.scorer.kind, **state.scorer.state(state, with_replay)},
             "pairs": {
                 "priority": list(pairs.priority),
                 "paired": list(pairs.paired),
                 **_store_state(pairs.store),
             },
-            "replay": _replay_state(state, with_replay),
             "window": history.window,
             "replay_allowance": float(history.allowance),
             "given_up": [[list(children), list(parents)] for children, parents in sorted(budget.given_up)],
@@ -212,7 +233,7 @@ def _schema_state(schema: Schema, with_replay: bool) -> Saved:
 
 def _restore_schema(schema: Schema, saved: Saved) -> None:
     for item in saved["features"]:
-        codes = {value: code for code, value in enumerate(item["categories"])}
+        codes = _codes(item["categories"], item["categories"], partial(hidden, item["name"]))
         feature = Feature(
             variables=dict(item["variables"]), codes=codes, **{name: item[name] for name in _FEATURE_FIELDS}
         )
@@ -245,8 +266,9 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
     )
     words, schema.is_sparse = saved["words"], bool(saved["is_sparse"])
     schema.defers_numbers = bool(saved.get("defers_numbers"))
+    spelt = zip(words["keys"], words["values"], strict=True)
     schema.words = Vocabulary(
-        {word: code for code, word in enumerate(zip(words["keys"], words["values"], strict=True))},
+        _codes(spelt, words["keys"] + words["values"], partial(hidden_word, schema.text)),
         columns=tuple(map(int, words["columns"])),
         **{name: kind(words[name]) for name, kind in _VOCABULARY_FIELDS.items()},
     )
@@ -267,6 +289,11 @@ def _restore_schema(schema: Schema, saved: Saved) -> None:
     )
     schema.refresh()
     _require((schema.sizes > 0).all(), "the variables")
+
+
+def _codes(values: Iterable[Any], parts: list[Any], hide: Callable[[Any], Any]) -> dict[Any, int]:
+    codes = HashedCodes(values, hide)
+    return codes if any(map(is_hidden, parts)) else dict(codes)
 
 
 def _bins_state(bins: Bins) -> Saved:

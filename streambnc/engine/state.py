@@ -107,10 +107,10 @@ class State:
         twin.store.detach()
         twin.pairs.store.detach()
         twin.history.replay.detach()
-        twin.words, twin.schema.words.codes = self.words.copy(), dict(self.schema.words.codes)
+        twin.words, twin.schema.words.codes = self.words.copy(), self.schema.words.codes.copy()
         twin.scorer = twin.budget.scorer = copy.deepcopy(self.scorer)
         for feature in twin.schema.features:
-            feature.codes = dict(feature.codes)
+            feature.codes = feature.codes.copy()
         return twin
 
     @property

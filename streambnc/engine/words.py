@@ -32,7 +32,9 @@ def make_room(state: State, words: Sequence[Word], n_in_a_row: int) -> bool:
         vocabulary.capacity, vocabulary.is_full = max(min(wanted, most), vocabulary.capacity), wanted >= most
     arrived: dict[Word, int] = {}
     vocabulary.arrive(words, arrived)
-    vocabulary.codes = vocabulary.codes | arrived if arrived else vocabulary.codes
+    if arrived:
+        vocabulary.codes = vocabulary.codes.copy()
+        vocabulary.codes.update(arrived)
     return before != (vocabulary.columns, vocabulary.capacity)
 
 

@@ -43,7 +43,7 @@ def write(
         write_files(plan, paths, chosen, max_size)
         return paths
 
-    return protocol.engine_of(model).read(write_state)
+    return protocol.engine_of(model).inspect(write_state)
 
 
 def format_of(path: Path, format: str | None) -> str:

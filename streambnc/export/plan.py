@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streambnc.encoding.word_cells import word_name
-from streambnc.engine import State
+from streambnc.engine import State, public_view
 from streambnc.export.conditional import ON, Conditional, on_and_off
 from streambnc.export.errors import ExportError
 from streambnc.export.names import Namer
@@ -39,7 +39,7 @@ class Table(NamedTuple):
 
 class ExportPlan:
     def __init__(self, state: State, target: Hashable, plain: bool, safe_names: bool) -> None:
-        self.view = view = View(state)
+        self.view = view = View(public_view(state) if safe_names else state)
         self.target, self.safe_names = target, safe_names
         self.conditional = Conditional(view) if not plain and _needs_conditional(view) else None
         self.is_ensemble = False

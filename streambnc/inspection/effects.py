@@ -50,7 +50,7 @@ def effect_in_model(state: State, index: int, cells: np.ndarray) -> Effect:
         rows, value = np.flatnonzero(states == chosen_state), [*names[:n_seen], None][chosen_state]
         if chosen_state < len(bins) and bins.values is None and feature.name not in schema.ranks:
             rows = rows[np.argsort(cells[feature.number_column, rows])]
-            value = cells[feature.number_column, rows[len(rows) // 2]].item()
+            value = bins.round_number(cells[feature.number_column, rows[len(rows) // 2]].item())
         tried[columns_of(feature), i] = cells[columns_of(feature), rows[len(rows) // 2], None]
         values.append(value)
     chances = score_cells(state, tried.reshape(len(cells), -1)).reshape(len(chosen), contexts.shape[1], -1)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from streambnc.encoding.word_cells import Groups, with_words, word_codes
-from streambnc.engine import LABEL_COLUMN, WEIGHT_COLUMN, State, score_cells, without
+from streambnc.engine import LABEL_COLUMN, WEIGHT_COLUMN, State, public_view, score_cells, without
 from streambnc.inspection.effects import Effect, effect_alone, effect_in_model, effect_of_words
 from streambnc.inspection.summary import FeatureSummary, ModelSummary, class_weights, gain_alone, summarize
 from streambnc.inspection.trials import N_FOLDS, columns_of, folded_rows
@@ -140,6 +140,7 @@ class _Trial:
 
 def overview_of(state: State) -> Overview:
     """The pair counts must have caught up, and no other thread may count."""
+    state = public_view(state)
     summary, places = summarize(state), {name: i for i, name in enumerate(state.schema.names)}
     groups = Groups(state.schema)
     of_word = groups.of(list(state.schema.words.codes))

@@ -12,7 +12,7 @@ import numpy as np
 from streambnc.counts.information import information, state_weights
 from streambnc.counts.store import TableKey
 from streambnc.encoding.schema import Schema
-from streambnc.engine import Event, State
+from streambnc.engine import Event, State, public_view
 from streambnc.structure.networks import Network, Role
 
 RARE_STATE, ABSENT_STATE = "(rare values)", "(missing)"
@@ -29,6 +29,7 @@ class FeatureSummary:
     # "number", "boolean" or "text". A feature with any category, or declared nominal, is text.
     kind: str
     # On the main bins: numbers or intervals, then categories and ABSENT_STATE, then any RARE_STATE.
+    # Rare values are hidden, here and in `categories`.
     states: list[Any]
     categories: list[Hashable]
     # With the class, in nats.
@@ -138,7 +139,7 @@ def gain_alone(counts: np.ndarray) -> float:
 
 def summarize(state: State) -> ModelSummary:
     """The pair counts must have caught up."""
-    schema, pairs, names = state.schema, state.pairs, state.schema.names
+    schema, pairs, names = public_view(state, with_words=False).schema, state.pairs, state.schema.names
     relevance = information(pairs.store, np.arange(len(names)), pairs.clock).nats.tolist()
     classes = dict(zip(schema.classes, class_weights(state).tolist(), strict=True)) if state.n_rows else {}
     features = []

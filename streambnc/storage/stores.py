@@ -159,6 +159,15 @@ class Address(str):
                 filesystem.delete_file(partial)
             raise
 
+    def move(self, target: Address) -> None:
+        filesystem, path = self._located()
+        filesystem.move(path, target._located()[1])
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        if not missing_ok or self.exists():
+            filesystem, path = self._located()
+            filesystem.delete_file(path)
+
     def recover(self) -> None:
         """For an object that did exist: HDFS deletes it before a move, and the writer may have died then."""
         from pyarrow.fs import FileSelector

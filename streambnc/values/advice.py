@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streambnc.encoding.hidden import is_hidden, without_addresses
 from streambnc.encoding.values import RARE_KEYS
 from streambnc.values.dates import DATE, ISO
 from streambnc.values.faults import listed, shown
@@ -143,7 +144,7 @@ class Advisor:
         for topic, message in advice:
             if topic not in self._given:
                 self._given.add(topic)
-                messages.append(message)
+                messages.append(without_addresses(message))
         return messages
 
 
@@ -251,10 +252,12 @@ def _about_scale(name: Any, values: list[Any], span: Span) -> _Advice:
 
 
 def _about_categories(name: Any, values: list[Any], categories: Collection[Any]) -> _Advice:
-    categories = categories if isinstance(categories, set | frozenset) else set(categories)
+    if not (spelt := [value for value in categories if not is_hidden(value)]):
+        return  # new values are the rule in a column of ids, and are not to be logged
+    categories = categories if isinstance(categories, set | frozenset | dict) else set(categories)
     unseen = [value for value in values if value not in categories]
     if 2 * len(unseen) > len(values) and (len(values) >= 5 or len(unseen) == len(values) > 1):
-        examples = sorted(map(str, categories))[:3]
+        examples = sorted(map(str, spelt))[:3]
         yield (
             f"column {name}",
             f"most values in column {shown(name)} are new to the model and count as missing: it knows "

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from streambnc import protocol
+from streambnc.encoding.hidden import example_of
 from streambnc.values.options import BOOLEAN, NUMBER, TEXT, ReadOptions
 from streambnc.values.reading import Reading
 
@@ -40,7 +41,7 @@ def as_learned(model: Any, given: ReadOptions, to_learn: bool = False) -> ReadOp
 
 def feature_type(feature: Any) -> str:
     """From its summary. Categories that were numbers must be numbers again."""
-    return label_type(feature.categories) if feature.categories else feature.kind
+    return label_type(list(map(example_of, feature.categories))) if feature.categories else feature.kind
 
 
 def label_type(classes: Collection[Any]) -> str:

@@ -81,7 +81,7 @@ def test_plain_members_take_a_file_each(cli):
 def test_a_refusal_is_one_line_and_writes_nothing(cli, arguments, message):
     saved("kdb")
     assert message in cli(f"export {arguments}").error
-    assert [path.name for path in Path().iterdir()] == ["m.sbnc"]
+    assert sorted(path.name for path in Path().iterdir()) == ["m.sbnc", "m.sbnc.private"]
 
 
 def test_a_members_file_does_not_replace_the_model(cli):

@@ -50,7 +50,8 @@ def test_a_checkpoint_holds_the_rows_whose_labels_are_held_back(cli, monkeypatch
 
     def save_and_keep(self, model):
         save(self, model)
-        shutil.copy(self.path, f"after-{model.n_rows}.sbnc")
+        for suffix in ("", ".private"):
+            shutil.copy(f"{self.path}{suffix}", f"after-{model.n_rows}.sbnc{suffix}")
 
     write_csv("more.csv", ROWS[:700])
     both = "learn rows.csv more.csv --target play --delay 100 --checkpoint-every 1"

@@ -224,6 +224,6 @@ def test_a_reject_that_cannot_be_kept_stops_the_run_before_it(cli):
 
 @pytest.mark.parametrize(("flags", "states"), [("", ["01", "02"]), ("--number amount", [1, 2])])
 def test_zero_padded_amounts_are_codes_unless_declared_numbers(cli, flags, states):
-    Path("padded.csv").write_text("amount,play\n01,no\n02,yes\n")
+    Path("padded.csv").write_text("amount,play\n" + "01,no\n02,yes\n" * 5)
     assert cli(f"learn padded.csv --target play --model nb --out m.sbnc {flags}").status == 0
     assert sb.load("m.sbnc")._summary().features[0].states == states

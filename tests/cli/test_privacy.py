@@ -2,13 +2,22 @@
 
 import os
 import random
+import re
 import stat
+import struct
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import streambnc as sb
+from streambnc.storage.container import MAGIC, unpack
+from streambnc.storage.values import to_json
 from streambnc_connectors.join.store import Store
 from tests.cli.running import write_csv
+from tests.connectors.processes import launch
+
+__all__ = ["launch"]
 
 JOIN = "learn events.csv --labels labels.csv --key id --target left --out m.sbnc"
 
@@ -27,7 +36,8 @@ def people(n_rows, seed=0):
         yield {
             "id": f"e{i}",
             "email": f"zq{draw.getrandbits(40):010x}@example.org",
-            "salary": draw.randrange(3_000_000, 9_000_000) / 100,
+            "salary": draw.randrange(3_000_000, 9_000_000, 7) / 100,
+            "bonus": 0 if i % 100 else draw.randrange(3000, 9000) + 0.37,
             "team": team,
             "left": "yes" if draw.random() < (0.7 if team == "sales" else 0.2) else "no",
         }
@@ -66,3 +76,77 @@ def test_an_older_join_and_its_logs_become_private(tmp_path):
         ("j.sqlite-wal", 0o600),
     }
     store.close()
+
+
+def unpacked(path):
+    """A model file's compressed parts too, with its arrays as text and as bytes."""
+    if not (data := path.read_bytes()).startswith(MAGIC):
+        return data
+    arrays = []
+    header = repr(to_json(unpack(data, path.name, 1e9), arrays)).encode()
+    return b" ".join([header, *(np.ascontiguousarray(array).tobytes() for array in arrays)])
+
+
+def planted_in(data, rows):
+    """Addresses, in any spelling of their signs, and amounts as text or as floats."""
+    numbers = set(re.findall(rb"\d+\.\d+", data.replace(b"p", b".")))
+    amounts = {row[name] for row in rows for name in ("salary", "bonus") if row[name] % 1}
+    found = {a for a in amounts if str(a).encode() in numbers or struct.pack("<d", a) in data}
+    return found | set(re.findall(rb"zq[0-9a-f]{10}", data))
+
+
+@pytest.mark.slow
+def test_planted_values_are_found_in_the_private_files_alone(cli, launch):
+    pytest.importorskip("uvicorn", reason="needs the serve extra")
+    from tests.connectors.serving.servers import Server
+
+    rows, strangers = list(people(600)), list(people(40, seed=1))
+    rows[7]["email"] = rows[3]["email"].upper()  # which earns a warning
+    write_join(rows)
+    write_csv("rows.csv", rows)
+    write_csv("new.csv", strangers)
+    inputs, shown = set(Path().iterdir()), {}
+    for command in (
+        "learn rows.csv --target left --out n.sbnc --report n.html --metrics n.jsonl --checkpoint-every 200",
+        "learn rows.csv --target left --out bare.sbnc --no-replay --model nb --words email",
+        f"{JOIN} --rejects bad.jsonl --predictions p.csv",
+        "export n.sbnc --out n.xmlbif",
+        "export bare.sbnc --out bare.bif",
+        "inspect n.sbnc --json --draw n.svg",
+        "predict n.sbnc new.csv",
+    ):
+        result = cli(command)
+        assert result.status == 0, result.err
+        shown[command] = (result.out + result.err).encode()
+    server = Server(launch("serve m.sbnc --port 0"))
+    assert server.post("/predict", strangers).status == 200
+    for route in ("/", "/model", "/status", "/metrics", "/openapi.json", "/network.svg", "/overview.svg"):
+        reply = server.get(route)
+        assert reply.status == 200
+        shown[route] = reply.body
+    assert b'"sales"' in shown["/model"]
+
+    files = {str(path): unpacked(path) for path in set(Path().rglob("*")) - inputs if path.is_file()}
+    found = {name: planted_in(data, rows + strangers) for name, data in (shown | files).items()}
+    assert len(found["n.sbnc.private"]) > 1100 and found["m.sbnc.join.sqlite"]
+    leaks = {
+        name: values for name, values in found.items() if values and (name in shown or mode(name) != 0o600)
+    }
+    assert not leaks
+
+
+def test_versions_keep_their_private_files_and_a_missing_one_is_told(cli):
+    learn = "learn rows --target left --out m.sbnc --model nb --resume --keep-versions 2"
+    Path("rows").mkdir()
+    for i in range(3):
+        write_csv(f"rows/{i}.csv", list(people(30, seed=i)))
+        assert "private" not in cli(learn).err
+    assert sorted(path.name for path in Path("m.sbnc.versions").glob("*.sbnc*")) == [
+        "1.sbnc",
+        "1.sbnc.private",
+    ]
+    assert cli("rollback m.sbnc 1").status == 0
+    assert len(sb.load("m.sbnc")._engine.current().history.replay) == 30
+    os.remove("m.sbnc.private")
+    for command in ("learn rows --target left --out n.sbnc --start-from m.sbnc", learn):
+        assert (result := cli(command)).status == 0 and "m.sbnc.private is missing" in result.err

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.stats import chi2
 
 import streambnc as sb
+from streambnc.encoding.hidden import hidden
 from streambnc.export import ExportError, query
 from streambnc.sklearn import StreamBNCClassifier
 from tests.inspection.test_words_and_gaps import mail, reader
@@ -72,7 +73,8 @@ def test_a_stream_of_every_oddity_gives_rows_that_the_model_can_read(kind, param
     model = sb.load(tmp_path / "m.sbnc")
     drawn = model.sample(300, {"price": [(0, 1), 2.5]}, seed=0)
     assert (drawn.price.between(0, 1) | (drawn.price == 2.5)).all()
-    assert {*drawn.town.dropna()} <= {row.get("town") for row in rows}
+    towns = {row["town"] for row in rows if "town" in row}
+    assert {*drawn.town.dropna()} <= towns | {hidden("town", town) for town in towns}
     assert np.isfinite(model.explain_many(drawn.drop(columns="class"))).all(axis=None)
 
 

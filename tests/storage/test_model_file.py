@@ -102,7 +102,7 @@ def test_a_full_disk_leaves_the_old_file_whole(model, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         sb.KDBClassifier().save(tmp_path / "m")
     assert sb.load(tmp_path / "m").n_rows == 150
-    assert os.listdir(tmp_path) == ["m"]
+    assert sorted(os.listdir(tmp_path)) == ["m", "m.private"]
 
 
 @pytest.mark.parametrize(

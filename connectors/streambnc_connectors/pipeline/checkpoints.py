@@ -16,7 +16,9 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 import streambnc
+from streambnc import protocol
 from streambnc.errors import ModelFileError
+from streambnc.storage.private import private_file
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.guard import HOLD_SECONDS, Guard
@@ -79,7 +81,7 @@ class Checkpoints(Schedule):
         A checkpoint follows the first chunk after either has passed. The default period is 10 seconds,
         or longer for a model that is slow to save.
     replay
-        Whether the file holds the replay buffer. Resuming is exact only with it.
+        Whether the private file, which has the replay buffer, is written. Resuming is exact only with it.
     keep_versions
         How many checkpoints are kept, the model file included. The others are in the folder `MODEL.versions`.
     hold
@@ -139,6 +141,10 @@ class Checkpoints(Schedule):
 
     def load(self) -> Any | None:
         """The model to resume, or None to start afresh."""
+        tell_if_alone(model := self._load(), self.path)
+        return model
+
+    def _load(self) -> Any | None:
         if not self._lock.is_locked:
             raise RuntimeError("use Checkpoints in a with block")
         self.in_use = self.resume and self.path.exists()
@@ -229,6 +235,15 @@ class Checkpoints(Schedule):
         """The time since `save` went into a file that belongs with the model."""
         began, self._saved_at = self._saved_at - self._save_seconds, time.monotonic()
         self._save_seconds = self._saved_at - began
+
+
+def tell_if_alone(model: Any, path: Path | Address) -> None:
+    if protocol.lacks_private_file(model):
+        log.warning(
+            "%s is missing, unreadable or another model's, so learning goes on without the recent rows, "
+            "and not exactly as it would have. Copy it with the model file",
+            private_file(path),
+        )
 
 
 def _stand_in(place: Path | Address) -> Path:

@@ -8,12 +8,14 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import streambnc
 from streambnc import protocol
+from streambnc.encoding.hidden import HashedCodes, hidden
 from streambnc.errors import ModelFileError, StreamBNCError, first_few
 from streambnc.storage.stores import Address, locate
 from streambnc.values.advice import Advisor, Span
@@ -215,7 +217,8 @@ class Predictor(Processor):
 
 def _known_values(model: Any) -> dict[Any, Any]:
     """For each feature, the categories that the model has seen, or the span of its numbers."""
-    return {f.name: set(f.categories) or _span(f.states) for f in protocol.summary_of(model).features}
+    features = protocol.summary_of(model).features
+    return {f.name: HashedCodes(f.categories, partial(hidden, f.name)) or _span(f.states) for f in features}
 
 
 def _span(states: list[Any]) -> Span | None:

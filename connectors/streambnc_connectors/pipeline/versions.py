@@ -15,11 +15,13 @@ import orjson
 
 import streambnc
 from streambnc.errors import ModelFileError
-from streambnc.storage.files import replace_atomically
+from streambnc.storage.files import make_private, replace_atomically
+from streambnc.storage.private import private_file, settle
 
 KEEP_VERSIONS = 10
 GUARD_FILE = "guard.json"
 _VERSION_KEY = "run.version"
+_SUFFIXES = (".sbnc", ".sbnc.private", ".sbnc.private.next", ".json")
 
 
 @dataclass
@@ -121,14 +123,10 @@ class History:
     def _put_away(self, version: Version) -> None:
         self._note(version)
         target = self._file(version.number)
-        target.unlink(missing_ok=True)
-        try:
-            os.link(self._path.resolve(), target)
-        except FileNotFoundError:
-            return
-        except OSError:  # not every file system has links
-            shutil.copy(self._path, target)
-        self._stored[version.number] = version
+        settle(self._path)
+        _link(private_file(self._path), private_file(target))
+        if _link(self._path.resolve(), target):
+            self._stored[version.number] = version
 
     def _thin(self) -> None:
         while len(versions := self.versions()) > self._keep:
@@ -136,13 +134,14 @@ class History:
             if not spare:
                 return
             number = versions[least_missed([each.time for each in versions], spare)].number
-            self._file(number).unlink(missing_ok=True)
-            self._file(number, ".json").unlink(missing_ok=True)
+            for suffix in _SUFFIXES:
+                self._file(number, suffix).unlink(missing_ok=True)
             del self._stored[number]
 
     def _remove_all(self) -> None:
         for path in self._folder.glob("*.*"):
-            if path.name == GUARD_FILE or (path.stem.isdecimal() and path.suffix in (".sbnc", ".json")):
+            number, _, suffix = path.name.partition(".")
+            if path.name == GUARD_FILE or (number.isdecimal() and f".{suffix}" in _SUFFIXES):
                 path.unlink()
         self._stored = {}
 
@@ -157,6 +156,20 @@ class History:
 
     def _next_number(self) -> int:
         return max((each.number for each in self.versions()), default=0) + 1
+
+
+def _link(source: Path, target: Path) -> bool:
+    target.unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except FileNotFoundError:
+        return False
+    except OSError:  # not every file system has links
+        if not os.access(source, os.R_OK):
+            return False
+        make_private(target)
+        shutil.copy(source, target)
+    return True
 
 
 def least_missed(times: Sequence[float], spare: Sequence[int]) -> int:

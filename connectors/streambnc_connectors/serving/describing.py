@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from streambnc import protocol
+from streambnc.encoding.hidden import is_hidden
 from streambnc.inspection.summary import FeatureSummary
 from streambnc.values.options import TEXT
 from streambnc_connectors.pipeline.checkpoints import RunRecord
@@ -31,7 +32,7 @@ def columns(served: Served) -> list[dict[str, Any]]:
 
 def _examples(feature: FeatureSummary) -> list[Any]:
     numbers = [state for state in feature.states if isinstance(state, int | float)]
-    return (feature.categories or numbers)[:_MOST_EXAMPLES]
+    return [each for each in feature.categories or numbers if not is_hidden(each)][:_MOST_EXAMPLES]
 
 
 def facts(served: Served, name: str) -> dict[str, Any]:

@@ -20,9 +20,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StringType
 
+from streambnc import protocol
+from streambnc.storage.container import pack
 from streambnc_connectors.spark.columns import column, find_column
 from streambnc_connectors.spark.learning import check_model, learn
-from streambnc_connectors.spark.models import packed, unpacked
+from streambnc_connectors.spark.models import unpacked
 from streambnc_connectors.spark.predicting import predict
 
 __all__ = ["StreamBNCEstimator", "StreamBNCModel"]
@@ -49,7 +51,7 @@ class _Stage(HasPredictionCol, HasProbabilityCol, MLReadable, MLWritable):
 class _Writer(DefaultParamsWriter):
     def saveImpl(self, path: str) -> None:
         stage: Any = self.instance
-        model_file = base64.b64encode(packed(stage.classifier, replay=False)).decode()
+        model_file = base64.b64encode(b"".join(pack(protocol.public_state(stage.classifier)))).decode()
         DefaultParamsWriter.saveMetadata(stage, path, self.sc, {"modelFile": model_file})
 
 
