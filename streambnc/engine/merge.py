@@ -136,6 +136,9 @@ def _add_model(state: State, other: State) -> bool:
         frame, labels, weights = raw_rows(other.schema, cells)
         return encode_known(state.schema, by_kind(frame, state.schema), labels, weights)
 
+    if isinstance(state.scorer, AdaptiveScorer):
+        n_theirs = min(other.n_rows, span := state.history.span)
+        merging.pool_weights(state.scorer, min(state.n_rows, span - n_theirs), _adaptive(other), n_theirs)
     spare = None
     if _is_pooled(state):
         spare = merging.pool(_adaptive(state), state, _adaptive(other), other, translated)

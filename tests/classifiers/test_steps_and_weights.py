@@ -227,3 +227,9 @@ def test_a_model_saved_with_no_unit_of_weight_finds_it():
     for each in model, released:
         each.learn_many(X[500:], y[500:], 50.0)
     assert file_of(released) == file_of(model)
+
+
+@pytest.mark.parametrize("replay", [True, False])
+def test_a_merge_reads_the_mean_weight_of_both_models_as_a_row(replay):
+    (X, y), w = table(400), np.repeat([10.0, 2.0], [100, 300])
+    assert status_of(by_merge(X, y, w, replay))["unit"] == pytest.approx(w.mean())

@@ -24,6 +24,15 @@ def merged_order(ours: AdaptiveScorer, model: Model, theirs: AdaptiveScorer, oth
     return BY_CLASS if skew > _SKEWED else BY_FEATURE
 
 
+def pool_weights(ours: AdaptiveScorer, n_ours: float, theirs: AdaptiveScorer, n_theirs: float) -> None:
+    """The mean weights become those of both models' rows. A released model has no unit yet."""
+    for name in "unit", "mean_weight":
+        own, other = (
+            each.status[name].item() or each.status["mean_weight"].item() for each in (ours, theirs)
+        )
+        ours.status[name] = (own * n_ours + other * n_theirs) / (n_ours + n_theirs)
+
+
 def pool(
     ours: AdaptiveScorer,
     model: Model,
