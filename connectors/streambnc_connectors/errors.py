@@ -1,6 +1,6 @@
 """The errors that a run raises on purpose."""
 
-from streambnc.errors import StreamBNCError
+from streambnc.errors import DataError, StreamBNCError
 
 __all__ = ["DataLossError", "KafkaError", "RunError"]
 
@@ -15,6 +15,10 @@ class KafkaError(RunError):
 
 class DataLossError(KafkaError):
     """The topic no longer holds the messages that come next."""
+
+
+class EmptySourceError(DataError):
+    """There are no files yet, or only empty ones."""
 
 
 def missing_extra(feature: str, extra: str) -> str:

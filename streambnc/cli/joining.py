@@ -109,7 +109,7 @@ class JoinFlags(TimeoutFlags):
         labels: dict[str, Any] = {name: of_labels(getattr(options, name)) for name in names}
         return (
             replace(options, target=None, keep_text=kept[0], **events),
-            replace(options, weight=None, keep_text=kept[1], **labels),
+            replace(options, weight=None, keep_text=kept[1], label_only=True, **labels),
         )
 
     def _sink(self, stack: ExitStack, checkpoints: Checkpoints, kafka: dict[str, str]) -> Sink | None:

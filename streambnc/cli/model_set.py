@@ -124,7 +124,7 @@ class ModelSet:
     def _times(self, X: Any, batch: Batch) -> dict[str, Any]:
         import pyarrow as pa
 
-        from streambnc.values.dates import epoch_seconds
+        from streambnc.values.dates import days, epoch_seconds
 
         times = {}
         for role, name in zip(("time", "label_time"), self.time_columns, strict=True):
@@ -138,7 +138,7 @@ class ModelSet:
                 )
             kind = times[role].type
             if self._has_timeout and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
-                times[role] = epoch_seconds(times[role])  # the timeout's unit
+                times[role] = epoch_seconds(days(times[role]))  # the timeout's unit
         return times
 
     def _declare_nominal(self, batch: Batch) -> None:

@@ -77,7 +77,7 @@ def serve(
                 checkpoints,
                 given,
                 timeout=timeout_of(learning.label_timeout),
-                default_label=learning.default_label,
+                default_label=learning.default_class(given),
                 window=window,
             )
             stack.enter_context(join)

@@ -125,6 +125,18 @@ def epoch_seconds(moments: object) -> np.ndarray:
     return times
 
 
+def days(moments: object) -> np.ndarray:
+    """If most of these numbers are days such as 20240131, those become their seconds."""
+    times = np.asarray(moments).astype(float)
+    whole = np.where((times > 19e6) & (times < 1e8) & (np.floor(times) == times), times, 0).astype(np.int64)
+    year, month, day = whole // 10_000, whole // 100 % 100, whole % 100
+    is_day = (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+    if 2 * is_day.sum() <= np.count_nonzero(times > 0):
+        return times
+    first = (12 * (year - 1970) + month - 1).astype("M8[M]").astype("M8[D]").astype(np.int64)
+    return np.where(is_day, 86_400.0 * (first + day - 1), times)
+
+
 def calendar(moments: object) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """In UTC: the hour, and indices into WEEKDAYS and MONTHS. All are -1 where there is no time."""
     times = epoch_seconds(moments)

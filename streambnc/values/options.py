@@ -50,6 +50,8 @@ class ReadOptions:
         Whether a file's row may lack its label. Otherwise it is a bad row.
     label_type
         "number", "text" or "boolean", where a model has classes already.
+    label_only
+        Whether to read only `target` and `keep_text`, so that no other cell can make a bad row.
     """
 
     target: str | int | None = None
@@ -74,6 +76,7 @@ class ReadOptions:
     words: Sequence[str] = ()
     label_optional: bool = False
     label_type: str | None = None
+    label_only: bool = False
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:

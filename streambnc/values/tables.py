@@ -163,6 +163,8 @@ class TableReader:
         )
 
     def _reads(self, name: str) -> bool:
+        if self.options.label_only:
+            return name == self.roles.target
         roles = (self.roles.target, self.roles.weight, *self.options.calendar)
         is_needed = name in self._known or name in roles
         return not self.roles.ignores(name) and (is_needed or name not in self.roles.kept)

@@ -198,6 +198,17 @@ def test_a_file_that_is_foreign_to_the_model_earns_a_warning(cli):
     assert "new to the model" in result.err
 
 
+def test_a_word_among_the_learned_numbers_earns_no_warning(cli):
+    model = sb.NaiveBayesClassifier()
+    for n in range(100):
+        model.learn_one({"heat": n / 3 if n else "unknown"}, n % 2)
+    model.save("mixed.sbnc")
+    write_csv("heat.csv", [{"heat": n / 7} for n in range(50)])
+    result = cli("predict mixed.sbnc heat.csv")
+    assert len(result.rows) == 50
+    assert "new to the model" not in result.err
+
+
 def test_no_rows_still_give_a_header(cli):
     Path("empty.csv").write_text("id,sky\n")
     assert cli("predict m.sbnc empty.csv --keep id").out == "id,prediction,p_no,p_yes,error\n"

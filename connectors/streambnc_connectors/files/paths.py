@@ -97,8 +97,8 @@ def _folder(folder: str) -> list[str]:
     data = [path for path in paths if extension(path) in BY_EXTENSION]
     data = data or [path for path in paths if extension(path) in _PERHAPS_DATA]
     others = sorted(os.path.relpath(path, folder) for path in set(paths) - set(data))
-    if not data:
-        raise DataError(f"{folder}: no data file is in it" + (f", only {listed(others)}" if others else ""))
+    if others and not data:
+        raise DataError(f"{folder}: no data file is in it, only {listed(others)}")
     if others:
         log.warning("%s: left out %s; name a file to have it read", folder, listed(others, 3))
     return sorted(data, key=_natural)

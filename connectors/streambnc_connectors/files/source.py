@@ -17,6 +17,7 @@ from streambnc.values.faults import Fault, excerpt, listed, shown
 from streambnc.values.options import ReadOptions
 from streambnc.values.sources import as_learned
 from streambnc.values.tables import TableReader
+from streambnc_connectors.errors import EmptySourceError
 from streambnc_connectors.files import formats
 from streambnc_connectors.files.binary import read_rows
 from streambnc_connectors.files.paths import File, absolute, find_files
@@ -97,7 +98,9 @@ class FileSource:
                 empty.append(file)
         others = f", like {len(empty) - 1:,} more" if empty[1:] else ""
         if not position:
-            raise DataError(f"{empty[0].name} is empty{others}")
+            raise EmptySourceError(
+                f"{empty[0].name} is empty{others}" if empty else f"{self._paths[0]}: no data file is in it"
+            )
         if empty:
             reader.warn("empty", f"{empty[0].name} is empty{others}")
 

@@ -26,7 +26,7 @@ from streambnc_connectors.join.matching import EVENT, LABEL, REVIEW, TICK, Match
 from streambnc_connectors.join.steps import Step, packed, unpacked
 from streambnc_connectors.join.store import Store, remove_store, store_path
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
-from streambnc_connectors.pipeline.class_names import spelt
+from streambnc_connectors.pipeline.class_names import spelling
 from streambnc_connectors.pipeline.guard import sampled_rows
 from streambnc_connectors.pipeline.json_rows import as_json_rows, as_table, parsed
 from streambnc_connectors.pipeline.learner import Learner
@@ -104,7 +104,7 @@ class LabelJoin(Learner):
         record = self._first_record(checkpoints, saved, model)
         super().__init__(model if saved is None else saved, record, checkpoints, score=score, window=window)
         if self._default is not None and (declared := self._declared_classes):
-            self._default = {spelt(label): label for label in declared}.get(spelt(self._default))
+            self._default = {spelling(label): label for label in declared}.get(spelling(self._default))
             if self._default is None:
                 raise RunError(f"the default label {default_label!r} is none of the classes {declared}")
         self._path = None if checkpoints is None else store_path(Path(checkpoints.path))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import time
 from collections import defaultdict
@@ -15,13 +16,17 @@ import pyarrow.compute as pc
 from streambnc.errors import DataError
 from streambnc.values import dates, typed
 from streambnc.values.faults import shown
+from streambnc.values.reading import EARLIEST
 from streambnc.values.tables import kept_column
+from streambnc_connectors.errors import EmptySourceError
 from streambnc_connectors.join.buffers import FIRST, LAST, Buffer, Frontier, Sorter, as_stored, from_stored
 from streambnc_connectors.join.matching import FLOAT_KEY, LABEL, SKIPPED_LABEL, Message, key_text
 from streambnc_connectors.join.store import Store
 from streambnc_connectors.pipeline.rejects import RejectCounter
 from streambnc_connectors.pipeline.runner import Input
 from streambnc_connectors.pipeline.source import Chunk, Source, Topic
+
+log = logging.getLogger(__name__)
 
 KEY, TIME, LABEL_TIME = "--key", "--time", "--label-time"
 _ENOUGH_HELD = 5000  # a partition with this many rests, unless the others are waiting for it
@@ -84,6 +89,11 @@ class Feed(Input):
     def read(self) -> Chunk | None:
         try:
             chunk = None if self._is_read else super().read()
+        except EmptySourceError as error:
+            if tuple(self._roles) != (KEY, LABEL_TIME) or not self.is_files:
+                raise
+            log.warning("there are no labels yet: %s", error)
+            chunk = None
         except DataError as error:
             text = str(error)
             for role in self._roles:
@@ -185,7 +195,8 @@ class Feed(Input):
     def _read_times(self, chunk: Chunk, name: str, faults: Faults) -> np.ndarray:
         cells = pc.utf8_trim_whitespace(kept_column(chunk.table, name)).combine_chunks()
         times, is_date = typed.times(cells, self.source.options.dates)
-        times = np.where(is_date, times, dates.epoch_seconds(times))
+        is_since_start = -math.inf < self.last_time < EARLIEST  # such seconds may pass through 20240131
+        times = np.where(is_date, times, dates.epoch_seconds(times if is_since_start else dates.days(times)))
         if self._is_time_optional and cells.null_count:
             times = np.where(np.asarray(cells.is_null()), _timestamps(chunk), times)
         bad = np.flatnonzero(~np.isfinite(times))

@@ -17,7 +17,7 @@ from streambnc.errors import DataError
 from streambnc.labels.schedule import NO_LABEL, SKIPPED, Schedule
 from streambnc_connectors.join.events import Events
 from streambnc_connectors.join.store import EarlyLabel, KeptEvent, Store
-from streambnc_connectors.pipeline.class_names import spelt
+from streambnc_connectors.pipeline.class_names import spelling
 
 # What a message is. At equal times they are taken in this order. Stored data.
 LABEL, SKIPPED_LABEL, EVENT, TICK, REVIEW = range(5)
@@ -82,21 +82,17 @@ class Matcher:
         totals.lateness = deque(totals.lateness, _LATEST_LABELS)
         self._codes = {label: code for code, label in enumerate(totals.classes)}
         self._early: dict[str, EarlyLabel | None] = {}
-        self._default_name = "" if default is None else spelt(default)
+        self._spellings = {spelling(label): code for label, code in self._codes.items()}
         if default is not None:
-            named = {spelt(label): label for label in totals.classes}
-            schedule.default = self.code_of(
-                default if default in self._codes else named.get(self._default_name, default)
-            )
+            schedule.default = self.code_of(default)
 
     def code_of(self, label: Any) -> int:
-        """The default label is often typed as text, so a label that is spelt like it is the same class."""
+        """A model, a flag and a file may each give one class another type."""
         if (code := self._codes.get(label)) is None:
-            classes, default = self._totals.classes, self._schedule.default
-            if default is None or spelt(label) != self._default_name:
+            classes = self._totals.classes
+            code = self._codes[label] = self._spellings.setdefault(spelling(label), len(classes))
+            if code == len(classes):
                 classes.append(label)
-                default = len(classes) - 1
-            self._codes[label] = code = default
         return code
 
     def take(self, messages: Sequence[Message]) -> tuple[list[str], list[tuple[int, bytes]]]:

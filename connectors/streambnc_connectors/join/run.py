@@ -24,7 +24,7 @@ from streambnc_connectors.join.core import A_REVIEW, DEFAULT_TIMEOUT, LabelJoin,
 from streambnc_connectors.join.feeds import KEY, LABEL_TIME, TIME, Faults, Feed
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Message
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
-from streambnc_connectors.pipeline.class_names import spelt
+from streambnc_connectors.pipeline.class_names import spelling
 from streambnc_connectors.pipeline.json_rows import as_json_rows
 from streambnc_connectors.pipeline.predictions import Predictions
 from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter
@@ -274,8 +274,8 @@ class JoinRun(LabelJoin, Processor):
         labels = (
             chunk.table[target].to_pylist() if target in chunk.table.column_names else [None] * len(times)
         )
-        if declared := {spelt(label): label for label in self._declared_classes or ()}:
-            labels = [None if label is None else declared.get(spelt(label), label) for label in labels]
+        if declared := {spelling(label): label for label in self._declared_classes or ()}:
+            labels = [None if label is None else declared.get(spelling(label), label) for label in labels]
         elif target in chunk.table.column_names:
             self._advise(self._advisors[LABEL], chunk.table.select([target]).drop_null(), target)
         for row, reason in bad_times.items():

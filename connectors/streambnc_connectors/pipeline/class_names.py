@@ -10,6 +10,12 @@ def spelt(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def spelling(label: Any) -> str:
+    """Labels that share this are one class, as 1 and "1" are, or True and "TRUE"."""
+    text = spelt(label)
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
 def class_names(classes: list[Any]) -> list[str]:
     names = [spelt(label) for label in classes]
     return names if len(set(names)) == len(names) else [repr(label) for label in classes]

@@ -217,8 +217,12 @@ class Predictor(Processor):
 
 def _known_values(model: Any) -> dict[Any, Any]:
     """For each feature, the categories that the model has seen, or the span of its numbers."""
-    features = protocol.summary_of(model).features
-    return {f.name: HashedCodes(f.categories, partial(hidden, f.name)) or _span(f.states) for f in features}
+    known: dict[Any, Any] = {}
+    for feature in protocol.summary_of(model).features:
+        codes = set(feature.categories)  # a few may stand beside binned numbers
+        span = _span([state for state in feature.states if state not in codes])
+        known[feature.name] = span or HashedCodes(feature.categories, partial(hidden, feature.name))
+    return known
 
 
 def _span(states: list[Any]) -> Span | None:

@@ -32,7 +32,7 @@ def request_options(model: Any, given: ReadOptions, record: RunRecord | None = N
     if record is None:
         return options
     flags = {flag: [*record.reading.get(flag, ()), *getattr(options, flag)] for flag in _COLUMN_FLAGS}
-    roles = record.target, *map(record.reading.get, ("weight", "key", "time"))
+    roles = record.target, *map(record.reading.get, ("weight", "key", "time", "label_time"))
     flags["ignore"] += [name for name in roles if name is not None and name not in options.column_types]
     positions = ((record.position or {}).get("values") or {}).get("positions", {})
     named: dict[str, Any] = {

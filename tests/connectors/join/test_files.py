@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+from datetime import date, timedelta
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -162,6 +163,52 @@ def test_a_label_file_that_is_late_loses_no_label(cli):
         result["join"]["joined"] + result["join"]["late_labels"] == counts["joined"] + counts["late_labels"]
     )
     assert_holds(sb.load("m.sbnc"), rows)
+
+
+def test_events_wait_while_the_folder_of_labels_is_empty(cli):
+    events, labels = traffic(300)
+    write(events, [])
+    early = cli(TIMED, "--default-label=no", "--resume", "--json")
+    assert "no labels yet" in early.err
+    assert early.json["join"]["defaulted"] == 0
+    write([], labels)
+    figures = cli(TIMED, "--default-label=no", "--resume", "--json").json["join"]
+    counts, _ = offline_join(events, labels, "no")
+    assert (figures["joined"], figures["defaulted"]) == (counts["joined"], counts["defaulted"])
+    Path("none").mkdir()
+    assert "no data file" in cli(TIMED.replace("events", "none"), "--overwrite").error
+
+
+def test_no_label_is_lost_for_another_of_its_columns(cli):
+    events, labels = traffic(200)
+    notes = [{"reason": 4837 if n < 60 else "F24", "fee": "1,250"} for n in range(len(labels))]
+    write(events, [row | note for row, note in zip(labels, notes, strict=True)], 60)
+    assert_as_offline(cli(TIMED, "--json").json, events, labels)
+
+
+@pytest.mark.parametrize("classes", [("0", "1"), ("False", "True")])
+def test_labels_are_the_classes_of_the_first_model_though_it_has_them_as_text(cli, classes):
+    model = sb.KDBClassifier()
+    for label in classes:
+        model.learn_one({"sky": "sun"}, label)
+    model.save("first.sbnc")
+    write([{"id": n, "at": n, "sky": "sun"} for n in range(9)], [{"id": 3, "at": 900, "play": classes[1]}])
+    command = TIMED.replace("--model nb", f"--start-from first.sbnc --default-label {classes[0]}")
+    assert cli(command, "--json").json["rows"] == 9
+    assert sb.load("m.sbnc").classes == list(classes)
+
+
+@pytest.mark.parametrize("command", ["learn --out m.sbnc", "evaluate --replicas 0"])
+def test_days_without_dashes_are_days(cli, command):
+    def result(form):
+        days = [(date(2023, 12, 20) + timedelta(n)).strftime(form) for n in range(70)]
+        rows = [row | {"at": days[n // 5], "known": days[n // 5 + 2]} for n, row in enumerate(weather(300))]
+        write_csv("t.csv", [row if row["play"] == "yes" else row | {"known": ""} for row in rows])
+        flags = "--time at --label-time known --label-timeout 5d --default-label no --model nb --json"
+        found = cli(f"{command} t.csv --target play {flags}", *["--overwrite"] * ("out" in command)).json
+        return found.get("models", {"nb": found})["nb"]["log_loss"]
+
+    assert result("%Y%m%d") == pytest.approx(result("%Y-%m-%d"))
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 
 import streambnc as sb
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.pipeline.rollback import read_history
 from streambnc_connectors.serving import request_queue
 from streambnc_connectors.serving.errors import Refusal
+from streambnc_connectors.serving.request_rows import request_options
 from tests.cli.running import json_lines, write_csv
 from tests.connectors.serving.servers import Server, features, payments, taught
 from tests.connectors.serving.shell import Shell, commands_of
@@ -122,10 +124,16 @@ def test_a_full_disk_is_not_acknowledged_and_predictions_go_on(serve):
 
 
 def test_events_take_the_default_label_with_no_further_request(serve):
-    server = serve("m.sbnc --learn --model nb --label-timeout 0.2s --default-label honest")
+    server = serve("m.sbnc --learn --model nb --label-timeout 0.2s --default-label 0")
     offer(server, payments(5))
     assert server.status_when(lambda status: status["model_rows"] == 5)["join"]["defaulted"] == 5
-    assert server.post("/predict", {}).json["prediction"] == "honest"
+    assert server.post("/predict", {}).json["prediction"] == 0
+
+
+def test_the_label_time_of_an_earlier_run_is_no_column(cli):
+    write_csv("t.csv", [row | {"at": n, "known": n + 5} for n, row in enumerate(payments(50))])
+    assert cli("learn t.csv --target state --time at --label-time known --model nb --out m.sbnc").status == 0
+    assert {"at", "known"} <= set(request_options(sb.load("m.sbnc"), ReadOptions()).ignore)
 
 
 def test_columns_keep_their_first_type_over_a_kill_and_for_predictors(serve, cli):
