@@ -63,8 +63,9 @@ def nearest(name: object, names: Iterable[object]) -> str | None:
 def is_an_id(name: str, values: Sequence[Any]) -> bool:
     """Whether nearly every row has its own value, and that is no measurement."""
     n_distinct, is_named = len(set(values)), ID_NAME.search(name) is not None
-    if any(isinstance(value, str) for value in values):
-        return n_distinct > 0.95 * len(values) and len(values) >= (2 if is_named else FEWEST_IDS)
+    if n_words := sum(isinstance(value, str) for value in values):
+        is_varied = n_distinct > 0.95 * len(values) and (is_named or 2 * n_words > len(values))
+        return is_varied and len(values) >= (2 if is_named else FEWEST_IDS)
     numbers = np.array(values, float)
     if (
         n_distinct <= max(0.8 * len(values), 1)

@@ -198,6 +198,7 @@ def test_a_file_that_is_foreign_to_the_model_earns_a_warning(cli):
     assert "new to the model" in result.err
 
 
+@pytest.mark.filterwarnings("error::streambnc.errors.DataWarning")
 def test_a_word_among_the_learned_numbers_earns_no_warning(cli):
     model = sb.NaiveBayesClassifier()
     for n in range(100):

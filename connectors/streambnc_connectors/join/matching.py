@@ -79,6 +79,7 @@ class Matcher:
     ) -> None:
         self._store, self._events, self._schedule = store, events, schedule
         self._totals, self._counts, self._timeout = totals, totals.counts, timeout
+        self.memory = 2 * timeout  # how long an event can be corrected
         totals.lateness = deque(totals.lateness, _LATEST_LABELS)
         self._codes = {label: code for code, label in enumerate(totals.classes)}
         self._early: dict[str, EarlyLabel | None] = {}
@@ -124,13 +125,13 @@ class Matcher:
                 n_gone, n_believed = self._store.expire_early(clock - self._timeout)
                 counts["waiting_labels"] -= n_gone
                 counts["unmatched_labels"] += n_believed
-            if schedule.progress.closed != closed and self._timeout < math.inf:
+            if schedule.progress.closed != closed and self.memory < math.inf:
                 self._store.forget(self._forgotten_before(clock), schedule.progress.closed)
         return outcomes, repeats
 
     def _forgotten_before(self, clock: float) -> float:
         """While timeouts are behind the events, as for a late file of labels, so is forgetting."""
-        return min(clock, self._schedule.labels_end, self._schedule.next_timeout) - 2 * self._timeout
+        return min(clock, self._schedule.labels_end, self._schedule.next_timeout) - self.memory
 
     def _remembered(self, key: str, now: float) -> KeptEvent | None:
         """Whether or not the store has deleted it yet."""

@@ -100,6 +100,7 @@ class JoinRun(LabelJoin, Processor):
         )
         if not self._is_timed:
             self._schedule.ignore_delays()
+            self._matcher.memory = math.inf  # each run ends all waits, however soon its labels follow
             if not self.model.n_rows and self.tracker is not None:
                 log.info("without --time all events come before their labels, so a new model gets no scores")
                 self.tracker = None

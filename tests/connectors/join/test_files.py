@@ -179,6 +179,16 @@ def test_events_wait_while_the_folder_of_labels_is_empty(cli):
     assert "no data file" in cli(TIMED.replace("events", "none"), "--overwrite").error
 
 
+def test_without_times_a_label_may_come_many_runs_later(cli):
+    Path("labels").mkdir()
+    Path("events").mkdir()
+    for day in range(4):
+        write_csv(f"events/{day}.csv", [{"id": 10 * day + n, "sky": "sun"} for n in range(10)])
+        write_csv(f"labels/{day}.csv", [{"id": day, "play": "yes"}])
+        figures = cli(JOIN, "--default-label=no", "--resume", "--json").json["join"]
+    assert (figures["joined"], figures["corrections"], figures["unmatched_labels"]) == (1, 3, 0)
+
+
 def test_no_label_is_lost_for_another_of_its_columns(cli):
     events, labels = traffic(200)
     notes = [{"reason": 4837 if n < 60 else "F24", "fee": "1,250"} for n in range(len(labels))]
