@@ -49,3 +49,15 @@ def test_its_events_and_labels_go_on_waiting(cli):  # noqa: F811
     assert result["rows"] == 301
     assert result["classes"]["fraud"]["learned_share"] == pytest.approx(n_frauds / 301)
     assert [row["id"] for row in json_lines("predictions.jsonl")[299:]] == ["p299", "p300", "last"]
+
+
+def test_the_events_that_it_had_learned_are_not_learned_again(cli):  # noqa: F811
+    """Their rows are gone, but new labels have the join look at them again before their timeout."""
+    events = [{"id": f"q{n}", "at": END + 600 * (n + 1), "amount": 50.0, "shop": "c"} for n in range(200)]
+    labels = [{"id": row["id"], "at": row["at"] + 3600, "state": "fraud"} for row in events[::5]]
+    write_csv("events/1.csv", events)
+    write_csv("labels/1.csv", labels)
+    result = cli(JOIN).json
+    figures = result["join"]
+    assert figures["provisional"] > 100
+    assert result["rows"] == figures["joined"] + figures["defaulted"] + figures["provisional"]

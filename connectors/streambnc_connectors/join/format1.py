@@ -58,8 +58,8 @@ def _upgrade_entries(db: sqlite3.Connection, notes: dict[str, Any]) -> None:
     )
     label = f"code_of(label, CASE state WHEN {_SKIPPED} THEN {_SKIPPED_LABEL} ELSE {_NO_LABEL} END)"
     db.execute(
-        f"INSERT INTO events SELECT id, time, {label}, {_NO_LABEL}, state != {_WAITING}, 0, time, 0, key, "
-        f"coalesce(row, x''), coalesce(said, x'') FROM entries "
+        f"INSERT INTO events SELECT id, time, {label}, code_of(label, {_NO_LABEL}), state != {_WAITING}, "
+        f"0, time, 0, key, coalesce(row, x''), coalesce(said, x'') FROM entries "
         f"WHERE state IN ({_WAITING}, {_LEARNED}, {_TIMED_OUT}, {_SKIPPED})"
     )
     n_events, n_waiting = books["last_id"], counts.pop("waiting")
