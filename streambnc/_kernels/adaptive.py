@@ -46,6 +46,8 @@ from streambnc._kernels.waiting import has_early_class
 _RARE = 0.05
 # A stray row moves the unit of weight no more than one of so many units would.
 _HEAVIEST = 100.0
+# Heads that were fitted to another unit need about so many rows to follow it.
+_EASING_ROWS = 8000
 
 
 @partial(BoundKernel, library=RolledLibrary)
@@ -140,7 +142,11 @@ def _follow_classes(bound: Bound, label: int, weight: float) -> None:
         of_class.recent_share += ((c == label) - of_class.recent_share) / min(status.n_offered, 50)
         total, squares = total + of_class.n_offered, squares + of_class.n_offered**2
     unit = status.unit if status.unit else status.mean_weight
-    status.unit = unit + (min(weight, _HEAVIEST * unit) - unit) / total
+    if status.n_easing:
+        status.n_easing -= 1
+        status.unit = unit * (status.mean_weight / unit) ** (1 / _EASING_ROWS)
+    else:
+        status.unit = unit + (min(weight, _HEAVIEST * unit) - unit) / total
     status.impurity = max(1 - squares / total**2, 0.0)
     most = min(bound.constants.rare_rows, _RARE * total / len(classes))
     for of_class in classes:

@@ -67,6 +67,7 @@ STATUS = floats_and_ints(
         "n_unpredicted",  # labels in a row
         "n_sampled",  # labels that those two means are over
         "next_serial",  # of the prediction after the one that the last label was near
+        "n_easing",  # rows over which a released model's unit still moves from 1 to its mean weight
         "n_unlearned",
         "n_answered",  # labels, as far as there were predictions for them
         "is_alone",  # there are no predictions to go by

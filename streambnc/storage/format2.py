@@ -23,9 +23,19 @@ def upgraded(state: Saved, classifier: str) -> Saved:
     if (scorer := engine["scorer"])["kind"] == "adaptive":
         memory = scorer["memory"] | {"kept_columns": {"last": []}, "sketching": [[]]}
         memory["sketches"] = [[]] * len(memory["fingerprints"])
+        scorer = scorer | {"status": scorer["status"] | upgraded_weights(scorer["status"])}
         engine["scorer"] = scorer | {"stand_ins": {"times": [0]}, "memory": memory}
     metadata = _with_spark_run(state["metadata"])
     return state | {"format": 3, "columns": _column_types(state), "engine": engine, "metadata": metadata}
+
+
+def upgraded_weights(status: Saved) -> Saved:
+    """It read weights as rows, and its heads made up for that, so a sudden change would throw them off.
+
+    Light rows have left them far too large, so then the unit falls only as new rows outnumber the old.
+    """
+    mean = status["mean_weight"][0]
+    return {"unit": [float(mean > 0)], "n_easing": [50_000 * int(mean > 1)]}
 
 
 def _with_spark_run(metadata: Saved) -> Saved:

@@ -1,6 +1,7 @@
 """The default model behind a step that changes the rows, and under weights of any scale."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,10 @@ import pyarrow as pa
 import pytest
 from river import preprocessing
 
+import streambnc as sb
 from streambnc._kernels.heads import LATE, PROMPT
 from streambnc.sklearn import StreamBNCClassifier
+from streambnc.storage import format2
 from tests.classifiers.test_adaptive import file_of, log_loss, looped, new
 from tests.distributed.test_shards import learn_stream
 
@@ -217,16 +220,15 @@ def test_one_stray_weight_does_not_drown_the_rows_once_it_has_left():
     assert losses[0] < 1.05 * losses[1]
 
 
-def test_a_model_saved_with_no_unit_of_weight_finds_it():
-    X, y = table(600)
-    model = by_frame(X[:500], y[:500], 50.0)
-    saved = model._state(replay=True)
-    del saved["engine"]["scorer"]["status"]["unit"]
-    released = new()
-    released._restore(saved)
-    for each in model, released:
-        each.learn_many(X[500:], y[500:], 50.0)
-    assert file_of(released) == file_of(model)
+def test_a_released_model_with_weights_moves_to_their_unit_by_degrees():
+    saved = sb.load(Path(__file__).parents[1] / "storage/format2/AdaptiveKDBClassifier.sbnc")._state(True)
+    status = saved["engine"]["scorer"]["status"]
+    status["mean_weight"][:] = 50
+    status |= format2.upgraded_weights(status)
+    model = new()
+    model._restore(saved)
+    model.learn_many(pd.DataFrame({"new": ["a"] * 400}), [model.classes[0]] * 400, 50)
+    assert status_of(model)["unit"] == pytest.approx(50 ** (1 - (1 - 1 / 8000) ** 400))
 
 
 @pytest.mark.parametrize("replay", [True, False])

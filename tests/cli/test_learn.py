@@ -227,3 +227,12 @@ def test_zero_padded_amounts_are_codes_unless_declared_numbers(cli, flags, state
     Path("padded.csv").write_text("amount,play\n" + "01,no\n02,yes\n" * 5)
     assert cli(f"learn padded.csv --target play --model nb --out m.sbnc {flags}").status == 0
     assert sb.load("m.sbnc")._summary().features[0].states == states
+
+
+def test_the_scale_of_the_weight_column_does_not_matter_to_the_default_model(cli):
+    answers = []
+    for scale in 1, 2000:
+        write_csv("w.csv", [row | {"w": (n % 3 + 1) * scale} for n, row in enumerate(ROWS[:400])])
+        assert cli("learn w.csv --target play --out m.sbnc --weight w --set seed=0 --overwrite").status == 0
+        answers.append(sb.load("m.sbnc").predict_proba_one({"sky": "sun"}))
+    assert answers[1] == pytest.approx(answers[0], abs=1e-4)
