@@ -73,6 +73,7 @@ STATUS = floats_and_ints(
         "is_alone",  # there are no predictions to go by
         "lag_rows",  # if neighbours are alike, the lag at which it then scores rows for itself; or 0
         "order",  # what the rows are sorted by
+        "is_sorted",  # by a column of theirs, and not just taken to be
         "merged_order",  # while another model's rows are added, what the two are taken to be sorted by
         "whole_from",  # the clock since which the kept rows are drawn from the whole stream, or 0
         "changed_at",  # the clock at which the concept last changed, or 0
@@ -161,15 +162,16 @@ class Constants(NamedTuple):
     recent_word_backoff: float = 2.0
     first_word_weight: float = 1.0
     # With no predictions, one row in so many is scored. Errors past the slack add up to an alarm. The slack
-    # is wide where the features keep moving.
+    # is wider where the features keep moving.
     trial_gap: float = 16.0
     slack: float = 0.06
-    wide_slack: float = 0.3
     alarm: float = 6.0
     # Where it scores rows at a lag for itself, the steady head takes so many steps a row to pay for that.
     lagged_steps: float = 0.75
     # And so many while a sorted table's segment is new.
     segment_steps: float = 4.0
+    # In a sorted table, what it has to learn keeps changing, so it counts as young for so many rows.
+    sorted_young_rows: float = 32_000.0
 
 
 class Track(NamedTuple):

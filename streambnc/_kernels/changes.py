@@ -27,6 +27,17 @@ _TRIALS, _FEWEST_TRIALS = 128, 8
 
 
 @inlined
+def _is_new_group(bound: Bound, i: int, value: float) -> bool:
+    column = bound.kept.columns[i]
+    if column.n_moves >= _FEW_MOVES or column.n_values <= _FIRST_VALUES * (column.n_moves + 1):
+        return False
+    n_equal = 0
+    for slot in range(bound.status[0].n_kept):
+        n_equal += bound.kept.cells[slot, i] == value
+    return n_equal == 0
+
+
+@inlined
 def _is_sorted_by(bound: Bound, i: int, value: float) -> bool:
     """Categories are numbered as they come, so the column that a table is sorted by never turns back."""
     status, column = bound.status[0], bound.kept.columns[i]
@@ -36,6 +47,9 @@ def _is_sorted_by(bound: Bound, i: int, value: float) -> bool:
     if value == value:
         column.last, column.n_values = value, column.n_values + 1
         column.has_risen, column.has_fallen = column.has_risen | (step > 0), column.has_fallen | (step < 0)
+        # Groups may come in any order, as numbers do that were sorted as text.
+        if column.has_risen and column.has_fallen and i != LABEL_COLUMN and _is_new_group(bound, i, value):
+            column.has_risen, column.has_fallen = step > 0, step < 0
         column.n_counted += abs(step) == 1
         column.n_early += value < _FIRST_TIME
         column.n_moves += step != 0 and column.n_values > _FIRST_VALUES
@@ -60,7 +74,7 @@ def follow_order(bound: Bound) -> None:
     # Rows in the order of their dates are a stream.
     if order != BY_FEATURE or is_timed:
         order, status.segment_until = BY_CLASS * (order == BY_CLASS), 0
-    status.order = max(order, status.merged_order)
+    status.order, status.is_sorted = max(order, status.merged_order), order != UNSORTED
     # Where old rows are to be forgotten, or the latest ones matter, the kept rows are the latest.
     is_whole = status.order and status.is_alone and bound.fading == 1 and not status.lag_rows
     if not (is_whole and status.whole_from):
@@ -140,8 +154,12 @@ def follow_concept(bound: Bound, label: int) -> None:
         error += chance**2
     _fit_drift(bound, label)
 
-    slack = constants.wide_slack if status.order or status.lag_rows else constants.slack
-    most = 2 * constants.alarm * (status.n_offered > max(status.quiet_until, status.segment_until))
+    slack = constants.slack * (5 if status.lag_rows else 2 if status.order else 1)
+    most = (
+        2
+        * constants.alarm
+        * (status.n_offered > max(status.quiet_until, status.segment_until * (status.lag_rows == 0)))
+    )
     status.surprise = min(max(status.surprise + error - slack, 0.0), most)
     if ours.n_trials >= _FEWEST_TRIALS:
         status.class_surprise = min(max(status.class_surprise + error - ours.error - slack, 0.0), most)

@@ -64,7 +64,10 @@ def owe_steps(bound: Bound) -> None:
     # About 1 if the latest classes are mixed as usual.
     runs = min(max(runs * total - len(classes) / 100, 1.0), constants.most_run_steps)
     age = max(status.n_offered - status.n_before, 1)
-    youth = min(max(constants.young_rows / age, 1.0), constants.most_young_steps)
+    young_rows = (
+        constants.sorted_young_rows if status.is_sorted and status.whole_from else constants.young_rows
+    )
+    youth = min(max(young_rows / age, 1.0), constants.most_young_steps)
     if status.lag_rows and status.is_alone:
         runs = constants.lagged_steps
     elif status.is_alone and status.n_offered < status.segment_until:

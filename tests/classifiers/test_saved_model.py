@@ -97,6 +97,15 @@ def test_a_sorted_table_loses_nothing_however_long(replay_size):
         assert loss(learned(table.sort_values(key, kind="stable"), **options), test) < 1.04 * shuffled, key
 
 
+def test_groups_may_come_in_any_order():
+    table, test = (
+        each.replace(dict(zip("nesw", [10, 2, 33, 4], strict=True)))
+        for each in (shops(12_000, 0), shops(20_000, 1))
+    )
+    grouped = table.sort_values("shop", key=lambda shops: shops.astype(str), kind="stable")
+    assert loss(learned(grouped, **SMALL), test) < 1.04 * loss(learned(table, **SMALL), test)
+
+
 def test_what_only_neighbours_say_is_not_trusted():
     table, model, losses = wandering(14_000, 0), learned(), []
     for cut in range(4000, 14_000, 2000):

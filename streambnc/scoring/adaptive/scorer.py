@@ -362,11 +362,13 @@ class AdaptiveScorer(Scorer):
         n_offered, classes = self.status["n_offered"].item(), self.memory.kept.classes
         gap = min(gap, max(16, int((n_offered - self.status["n_before"].item()) * self.constants.gap_share)))
         # In a sorted table, each class or segment calls for its own tables, and the last has few rows left.
-        run = classes[classes["recent_share"] > 0.9]
+        status, run = self.status[0], classes[classes["recent_share"] > 0.9]
         is_new = (run["n_offered"] < 0.7 * classes["n_offered"].sum()).any()
-        if self.status["regime"] == UNPREDICTED and (is_new or n_offered < self.status["segment_until"]):
-            return min(gap, max(_GAP_IN_A_RUN, n_offered // 25))
-        return gap
+        if status["regime"] != UNPREDICTED or not (is_new or status["is_sorted"]):
+            return gap
+        if status["is_sorted"] and status["order"] == BY_CLASS and len(run):
+            gap = min(gap, max(_GAP_IN_A_RUN, int(run["n_offered"][0]) // 10, n_offered // 150))
+        return min(gap, max(_GAP_IN_A_RUN, n_offered // 25))
 
     def may_restructure_freely(self, model: Model) -> bool:
         return model.history.replay.first == 0
