@@ -256,7 +256,12 @@ def _plan_for(groups: dict[int, Estimate], default: int | None, longest: float, 
             return AT_ONCE if arrived[candidate][-2] > 0.9 else hold_all(longest)
         late = min(int(np.searchsorted(np.min(paced, axis=0), 0.75)) + BINS_PER_OCTAVE, N_BINS - 1)
         if arrived[candidate][late] < (0.6 if last.provisional == candidate else 0.4):
-            provisional, arrived[candidate] = candidate, np.ones_like(EDGES)
+            # The events that pass for it: all of its own, and the others' whose labels have yet to come.
+            to_come = sum(totals[group] * (1 - arrived[group]) for group in arrived if group != candidate)
+            provisional, arrived[candidate] = (
+                candidate,
+                1 + np.maximum(to_come, 0) / max(totals[candidate], 0.1),
+            )
         paced.append(arrived[candidate])
     pace = np.min(paced, axis=0)
     ages = {group: _ages(pace, each, longest) for group, each in arrived.items()}

@@ -41,8 +41,8 @@ class Held:
         pass
 
 
-def followed(delays, default, days, restart_every=None):
-    """Yields each day, with what is held and each event's true class. A tenth of 400 a day are rare."""
+def followed(delays, default, days, restart_every=None, rate=0.1):
+    """Yields each day, with what is held and each event's true class. There are 400 events a day."""
     rng, held = np.random.default_rng(0), Held()
     schedule, coming, classes = Schedule(held, TIMEOUT, default), [], [None]
     for day in range(1, days + 1):
@@ -52,7 +52,7 @@ def followed(delays, default, days, restart_every=None):
                 schedule.advance(at)
                 schedule.add_label(held.all[number], classes[number], at)
             held.all.append(Event(number := schedule.add_event(time), time))
-            classes.append(code := RARE if rng.random() < 0.1 else COMMON)
+            classes.append(code := RARE if rng.random() < rate else COMMON)
             if (at := delays[code](rng, time)) < time + TIMEOUT:
                 heapq.heappush(coming, (at, number))
             if restart_every and not number % restart_every:
@@ -87,6 +87,13 @@ def test_the_classes_are_held_in_their_true_shares(case):
         if day >= 15:
             assert Counter(held.labels.values())[RARE] / len(held.labels) == pytest.approx(0.1, rel=0.2), day
             assert len(held.labels) > 400 * (day - 13), "it should be well ahead of the timeout"
+
+
+def test_the_reports_to_come_do_not_swell_the_default_class():
+    """With many reports, many of the events that wait are not of that class."""
+    days = followed((after(5), never), COMMON, days=20, rate=0.4)
+    shares = [Counter(held.labels.values())[RARE] / len(held.labels) for day, held, _ in days if day >= 10]
+    assert np.mean(shares) == pytest.approx(0.4, rel=0.04)
 
 
 @pytest.mark.parametrize("case", CASES)
