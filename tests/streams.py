@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
+from streambnc.inspection.summary import state_names
 
 CLASSIFIERS = [getattr(sb, name) for name in sb.__all__ if name.endswith("Classifier")]
 every_classifier = pytest.mark.parametrize("kind", CLASSIFIERS, ids=lambda kind: kind.__name__)
@@ -49,6 +50,12 @@ def unruly_stream(n_rows, seed=0):
         rows.append({name: value for name, value in row.items() if rng.random() > 0.08})
         labels.append(label)
     return rows, labels
+
+
+def first_states(model):
+    """The first feature's, with the rare ones that a summary hides."""
+    schema = model._engine.current().schema
+    return state_names(schema, schema.features[0].main)
 
 
 def by_rows(model, rows, labels, weights=None):

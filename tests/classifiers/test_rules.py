@@ -26,6 +26,7 @@ from tests.streams import (
     by_chunks,
     by_rows,
     every_classifier,
+    first_states,
     nominal_stream,
     unruly_stream,
 )
@@ -245,7 +246,7 @@ def test_a_number_is_one_value_whatever_its_type():
         ("two", "text"),
     ]:
         model.learn_one({"v": value}, label)
-    assert model._summary().features[0].states == [2, "two"]
+    assert first_states(model) == [2, "two"]
     assert [model.predict_one({"v": value}) for value in ("2", "two")] == ["number", "text"]
 
 
@@ -254,7 +255,7 @@ def test_codes_and_labels_come_back_as_they_went_in(frame):
     X = frame({"code": [-3, 7, 10**12, 2**60 + 1, 2**60 + 2] * 4})
     model = sb.NaiveBayesClassifier(nominal_attributes=["code"])
     model.learn_many(X, [5, 40, 40, 5, 40] * 4)
-    assert model._summary().features[0].states == [-3, 7, 10**12, 2**60 + 1, 2**60 + 2]
+    assert first_states(model) == [-3, 7, 10**12, 2**60 + 1, 2**60 + 2]
     predicted = model.predict_many(X)
     assert np.asarray(predicted).tolist() == [5, 40, 40, 5, 40] * 4
     assert type(model.predict_proba_many(X)) is type(X)

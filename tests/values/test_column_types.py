@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import streambnc as sb
 from streambnc import protocol
+from streambnc.encoding.hidden import hidden
 from streambnc.errors import DataWarning
 from streambnc.sklearn import StreamBNCClassifier
 from tests.cli.running import write_csv
@@ -75,7 +76,7 @@ def test_numbers_after_a_first_value_that_looks_like_a_code_are_ordered(by_frame
     rows, labels = [{"level": x} for x in ["<5", *levels]], [False, *(x > 200 for x in levels)]
     model = sb.NaiveBayesClassifier()
     model.learn_many(pd.DataFrame(rows), labels) if by_frame else by_rows(model, rows, labels)
-    assert features(model)["level"].categories == ["<5"]
+    assert features(model)["level"].categories == [hidden("level", "<5")]
     assert [model.predict_one({"level": x}) for x in (51, 351)] == [False, True]
 
 

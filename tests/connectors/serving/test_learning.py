@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import streambnc as sb
+from streambnc.encoding.hidden import hidden
 from streambnc.values.options import ReadOptions
 from streambnc_connectors.pipeline.rollback import read_history
 from streambnc_connectors.serving import request_queue
@@ -153,7 +154,8 @@ def test_columns_keep_their_first_type_over_a_kill_and_for_predictors(serve, cli
     assert server.command.end(signal.SIGTERM) == 0
     known = {each["name"]: each["states"] for each in cli("inspect m.sbnc --json").json["features"]}
     assert set(known) == {"zip", "at.hour", "at.weekday", "at.month", "due", "card.age"}
-    assert (known["zip"], known["card.age"], known["at.hour"]) == (["SW1A", "10115"], [12, 13], [10, 23])
+    assert known["zip"] == [hidden("zip", "SW1A"), hidden("zip", "10115")]
+    assert (known["card.age"], known["at.hour"]) == ([12, 13], [10, 23])
     Path("row.jsonl").write_text(json.dumps(second))
     assert cli("predict m.sbnc row.jsonl --out said.jsonl").status == 0
     assert json_lines("said.jsonl") == [said | {"probabilities": pytest.approx(said["probabilities"])}]
