@@ -95,7 +95,7 @@ def learn_frame(
 
 def end_of_block(n_rows: int) -> int:
     """Where the block ends that the next row is in. Blocks grow with the model, and ignore the batches."""
-    length = min(max(2 ** n_rows.bit_length() // 8, 1), _BLOCK_ROWS)
+    length = min(max(2 ** n_rows.bit_length() // 32, 1), _BLOCK_ROWS)
     return (n_rows // length + 1) * length
 
 
@@ -104,6 +104,12 @@ def _learn_in_blocks(engine: Engine, frame: Frame, labels: Labels, weights: np.n
     parts, start, n_learned, first = [], 0, np.cumsum(weights > 0), engine.n_rows
     while start < len(frame):
         stop = min(int(n_learned.searchsorted(end_of_block(engine.n_rows) - first)) + 1, len(frame))
+        # A new class ends its block. Otherwise the floor on its probability would decide the log loss.
+        is_new = np.array([label not in engine.state.schema.class_codes for label in labels.values])
+        if is_new.any() and len(
+            new := np.flatnonzero(is_new[labels.indices[start:stop]] * weights[start:stop])
+        ):
+            stop = start + int(new[0]) + 1
         parts.append(predict_frame(engine, frame.slice(start, stop)))
         learn_frame(engine, frame.slice(start, stop), labels.slice(start, stop), weights[start:stop])
         start = stop

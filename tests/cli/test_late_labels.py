@@ -31,7 +31,7 @@ def test_scoring_leaves_the_model_of_learn_many(cli, delay):
     expected = learned(sb.AdaptiveKDBClassifier(seed=0, label_delay=delay), ROWS)
     for flags in ("", "--no-score"):
         result = cli(f"{LEARN} --json {flags} {'' if delay is None else f'--delay {delay}'}").json
-        assert result["delay"] == (None if flags else pytest.approx(73, abs=10) if delay is None else delay)
+        assert result["delay"] == (None if flags else pytest.approx(18, abs=3) if delay is None else delay)
         assert sb.load("m.sbnc").label_delay == delay
         assert_same_model(sb.load("m.sbnc"), expected)
 
@@ -101,8 +101,8 @@ def test_a_model_that_is_worse_than_the_class_frequencies_is_called_out(cli):
 def test_each_block_is_scored_before_any_of_it_is_learned(cli):
     model, losses, lags = sb.KDBClassifier(), [], []
     while (start := model.n_rows) < len(ROWS):
-        # Four blocks for each doubling of the rows.
-        block = ROWS[start : start + max(2 ** int(math.log2(start or 1)) // 4, 1)]
+        # Sixteen blocks for each doubling of the rows.
+        block = ROWS[start : start + max(2 ** int(math.log2(start or 1)) // 16, 1)]
         answers = [model.predict_proba_one(features(row)) for row in block]
         losses += [
             -math.log(max(p.get(row["play"], 0), 1e-15)) for p, row in zip(answers, block, strict=True) if p
