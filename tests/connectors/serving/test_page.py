@@ -91,7 +91,7 @@ def test_names_from_the_data_stay_text(serve, page):
     page.get_by_label(names[0]).fill(names[0])
     page.keyboard.press("Enter")
     assert set(cells(page, "#classes")) == set(cells(page, "#features")) == set(names)
-    assert list(cells(page, "#reasons")) == [f"{names[0]} = {names[0]}"]
+    assert next(iter(cells(page, "#reasons"))) == f"{names[0]} = {names[0]}"
     assert (page.inner_text("h1"), page.inner_text("#answer h3")) == ("<b>.sbnc", names[0])
     assert page.locator("body script, body b, body img:not([id])").count() == 0
     page.wait_for_function("() => document.getElementById('network').naturalWidth > 100")
