@@ -66,6 +66,7 @@ STATUS = floats_and_ints(
         "n_steady",  # steps of the steady head
         "n_unpredicted",  # labels in a row
         "n_sampled",  # labels that those two means are over
+        "n_excused",  # the labels that may yet find no equal row, before a near one is looked for
         "next_serial",  # of the prediction after the one that the last label was near
         "n_easing",  # rows over which a released model's unit still moves from 1 to its mean weight
         "n_unlearned",

@@ -18,6 +18,8 @@ _APART, _EQUAL = 0.6, 0.02
 _MOVED = 0.1
 # Any label may be near some prediction by chance, so they are paired only while this share of them is.
 _TRUSTED, _HOPEFUL, _TRIALS = 0.6, 0.1, 8
+# A label that finds its very row shows that no step moves rows, for so many labels whose own were dropped.
+_EXCUSED, _MOST_EXCUSED = 256, 65_536
 
 
 @helper
@@ -111,6 +113,9 @@ def _nearest(bound: Bound) -> tuple[int, bool]:
 def find_likeness(bound: Bound) -> int:
     """The prediction for a label that has none with its very values, or -1."""
     status, predictions = bound.status[0], bound.predictions
+    if status.n_excused:
+        status.n_excused -= 1
+        return -1
     # A search is dear, so while none succeeds they are rare. They come in twos, so that order may show.
     gap = RECENT_LABELS if status.n_unpredicted < _GAP_ROWS else _GAP_ROWS
     is_lost = status.n_unpredicted > 8 * status.mean_gap and 0 <= status.n_unpredicted % gap - _TRIALS < 2
@@ -129,7 +134,7 @@ def find_likeness(bound: Bound) -> int:
     if slot >= 0 and not is_newest:
         lateness = bound.rows.progress[0].clock - predictions.records[slot].clock
         is_alike &= lateness > bound.constants.prompt_rows or _distance(bound, slot, IN_HAND) < telling
-    note_likeness(bound, is_alike)
+    _note_likeness(bound, is_alike)
     status.next_serial = predictions.records[slot].serial + 1 if slot >= 0 else status.next_serial + 1
     for i in range(SKETCH_SIZE * (slot >= 0)):
         predictions.sketching[MOVE, i] = predictions.sketching[IN_HAND, i] - predictions.sketches[slot, i]
@@ -137,7 +142,14 @@ def find_likeness(bound: Bound) -> int:
 
 
 @inlined
-def note_likeness(bound: Bound, is_alike: bool) -> None:
+def note_equal(bound: Bound) -> None:
+    status = bound.status[0]
+    status.n_excused = min(status.n_excused + _EXCUSED, _MOST_EXCUSED) if status.lifetime else 0
+    _note_likeness(bound, False)
+
+
+@inlined
+def _note_likeness(bound: Bound, is_alike: bool) -> None:
     status = bound.status[0]
     share = status.alike_share + (is_alike - status.alike_share) / _TRIALS
     status.alike_share = share if share >= _HOPEFUL else 0.0

@@ -22,7 +22,7 @@ from streambnc._kernels.heads import (
     softmax,
     weigh,
 )
-from streambnc._kernels.likeness import find_likeness, note_likeness, note_sketch
+from streambnc._kernels.likeness import find_likeness, note_equal, note_sketch
 from streambnc._kernels.memory import (
     INPUT_STEP,
     find_prediction,
@@ -89,7 +89,7 @@ def match_prediction(bound: Bound) -> int:
     if oldest < 0:
         return find_likeness(bound)
     if not bound.predictions.records[oldest].labelled:
-        note_likeness(bound, False)
+        note_equal(bound)
         status.fresh_share += ((fresh >= 0) - status.fresh_share) / RECENT_LABELS
     return fresh if fresh >= 0 and status.fresh_share > 0.9 else oldest
 
