@@ -180,11 +180,11 @@ def test_a_mistake_gets_one_line(evaluate, flags, message):
 
 def test_two_stray_labels_leave_the_pr_area(cli):
     write_csv("clean.csv", rows := weather(1500))
-    clean = cli("learn clean.csv --target play --model nb --json --out clean.sbnc").json["rolling"]
+    clean = cli("learn clean.csv --target play --model nb --delay 0 --json --out clean.sbnc").json["rolling"]
     rows[300]["play"], rows[1400]["play"] = "Yes", "reversed"
     write_csv("strays.csv", rows)
     command = "strays.csv --target play --model nb --json"
-    learned = cli(f"learn {command} --out m.sbnc").json["rolling"]
+    learned = cli(f"learn {command} --delay 0 --out m.sbnc").json["rolling"]
     evaluated = cli(f"evaluate {command} --replicas 0 --no-diagnosis --miss-cost 3 --positive yes")
     assert "--positive" not in evaluated.err
     assert learned["positive"] == evaluated.json["thresholds"]["nb"]["positive"] == "yes"

@@ -70,10 +70,10 @@ def test_lists_give_what_whole_rows_give_however_the_stream_is_cut(kind, forgett
 def test_a_model_saved_with_whole_rows_goes_on_with_lists(monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(store, "MANY_CLASSES", 10**6)
-        saved = pickle.dumps(by_chunks(sb.KDBClassifier(), ROWS[:400], LABELS[:400], 400))
+        saved = pickle.dumps(by_chunks(sb.KDBClassifier(), ROWS[:250], LABELS[:250], 250))
     model = pickle.loads(saved)
     assert HASHED in forms(model)
-    assert LISTED in forms(by_rows(model, ROWS[400:], LABELS[400:]))
+    assert LISTED in forms(by_rows(model, ROWS[250:], LABELS[250:]))
     assert_same_model(model, by_chunks(sb.KDBClassifier(), ROWS, LABELS, 1200), PROBES)
 
 

@@ -53,12 +53,15 @@ def test_it_lists_its_versions_rolls_back_and_resumes_with_a_new_file(cli):  # n
     result = cli(LEARN).json
     assert (result["rows"], result["new_rows"], result["rejected"]) == (480, 120, 0)
     assert [case[:2] for case in trusted_rows()][: len(trusted)] == trusted
-    undisturbed = cli("predict orders.sbnc orders/1.csv").rows
 
     assert "240 rows" in cli("rollback orders.sbnc 2").out
-    assert sb.load("orders.sbnc").n_rows == 240
+    assert (expected := sb.load("orders.sbnc")).n_rows == 240
+    for name in ("2.csv", "3.csv"):
+        for row in csv.DictReader(Path("orders", name).read_text().splitlines()):
+            expected.learn_one({key: value for key, value in row.items() if key != "state"}, row["state"])
     result = cli(LEARN).json
     assert (result["rows"], result["new_rows"]) == (480, 240)
     assert (result["versions"]["served"], result["versions"]["holding"]) == (6, False)
-    for row, other in zip(cli("predict orders.sbnc orders/1.csv").rows, undisturbed, strict=True):
-        assert float(row["p_late"]) == pytest.approx(float(other["p_late"]))
+    rows = csv.DictReader(Path("orders/1.csv").read_text().splitlines())
+    for answer, row in zip(cli("predict orders.sbnc orders/1.csv").rows, rows, strict=True):
+        assert float(answer["p_late"]) == pytest.approx(expected.predict_proba_one(row)["late"])

@@ -115,7 +115,7 @@ def test_scores_are_those_of_the_model_before_each_batch(session, tmp_path):
 
 
 def test_columns_get_the_states_that_files_give(session):
-    rows = range(12)
+    rows = range(60)  # so that no value is rare, and hidden
     table = pa.table(
         {
             "a.b": [f" {i % 3} " for i in rows],
