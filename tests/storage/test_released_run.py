@@ -55,7 +55,8 @@ def test_it_lists_its_versions_rolls_back_and_resumes_with_a_new_file(cli):  # n
     assert [case[:2] for case in trusted_rows()][: len(trusted)] == trusted
 
     assert "240 rows" in cli("rollback orders.sbnc 2").out
-    assert (expected := sb.load("orders.sbnc")).n_rows == 240
+    expected = sb.load("orders.sbnc")
+    assert expected.n_rows == 240
     for name in ("2.csv", "3.csv"):
         for row in csv.DictReader(Path("orders", name).read_text().splitlines()):
             expected.learn_one({key: value for key, value in row.items() if key != "state"}, row["state"])
