@@ -11,6 +11,7 @@ import pytest
 from streambnc.labels.distribution import EDGES, N_BINS, estimate
 from streambnc.labels.schedule import Event, Schedule
 
+pytestmark = pytest.mark.slow
 RARE, COMMON, TIMEOUT = 0, 1, 30.0
 
 

@@ -10,7 +10,7 @@ JOIN = (
 )
 
 
-pytestmark = pytest.mark.parametrize("model", ["nb", "adaptive"])
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("model", ["nb", "adaptive"])]
 
 
 def payments(days, seed=0):
