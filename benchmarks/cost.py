@@ -1,6 +1,6 @@
 """What the default model costs: beside its peers, on words, on wide rows, with many classes, and in pauses.
 
-python benchmarks/cost.py [ten] [forest] [words] [wide] [pauses] [--release FOLDER] [--quick]
+python benchmarks/cost.py [ten] [forest] [words] [wide] [rows] [scaling] [pauses] [--release FOLDER] [--quick]
 
 Needs `pip install vowpalwabbit`. FOLDER is a checkout of another version, to be timed in the same run.
 """
@@ -15,12 +15,13 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from adaptive import rivers, row_loop
-from common import cpu_seconds, load, print_table, quality
+from common import cpu_seconds, least_seconds, load, print_table, quality
 from river import naive_bayes
 from streams import TEN, Stream, first_rows, real_stream
 
@@ -52,6 +53,9 @@ def in_child(function: str, *arguments: object, folder: str | None = None) -> An
 
 def adaptive() -> sb.AdaptiveKDBClassifier:
     return sb.AdaptiveKDBClassifier(seed=0)
+
+
+KINDS = {"adaptive": adaptive, "kDB": sb.KDBClassifier, "AODE": sb.AnDEClassifier}
 
 
 def stream_seconds(names: list[str]) -> list[float]:
@@ -146,20 +150,24 @@ def words() -> Iterator[list[str]]:
             ]
 
 
-def wide_cost(kind: str, n_rows: int, n_columns: int, n_classes: int) -> tuple[float, float]:
-    """CPU seconds, and the process's growth in MiB."""
+def wide_table(n_rows: int, n_columns: int, n_classes: int) -> tuple[pd.DataFrame, pd.Series]:
     random = np.random.default_rng(0)
     y = random.integers(0, n_classes, n_rows)
     X = random.normal(size=(n_rows, n_columns))
-    X[:, :10] += random.normal(size=(n_classes, 10))[y]
-    model = warm({"adaptive": adaptive, "kDB": sb.KDBClassifier, "AODE": sb.AnDEClassifier}[kind])
+    X[:, :10] += random.normal(size=(n_classes, min(n_columns, 10)))[y]
+    return pd.DataFrame(X), pd.Series(y)
+
+
+def wide_cost(kind: str, n_rows: int, n_columns: int, n_classes: int) -> tuple[float, float]:
+    """CPU seconds, and the process's growth in MiB."""
+    (X, y), model = wide_table(n_rows, n_columns, n_classes), warm(KINDS[kind])
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     learn, start = (
         model.predict_then_learn_many if kind == "adaptive" else model.learn_many,
         time.process_time(),
     )
     for first in range(0, n_rows, 1000):
-        learn(pd.DataFrame(X[first : first + 1000]), pd.Series(y[first : first + 1000]))
+        learn(X[first : first + 1000], y[first : first + 1000])
     return time.process_time() - start, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 
 
@@ -168,6 +176,59 @@ def wide() -> Iterator[list[object]]:
     for case in [("kDB", 50, 10, 2)] if QUICK else [*cases, ("kDB", 1000, 400, 2), ("AODE", 1000, 400, 2)]:
         seconds, grown = wide_cost(*case) if QUICK else in_child("wide_cost", *case)
         yield [*case, f"{seconds:.2f}", f"{grown:.0f}"]
+
+
+def row_costs(kind: str) -> list[float]:
+    """Microseconds to predict and learn a full row, one that lacks a key, and one with a dozen words too."""
+    random, n_rows = np.random.default_rng(0), 300 if QUICK else 20_000
+    labels = random.integers(0, 2, n_rows)
+    numbers = pd.DataFrame(random.normal(size=(n_rows, 10)) + labels[:, None] / 2).add_prefix("x")
+    full = pd.concat(
+        [numbers.iloc[:, :5], (numbers.iloc[:, 5:] > 0).replace({True: "a", False: "b"})], axis=1
+    )
+    rows = full.to_dict("records")
+    lacking = [{name: value for name, value in x.items() if name != f"x{i % 10}"} for i, x in enumerate(rows)]
+    texts = [x | {"note": " ".join(f"w{w}" for w in random.zipf(1.3, 12) % 2000)} for x in rows]
+    make = partial(sb.AdaptiveKDBClassifier, seed=0) if kind == "adaptive" else sb.KDBClassifier
+
+    def loop(model: Any, own: list[dict[str, Any]]) -> None:
+        for x, y in zip(own, labels.tolist(), strict=True):
+            model.predict_proba_one(x)
+            model.learn_one(x, y)
+
+    warm(make)
+    jobs = {
+        "full": lambda: loop(make(), rows),
+        "lacking": lambda: loop(make(), lacking),
+        "text": lambda: loop(make(text_attributes=["note"]), texts),
+    }
+    return [1e6 * seconds / n_rows for seconds in least_seconds(jobs, 3).values()]
+
+
+def odd_rows() -> Iterator[list[str]]:
+    for kind in "adaptive", "kDB":
+        versions = {kind: row_costs(kind)}
+        if RELEASE:
+            versions[f"{kind}, other version"] = in_child("row_costs", kind, folder=RELEASE)
+        for name, (full, lacking, text) in versions.items():
+            yield [name, f"{full:.1f}", f"{lacking / full:.2f}", f"{text / full:.2f}"]
+
+
+def predicting_seconds(kind: str, n_columns: int, n_classes: int) -> float:
+    """For 2,000 rows, after 5,000 are learned."""
+    X, y = wide_table(300 if QUICK else 7000, n_columns, n_classes)
+    model, n_learned = warm(KINDS[kind]), len(X) * 5 // 7
+    model.learn_many(X[:n_learned], y[:n_learned])
+    return least_seconds({kind: lambda: model.predict_proba_many(X[n_learned:])}, 4, enough=2)[kind]
+
+
+def scaling() -> Iterator[list[str]]:
+    for kind in "adaptive", "kDB":
+        shapes = (
+            [(10, 2), (10, 20), (2, 2), (20, 2)] if QUICK else [(10, 100), (10, 1000), (200, 2), (2000, 2)]
+        )
+        few, many, narrow, broad = (predicting_seconds(kind, *shape) for shape in shapes)
+        yield [kind, f"{many / few:.1f}", f"{broad / narrow:.1f}"]
 
 
 def call_times(kind: str) -> list[float]:
@@ -198,7 +259,7 @@ def main() -> None:
         function, *arguments = json.loads(sys.argv[2])
         print(json.dumps(globals()[function](*arguments)))
         return
-    known = ["ten", "forest", "words", "wide", "pauses"]
+    known = ["ten", "forest", "words", "wide", "rows", "scaling", "pauses"]
     parts = [word for word in sys.argv if word in known] or known
     if "ten" in parts:
         ten()
@@ -208,6 +269,12 @@ def main() -> None:
         print_table(["stream", "model", "accuracy", "log loss", "CPU seconds"], words())
     if "wide" in parts:
         print_table(["model", "rows", "columns", "classes", "CPU seconds", "growth, MiB"], wide())
+    if "rows" in parts:
+        print_table(
+            ["model", "a full row, µs", "with an absent key, ratio", "with a text, ratio"], odd_rows()
+        )
+    if "scaling" in parts:
+        print_table(["predicting", "1,000 classes over 100", "2,000 columns over 200"], scaling())
     if "pauses" in parts:
         print_table(["milliseconds a row", "p50", "p99", "p99.9", "maximum"], pauses())
 

@@ -4,6 +4,7 @@ arrays, and none is at them once `is_open` has been cleared.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Annotated, Any, NamedTuple
 
@@ -20,25 +21,34 @@ RowsAddress = Annotated[Any, Address(Rows)]
 REFUSED, DONE, WORK_IS_DUE = range(3)
 
 
+class FeatureCoder(NamedTuple):
+    name: Hashable
+    # A value's cell is `coder(value)`, or for a coder of None, the value.
+    column: int
+    coder: Callable[[Any], float] | None
+    # What a value adds to the row's key, if the scorer needs one.
+    keyer: Callable[[Any], int] | None
+    # If absence is informative, None has a code.
+    code_column: int
+    codes: dict[Hashable, int]
+
+
 class DictCoder(NamedTuple):
     """How to read a row that has nothing new, and how to answer."""
 
-    # For each column after the weight: its cell is `coder(row[name])`, or for a coder of None, `row[name]`.
-    names: tuple[Hashable, ...]
-    coders: tuple[Callable[[Any], float] | None, ...]
+    features: tuple[FeatureCoder, ...]
     # None if no row is known.
     n_features: int | None
     class_codes: dict[Hashable, int]
-    # What gives a row its key, if the scorer needs one.
-    keyer: Callable[[Any], int] | None
-    # What any other row raises: for an absent key, a new category, a value of another type.
+    # What any other row raises: for a new category, or a value of another type.
     errors: tuple[type[Exception], ...]
     # In order; and a dict with those keys, which is quicker to copy than to make.
     classes: tuple[Hashable, ...]
     blank: dict[Hashable, None]
 
 
-_NAMES, _CODERS, _N_FEATURES, _CLASS_CODES, _KEYER, _ERRORS, _CLASSES, _BLANK = range(len(DictCoder._fields))
+_NAME, _COLUMN, _CODER, _KEYER, _CODE_COLUMN, _CODES = range(len(FeatureCoder._fields))
+_FEATURES, _N_FEATURES, _CLASS_CODES, _ERRORS, _CLASSES, _BLANK = range(len(DictCoder._fields))
 
 
 @helper
@@ -47,39 +57,83 @@ def _part(bound: RowsAddress, field: int) -> Object:
 
 
 @helper
-def _cell(row: Object, name: Object, coder: Object) -> float:
-    """-1 may stand for an exception."""
-    value = py.look_up(row, name)
-    if not (py.is_null(value) or py.is_none(coder)):
-        raw, value = value, py.call(coder, value)
-        py.release(raw)
+def _number(value: Object) -> float:
+    """It takes over the reference. -1 may stand for an exception."""
     if py.is_null(value):
         return -1.0
-    cell = py.int_to_float(value) if py.is_int(value) else py.to_float(value)
+    number = py.int_to_float(value) if py.is_int(value) else py.to_float(value)
     py.release(value)
-    return cell
+    return number
 
 
 @helper
-def _pack(row: Object, label: float, weight: float, bound: RowsAddress) -> Object:
-    names, coders, first = _part(bound, _NAMES), _part(bound, _CODERS), WEIGHT_COLUMN + 1
+def _read(raw: Object, parser: Object) -> Object:
+    """A new reference, to None for a gap, or null for an exception. Either argument may be null."""
+    if py.is_null(raw) or (py.is_float(raw) and math.isnan(py.to_float(raw))):
+        raw = py.none()
+    py.hold(raw)
+    if py.is_null(parser) or py.is_none(raw):
+        return raw
+    value = py.look_up(parser, raw)
+    py.release(raw)
+    return value
+
+
+@helper
+def _put(value: Object, feature: Object, packed: Object) -> int:
+    """Write one value's cell. Returns its part of the row's key, or -1 for an exception."""
+    cells, coder, keyer = py.floats_in(packed), py.item(feature, _CODER), py.item(feature, _KEYER)
+    if py.is_none(value):
+        cell = math.nan
+    elif py.is_none(coder):
+        py.hold(value)
+        cell = _number(value)
+    else:
+        cell = _number(py.call(coder, value))
+    if cell == -1 and py.has_failed():
+        return -1
+    if math.isnan(cell):
+        code = py.get(py.item(feature, _CODES), py.none())
+        if not py.is_null(code):
+            cells[py.to_int(py.item(feature, _CODE_COLUMN))] = py.to_int(code)
+        return 0
+    cells[py.to_int(py.item(feature, _COLUMN))] = cell
+    return 0 if py.is_none(keyer) else int(_number(py.call(keyer, value)))
+
+
+@helper
+def _fill(packed: Object, row: Object, parsers: Object, is_learned: bool, bound: RowsAddress) -> int:
+    """Write the features' cells. Returns the row's key, or -1 if it is not known.
+
+    A row to be predicted may have further keys, unless one of them could be an absent feature's other name.
+    """
+    # A subclass such as defaultdict may make up, and keep, a value for an absent key.
+    if py.is_null(packed) or not py.is_dict(row) or py.is_none(_part(bound, _N_FEATURES)):
+        return -1
+    features, n_features = _part(bound, _FEATURES), py.to_int(_part(bound, _N_FEATURES))
+    key, n_found, has_parsers = 0, 0, py.n_keys(parsers) > 0
+    for i in range(n_features):
+        feature = py.item(features, i)
+        parser = py.get(parsers, py.item(feature, _NAME)) if has_parsers else py.null()
+        raw = py.get(row, py.item(feature, _NAME))
+        n_found += not py.is_null(raw)
+        value = _read(raw, parser)
+        part = -1 if py.is_null(value) else _put(value, feature, packed)
+        py.release(value)
+        if part < 0:
+            return -1
+        key += part
+    return key if n_found == py.n_keys(row) or (n_found == n_features and not is_learned) else -1
+
+
+@helper
+def _copy(blank: Object, bound: RowsAddress) -> Object:
     packed = py.new_floats(len(bound.block.cells))
-    if py.is_null(packed):
-        return packed
-    cells = py.floats_in(packed)
-    cells[LABEL_COLUMN], cells[WEIGHT_COLUMN] = label, weight
-    for i in range(len(bound.block.cells) - first):
-        cells[first + i] = cell = _cell(row, py.item(names, i), py.item(coders, i))
-        if cell == -1 and py.has_failed():
-            py.release(packed)
-            return py.null()
+    if not py.is_null(packed):
+        cells, blank_cells = py.floats_in(packed), py.floats_in(blank)
+        for column in range(len(bound.block.cells)):
+            cells[column] = blank_cells[column]
     return packed
-
-
-@helper
-def _may_be_known(row: Object, bound: RowsAddress) -> bool:
-    """A subclass such as defaultdict may make up, and keep, a value for an absent key."""
-    return py.is_dict(row) and not py.is_none(_part(bound, _N_FEATURES))
 
 
 @helper
@@ -92,27 +146,26 @@ def _refusal(bound: RowsAddress) -> Object:
 
 
 @compiled_with()
-def pack_dict(row: Object, bound: RowsAddress) -> Object:
-    """A known row's cells as bytes, with no weight."""
-    packed = _pack(row, 0.0, 0.0, bound) if _may_be_known(row, bound) else py.null()
-    return _refusal(bound) if py.is_null(packed) else packed
+def pack_dict(row: Object, parsers: Object, blank: Object, bound: RowsAddress) -> Object:
+    """`blank`, with a known row's cells. `parsers` has a mapping for each feature whose values are raw."""
+    packed = _copy(blank, bound)
+    if _fill(packed, row, parsers, False, bound) >= 0:
+        return packed
+    py.release(packed)
+    return _refusal(bound)
 
 
 @compiled_with()
-def run_dict(row: Object, label: Object, weight: float, bound: RowsAddress) -> Object:
-    """`run_row` for a known row. One to be predicted may have further keys."""
-    if not _may_be_known(row, bound):
-        return py.from_int(REFUSED)
-    code, key = 0.0, 0
-    if weight:
-        is_whole = py.n_keys(row) == py.to_int(_part(bound, _N_FEATURES))
-        code = _cell(_part(bound, _CLASS_CODES), label, py.none()) if is_whole else -1.0
-    packed = _pack(row, code, weight, bound) if code >= 0 else py.null()
-    if not (py.is_null(packed) or py.is_none(_part(bound, _KEYER))):
-        found = py.call(_part(bound, _KEYER), row)
-        key = -1 if py.is_null(found) else py.to_int(found)
-        py.release(found)
-    answer = _refusal(bound) if py.is_null(packed) or key < 0 else _run(packed, key, bound)
+def run_dict(
+    row: Object, label: Object, weight: float, parsers: Object, blank: Object, key: int, bound: RowsAddress
+) -> Object:
+    """`run_row` for `pack_dict`. `blank` and `key` already stand for the row's words."""
+    code = _number(py.look_up(_part(bound, _CLASS_CODES), label)) if weight else 0.0
+    packed = _copy(blank, bound) if code >= 0 else py.null()
+    own_key = _fill(packed, row, parsers, weight > 0, bound)
+    if own_key >= 0:
+        py.floats_in(packed)[LABEL_COLUMN], py.floats_in(packed)[WEIGHT_COLUMN] = code, weight
+    answer = _run(packed, key + own_key, bound) if own_key >= 0 else _refusal(bound)
     py.release(packed)
     return answer
 

@@ -92,7 +92,7 @@ def _has_type(name: str) -> Any:
     return intrinsic(has_type)
 
 
-is_int, is_dict = _has_type("PyLong_Type"), _has_type("PyDict_Type")
+is_int, is_float, is_dict = map(_has_type, ("PyLong_Type", "PyFloat_Type", "PyDict_Type"))
 
 
 @inlined

@@ -252,7 +252,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
     def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
         """Count one row, `w` times. To the adaptive model, only the ratios of the weights matter."""
         columns = self._columns
-        if not learn_known_row(self._engine, columns.parsed(x) if columns.converted else x, y, w):
+        if not learn_known_row(self._engine, x, y, w, columns):
             changes: Changes = {}
             schema = self._engine.state.schema
             row = columns.read_row(x, changes if w else None, schema.by_name if schema.is_sparse else None)
@@ -286,14 +286,11 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """The probability of every class seen so far; empty before the first row."""
-        columns = self._columns
-        return predict_row(self._engine, columns.parsed(x) if columns.converted else x, columns.reader)
+        return predict_row(self._engine, x, self._columns)
 
     def explain_one(self, x: dict[Any, Any]) -> Explanation:
         """The prediction and each feature's reason for it. Print it for a short form in words."""
-        columns = self._columns
-        x = columns.parsed(x) if columns.converted else x
-        return Explanation._make(row_reasons(self._engine, x, columns.reader))
+        return Explanation._make(row_reasons(self._engine, x, self._columns))
 
     def explain_many(self, X: Any, label: Any = None) -> Any:
         """A frame of X's library with each row's reasons in log odds, and a column for each feature.

@@ -30,7 +30,7 @@ def category_key(name: Hashable, value: Hashable) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=5).digest())
 
 
-def _words_key(words: Sequence[Word]) -> int:
+def words_key(words: Sequence[Word]) -> int:
     """Quicker than `category_key`, whose cache a vocabulary would overrun."""
     texts = (
         word if type(word) is str else name if type(name) is str else stable_text(name)
@@ -42,7 +42,7 @@ def _words_key(words: Sequence[Word]) -> int:
 def row_key(schema: Schema, row: Mapping[Hashable, Any], words: Sequence[Word] | None = None) -> int:
     words = schema.words_of(row) if words is None else words
     known = (item for item in row.items() if item[0] in schema.by_name and not schema.is_number(*item))
-    return sum(category_key(*item) for item in known) + _words_key(words)
+    return sum(category_key(*item) for item in known) + words_key(words)
 
 
 def frame_keys(schema: Schema, frame: Frame) -> np.ndarray:
@@ -53,5 +53,5 @@ def frame_keys(schema: Schema, frame: Frame) -> np.ndarray:
             indices, values = values_present(column.indices, column.values)
             keys += np.array([*(category_key(name, value) for value in values), 0])[indices]
     if Packed.WORDS in frame.columns:
-        keys += np.array(list(map(_words_key, frame.columns[Packed.WORDS].values[: len(frame)])), np.int64)
+        keys += np.array(list(map(words_key, frame.columns[Packed.WORDS].values[: len(frame)])), np.int64)
     return keys

@@ -6,6 +6,7 @@ import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import lru_cache
 
 from streambnc.encoding.values import sort_key
 
@@ -23,8 +24,10 @@ class Packed(Enum):
     WORDS = "a row's words"
 
 
-def split(text: object) -> list[str]:
-    return list(dict.fromkeys(_WORD.findall(str(text).casefold())))
+# A row is predicted and then learned, and one with a new word is looked at twice.
+@lru_cache(maxsize=4, typed=True)
+def split(text: Hashable) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_WORD.findall(str(text).casefold())))
 
 
 def word_order(word: Word) -> tuple[object, ...]:

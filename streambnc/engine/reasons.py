@@ -17,13 +17,12 @@ from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
 from streambnc.encoding.batches import encode
 from streambnc.encoding.frames import Frame
-from streambnc.encoding.values import checked_row
 from streambnc.encoding.word_cells import Groups, word_codes
 from streambnc.engine.background import background_of
 from streambnc.engine.blocks import readable
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import bind, new_output, new_progress
-from streambnc.engine.row_path import RowPath, RowReader
+from streambnc.engine.row_path import AS_READ, RowPath, RowReader
 from streambnc.engine.state import State
 from streambnc.threads import shallow
 
@@ -114,12 +113,14 @@ def _size(reason: Reason) -> float:
     return abs(reason[2])
 
 
-def row_reasons(engine: Engine, x: Mapping[Any, Any], read: RowReader = checked_row) -> RowReasons:
+def row_reasons(engine: Engine, x: Mapping[Any, Any], reader: RowReader = AS_READ) -> RowReasons:
     path = engine.path
     if path is not None and (explainer := path.explainer) is not None:
         n_arrivals = path.n_arrivals
+        # Reasons show the values as they are read.
+        x = reader.read_row(x) if reader.converted else x
         if not (packed := path.pack_known(x)):
-            x = read(x)
+            x = reader.read_row(x)
             packed = path.pack_unknown(x)[0]
         if packed is None:  # it has more words than the path has room for
             return engine.read(partial(_explain_apart, engine, row=x))
@@ -127,7 +128,7 @@ def row_reasons(engine: Engine, x: Mapping[Any, Any], read: RowReader = checked_
         # A category that was packed as unknown may have been learned by another thread since.
         if why is not None and path.n_arrivals == n_arrivals:
             return why
-    row = read(x)
+    row = reader.read_row(x)
     if not engine.n_rows:
         return None, None, 0.0, 0.0, [], ()
     _prepare(engine)

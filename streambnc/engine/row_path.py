@@ -5,17 +5,26 @@ from __future__ import annotations
 import math
 import operator
 import struct
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from functools import partial
 from itertools import takewhile
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Protocol
 
 import numpy as np
 
-from streambnc._kernels.dicts import REFUSED, WORK_IS_DUE, DictCoder, pack_dict, run_dict, run_row
+from streambnc._kernels.dicts import (
+    REFUSED,
+    WORK_IS_DUE,
+    DictCoder,
+    FeatureCoder,
+    pack_dict,
+    run_dict,
+    run_row,
+)
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
-from streambnc.encoding.keys import category_key, row_key
+from streambnc.encoding.keys import category_key, row_key, words_key
 from streambnc.encoding.schema import Feature, Schema, as_category
 from streambnc.encoding.values import MAX_WEIGHT, checked_label, checked_row, checked_weight
 from streambnc.encoding.words import Word
@@ -24,41 +33,38 @@ from streambnc.engine.core import Engine
 from streambnc.engine.journal import Journal, bind, leaving_rows, new_output, new_progress
 from streambnc.engine.predicting import score_row
 
-RowReader = Callable[[Mapping[Any, Any]], dict[Hashable, Any]]
-
 _JOURNAL_ROWS, _WINDOW_JOURNAL_ROWS = 4096, 1024
 _NOT_KNOWN = (LookupError, TypeError, ValueError, ArithmeticError)
 
 
-def _coders(
-    feature: Feature, ranks: Mapping[Hashable, int] | None
-) -> Iterator[tuple[int, Hashable, Callable[[Any], float] | None]]:
-    """For each of its columns, what turns a known value into a cell. Among numbers, no category is one."""
-    if feature.number_column < 0:
-        yield feature.code_column, feature.name, feature.codes.__getitem__
-    elif feature.code_column < 0:
-        yield feature.number_column, feature.name, ranks.__getitem__ if ranks else None
-    else:
-        absent = feature.codes.get(None, math.nan)
-        yield (
-            feature.number_column,
-            feature.name,
-            lambda v: math.nan if v is None else ranks[v] if ranks else +v,
-        )
-        yield feature.code_column, feature.name, lambda v: absent if v is None or v != v else math.nan
+class RowReader(Protocol):
+    """How raw values become a model's."""
+
+    # For the features whose raw values are seldom the model's own: the one to the other.
+    converted: dict[Hashable, Any]
+
+    def read_row(self, x: Mapping[Any, Any]) -> dict[Hashable, Any]: ...
+
+
+# For a row that has been read.
+AS_READ: RowReader = SimpleNamespace(converted={}, read_row=checked_row)
+
+
+def _feature_coder(feature: Feature, ranks: Mapping[Hashable, int] | None, remembers: bool) -> FeatureCoder:
+    """Among numbers, no category is known but the one for a gap."""
+    name, codes = feature.name, feature.codes
+    if feature.number_column >= 0:
+        coder = ranks.__getitem__ if ranks else None
+        return FeatureCoder(name, feature.number_column, coder, None, feature.code_column, codes)
+    keyer = partial(category_key, name) if remembers else None
+    return FeatureCoder(name, feature.code_column, codes.__getitem__, keyer, feature.code_column, codes)
 
 
 def _dict_coder(schema: Schema, remembers: bool) -> DictCoder:
-    columns = sorted(
-        item for feature in schema.features for item in _coders(feature, schema.ranks.get(feature.name))
-    )
-    keyed = [f.name for f in schema.features if f.number_column < 0 and remembers]
     return DictCoder(
-        names=tuple(name for _, name, _ in columns),
-        coders=tuple(coder for *_, coder in columns),
-        n_features=None if schema.has_words else len(schema.features),
+        features=tuple(_feature_coder(f, schema.ranks.get(f.name), remembers) for f in schema.features),
+        n_features=None if schema.is_sparse else len(schema.features),
         class_codes=schema.class_codes,
-        keyer=(lambda x: sum(map(category_key, keyed, map(x.__getitem__, keyed)))) if keyed else None,
         errors=_NOT_KNOWN,
         classes=tuple(schema.classes),
         blank=dict.fromkeys(schema.classes),
@@ -74,6 +80,8 @@ class RowPath:
         self.schema = schema = state.schema
         self.n_arrivals, self.remembers = 0, state.scorer.remembers
         self.pack = struct.Struct(f"{schema.n_columns}d").pack
+        self.blank_cells = [0.0] * (WEIGHT_COLUMN + 1) + [math.nan] * (schema.n_columns - WEIGHT_COLUMN - 1)
+        self.blank, self.has_text = self.pack(*self.blank_cells), bool(schema.text) and not schema.is_sparse
         self.dict_coder = _dict_coder(schema, self.remembers)
 
         n_rows = min(_JOURNAL_ROWS, max(block_rows(schema) // 4, 16))
@@ -100,8 +108,28 @@ class RowPath:
         state.journal = journal
         engine.path = self
 
-    def pack_known(self, x: Mapping[Any, Any]) -> bytes | None:
-        return pack_dict.entry(x, self.address) or None  # type: ignore[attr-defined]
+    def pack_known(self, row: Mapping[Any, Any]) -> bytes | None:
+        if self.has_text:
+            return None
+        return pack_dict.entry(row, {}, self.blank, self.address) or None  # type: ignore[attr-defined]
+
+    def run_with_text(self, x: Mapping[Any, Any], y: Any, weight: float, reader: RowReader) -> Any:
+        """`run_dict`, with the words read here. Those that are not known cannot be learned this way."""
+        if type(x) is not dict:
+            return REFUSED
+        schema, row, cells, n_arrivals = self.schema, x.copy(), self.blank_cells.copy(), self.n_arrivals
+        texts = {name: row.pop(name) for name in schema.text if name in row}
+        if len(texts) < len(schema.text) and len(row) > len(schema.features):
+            return REFUSED  # a further key may be a text's other name
+        words = schema.words_of(reader.read_row(texts))
+        codes = schema.words.codes_of(words)
+        if len(codes) > len(schema.words.columns) or (weight and len(codes) < len(words)):
+            return REFUSED
+        for column, code in zip(schema.words.columns, codes, strict=False):
+            cells[column] = code
+        key = words_key(words) if self.remembers else 0
+        answer = self.run_dict(row, y, weight, reader.converted, self.pack(*cells), key, self.address)
+        return answer if weight or self.n_arrivals == n_arrivals else REFUSED
 
     def key(self, row: Mapping[Hashable, Any], words: list[Word]) -> int:
         return row_key(self.schema, row, words) if self.remembers else 0
@@ -115,21 +143,24 @@ class RowPath:
         return self.pack(0, 0.0, *cells[WEIGHT_COLUMN + 1 :]), self.key(row, words)
 
 
-def predict_row(engine: Engine, x: Mapping[Any, Any], read: RowReader = checked_row) -> dict[Hashable, float]:
-    """A row that the model knows as it stands is not `read`."""
+def predict_row(engine: Engine, x: Mapping[Any, Any], reader: RowReader = AS_READ) -> dict[Hashable, float]:
     path = engine.path
     if path is not None:
-        if answer := path.run_dict(x, None, 0.0, path.address):
+        if answer := (
+            path.run_with_text(x, None, 0.0, reader)
+            if path.has_text
+            else path.run_dict(x, None, 0.0, reader.converted, path.blank, 0, path.address)
+        ):
             return answer
         n_arrivals = path.n_arrivals
-        packed, key = path.pack_unknown(row := read(x))
+        packed, key = path.pack_unknown(row := reader.read_row(x))
         if packed is None:
             return engine.step(lambda: score_row(engine.state, row, is_prediction=True)).row(0)
         answer = path.run(packed, key, path.address)
         # A category that was packed as unknown may have been learned by another thread since.
         if answer and path.n_arrivals == n_arrivals:
             return answer
-    row = read(x)
+    row = reader.read_row(x)
     if not engine.n_rows:
         return {}
     engine.prepare(to_learn=False)
@@ -141,11 +172,16 @@ def _predict_on_new_path(engine: Engine, row: Mapping[Hashable, Any]) -> dict[Ha
     return None if RowPath(engine).pack_unknown(row)[0] is None else predict_row(engine, row)
 
 
-def learn_known_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any) -> bool:
+def learn_known_row(engine: Engine, x: Mapping[Any, Any], y: Any, w: Any, reader: RowReader) -> bool:
     """Whether the row was learned: only if the model knows all of it as it stands."""
     weight = w if type(w) is float and 0 < w <= MAX_WEIGHT else checked_weight(w)
     path = engine.path
-    outcome = path.run_dict(x, y, weight, path.address) if path is not None and weight else REFUSED
+    if path is None or not weight:
+        return False
+    if path.has_text:
+        outcome = path.run_with_text(x, y, weight, reader)
+    else:
+        outcome = path.run_dict(x, y, weight, reader.converted, path.blank, 0, path.address)
     if outcome == WORK_IS_DUE:
         engine.step(engine.work_ahead)
         engine.announce()

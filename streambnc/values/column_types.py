@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from itertools import repeat
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -118,8 +117,6 @@ class ColumnTypes:
         self._calendars: tuple[Hashable, ...] = ()
         # The columns whose values are not expected to be a model's as they come.
         self.converted: dict[Hashable, Parser] = {}
-        # Bound once, since the row path is given it with every row.
-        self.reader = self.read_row
         self._adopted: tuple[bytes | None, list[Hashable]] = None, []
         self._warned: set[Hashable] = set()
 
@@ -197,18 +194,6 @@ class ColumnTypes:
             if changes:
                 vars(self).update(before)
             raise
-
-    def parsed(self, x: Any) -> Any:
-        """For the row path: the row with its `converted` columns read, unless it needs `read_row`."""
-        if type(x) is not dict:
-            return x
-        row = x.copy()
-        try:
-            for name, parser in self.converted.items():
-                row[name] = parser[row[name]]
-        except (LookupError, TypeError, ValueError):
-            return MappingProxyType(x)  # which the row path refuses
-        return row
 
     def read_row(
         self, x: Mapping[Any, Any], changes: Changes | None = None, only: Collection[Hashable] | None = None

@@ -5,13 +5,16 @@ import decimal
 import enum
 import fractions
 import gc
+import math
 import sys
 import types
+from functools import partial
 
 import numpy as np
 import pytest
 
 import streambnc as sb
+from streambnc.encoding.schema import Schema
 
 KINDS = [sb.KDBClassifier, lambda: sb.AdaptiveKDBClassifier(seed=0)]
 Sky = enum.Enum("Sky", "GREY BLUE")
@@ -134,3 +137,41 @@ def test_the_model_may_change_while_a_row_is_read():
     assert model.predict_proba_one({"sky": "grey", "dew": 1}) == twin.predict_proba_one(
         {"sky": "grey", "dew": 1}
     )
+
+
+def rows_with_gaps(n_rows):
+    """Each spelling of a gap, among categories, numbers, numbers as text, and words."""
+    random, absent = np.random.default_rng(0), object()
+    spellings = [absent, None, math.nan, np.float32("nan")]
+    for _ in range(n_rows):
+        label = int(random.integers(2))
+        x = {
+            "sky": ["grey", "blue", "red"][label + random.integers(2)],
+            "wind": float(10 * label + 20 * random.random()),
+            "floor": str(label + random.integers(3)),
+            "note": " ".join(f"w{word}" for word in random.integers(5 * label, 30, 4)),
+        }
+        gaps = {name: spellings[random.integers(4)] for name in x if random.random() < 0.2}
+        yield {name: value for name, value in (x | gaps).items() if value is not absent}, label
+
+
+@pytest.mark.parametrize("kind", [sb.KDBClassifier, partial(sb.AdaptiveKDBClassifier, seed=0)])
+@pytest.mark.parametrize("missing", ["skip", "informative"])
+@pytest.mark.parametrize("text", [None, ["note"]])
+def test_gaps_and_text_are_read_by_the_kernel_as_by_python(kind, missing, text, monkeypatch):
+    """The kernel reads nothing but a plain dict."""
+    ours, theirs = (kind(missing=missing, text_attributes=text) for _ in range(2))
+    rows = [({k: v for k, v in x.items() if text or k != "note"}, y) for x, y in rows_with_gaps(400)]
+    for x, y in rows:
+        assert ours.predict_proba_one(x) == theirs.predict_proba_one(collections.OrderedDict(x))
+        ours.learn_one(x, y)
+        theirs.learn_one(collections.OrderedDict(x), y)
+
+    slow, row_cells = [], Schema.row_cells
+    monkeypatch.setattr(
+        Schema, "row_cells", lambda *args, **kwargs: slow.append(1) or row_cells(*args, **kwargs)
+    )
+    for x, y in rows[:100]:
+        ours.predict_proba_one(x)
+        ours.learn_one(x, y)
+    assert len(slow) < 30  # for NumPy's NaN among categories
