@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from functools import partial
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -14,6 +16,8 @@ from streambnc._kernels.vectors import DOUBLE_LANES
 from streambnc.scoring.terms import Model, plan_of, tabulate, term_values
 
 _MAX_LOOKUP_CELLS = 4_000_000
+# Tabulating a cell sets every variable's state. So many cost as much as looking up one row's term saves.
+_VARIABLES_FOR_A_ROW = 16
 
 
 def build_lookup(model: Model, n_rows: int) -> Lookup | None:
@@ -23,54 +27,61 @@ def build_lookup(model: Model, n_rows: int) -> Lookup | None:
     plan, variables = plan_of(model), model.schema.grids.variables
     n_classes, terms = len(plan.class_order), list(model.index.terms)
     radix = (variables["n_states"] + 1).tolist()
-    leaves = [i for row in plan.networks for i in range(row["first_leaf"], row["first_required"])]
-    used = {int(term): terms[term].variables for term in plan.items[leaves]}
-    n_cells = sum(math.prod(radix[v] for v in scope) for scope in used.values())
-    if n_cells * n_classes > _MAX_LOOKUP_CELLS or 4 * n_cells > n_rows * len(used):
+    users: defaultdict[int, list[int]] = defaultdict(list)
+    for network, (first, required, *_) in enumerate(plan.networks.tolist()):
+        for term in plan.items[first:required].tolist():
+            users[term].append(network)
+    n_cells = sum(math.prod(radix[v] for v in terms[term].variables) for term in users)
+    rows_for_a_cell = 4 + len(variables) // _VARIABLES_FOR_A_ROW
+    if n_cells * n_classes > _MAX_LOOKUP_CELLS or n_cells * rows_for_a_cell > n_rows * len(users):
         return None
     values, spec_of, smallest, start = [], {}, {}, 0
-    for term, scope in used.items():
+    for term in users:
+        scope = terms[term].variables
         axes = {v: np.arange(-1, radix[v] - 1) for v in scope}
         values.append(tabulate(partial(term_values, model, term=term), len(variables), axes).ravel())
         strides = [n_classes * math.prod(radix[v] for v in scope[i + 1 :]) for i in range(len(scope))]
-        spec_of[term] = [
-            start + sum(strides),
-            *(x for pair in zip(scope, strides, strict=True) for x in pair),
-        ]
+        spec_of[term] = [start + sum(strides), *chain.from_iterable(zip(scope, strides, strict=True))]
         smallest[term] = values[-1].min()
         start += len(values[-1])
-    specs = np.zeros((len(leaves), max(map(len, spec_of.values()))), np.int32)
-    for spec, term in zip(specs, plan.items[leaves].tolist(), strict=True):
+    runs = _in_runs(users, smallest)
+    specs = np.zeros((len(users), max(map(len, spec_of.values()))), np.int32)
+    for spec, term in zip(specs, chain.from_iterable(runs), strict=True):
         spec[: len(spec_of[term])] = spec_of[term]
-    return Lookup(
-        np.concatenate([*values, np.ones(DOUBLE_LANES)]), specs, *_in_runs(plan, smallest), variables
-    )
+    bounds, over_runs = np.cumsum([0, *map(len, runs)]), _over_runs(plan, [users[run[0]] for run in runs])
+    return Lookup(np.concatenate([*values, np.ones(DOUBLE_LANES)]), specs, bounds, over_runs, variables)
 
 
-def _in_runs(plan: Plan, smallest: dict[int, float]) -> tuple[np.ndarray, Plan]:
-    run_starts: list[int] = []
-    items: list[int] = []
-    networks, n_leaves = plan.networks.copy(), 0
-    for network, (first, required, end, _) in zip(networks, plan.networks.tolist(), strict=True):
-        network["first_leaf"], product = len(items), 0.0
-        for term in plan.items[first:required].tolist():
+def _in_runs(users: dict[int, list[int]], smallest: dict[int, float]) -> list[list[int]]:
+    """Terms that the same networks use are multiplied once for all of them, as far as cannot underflow."""
+    runs: list[list[int]] = []
+    for _, shared in groupby(sorted(users, key=users.__getitem__), users.__getitem__):
+        product = 0.0
+        for term in shared:
             product *= smallest[term]
             if product < TINY:
-                items.append(len(run_starts))
-                run_starts.append(n_leaves)
+                runs.append([])
                 product = smallest[term]
-            n_leaves += 1
-        network["first_required"] = len(items)
-        items += plan.items[required:end].tolist()
-        network["end"] = len(items)
-    return np.array([*run_starts, n_leaves]), plan._replace(
-        networks=networks, items=np.array(items, np.int64)
-    )
+            runs[-1].append(term)
+    return runs
+
+
+def _over_runs(plan: Plan, users: list[list[int]]) -> Plan:
+    """`users` has the networks of each run."""
+    networks, items, leaves = plan.networks.copy(), list[int](), defaultdict(list)
+    for run, its_users in enumerate(users):
+        for network in its_users:
+            leaves[network].append(run)
+    for i, (_, required, end, _) in enumerate(plan.networks.tolist()):
+        networks[i]["first_leaf"], networks[i]["first_required"] = len(items), len(items) + len(leaves[i])
+        items += leaves[i] + plan.items[required:end].tolist()
+        networks[i]["end"] = len(items)
+    return plan._replace(networks=networks, items=np.array(items, np.int64))
 
 
 def scratch_for(lookup: Lookup) -> Scratch:
     n_classes = len(lookup.plan.class_order)
-    runs = np.empty((len(lookup.run_bounds) - 1) * CHUNK_ROWS * (n_classes + DOUBLE_LANES))
+    runs, sums = (np.ones(n * CHUNK_ROWS * (n_classes + DOUBLE_LANES)) for n in (len(lookup.run_bounds), 2))
     places = np.empty((np.diff(lookup.run_bounds).max(), CHUNK_ROWS), np.uint32)
     known = np.empty(len(lookup.variables), np.int64)
-    return Scratch(runs, places, known, new_products(n_classes))
+    return Scratch(runs, sums, places, known, new_products(n_classes))
