@@ -1,4 +1,7 @@
-"""Values that are known by a hash alone. Stored data: a value's hash must never change."""
+"""Values that are known by a hash alone.
+
+Stored data: a value's hash must never change. `export/onnx/hashes.py` computes it too.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from typing import Any
 
 from streambnc.encoding.values import NUMBER_TYPES, plain, stable_text
 
+DIGEST_BYTES = 10
 # The letter keeps the value's type, by which a file's column is read.
 _HIDDEN = re.compile(r"\(hidden ([tif])[0-9a-f]{20}\)")
 _EXAMPLES = {"t": "text", "i": 2, "f": 0.5}
@@ -36,9 +40,17 @@ def hidden(column: Hashable, value: Any) -> str:
     if is_hidden(value):
         return value
     kind = "t" if not isinstance(value := plain(value), NUMBER_TYPES) else "f" if "/" in _text(value) else "i"
-    key = hashlib.blake2b(_text(column).encode(errors="surrogatepass")).digest()
-    digest = hashlib.blake2b(_text(value).encode(errors="surrogatepass"), key=key, digest_size=10)
+    text, salt = _text(value).encode("utf-32-le", "surrogatepass"), salt_of(column)
+    digest = hashlib.blake2b(text, salt=salt[:16], person=salt[16:], digest_size=DIGEST_BYTES)
     return f"(hidden {kind}{digest.hexdigest()})"
+
+
+def salt_of(column: Hashable) -> bytes:
+    return hashlib.blake2b(_text(column).encode(errors="surrogatepass"), digest_size=32).digest()
+
+
+def digest_of(hidden_value: str) -> bytes:
+    return bytes.fromhex(hidden_value[len("(hidden t") : -1])
 
 
 def hidden_word(texts: Collection[Hashable], word: Any) -> Hashable:

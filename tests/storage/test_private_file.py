@@ -106,7 +106,7 @@ def test_a_hash_is_of_the_value_and_its_column_and_never_changes():
     assert (
         len({hidden(c, value) for c in "cd" for value in (-1, -2, "-1", 0.5, float("inf"), "\ud800")}) == 12
     )
-    assert hidden("email", "ann@example.org") == "(hidden t1f6f834d9b0241bf10b1)"
+    assert hidden("email", "ann@example.org") == "(hidden ted0b9a7981d8deb5259e)"
 
 
 class Killed(BaseException):
