@@ -73,13 +73,17 @@ class Delays:
         """A label in a weekly file could have been known at any time since the last file."""
         if self.clock is None or self.batch is None:
             self.clock, self.batch, self.before_batch = time, time, min(self.times[0], time)
+        self.advance(time)
         assert self.before_batch is not None
-        if time > self.clock:
-            if time - self.batch > _BATCH_SHARE * (self.batch - self.before_batch):
-                self.batch, self.before_batch = time, self.clock
-            self.clock = time
         since = self.before_batch if time >= self.batch else time
         self.recent.append((code, since - event_time, time - event_time))
+
+    def advance(self, time: float) -> None:
+        """Labels are known up to this time."""
+        if self.clock is not None and time > self.clock:
+            if time - (self.batch or 0.0) > _BATCH_SHARE * self.last_silence:
+                self.batch, self.before_batch = time, self.clock
+            self.clock = time
 
     @property
     def last_silence(self) -> float:

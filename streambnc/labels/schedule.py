@@ -6,6 +6,7 @@ What is decided depends only on the events and labels and their order, never on 
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -72,6 +73,8 @@ class Progress:
     reported_at: list[int] = field(default_factory=list)
     known: list[tuple[int, float]] = field(default_factory=list)  # the classes' shares in the first model
     pending: list[int] = field(default_factory=list)  # events whose labels wait for the next review
+    latest: float | None = None  # the last event's time
+    tied_from: int = 0  # the first event of that time whose label is of that time too, and is held; or 0
     # For each class of the plan and each stratum, the number up to which events have come due.
     cursors: list[tuple[int, list[int]]] = field(default_factory=list)
     ages: list[tuple[int, list[float] | None]] = field(default_factory=lambda: [(OTHERS, None)])
@@ -87,6 +90,7 @@ class Schedule:
 
     A label that is not held back is learned when it comes. But while any is, labels wait for a *review*,
     which learns all that has come due in the events' order, so that a batch of one class never stands alone.
+    A label of its own event's time waits for a later time, as nothing says that it preceded the other events.
 
     Parameters
     ----------
@@ -153,13 +157,12 @@ class Schedule:
     def add_event(self, time: float) -> int:
         """Do what is due before an event of this time, which must not fall, and return its number."""
         progress = self.progress
-        if time > self.next_timeout:
-            self.advance(time)
+        self.advance(time)
         n_events, n_labels = progress.reviewed_at
-        if progress.n_labels > n_labels and progress.n_events - n_events >= min(
-            _MOST_UNREVIEWED, n_events // 100
-        ):
+        is_due = progress.n_events - n_events >= min(_MOST_UNREVIEWED, n_events // 100)
+        if is_due and progress.n_labels > n_labels and not progress.tied_from:
             self.review()
+        progress.latest = time
         progress.n_events += 1
         progress.n_waiting += 1
         progress.n_open += 1
@@ -182,13 +185,10 @@ class Schedule:
             self.delays.add_label(code, event.time, time)
             if progress.n_labels - progress.fitted_at[1] > min(_MOST_UNFITTED, progress.fitted_at[1] // 5):
                 self._fit()
-        if event.number <= progress.closed or not self._needs_reviews:
-            self._learn(event, code)
-            self._score(event, code)
-        elif not is_first and event.learned >= 0:
-            self._learn(event, code)
+        if time <= event.time == progress.latest and event.number > progress.closed:
+            progress.tied_from = min(progress.tied_from or event.number, event.number)
         else:
-            progress.pending.append(event.number)
+            self._take(event, is_first)
             if len(progress.pending) >= _MOST_PENDING:
                 self.review()
 
@@ -216,7 +216,10 @@ class Schedule:
                 self._learn(event, event.label)
 
     def advance(self, now: float) -> None:
-        """Close the events that have waited too long by this time."""
+        """Take the labels that were held for a later time, and close the events that have waited too long."""
+        if self.progress.tied_from and now > (self.progress.latest or 0):
+            self.delays.advance(now)
+            self._take_tied()
         if now <= self.next_timeout or (now > self.labels_end and self._are_labels_overdue()):
             return
         while (event := self._processor.next_unscored(self.progress.closed)) is not None:
@@ -230,6 +233,8 @@ class Schedule:
         """Learn what the labels so far have made due. It happens by itself, before some events."""
         progress = self.progress
         progress.reviewed_at = progress.n_events, progress.n_labels
+        if progress.tied_from:
+            self._take_tied()
         if self.delays.clock is None:
             return
         n_events, n_labels = progress.fitted_at
@@ -263,6 +268,25 @@ class Schedule:
             expected = (self.progress.n_events - n_before) * max(self.progress.n_labels, 1) / max(n_before, 1)
             self.is_paused = expected > _OVERDUE_LABELS
         return self.is_paused
+
+    def _take(self, event: Event, is_first: bool) -> None:
+        if event.number <= self.progress.closed or not self._needs_reviews:
+            self._learn(event, event.label)
+            self._score(event, event.label)
+        elif not is_first and event.learned >= 0:
+            self._learn(event, event.label)
+        else:
+            self.progress.pending.append(event.number)
+
+    def _take_tied(self) -> None:
+        """Shuffled, since a log may be sorted by class within each time."""
+        progress = self.progress
+        numbers, progress.tied_from = range(progress.tied_from, progress.n_events + 1), 0
+        shuffled = sorted(numbers, key=lambda number: zlib.crc32(b"%d" % number))
+        for start in range(0, len(shuffled), _AT_A_TIME):
+            for event in self._processor.events(shuffled[start : start + _AT_A_TIME]):
+                if event.label >= 0 and event.label != event.learned:
+                    self._take(event, is_first=False)
 
     def _end_wait(self, event: Event) -> None:
         self.progress.n_waiting -= 1

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import streambnc as sb
+from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.run import Checkpoints
 from tests.connectors.monitoring.live import going_live
 from tests.evaluation.streams import DAY
@@ -109,6 +110,19 @@ def test_a_hold_is_short_while_the_served_answers_beat_chance(tmp_path):
         return {"sign": np.where(np.arange(500) % 5 < 2, y, y[::-1])}, y
 
     assert holds(tmp_path / "m", noisier, False, clean) == [True, False]
+
+
+@pytest.mark.parametrize(("n_changed", "is_held"), [(150, False), (3000, True)])
+def test_labels_that_are_changed_are_held_only_in_bulk(tmp_path, n_changed, is_held):
+    y = np.where(np.random.default_rng(1).random(6000) < 0.5, "b", "a")
+    X, keys = pa.table(drawn(y, 0)), list(range(len(y)))
+    with Checkpoints(tmp_path / "m") as checkpoints, LabelJoin(sb.KDBClassifier(k=1), checkpoints) as join:
+        join.offer_events(keys, X)
+        join.offer_labels(keys, y.tolist())
+        join.checkpoint()
+        join.offer_labels(keys[:n_changed], np.where(y == "a", "b", "a")[:n_changed].tolist())
+        join.checkpoint()
+        assert checkpoints.is_holding == is_held
 
 
 def daily(live, last_day):

@@ -122,3 +122,22 @@ def test_delays_are_not_taken_for_shorter_than_they_are_because_most_events_are_
     assert np.median(seen) < 0.7 * 0.15 * math.log(2)
     assert found.total == pytest.approx(0.05, rel=0.15)
     assert np.interp(0.15 * math.log(2), EDGES, found.arrived) == pytest.approx(0.5, abs=0.07)
+
+
+@pytest.mark.parametrize("default", [None, COMMON])
+def test_days_that_are_sorted_by_class_give_nothing_away(default):
+    """Each label bears its event's date. With a default, only the rare class is reported."""
+    held = Held()
+    schedule = Schedule(held, TIMEOUT, default)
+    for day in range(8):
+        for place in range(400):
+            held.all.append(Event(number := schedule.add_event(day), day))
+            assert max(held.labels, default=0) <= 400 * day
+            if place == 0 and day:
+                assert Counter(held.labels.values())[RARE] / (400 * day) == pytest.approx(0.25, rel=0.05)
+                assert len(held.labels) > 0.95 * 400 * day
+            if (code := RARE if place < 100 else COMMON) != default:
+                schedule.add_label(held.all[number], code, day)
+        schedule = Schedule(held, TIMEOUT, default, state=json.loads(json.dumps(schedule.state())))
+    if default is None:
+        assert np.count_nonzero(np.diff(list(held.labels.values())[-400:])) > 100

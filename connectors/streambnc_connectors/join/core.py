@@ -6,6 +6,7 @@ import math
 import secrets
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +34,7 @@ from streambnc_connectors.pipeline.learner import Learner
 
 DEFAULT_TIMEOUT = 30 * 86_400.0
 A_REVIEW: Message = (0.0, REVIEW, 0, "", None)
+_CHANGES_FOR_A_ROW = 20  # at most, in the guard's sample
 _WAY_OUT = "Start again with --overwrite"
 
 
@@ -136,7 +138,10 @@ class LabelJoin(Learner):
         rows = as_json_rows(X)
         if self._weight is not None:
             read_weights([row.get(self._weight) for row in parsed(rows)], len(rows))
-        return self._offer(_messages(EVENT, keys, rows, times))[0]
+        scores = self._offer(_messages(EVENT, keys, rows, times))[0]
+        if times is None and self._schedule.progress.tied_from:  # no more events will have that time
+            self._offer([A_REVIEW])
+        return scores
 
     def offer_labels(self, keys: Sequence[Any], y: Any, times: Sequence[float] | None = None) -> list[str]:
         """Give events their labels, and learn what that makes due. A key's latest label stands.
@@ -153,7 +158,8 @@ class LabelJoin(Learner):
     def advance(self, now: float | None = None) -> None:
         """Time out what has waited too long by `now`. Events and labels do so too, by their own times."""
         messages = _messages(TICK, [0], [None], None if now is None else [now])
-        if messages[0][0] > self._schedule.next_timeout or self._totals.counts["waiting_labels"]:
+        is_held = self._schedule.progress.tied_from or self._totals.counts["waiting_labels"]
+        if is_held or messages[0][0] > self._schedule.next_timeout:
             self._offer(messages)
 
     def commit(self) -> None:
@@ -332,7 +338,7 @@ class LabelJoin(Learner):
         step = Step(orjson.loads(rows), work.codes, work.unlearned, len(classes), scored)
         scores, is_learned, n_rows = self._run(step)
         if self._guard is not None and is_learned.any():
-            picked = np.flatnonzero(is_learned)[sampled_rows(int(is_learned.sum()))].tolist()
+            picked = self._for_the_guard(work, np.flatnonzero(is_learned).tolist())
             self._guard.add([work.rows[row] for row in picked], [classes[work.codes[row]] for row in picked])
         if work.predicted:
             is_event = np.array(work.codes) == PREDICT
@@ -344,6 +350,15 @@ class LabelJoin(Learner):
             self._store.log(self._step, step.dumped(rows))
         if scored or work.codes or work.timed_out:
             self._n_unsaved, self._is_committed = max(self._n_unsaved, len(work.codes), 1), False
+
+    def _for_the_guard(self, work: Work, learned: list[int]) -> list[int]:
+        """Rows whose labels were changed are the surprising few of many, so they count only in bulk."""
+        assumed = self._schedule.default, self._schedule.provisional
+        changed = {work.rows[row] for row, _ in work.unlearned if work.codes[row] not in assumed}
+        gap = min(self.model.n_rows // 1000 + 1, _CHANGES_FOR_A_ROW)
+        passed_over = {row for row in changed if zlib.crc32(row) % gap}
+        rows = [row for row in learned if work.rows[row] not in passed_over]
+        return [rows[place] for place in sampled_rows(len(rows)).tolist()]
 
     def _answer(self, work: Work, scores: Scores, model_rows: np.ndarray) -> None:
         """While the guard holds the learner back, the served model's answers are given, and scored."""

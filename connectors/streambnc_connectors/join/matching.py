@@ -80,6 +80,7 @@ class Matcher:
         self._store, self._events, self._schedule = store, events, schedule
         self._totals, self._counts, self._timeout = totals, totals.counts, timeout
         self.memory = 2 * timeout  # how long an event can be corrected
+        self._time = -math.inf  # of the message in hand
         totals.lateness = deque(totals.lateness, _LATEST_LABELS)
         self._codes = {label: code for code, label in enumerate(totals.classes)}
         self._early: dict[str, EarlyLabel | None] = {}
@@ -106,6 +107,7 @@ class Matcher:
         outcomes, repeats, first, closed = [], [], counts["events"], schedule.progress.closed
         clock = -math.inf if totals.clock is None else totals.clock
         for time, kind, _, key, value in messages:
+            self._time = self._time if kind == REVIEW else time
             if kind == EVENT:
                 # One that is out of order counts as coming at the latest time so far.
                 if not self._event(clock := max(clock, time), time, key, value):
@@ -130,8 +132,9 @@ class Matcher:
         return outcomes, repeats
 
     def _forgotten_before(self, clock: float) -> float:
-        """While timeouts are behind the events, as for a late file of labels, so is forgetting."""
-        return min(clock, self._schedule.labels_end, self._schedule.next_timeout) - self.memory
+        """A file of labels may be far behind the events, and then so is forgetting."""
+        end = self._schedule.labels_end
+        return (clock if end == math.inf else min(clock, end, self._time)) - self.memory
 
     def _remembered(self, key: str, now: float) -> KeptEvent | None:
         """Whether or not the store has deleted it yet."""
