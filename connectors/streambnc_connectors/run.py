@@ -130,7 +130,7 @@ class Run(Learner, Processor):
         if len(rows):
             if not self.rows:
                 self._declare_nominal(options.nominal)
-            others = (*getattr(self.model, "time_columns", ()), *options.words)
+            others = (*getattr(self.model, "hidden", ()), *options.words)
             self._advise(self._advisor, rows.table, rows.target, others)
         refused: list[Reject] = []
         for start, stop in self._steps(rows, self._report_every):

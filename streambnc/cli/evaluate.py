@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
@@ -11,14 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streambnc.cli import console, model_set, models, reading, scoreboard, sources
-from streambnc.cli.flags import flag, json_switch, refuse
+from streambnc.cli.flags import Group, flag, json_switch, refuse
+from streambnc.cli.joining import JoinFlags, print_figures
 from streambnc.cli.models import DEFAULT_SEED
 from streambnc.cli.progress import show_progress
-from streambnc.cli.timeouts import TimeoutFlags
+from streambnc.cli.timeouts import TimeoutFlags, timeout_of
 from streambnc.errors import StreamBNCError, first_few
 
 if TYPE_CHECKING:
     from streambnc.evaluation import Finding, Threshold, Thresholds, Tracker
+    from streambnc.values.options import ReadOptions
 
 
 class Definition(StrEnum):
@@ -32,6 +34,17 @@ class Loss(StrEnum):
     brier = "brier"
 
 
+class BacktestFlags(Group):
+    panel = "Backtest"
+    baseline: str | None = flag("The incumbent's scores, to compare with. It is no feature.", "COLUMN")
+    by: list[str] | None = flag(
+        "Figures for each value, or each period. Repeatable.", "COLUMN|day|week|month"
+    )
+    score_from: str | None = flag("Score none of the first rows, or none before this date.", "ROWS|TIME")
+    review_share: str | None = flag("Precision and recall if this share is reviewed, such as 1%.", "SHARE")
+    cost_column: str | None = flag("What missing each row costs, if a false alarm costs 1.", "COLUMN")
+
+
 _scoring = partial(flag, rich_help_panel="Scores")
 _splitting = partial(flag, rich_help_panel="Bias and variance")
 _deciding = partial(flag, rich_help_panel="Thresholds, for two classes")
@@ -42,25 +55,24 @@ def evaluate(
     shared: models.SettingFlags,
     columns: reading.LabelledFlags,
     inputs: sources.SourceFlags,
-    late: TimeoutFlags,
+    late: JoinFlags,
+    backtest: BacktestFlags,
     model: list[str] | None = flag(
         f"One or more of {', '.join(model_set.NAMES)}, each with any settings of its own, as in kdb:k=3."
-        f" The default is {models.DEFAULT_MODEL}.",
+        f" A FILE.sbnc is scored as it was saved. The default is {models.DEFAULT_MODEL}.",
         "NAME...",
     ),
     as_json: bool = json_switch(),
     report: Path | None = _scoring("Write an HTML report.", "FILE.html"),
     window: int = _scoring("What the rolling figures cover.", "ROWS", default=1000, min=1),
     delay: int = _scoring("Let each label arrive this late.", "ROWS", default=0, min=0),
-    time: str | None = _scoring("When each row is predicted.", "COLUMN"),
-    label_time: str | None = _scoring("When its label arrives.", "COLUMN"),
     positive: str | None = _scoring("The class to look for. Default: the rarer of two.", "LABEL"),
     no_diagnosis: bool = _scoring("Skip the trials of what holds a model back.", default=False),
     thresholds: bool = _deciding("Print a table of thresholds.", default=False),
     miss_cost: float | None = _deciding("Find the cheapest, if a miss costs N false alarms.", "N"),
     precision: float | None = _deciding("Find the best with this precision.", "SHARE"),
     recall: float | None = _deciding("Find the best with this recall.", "SHARE"),
-    replicas: int = _splitting("Copies of each model, or 0 for none.", "N", default=10, min=0),
+    replicas: int | None = _splitting("Copies of each model: 10, or in a backtest 0.", "N", min=0),
     cv: bool = _splitting("Cross-validate instead, with all rows in memory.", default=False),
     repeats: int = _splitting("Repeats of the cross-validation.", "N", default=10, min=1),
     folds: int = _splitting("Folds of the cross-validation.", "N", default=3, min=2),
@@ -70,29 +82,40 @@ def evaluate(
 ) -> None:
     """Run models side by side in one pass, and show how well they do and why they err."""
     source, names = model_set.sources_and_models(source, model or [])
-    options = columns.options()
+    source, options = list(map(sources.safe_to_show, source)), columns.options()
+    saved = list(filter(model_set.is_saved, names))
+    asked = [
+        *backtest.given(),
+        *(f"--{name}" for name in ("labels", "key", "predictions") if getattr(late, name)),
+    ]
+    asked += [f"--model {name}" for name in saved]
+    replicas = (0 if asked else 10) if replicas is None else replicas
     _check_flags(replicas=replicas, cv=cv, delay=delay, weight=columns.weight)
-    aims = _Aims(miss_cost, precision, recall)
+    refuse(asked if cv else [], "cannot be used with --cv")
+    aims = _Aims(None if backtest.cost_column else miss_cost, precision, recall)
     thresholds = thresholds or aims != _Aims()
-    aims.check(is_asked=thresholds, cv=cv)
-    source = list(map(sources.safe_to_show, source))
-    times = _checked_times(time, label_time, target=columns.target, cv=cv, delay=delay)
-    refuse([] if times else late.given(), "needs --time and --label-time")
-    timeout, default = late.timeout_in_a_table(), late.default_class(options)
+    aims._replace(miss_cost=miss_cost).check(is_asked=thresholds, cv=cv)
+    is_timed = _check_times(late, source, columns.target, is_backtest=bool(asked), cv=cv, delay=delay)
+    timeout = timeout_of(late.label_timeout) if late.labels else late.timeout_in_a_table()
+    default = late.default_class(options)
     if timeout == 0 or (default is not None and timeout is None):
         raise StreamBNCError(f"--label-timeout {late.label_timeout} leaves no time at which a wait can end")
-    options = replace(options, label_optional=bool(times))
-    sources.check_outputs(source, rejects=inputs.rejects, report=report)
+    predictions = late.predictions and sources.safe_to_show(late.predictions)
+    taken = [*source, *(late.labels or ()), *saved]
+    sources.check_outputs(taken, rejects=inputs.rejects, report=report, predictions=predictions)
     entrants = model_set.build_models(names, [*columns.model_settings(), *(shared.settings or [])])
 
+    from streambnc.cli.backtest import BacktestRows
     from streambnc.evaluation import Tracker, bias_variance
+    from streambnc.evaluation.recorder import Recorder
     from streambnc.evaluation.tracker import share_trials
     from streambnc.report import write_report
-    from streambnc_connectors.run import Run
+    from streambnc_connectors.join.log import TIME_COLUMNS
+    from streambnc_connectors.pipeline.predictions import prediction_file
 
     splitting: dict[str, Any] = {"seed": seed, "definition": definition.value, "loss": loss.value}
     track = partial(
-        Tracker,
+        Recorder if asked else Tracker,
         window=window,
         bias_variance=replicas > 0,
         delay=delay,
@@ -102,19 +125,19 @@ def evaluate(
         default_label=default,
         **splitting,
     )
-    entered = model_set.ModelSet(
-        entrants, track if report or not cv else None, cv, times, timeout is not None, default
+    times = TIME_COLUMNS if late.labels and is_timed else list(filter(None, [late.time, late.label_time]))
+    kept = (
+        BacktestRows(backtest, options, late.key, late.time or "time" if times else None) if asked else None
     )
-    with ExitStack() as stack:
-        # A cross-validation needs all of its rows first, so it cannot wait on a topic for ever.
-        inputs.until_end |= cv
-        rows = stack.enter_context(inputs.open(source, options))
-        sink = stack.enter_context(inputs.open_rejects())
-        entered.nominal = lambda: rows.options.nominal
-        run = Run(rows, entered, score=False, rejects=sink, max_rejected=inputs.max_rejected)
-        signal = run.learn([stack.enter_context(show_progress())])
-    status, trackers = run.status(), entered.trackers
-    for tracker in trackers.values() if times else ():
+    entered = model_set.ModelSet(
+        entrants, track if report or not cv else None, cv, times, timeout is not None, default, kept
+    )
+    sink = None if not predictions or sources.is_kafka(predictions) else prediction_file(predictions)
+    # These need all of their rows first, so they cannot wait on a topic for ever.
+    inputs.until_end |= cv or bool(asked)
+    signal, status = _run(source, kept.options if kept else options, inputs, late, entered, timeout, default)
+    trackers = entered.trackers
+    for tracker in trackers.values() if is_timed else ():
         tracker.flush()
     share_trials(trackers.values())
     unfinished = signal is not None and (inputs.until_end or status["lag"] is None)
@@ -127,6 +150,11 @@ def evaluate(
         label = _find_label(positive, next(iter(trackers.values())))
         for tracker in trackers.values():
             tracker.positive = label
+    compared = kept.finish(trackers, miss_cost) if kept else None
+    if kept and predictions:
+        with closing(sink) if sink else sources.open_sink(predictions, "predictions", inputs.kafka) as place:
+            kept.write(place, trackers, status["target"])
+        console.note(f"wrote {predictions}")
 
     figures: dict[str, dict[str, Any]]
     if cv:
@@ -143,8 +171,9 @@ def evaluate(
     method: dict[str, Any] = (
         {"repeats": repeats, "folds": folds} if cv else {"window": window, "delay": delay}
     )
-    if times:
-        method |= {"time": time, "label_time": label_time, "label_timeout": timeout, "default_label": default}
+    if is_timed:
+        method |= {"time": late.time, "label_time": late.label_time or late.time}
+        method |= {"label_timeout": timeout, "default_label": default}
     curves = _curves(trackers) if thresholds else {}
     chosen = {name: aims.choose(curve) for name, curve in curves.items()}
     labelled = {name: {aims.label(aim): point for aim, point in own.items()} for name, own in chosen.items()}
@@ -157,10 +186,16 @@ def evaluate(
                 }
             if thresholds:
                 result["thresholds"] = {name: _curve_as_json(curves[name], chosen[name]) for name in curves}
-            console.print_json(result)
+            more = {"backtest": compared and compared.summary, "join": status["join"]}
+            console.print_json(result | {key: part for key, part in more.items() if part})
         else:
-            console.say(_heading(counts, method))
-            (scoreboard.print_bias_variance if cv else scoreboard.print_figures)(figures)
+            if status["join"]:
+                print_figures(status["join"] | {"open": 0, "provisional": 0})
+            console.say(_heading(counts, method, saved))
+            if cv:
+                scoreboard.print_bias_variance(figures)
+            else:
+                scoreboard.print_figures(figures, compared.summary if compared else None)
             if not cv and any(t.bias_variance and t.bias_variance.is_sampled for t in trackers.values()):
                 console.say("On a run this long, the replicas' figures for all rows are from a sample.")
             for name, curve in curves.items():
@@ -169,7 +204,12 @@ def evaluate(
     finally:  # also when the reader of the figures, such as head, has gone
         if report:
             write_report(
-                report, trackers, _title(source), cross_validated=cross_validated, thresholds=labelled
+                report,
+                trackers,
+                _title(source),
+                cross_validated=cross_validated,
+                thresholds=labelled,
+                backtest=compared,
             )
             console.note(f"wrote {report}")
     inputs.exit_if_cut_short(signal, status["lag"])
@@ -225,17 +265,68 @@ def _check_flags(*, replicas: int, cv: bool, delay: int, weight: object) -> None
         raise StreamBNCError(f"--cv cannot be used with {'--delay' if delay else '--weight'}")
 
 
-def _checked_times(
-    time: str | None, label_time: str | None, *, target: object, cv: bool, delay: int
-) -> list[str]:
-    times = [name for name in (time, label_time) if name is not None]
-    if len(times) == 1:
+def _check_times(
+    late: JoinFlags, source: list[str], target: str | None, *, is_backtest: bool, cv: bool, delay: int
+) -> bool:
+    """Returns whether the labels have times."""
+    is_timed = bool(late.label_time or (late.labels and (late.time or sources.is_kafka(source[0]))))
+    if (late.label_time and not (late.time or late.labels)) or (late.time and not (is_timed or is_backtest)):
         raise StreamBNCError("--time and --label-time go together: give both or neither")
-    if times and (cv or delay):
+    if is_timed and (cv or delay):
         raise StreamBNCError(f"--time cannot be used with {'--cv' if cv else '--delay'}")
-    if target in times:
+    if target in (late.time, late.label_time):
         raise StreamBNCError(f"{target!r} cannot be both the label and a time")
-    return times
+    refuse([] if late.is_join else late.given(TimeoutFlags), "needs --time and --label-time")
+    if late.labels or late.predictions:
+        late.check_columns(source, target)
+    return is_timed
+
+
+def _run(
+    source: list[str],
+    options: ReadOptions,
+    inputs: sources.SourceFlags,
+    late: JoinFlags,
+    entered: model_set.ModelSet,
+    timeout: float | None,
+    default: Any,
+) -> tuple[int | None, dict[str, Any]]:
+    """The one pass. Returns the signal that stopped it, if one did, and its counts."""
+    from streambnc import NaiveBayesClassifier
+    from streambnc.values.sources import as_learned
+    from streambnc_connectors.join.log import JoinedLog
+    from streambnc_connectors.pipeline.checkpoints import RunRecord
+    from streambnc_connectors.pipeline.runner import Runner
+    from streambnc_connectors.run import Run
+
+    saved = {name: model for name, model in entered.entrants.items() if model_set.is_saved(name)}
+    reader, signal, joined = next(iter(saved.values()), NaiveBayesClassifier()), None, {}
+    with ExitStack() as stack:
+        bad: dict[str, Any] = {"rejects": stack.enter_context(inputs.open_rejects())}
+        bad["max_rejected"] = inputs.max_rejected
+        progress = stack.enter_context(show_progress())
+        rows: Any
+        if late.labels:
+            events, labels = map(
+                stack.enter_context, map(inputs.open, (source, late.labels), late.sides(options))
+            )
+            rows = stack.enter_context(
+                JoinedLog(events, labels, reader, timeout=timeout, default_label=default, **bad)
+            )
+            signal, joined, bad = Runner(rows).run([progress]), rows.status(), {}
+        else:
+            options = replace(options, label_optional=bool(entered.time_columns))
+            rows = stack.enter_context(inputs.open(source, as_learned(reader, options) if saved else options))
+        for name, model in saved.items():
+            if (record := RunRecord.of(model)) and record.source.get(
+                "events", record.source
+            ) == rows.identity():
+                console.warn(f"{name} learned from this source, so it is scored on rows that it has seen")
+        entered.nominal = lambda: rows.options.nominal
+        run = Run(rows, entered, score=False, **bad)
+        signal = run.learn([progress]) or signal
+    status = run.status() | {"target": rows.target, "join": joined.get("join")}
+    return signal, status | {"rejected": status["rejected"] + joined.get("rejected", 0)}
 
 
 def _find_label(text: str, tracker: Tracker) -> Any:
@@ -253,12 +344,14 @@ def _title(source: list[str]) -> str:
     return first_few(names, 3)
 
 
-def _heading(counts: dict[str, int], method: dict[str, Any]) -> str:
+def _heading(counts: dict[str, int], method: dict[str, Any], saved: list[str]) -> str:
     if "folds" in method:
         how = "{repeats} x {folds}-fold cross-validation"
     elif "time" in method:
+        method = method | {key: method[key] or "timestamp" for key in ("time", "label_time")}
         how = "each predicted at its {time} and labelled at its {label_time}"
     else:
         how = "each scored and then learned" + ", labels {delay:,} rows late" * (method["delay"] > 1)
     others = "".join(f"; {counts[key]:,} {key}" for key in ("rejected", "unlabelled") if counts[key])
+    others += f"; nothing is learned by {', '.join(saved)}" * bool(saved)
     return f"{counts['rows']:,} rows, {how.format(**method)}{others}"

@@ -44,6 +44,9 @@ class JoinFlags(TimeoutFlags):
             refuse(self.given(), "needs --labels, or both --time and --label-time")
             return
         refuse(unfit, f"cannot be used with {'--labels' if self.labels else '--label-time'}")
+        self.check_columns(events, target)
+
+    def check_columns(self, events: list[str], target: str | None) -> None:
         if self.labels and self.key is None:
             raise StreamBNCError("--labels needs --key, the column that events and labels share")
         times = [self.time, self.label_time]
@@ -74,7 +77,7 @@ class JoinFlags(TimeoutFlags):
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         if self.labels:
-            of_events, of_labels = self._options(str(self.key), options)
+            of_events, of_labels = self.sides(options)
         else:
             kept = tuple(name for name in (self.key, self.time, self.label_time) if name)
             of_events = of_labels = replace(options, keep_text=kept, label_optional=True)
@@ -93,9 +96,9 @@ class JoinFlags(TimeoutFlags):
     def _is_timed(self, events: list[str]) -> bool:
         return self.time is not None or any(map(sources.is_kafka, events))
 
-    def _options(self, key: str, options: ReadOptions) -> tuple[ReadOptions, ReadOptions]:
+    def sides(self, options: ReadOptions) -> tuple[ReadOptions, ReadOptions]:
         """The flags about columns are for the events, unless they name the label."""
-        target, label_time = options.target, self.label_time or self.time
+        key, target, label_time = str(self.key), options.target, self.label_time or self.time
 
         def of_events(names: Any) -> tuple[str, ...]:
             return tuple(name for name in names if name != target)

@@ -8,10 +8,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streambnc.cli import models
-from streambnc.errors import DataError, StreamBNCError
+import streambnc
+from streambnc import protocol
+from streambnc.cli import console, models
+from streambnc.cli.sources import safe_to_show
+from streambnc.errors import DataError, StreamBNCError, first_few
 
 if TYPE_CHECKING:
+    from streambnc.cli.backtest import BacktestRows
     from streambnc.evaluation import Tracker
     from streambnc.evaluation.batch import Batch
 
@@ -25,17 +29,25 @@ def sources_and_models(arguments: Sequence[str], flags: Sequence[str]) -> tuple[
     names = [name.strip() for flag in flags for name in ([flag] if ":" in flag else flag.split(","))]
     places: list[str] = []
     for argument in arguments:
-        is_model = flags and argument.partition(":")[0].lower() in NAMES and not Path(argument).exists()
-        (names if is_model else places).append(argument)
+        is_kind = argument.partition(":")[0].lower() in NAMES and not Path(argument).exists()
+        (names if flags and (is_kind or argument.lower().endswith(".sbnc")) else places).append(argument)
     if not places:
         raise StreamBNCError("name a file, folder or topic to read")
-    return places, list(dict.fromkeys(names)) or [models.DEFAULT_MODEL]
+    return places, list(dict.fromkeys(map(safe_to_show, names))) or [models.DEFAULT_MODEL]
+
+
+def is_saved(name: str) -> bool:
+    is_kind = name.partition(":")[0].lower() in NAMES
+    return not is_kind and (name.lower().endswith(".sbnc") or Path(name).is_file())
 
 
 def build_models(specifications: Sequence[str], shared: Sequence[str]) -> dict[str, Any]:
     """A model for each of "nb", "kdb:k=3" and the like. Each takes those `shared` settings that it has."""
     built, unused = {}, set(shared)
     for specification in specifications:
+        if is_saved(specification):
+            built[specification] = streambnc.load(specification)
+            continue
         name, *own = specification.split(":")
         rival = _rival_class(name)
         known = list(inspect.signature(rival).parameters) if rival else models.parameter_names(name)
@@ -74,12 +86,15 @@ class ModelSet:
         times: Sequence[str] = (),
         has_timeout: bool = False,
         default_label: Any = None,
+        backtest: BacktestRows | None = None,
     ) -> None:
         self.entrants = dict(entrants)
         self.trackers = {name: track(model) for name, model in entrants.items()} if track else {}
         self.metadata: dict[str, Any] = {}
         # The columns of the rows' times and of their labels', which are no features.
-        self.time_columns = list(times)
+        self.time_columns = list(times) if len(times) == 2 else []
+        self.hidden = [*times, *(backtest.hidden if backtest else ())]
+        self._time, self._backtest = next(iter(times), None), backtest
         self.n_unlabelled = 0
         self._has_timeout, self._default = has_timeout, default_label
         self._track = track
@@ -90,17 +105,22 @@ class ModelSet:
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         from streambnc.evaluation.batch import read_batch
+        from streambnc.values.names import respell
         from streambnc_connectors.pipeline.class_names import spelt
 
-        features = X.select([name for name in X.column_names if name not in self.time_columns])
+        hidden = [*self.hidden, *respell(self.hidden, X.column_names)]
+        features = X.select([name for name in X.column_names if name not in hidden])
         batch = read_batch(features, y, w, may_lack=bool(self.time_columns))
         if self._default is not None:  # which was typed as text
             batch.y.values[:] = [
                 self._default if spelt(v) == spelt(self._default) else v for v in batch.y.values
             ]
         times = self._times(X, batch) if self.time_columns else {}
+        kept = self._backtest.read(X) if self._backtest else {}
+        moments = _times_in(X, self._time) if self._backtest and self._time else None
         if not self._has_started:
             self._declare_nominal(batch)
+            self._check_saved(features.column_names)
             self._has_started = True
         for place, (name, tracker) in enumerate(self.trackers.items()):
             try:
@@ -110,6 +130,8 @@ class ModelSet:
                     raise  # nothing has learned these rows, so the run can go on without the bad ones
                 raise StreamBNCError(f"the model {name} cannot learn these rows: {error}") from error
         self.n_unlabelled += int((~batch.scored).sum())
+        if self._backtest:
+            self._backtest.add(kept, batch.scored | (self._default is not None), moments)
         if self._kept is not None:
             self._kept.append(batch)
 
@@ -128,18 +150,20 @@ class ModelSet:
 
         times = {}
         for role, name in zip(("time", "label_time"), self.time_columns, strict=True):
-            if name in X.column_names:
-                times[role] = X[name]
-            elif role == "label_time" and set(batch.y.values) <= {self._default}:
+            if name not in X.column_names and role == "label_time" and set(batch.y.values) <= {self._default}:
                 times[role] = pa.nulls(len(X), pa.float64())  # JSON leaves out what has not come
             else:
-                raise StreamBNCError(
-                    f"there is no column {name!r} for the times; there are {', '.join(X.column_names)}"
-                )
+                times[role] = _times_in(X, name)
             kind = times[role].type
             if self._has_timeout and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
                 times[role] = epoch_seconds(days(times[role]))  # the timeout's unit
         return times
+
+    def _check_saved(self, columns: Sequence[str]) -> None:
+        for name in filter(is_saved, self.entrants):
+            features = protocol.summary_of(self.entrants[name]).features
+            if lacking := [str(each.name) for each in features if each.name not in columns]:
+                console.warn(f"{name} is scored without columns that it learned: {first_few(lacking, 8)}")
 
     def _declare_nominal(self, batch: Batch) -> None:
         """River's trees fail on text in a column that they were not told is nominal."""
@@ -151,8 +175,17 @@ class ModelSet:
             name for name in columns if not all(isinstance(v, NUMBER_TYPES) for v in columns[name].values)
         ]
         for name, model in self.entrants.items():
-            if added := [*self.nominal(), *(text if _rival_class(name.partition(":")[0]) else ())]:
+            added = [*self.nominal(), *(text if _rival_class(name.partition(":")[0]) else ())]
+            if added and not is_saved(name):
                 names = list(dict.fromkeys([*(model.nominal_attributes or ()), *added]))
                 self.entrants[name] = model.clone({"nominal_attributes": names})
                 if self._track:
                     self.trackers[name] = self._track(self.entrants[name])
+
+
+def _times_in(X: Any, name: str) -> Any:
+    if name not in X.column_names:
+        raise StreamBNCError(
+            f"there is no column {name!r} for the times; there are {', '.join(X.column_names)}"
+        )
+    return X[name]

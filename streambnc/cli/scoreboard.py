@@ -21,10 +21,10 @@ MOST_CLASSES = 30
 Summaries = Mapping[str, dict[str, Any]]
 
 
-def print_figures(summaries: Summaries) -> None:
+def print_figures(summaries: Summaries, backtest: dict[str, Any] | None = None) -> None:
     """Print the results of `Tracker.summary`: over all rows, over the last window, and by class."""
     first = next(iter(summaries.values()))
-    if left_out := tables.left_out(first):
+    if left_out := tables.left_out(first, backtest):
         console.say(left_out)
     _print(tables.headline("all rows", summaries))
     if first["rolling"]["rows"] < first["rows"]:
@@ -43,6 +43,15 @@ def print_figures(summaries: Summaries) -> None:
     if first["pr_auc"] is not None:
         console.say()
         console.say(f"The PR area is for the class {first['positive']}.")
+    if backtest is not None:
+        for table in [
+            *tables.differences(backtest),
+            *(tables.segments(backtest, way) for way in backtest["by"]),
+        ]:
+            _print(table)
+        if note := tables.about(backtest):
+            console.say()
+            console.say(note)
 
 
 def print_bias_variance(results: Summaries) -> None:

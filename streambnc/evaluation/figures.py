@@ -107,9 +107,7 @@ class Figures:
         self.window = window
         self.positive = positive
         self._classes = ClassCodes()
-        self._totals = Totals()
-        self._recent = Window(window, kernels.N_MARKS)
-        self._history = History(_SUMMED.stop - _SUMMED.start)
+        self._clear()
         self._class_weights = np.zeros(0)
         self._baselines = np.array([NO_CLASS, NO_CLASS, 0, 0], np.int64)  # as `mark_rows` lays them out
 
@@ -284,6 +282,11 @@ class Figures:
                 marks,
             )
             yield marks
+
+    def _clear(self) -> None:
+        self._totals = Totals()
+        self._recent = Window(self.window, kernels.N_MARKS)
+        self._history = History(_SUMMED.stop - _SUMMED.start)
 
     def _count(self, marks: NDArray[np.float64]) -> None:
         self._totals.add(marks, len(self._classes))

@@ -167,6 +167,12 @@ def _warning(log_loss: float | None, majority_loss: float | None) -> str | None:
     )
 
 
+def exact_areas(is_positive: NDArray[np.bool_], scores: NDArray[np.float64]) -> dict[str, float | None]:
+    places = np.unique(scores, return_inverse=True)[1]
+    areas = _curve_areas(*(np.bincount(places, rows) for rows in (~is_positive, is_positive)))
+    return dict(zip(("roc_auc", "pr_auc"), areas, strict=True))
+
+
 def _curve_areas(negatives: NDArray[np.int64], positives: NDArray[np.int64]) -> tuple[float | None, ...]:
     """The area under the ROC curve, and the average precision, from counts in bins of rising score."""
     if not negatives.any() or not positives.any():

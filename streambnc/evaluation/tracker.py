@@ -20,7 +20,7 @@ from streambnc.evaluation.batch import Batch, read_batch, read_row
 from streambnc.evaluation.decomposition import Definition, Loss, check_at_least, check_loss
 from streambnc.evaluation.delay import Arrivals, Times, read_row_times, read_times
 from streambnc.evaluation.diagnosis import Diagnosis, Finding, LossHistory
-from streambnc.evaluation.figures import Figures, row_losses
+from streambnc.evaluation.figures import Figures, Predictions, row_losses
 from streambnc.evaluation.label_times import LabelQueue
 from streambnc.evaluation.rolling import RollingBiasVariance
 from streambnc.evaluation.thresholds import Thresholds
@@ -229,11 +229,11 @@ class Tracker(Figures):
         for run in () if steps is None else steps.runs():
             self._run(run)
 
+    def _answer(self, batch: Batch) -> Predictions:
+        return learners.predict_then_learn(self.model, batch, self._classes, self._in_blocks)
+
     def _run(self, batch: Batch) -> None:
-        predictions, losses = (
-            learners.predict_then_learn(self.model, batch, self._classes, self._in_blocks),
-            [],
-        )
+        predictions, losses = self._answer(batch), []
         for marks in self._mark(batch.y, batch.weights, batch.scored, predictions):
             if self._queue is not None and self._queue.settled_from is not None:
                 self._settled.add(marks[max(self._queue.settled_from - self.n_rows, 0) :], len(self._classes))

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streambnc.report import overview, plots, tables
-from streambnc.report.markup import Html, card, image, table, tag
+from streambnc.report.markup import Html, card, either_width, image, table, tag
 from streambnc.report.network import draw
 from streambnc.report.text import decimal, percent, visible
 
 if TYPE_CHECKING:
     from streambnc.evaluation import BiasVariance, Threshold, Tracker
+    from streambnc.evaluation.backtest import Backtest
     from streambnc.inspection.overview import Overview
     from streambnc.inspection.summary import FeatureSummary, ModelSummary
 
@@ -58,6 +60,27 @@ def diagnosis(trackers: Mapping[str, Tracker]) -> Html | None:
     ]
     explanation = "What holds each model back, by this run's own figures, and what to try next."
     return card("Diagnosis", explanation, tag("ul", *items), wide=True) if items else None
+
+
+def backtest(result: Backtest) -> Iterator[Html]:
+    summary = result.summary
+    if compared := [table(*each) for each in tables.differences(summary)]:
+        content = tag("div", *compared)
+        if gains := result.gains():
+            picture = plots.gains(gains, summary["review_share"])
+            content = tag("div", image(picture, "Recall by the share reviewed"), content, class_="beside")
+        yield card(
+            "Backtest", visible(tables.about(summary) or "On the same rows.", 1000), content, wide=True
+        )
+    for way, parts in summary["by"].items():
+        key, title = tables.main_measure(summary), f"By {visible(way)}"
+        drawing = partial(
+            plots.segments, parts, key, tables.measure(summary, key), way in ("day", "week", "month")
+        )
+        explanation = f"{'Lower' if key == 'log_loss' else 'Higher'} is better in the chart."
+        yield card(
+            title, explanation, either_width(drawing, title), table(*tables.segments(summary, way)), wide=True
+        )
 
 
 def thresholds(tracker: Tracker, chosen: Mapping[str, Threshold | None]) -> Html | None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from streambnc.report.picture import Picture
 from streambnc.report.text import visible
+
+SMALLEST_SCALE = 0.8
 
 
 class Html(str):
@@ -36,8 +38,16 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], kind: str 
     return tag("div", tag("table", tag("thead", head), tag("tbody", *body), class_=kind), class_="scroll")
 
 
-def image(picture: Picture, description: str) -> Html:
-    return tag("div", Html(picture._repr_svg_()), class_="picture", role="img", aria_label=description)
+def image(picture: Picture, description: str, kind: str = "") -> Html:
+    """One that would have to shrink until its text is hard to read scrolls instead."""
+    least = f"--least: {SMALLEST_SCALE * picture.get_figwidth():.2f}in"
+    svg = Html(picture._repr_svg_())
+    return tag("div", svg, class_=f"picture {kind}", style=least, role="img", aria_label=description)
+
+
+def either_width(draw: Callable[..., Picture], description: str) -> Html:
+    """A picture for a desk and one for a phone, of which the style sheet shows one."""
+    return tag("div", image(draw(), description, "desk"), image(draw(narrow=True), description, "phone"))
 
 
 def card(title: str, explanation: str, *content: Html, wide: bool = False) -> Html:

@@ -14,6 +14,7 @@ from streambnc.report.text import counted, visible
 
 if TYPE_CHECKING:
     from streambnc.evaluation import BiasVariance, Threshold, Tracker
+    from streambnc.evaluation.backtest import Backtest
 
     Chosen = Mapping[str, Threshold | None]
 
@@ -29,6 +30,7 @@ def render(
     title: str,
     cross_validated: Mapping[str, BiasVariance],
     chosen: Mapping[str, Chosen],
+    backtest: Backtest | None,
 ) -> str:
     summaries = {name: tracker.summary() for name, tracker in trackers.items()}
     first = next(iter(trackers.values()))
@@ -37,7 +39,7 @@ def render(
     body = [
         tag("h1", visible(title)),
         tag("p", f"{first.n_rows:,} rows, each scored before it was learned{late}."),
-        tag("div", *_overview(trackers, summaries, cross_validated), class_="cards"),
+        tag("div", *_overview(trackers, summaries, cross_validated, backtest), class_="cards"),
     ]
     for name, tracker in trackers.items():
         body += _model_section(
@@ -49,11 +51,14 @@ def render(
 
 
 def _overview(
-    trackers: Mapping[str, Tracker], summaries: tables.Figures, cross_validated: Mapping[str, BiasVariance]
+    trackers: Mapping[str, Tracker],
+    summaries: tables.Figures,
+    cross_validated: Mapping[str, BiasVariance],
+    backtest: Backtest | None,
 ) -> Iterator[Html]:
     first = next(iter(summaries.values()))
     scores = [table(*tables.headline("all rows", summaries), "scores")]
-    if left_out := tables.left_out(first):
+    if left_out := tables.left_out(first, backtest.summary if backtest else None):
         scores.append(tag("p", left_out))
     if first["rolling"]["rows"] < first["rows"]:
         rolling = {name: summary["rolling"] for name, summary in summaries.items()}
@@ -80,6 +85,8 @@ def _overview(
     yield card("Scores", explanation, *scores, wide=True)
     if findings := cards.diagnosis(trackers):
         yield findings
+    if backtest is not None:
+        yield from cards.backtest(backtest)
     if cross_validated:
         results = tables.bias_variance({name: result.to_dict() for name, result in cross_validated.items()})
         yield card(

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
+from rich.cells import cell_len
 
 from streambnc.report.picture import BLUE, INK, MUTED, ORANGE, RED, SERIES, Picture, house_style
 from streambnc.report.tables import LOSSES
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
     from streambnc.evaluation import BiasVariance, Threshold, Thresholds, Tracker
 
 WIDE = (10.4, 3.3)
-SQUARE = (4.9, 3.9)
+NARROW = (3.8, 3.2)
+SQUARE = (4.2, 3.7)
+MOST_SEGMENTS = 20
 MAX_FULL_HEIGHT_MARKS = 20
 BASELINES = {"majority_error": ("majority class", "--"), "last_label_error": ("last label", ":")}
 MOST_TIMES_WORSE = 4
@@ -65,8 +68,7 @@ def errors_side_by_side(trackers: Mapping[str, Tracker]) -> Picture:
         is_scored = ~np.isnan(history["error"])
         history = {key: points[is_scored] for key, points in history.items()}
         curves.append((history["row"], history["error"]))
-        # The space keeps matplotlib from hiding a name that starts with an underscore.
-        axes.plot(*curves[-1], color=colour, lw=1.4, label=f" {visible(name, 40)}", zorder=3)
+        axes.plot(*curves[-1], color=colour, lw=1.4, label=_label(name), zorder=3)
     worst = max((np.median(errors) for _, errors in curves if len(errors)), default=0)
     for key, (label, dashes) in BASELINES.items():
         # A baseline far behind every model would squeeze their curves into one line.
@@ -111,6 +113,43 @@ def precision_recall(curve: Thresholds, chosen: Mapping[str, Threshold | None]) 
 
 
 @house_style()
+def gains(curves: Mapping[str, tuple[NDArray[Any], NDArray[Any]]], budget: float | None) -> Picture:
+    """Each entrant's recall by the share of the rows that is reviewed, from `Backtest.gains`."""
+    picture, axes = _chart(SQUARE)
+    for (name, curve), colour in zip(curves.items(), cycle(SERIES), strict=False):
+        axes.plot(*curve, color=colour, lw=1.5, label=_label(name), clip_on=False)
+    if budget is not None:
+        axes.axvline(budget, ls="--", color=MUTED, lw=0.9)
+    axes.set(xscale="log", ylim=(0, 1), xlabel="rows reviewed, from the highest score", ylabel="recall")
+    _in_percent(axes.xaxis, axes.yaxis)
+    _legend_above(axes)
+    return picture
+
+
+@house_style()
+def segments(parts: Mapping[str, Any], key: str, name: str, is_time: bool, narrow: bool = False) -> Picture:
+    """One figure of each entrant: along the periods, or down the largest segments."""
+    values = list(parts) if is_time else list(parts)[:MOST_SEGMENTS]
+    size, places = NARROW if narrow else WIDE, np.arange(len(values))
+    picture, axes = _chart(size if is_time else (size[0], 1.5 + 0.26 * len(values)))
+    for entrant, colour, marker in zip(
+        parts[values[0]]["figures"], cycle(SERIES), cycle("oDs^v"), strict=False
+    ):
+        figures = np.array([parts[value]["figures"][entrant][key] for value in values], float)
+        points = (places, figures, "-") if is_time else (figures, places, " ")
+        axes.plot(*points, color=colour, marker=marker, ms=3.5 if is_time else 6, label=_label(entrant))
+    if is_time:
+        step = -(-len(values) // (3 if narrow else 8))
+        axes.set_xticks(places[::step], values[::step])
+        axes.set(ylabel=name, ylim=(0, None))
+    else:
+        axes.set_yticks(places, [visible(value, 16 if narrow else 40) for value in values], color=INK)
+        axes.set(xlabel=name, ylim=(len(values) - 0.5, -0.5))
+    _legend_above(axes)
+    return picture
+
+
+@house_style()
 def member_cloud(result: BiasVariance) -> Picture:
     """The members' bias and variance, and the ensemble's."""
     picture, axes = _chart(SQUARE)
@@ -134,6 +173,11 @@ def member_cloud(result: BiasVariance) -> Picture:
 def _chart(size: tuple[float, float]) -> tuple[Picture, Axes]:
     picture = Picture(figsize=size, layout="constrained")
     return picture, picture.add_subplot()
+
+
+def _label(name: str) -> str:
+    """The space keeps matplotlib from hiding a name that starts with an underscore."""
+    return f" {visible(name, 36)}"
 
 
 def _mark_rows(axes: Axes, rows: Sequence[int], kind: str) -> None:
@@ -176,11 +220,8 @@ def _in_percent(*scales: Any) -> None:
 
 
 def _legend_above(axes: Axes, frameon: bool = False, borderpad: float = 0.1) -> None:
-    axes.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=6,
-        borderaxespad=0.2,
-        frameon=frameon,
-        borderpad=borderpad,
-    )
+    """In as many columns as fit."""
+    picture: Any = axes.figure
+    longest = max(map(cell_len, axes.get_legend_handles_labels()[1]))
+    n_columns = max(int(picture.get_figwidth() / (0.6 + 0.075 * longest)), 1)
+    picture.legend(loc="outside upper left", ncols=n_columns, frameon=frameon, borderpad=borderpad)

@@ -19,16 +19,37 @@ COLUMNS = {"log_loss": "log loss", "kappa": "kappa", "roc_auc": "ROC area", "pr_
 PARTS = ("error", "bias", "variance")
 LOSSES = {"log": "log loss", "brier": "Brier score"}
 BASELINES = {"majority": "majority class", "last_label": "last label"}
+LEFT_OUT = {
+    "warm_up": "{:,} before --score-from",
+    "unpredicted": "{:,} that came before any prediction",
+    "no_baseline": "{:,} that the baseline has no score for",
+    "open": "the last {:,}, which are open, as the labels of their time are not all in",
+}
+# A backtest's figures: the name, the format, and 1 if more is better.
+MEASURES = {
+    "log_loss": ("log loss", ".4f", -1),
+    "roc_auc": ("ROC area", ".4f", 1),
+    "pr_auc": ("PR area", ".4f", 1),
+    "review_precision": ("precision at {}", ".2%", 1),
+    "review_recall": ("recall at {}", ".2%", 1),
+    "review_amount": ("amount caught at {}", ".2%", 1),
+    "cost": ("least cost", ",.0f", -1),
+    "cost_threshold": ("its threshold", ".4g", 0),
+}
 
 
-def left_out(summary: Mapping[str, Any]) -> str:
+def left_out(summary: Mapping[str, Any], backtest: Mapping[str, Any] | None = None) -> str:
     """A sentence on the rows that are in no figure, unless that is only the first."""
-    parts = [f"{summary['unpredicted']:,} that came before any prediction"] * (summary["unpredicted"] > 1)
-    if n_open := summary.get("open"):
-        parts.append(f"the last {n_open:,}, which are open, as the labels of their time are not all in")
-    return f"The scores are over {summary['rows']:,} rows, and leave out {', and '.join(parts)}." * bool(
-        parts
-    )
+    return left_out_of(summary["rows"], summary if backtest is None else backtest["left_out"])
+
+
+def left_out_of(n_rows: int, counts: Mapping[str, Any]) -> str:
+    parts = [
+        words.format(counts[key])
+        for key, words in LEFT_OUT.items()
+        if counts.get(key, 0) > (key == "unpredicted")
+    ]
+    return f"The scores are over {n_rows:,} rows, and leave out {', and '.join(parts)}." * bool(parts)
 
 
 def headline(corner: str, figures: Figures) -> Table:
@@ -122,6 +143,92 @@ def thresholds(points: Sequence[Threshold], chosen: Mapping[str, Threshold | Non
     rows += [["none", *["-"] * 5, aim] for aim, point in chosen.items() if point is None]
     header = ["threshold", "flagged", "precision", "recall", "false alarms", "misses"]
     return header + ["best for"] * bool(chosen), rows
+
+
+def differences(backtest: Mapping[str, Any]) -> list[Table]:
+    """A table for each model, beside what it is compared with. A lone one gets one only for new figures."""
+    figures, against, keys = backtest["figures"], backtest["against"], _measures(backtest)
+    if against is None:
+        rows = [[measure(backtest, key), *(_cell(key, own[key]) for own in figures.values())] for key in keys]
+        return [(["backtest", *figures], rows)] if set(keys) - set(COLUMNS) else []
+    return [
+        (
+            ["backtest", name, against, "difference", ""],
+            [
+                [
+                    measure(backtest, key),
+                    *(_cell(key, figures[n][key]) for n in (name, against)),
+                    *_gap(key, gaps),
+                ]
+                for key in keys
+            ],
+        )
+        for name, gaps in backtest["differences"].items()
+    ]
+
+
+def segments(backtest: Mapping[str, Any], way: str) -> Table:
+    """A row for each part and model, with the difference in the main figure."""
+    keys = [key for key in _measures(backtest) if key in ("log_loss", "pr_auc", "review_recall", "cost")]
+    main, is_compared = main_measure(backtest), backtest["against"] is not None
+    counts = {"rows": "rows"} | ({} if backtest["cases"] is None else {"cases": str(backtest["positive"])})
+    rows = [
+        [
+            "" if place else value,
+            *("" if place else f"{part[count]:,}" for count in counts),
+            *[name] * is_compared,
+            *(_cell(key, figures[key]) for key in keys),
+            *_gap(main, part["differences"].get(name, {})) * is_compared,
+        ]
+        for value, part in backtest["by"][way].items()
+        for place, (name, figures) in enumerate(part["figures"].items())
+    ]
+    header = [way, *counts.values(), *["model"] * is_compared, *(measure(backtest, key) for key in keys)]
+    return header + [f"{measure(backtest, main)} difference", ""] * is_compared, rows
+
+
+def about(backtest: Mapping[str, Any]) -> str:
+    against, notes = backtest["against"], []
+    if against is not None:
+        notes.append(
+            f"Differences are from {against}, with 95% intervals that allow for rows being alike for a time."
+        )
+        if backtest["figures"][against]["log_loss"] is None:
+            notes.append(
+                "Its scores are no probabilities of one class in two, so only their order is judged."
+            )
+    if backtest["review_share"] and backtest["by"]:
+        notes.append("Each part's own top rows are reviewed.")
+    return " ".join(notes)
+
+
+def measure(backtest: Mapping[str, Any], key: str) -> str:
+    return MEASURES[key][0].format(f"{100 * (backtest['review_share'] or 0):g}%")
+
+
+def main_measure(backtest: Mapping[str, Any]) -> str:
+    return "pr_auc" if any(each["log_loss"] is None for each in backtest["figures"].values()) else "log_loss"
+
+
+def _measures(backtest: Mapping[str, Any]) -> list[str]:
+    return [
+        key for key in MEASURES if any(each.get(key) is not None for each in backtest["figures"].values())
+    ]
+
+
+def _cell(key: str, value: float | None) -> str:
+    return "-" if value is None else "never" if value == math.inf else format(value, MEASURES[key][1])
+
+
+def _gap(key: str, gaps: Figures) -> list[str]:
+    """The difference with its margin, and a word for it."""
+    if key not in gaps or (size := gaps[key]["difference"]) is None:
+        return ["", ""]
+    (_, style, sign), high = MEASURES[key], gaps[key]["high"]
+    if high is None:
+        return [f"{size:+{style}}", "too few"]
+    verdict = "unclear" if abs(size) <= high - size else "better" if sign * size > 0 else "worse"
+    return [f"{size:+{style}} ± {high - size:{style}}", verdict]
 
 
 def _level(threshold: float) -> str:
