@@ -117,7 +117,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         "skip" leaves a missing value out. With "informative", absence is evidence wherever it has been seen
         in learning, and sparse rows cost only what their keys cost.
     n_bins
-        Quantile bins for a numeric feature with more than 16 distinct values.
+        The bins of a numeric feature with more than 16 distinct values.
     bins
         For some features, the edges of their bins. A number on an edge belongs to the bin below.
     ordinal

@@ -109,16 +109,18 @@ class History:
 
     def numbers(self, column: int) -> tuple[np.ndarray, np.ndarray]:
         """Every number at hand in one column, with its faded weight."""
-        end, numbers, weights = self.replay.end, [np.empty(0)], [np.empty(0)]
-        step = block_rows(self.schema)
+        numbers, weights, _ = self.labelled_numbers(column)
+        return numbers, weights
+
+    def labelled_numbers(self, column: int) -> np.ndarray:
+        """Those two, and the labels."""
+        end, step, parts = self.replay.end, block_rows(self.schema), [np.empty((3, 0))]
+        columns = np.array([column, WEIGHT_COLUMN, LABEL_COLUMN])
         for first in range(self.start(end), end, step):
-            cells = self.replay.read(
-                first, min(first + step, end), column + 1, np.array([WEIGHT_COLUMN, column])
-            )
-            rows = np.flatnonzero(~np.isnan(cells[column]))
-            numbers.append(cells[column, rows])
-            weights.append(cells[WEIGHT_COLUMN, rows] * self._fading(end - 1 - first - rows))
-        return np.concatenate(numbers), np.concatenate(weights)
+            cells = self.replay.read(first, min(first + step, end), column + 1, columns[::-1].copy())[columns]
+            cells[1] *= self._fading(end - 1 - first - np.arange(cells.shape[1]))
+            parts.append(cells[:, ~np.isnan(cells[0])])
+        return np.hstack(parts)
 
     def plan_trim(self) -> tuple[int, int]:
         """How many rows to keep now, and how many may arrive before the next trim."""

@@ -18,7 +18,7 @@ from streambnc.counts.tally import tally
 from streambnc.distributed.shards import Rows, Shard, ShardSpec
 from streambnc.encoding.alignment import aligned
 from streambnc.encoding.bins import quantile_bins
-from streambnc.engine import restructure
+from streambnc.engine import binning
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
 from streambnc.engine.core import Engine
@@ -99,7 +99,7 @@ def run_updates(
 def _driver(state: State) -> Engine:
     """Its checks are done at once, since the batch must be counted into whatever tables they add."""
     state.postponed = None
-    restructure.stop_deferring(state)
+    binning.stop_deferring(state)
     return Engine(state, postpones_checks=False)
 
 

@@ -11,6 +11,8 @@ import numpy as np
 MAX_EXACT = 16
 # In place of a number of bins: the grid in which each of the commonest whole numbers has a bin to itself.
 CODE_GRID = 1_000_001
+# Further edges leave these parts of an outer bin beyond them, if that is so many rows.
+_TAILS, _FEWEST_TAIL_ROWS = 0.5 ** np.arange(1, 5), 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,7 @@ class Bins:
 
 def exact_bins(values: np.ndarray) -> Bins:
     """A state for each of the sorted `values`. Any other number takes the nearest, to 1% of their gap."""
-    edges = _between(values[:-1], values[1:], is_blurred=True)
+    edges = between(values[:-1], values[1:], is_blurred=True)
     return Bins(edges, values, np.empty(0))
 
 
@@ -122,15 +124,21 @@ class Quantiles:
         n_below = values.searchsorted(bins.edges, "right")
         return float(np.abs(below[n_below - 1] * (n_below > 0) / below[-1] - bins.shares).max())
 
-    def bins(self, n_bins: int) -> Bins:
+    def bins(self, n_bins: int, within: Bins | None = None) -> Bins:
+        """Those `within` others have their edges too, and outer bins that are halved again and again."""
         values, mass, below = self._sorted
         last_in_bin = np.arange(len(values) - 1) if len(values) <= n_bins else _cuts(mass, n_bins)
+        if within is not None:
+            shares = _TAILS[n_bins * _FEWEST_TAIL_ROWS <= _TAILS * self.n_effective] / n_bins
+            tails = (below - mass / 2).searchsorted(below[-1] * np.append(shares, 1 - shares))
+            ends = np.append(tails, values.searchsorted(within.edges, "right"))
+            last_in_bin = np.union1d(last_in_bin, ends[(ends > 0) & (ends < len(values))] - 1)
         is_by_common = np.maximum(mass[last_in_bin], mass[last_in_bin + 1]) > 4 * mass.min()
-        edges = _between(values[last_in_bin], values[last_in_bin + 1], is_by_common | (len(values) <= n_bins))
+        edges = between(values[last_in_bin], values[last_in_bin + 1], is_by_common | (len(values) <= n_bins))
         return Bins(edges, None, below[last_in_bin] / below[-1], len(self.numbers))
 
 
-def _between(low: np.ndarray, high: np.ndarray, is_blurred: np.ndarray | bool) -> np.ndarray:
+def between(low: np.ndarray, high: np.ndarray, is_blurred: np.ndarray | bool) -> np.ndarray:
     """The very middle would give a number away to whoever knows its neighbour, such as a common 0."""
     with np.errstate(all="ignore"):
         middle, step = low / 2 + high / 2, 10 ** (np.floor(np.log10(high - low)) - 2)

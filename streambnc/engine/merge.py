@@ -22,7 +22,7 @@ from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.hidden import in_common_spelling
 from streambnc.encoding.schema import Schema, StateMaps
 from streambnc.encoding.values import sort_key
-from streambnc.engine import restructure
+from streambnc.engine import binning
 from streambnc.engine.admission import Admission, check_classes
 from streambnc.engine.batches import learn_frame
 from streambnc.engine.core import Engine
@@ -112,7 +112,7 @@ def _add_model(state: State, other: State) -> bool:
         )
     clock = state.n_rows + other.n_rows
     state.postponed = None
-    restructure.stop_deferring(state)
+    binning.stop_deferring(state)
     adopt_states(state, other.schema)
     if not state.n_rows:
         _adopt_networks(state, other)

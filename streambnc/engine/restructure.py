@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.records import WEIGHT_COLUMN
 from streambnc.counts.history import as_block
 from streambnc.counts.information import Information, information
-from streambnc.encoding.bins import CODE_GRID, MAX_EXACT, Bins, Quantiles, exact_bins
+from streambnc.encoding.bins import Bins
 from streambnc.encoding.values import sort_key
-from streambnc.engine import eviction
+from streambnc.engine import binning, eviction
 from streambnc.engine.backfill import FEWEST_PIECE_ROWS, Backfill, Filled
 from streambnc.engine.codes import derive_code_grids
 from streambnc.engine.drift import UPDATE_PERIOD
@@ -27,16 +24,6 @@ from streambnc.threads import shallow
 _MARGIN = 3.0
 # Up to here, while every row is still at hand, a check is cheap and loses nothing, so it is unguarded.
 _UNGUARDED_ROWS = 10_000
-_SAMPLE_ROWS, _SAMPLE_CELLS = 8192, 2_000_000
-_DEFERRING_ROWS = 8192
-# Up to here, members with fewer bins than a number has values merge its neighbouring values.
-_COARSE_ROWS = 20_000
-# Bins are derived again once this share of one bin has crossed an edge.
-_MISFIT = 0.5
-# Or of all rows, for a sorted table that is longer than the buffer. A short one has checks enough.
-_GROSS_MISFIT, _FEW_SORTED_ROWS = 0.2, 2048
-# Its multiples lie evenly between whole numbers, however many there are.
-_GOLDEN = 0.618034
 # Weights that all lie below this were probably scaled to sum to 1.
 _TINY_WEIGHT = 0.02
 # From so many rows at hand, times tables and rates, filling tables would be a noticeable pause.
@@ -93,11 +80,11 @@ def propose(state: State, is_explicit: bool, may_wait: bool) -> Proposal:
         state.unit_weight = float(weights.mean())
         state.has_tiny_weights |= state.scorer.reads_weights_as_rows and bool(weights.max() < _TINY_WEIGHT)
     n_variables, pairs = len(state.schema.variables), state.pairs
-    change, admitted = eviction.forget_values(state), _admit_numbers(state)
-    bins = admitted | _derive_bins(state, is_free, change)
+    change, admitted = eviction.forget_values(state), binning.admit_numbers(state)
+    bins = admitted | binning.derive_bins(state, is_free, change)
     if state.settings.finds_codes and state.schedule.are_bins_due(state.n_rows, state.settings.bin_period, 0):
-        bins |= derive_code_grids(state, min(_SAMPLE_ROWS, _SAMPLE_CELLS // state.schema.n_columns))
-    has_retired = _retire_coarse_grids(state)
+        bins |= derive_code_grids(state, binning.sample_rows(state.schema.n_columns))
+    has_retired = binning.retire_coarse_grids(state)
     has_new_variables = len(state.schema.variables) > n_variables
     is_urgent = admitted or change.state_maps or has_new_variables or has_retired
     can_wait = may_wait and not is_urgent and _is_long(state)
@@ -209,7 +196,7 @@ def gather_statistics(state: State, is_explicit: bool = False) -> StructureStati
     shares = np.round((measured.weight + 1e-300) / (measured.weight.max(initial=0) + 1e-300), 9)
     if shares.min(initial=1) < 1 and not state.history.is_complete(state.n_rows):
         # A table that began late lacks rows that had no gap, so the buffer has its say.
-        known = (sample(min(_SAMPLE_ROWS, _SAMPLE_CELLS // n_features)).states >= 0).astype(np.float32)
+        known = (sample(binning.sample_rows(n_features)).states >= 0).astype(np.float32)
         together = (known[pairs.paired] @ known[pairs.paired].T)[first, second]
         shares = np.maximum(shares, np.append(known.sum(axis=1), together) / max(known.shape[1], 1))
     nats, margins = _scores(measured, shares, unit_weight, not is_batch or state.rules.backoff > 0)
@@ -260,118 +247,3 @@ def _scores(
     # A missing parent silences those after it, so a table with gaps must win by more than luck could.
     nats -= (1 - shares) * (np.sqrt(chance / n_rows) + 1 / n_rows)
     return np.round(nats, 11), np.round(_MARGIN * error * shares, 11)
-
-
-def _admit_numbers(state: State) -> dict[int, Bins]:
-    """Give the deferred numbers their states. Returns the new bins, whose tables must be filled again."""
-    schema, history = state.schema, state.history
-    if not schema.defers_numbers:
-        return {}
-    mains = [(feature, schema.variables[feature.main].bins) for feature in schema.features]
-    deferring = [
-        (f, bins) for f, bins in mains if bins.values is not None and not schema.admits_numbers(bins)
-    ]
-    columns = np.array([WEIGHT_COLUMN, *(feature.number_column for feature, _ in deferring)])
-    cells, admitted = history.replay.read(history.replay.first, state.n_rows, columns.max() + 1, columns), {}
-    for feature, bins in deferring:
-        assert bins.values is not None
-        is_known = ~np.isnan(cells[feature.number_column])
-        numbers, weights = cells[feature.number_column, is_known] + 0.0, cells[WEIGHT_COLUMN, is_known]
-        if len(values := np.union1d(bins.values, numbers)) > len(bins):
-            is_few = len(values) <= max(MAX_EXACT, schema.n_bins)
-            admitted[feature.main] = (
-                exact_bins(values) if is_few else Quantiles(numbers, weights).bins(schema.n_bins)
-            )
-    # Filling tables again loses nothing only while the buffer holds every row.
-    schema.defers_numbers = (
-        state.n_rows < _DEFERRING_ROWS and 32 * state.n_rows * schema.n_columns < history.allowance
-    )
-    if admitted or not schema.defers_numbers:
-        schema.replace_bins(admitted)
-    return admitted
-
-
-def stop_deferring(state: State) -> None:
-    """Before counts that were made elsewhere are added, which could not be made again."""
-    if not state.schema.defers_numbers:
-        return
-    admitted = _admit_numbers(state) if state.n_rows else {}
-    state.schema.defers_numbers = False
-    state.schema.refresh()
-    if admitted:
-        state.follow_schema(Change(cleared=set(admitted)))
-
-
-def _derive_bins(state: State, is_explicit: bool, change: Change) -> dict[int, Bins]:
-    """Add the further grids. Returns other bins for the variables whose own no longer fit."""
-    schema, history = state.schema, state.history
-    is_exhaustive = is_explicit and history.is_complete(state.n_rows)
-    wanted, period = [], state.settings.bin_period
-    # The column that a table is sorted by outgrows its bins all the time.
-    whole = state.scorer.whole_sample(state, change) if state.n_rows > _FEW_SORTED_ROWS else None
-    # Tables that are filled from a sample are the worse for it, so it takes more to give them up.
-    least_misfit = _GROSS_MISFIT if whole is not None and history.replay.first else 0.0
-    for index, feature in enumerate(schema.features):
-        # Taking turns spreads the refilling of tables over several checks.
-        is_due = is_explicit or whole is not None
-        is_due |= state.schedule.are_bins_due(state.n_rows, period, index * _GOLDEN % 1)
-        main = schema.variables[feature.main].bins
-        grids = [
-            n_bins for n_bins in _further_grids(state, main) if is_due or n_bins not in feature.variables
-        ]
-        if feature.name not in schema.cuts and ((main.values is None and is_due) or grids):
-            wanted.append((index, feature, is_due, grids))
-    replaced: dict[int, Bins] = {}
-    columns = [feature.number_column for _, feature, _, _ in wanted]
-    samples = map(history.numbers, columns) if is_exhaustive else _sampled_numbers(state, columns, whole)
-    for (index, feature, is_due, grids), (numbers, weights) in zip(wanted, samples, strict=False):
-        if not len(numbers):
-            continue
-        quantiles = Quantiles(numbers, weights)
-        for v in feature.variables_in_use() if is_due else ():
-            if (variable := schema.variables[v]).n_bins == CODE_GRID:
-                continue
-            if variable.bins.values is None and (
-                is_exhaustive or _is_outgrown(variable.bins, quantiles, least_misfit)
-            ):
-                bins = quantiles.bins(variable.n_bins)
-                if np.array_equal(bins.edges, variable.bins.edges):
-                    variable.bins = bins
-                else:
-                    replaced[v] = bins
-        for n_bins in grids:
-            if n_bins not in feature.variables:
-                schema.add_variable(index, n_bins, quantiles.bins(n_bins))
-    return replaced
-
-
-def _sampled_numbers(
-    state: State, columns: list[int], whole: np.ndarray | None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    n_rows = max(256, min(_SAMPLE_ROWS, _SAMPLE_CELLS // state.schema.n_columns))
-    cells = whole if whole is not None else state.history.sample(n_rows, np.array([WEIGHT_COLUMN, *columns]))
-    for column in columns:
-        is_known = cells[column] == cells[column]
-        rows = slice(None) if is_known.all() else is_known
-        yield cells[column, rows], cells[WEIGHT_COLUMN, rows]
-
-
-def _further_grids(state: State, main: Bins) -> list[int]:
-    if main.values is None:
-        return [n for n in state.settings.grids if n != state.schema.n_bins]
-    return [n for n in state.settings.grids if n < len(main) and state.n_rows < _COARSE_ROWS]
-
-
-def _retire_coarse_grids(state: State) -> bool:
-    """Let every member see a few-valued number as it is, once there are rows enough for that."""
-    schema = state.schema
-    exact = [f for f in schema.features if schema.variables[f.main].bins.values is not None]
-    return state.n_rows >= _COARSE_ROWS and any([feature.retire_grids() for feature in exact])  # noqa: C419
-
-
-def _is_outgrown(bins: Bins, quantiles: Quantiles, least_misfit: float) -> bool:
-    if len(quantiles.numbers) >= 2 * bins.sample_size and bins.sample_size < _SAMPLE_ROWS / 4:
-        return True
-    return quantiles.misfit(bins) > max(
-        least_misfit, _MISFIT / max(len(bins), 4), 2 / math.sqrt(quantiles.n_effective)
-    )

@@ -180,7 +180,9 @@ def test_bins_from_the_head_of_a_sorted_batch_are_replaced():
     shares = np.histogram(table["a"], [-9, *model._engine.state.schema.variables[0].bins.edges, 9])[0] / len(
         table
     )
-    assert shares == pytest.approx([1 / 8] * 8, abs=0.03)
+    # Some edges have moved to where the class changes. The others lie at eighths of the whole table.
+    assert np.count_nonzero(np.abs(shares.cumsum()[:-1, None] - np.arange(1, 8) / 8).min(axis=1) < 0.02) >= 5
+    assert shares.max() < 0.4
     assert accuracy(model, numeric(5000, seed=1)) > 0.9
 
 
