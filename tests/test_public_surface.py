@@ -63,9 +63,8 @@ def command_line():
 
     for name, command in typer.main.get_command(app).commands.items():
         for parameter in command.params:
-            yield from (
-                f"streambnc {name} {option}" for option in [*parameter.opts, *parameter.secondary_opts]
-            )
+            for option in (*parameter.opts, *parameter.secondary_opts):
+                yield f"streambnc {name} {option.removesuffix('_')}"
 
 
 def surface():

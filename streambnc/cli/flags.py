@@ -25,8 +25,11 @@ class _Flag:
     def spelt(self, attribute: str) -> str:
         return self.name or f"--{attribute.replace('_', '-')}"
 
-    def parameter(self, name: str, kind: Any) -> inspect.Parameter:
-        option = Annotated[kind, typer.Option(self.spelt(name), **self.settings)]
+    def parameter(self, attribute: str, kind: Any) -> inspect.Parameter:
+        """Named after the flag, since typer names the flag's environment variable after the parameter."""
+        spelt = self.spelt(attribute)
+        option = Annotated[kind, typer.Option(spelt, show_envvar=False, **self.settings)]
+        name = spelt.partition("/")[0].removeprefix("--").replace("-", "_")
         return inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=self.default, annotation=option
         )
@@ -61,9 +64,9 @@ class Group:
         return [str(each.name) for name, each in flags.items() if getattr(self, name) != each.default]
 
     @classmethod
-    def parameters(cls, prefix: str) -> dict[str, inspect.Parameter]:
+    def parameters(cls) -> dict[str, inspect.Parameter]:
         types = get_type_hints(cls)
-        return {name: each.parameter(f"{prefix}_{name}", types[name]) for name, each in cls._flags().items()}
+        return {name: each.parameter(name, types[name]) for name, each in cls._flags().items()}
 
     @classmethod
     def _flags(cls) -> dict[str, _Flag]:
@@ -86,21 +89,26 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as typer needs it, with a parameter for each flag of each group."""
     types = get_type_hints(command, include_extras=True)
     groups = {name: kind for name, kind in types.items() if inspect.isclass(kind) and issubclass(kind, Group)}
-    members = {name: group.parameters(name) for name, group in groups.items()}
+    members = {name: group.parameters() for name, group in groups.items()}
     parameters: list[inspect.Parameter] = []
+    singles: dict[str, str] = {}
     for name, own in inspect.signature(command).parameters.items():
         if name in groups:
             parameters += members[name].values()
-        elif isinstance(own.default, _Flag):
+            continue
+        if isinstance(own.default, _Flag):
             parameters.append(own.default.parameter(name, types[name]))
-        else:
-            parameters.append(own.replace(kind=own.KEYWORD_ONLY, annotation=types[name]))
+        else:  # an argument, which may have a flag's name
+            parameters.append(own.replace(name=f"{name}_", kind=own.KEYWORD_ONLY, annotation=types[name]))
+        singles[name] = parameters[-1].name
 
     @wraps(command)
     def call(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{field: values.pop(each.name) for field, each in members[name].items()})
-        command(**values)
+        grouped = {
+            name: group(**{field: values[each.name] for field, each in members[name].items()})
+            for name, group in groups.items()
+        }
+        command(**grouped, **{name: values[known_as] for name, known_as in singles.items()})
 
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     call.__annotations__ = {each.name: each.annotation for each in parameters}

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
-from streambnc.cli import console
+from streambnc.cli import console, settings
 from streambnc.cli.compile import compile_kernels
 from streambnc.cli.demo import demo
 from streambnc.cli.evaluate import evaluate
@@ -39,13 +40,24 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+# Images often set STREAMBNC_VERSION, which must not pass for the flag.
+_VERSION = typer.Option(
+    "--version", callback=_show_version, is_eager=True, allow_from_autoenv=False, help="Show the version."
+)
+_CONFIG = typer.Option(
+    metavar="FILE.toml", help="Take flags from this file, with a section for each command."
+)
+
+
+@app.callback(context_settings={"auto_envvar_prefix": "STREAMBNC"})
 def _program(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
+    context: typer.Context,
+    config: Annotated[Path | None, _CONFIG] = None,
+    version: Annotated[bool, _VERSION] = False,
 ) -> None:
     """Learn Bayesian network classifiers from files and Kafka topics, in one pass."""
+    if config is not None:
+        context.default_map = settings.read(config, context)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -55,7 +67,7 @@ def run(arguments: Sequence[str]) -> int:
             status = app(list(arguments) or ["--help"], prog_name="streambnc", standalone_mode=False)
         sys.stdout.flush()
     except typer.TyperException as error:
-        return _fail(" ".join(error.format_message().split()), error.exit_code)
+        return _fail(" ".join(error.format_message().split()) + settings.origin(error), error.exit_code)
     except StreamBNCError as error:
         return _fail(error)
     except BrokenPipeError:
