@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from streambnc.encoding.hidden import without_addresses
 from streambnc.errors import first_few
 
 _LONGEST_EXCERPT = 4096
@@ -18,8 +19,8 @@ class Fault(NamedTuple):
 
 
 def shown(value: object, width: int = 40) -> str:
-    """A value from the data for a one-line message: short, with control characters escaped."""
-    text = str(value)
+    """A value from the data for a one-line message: short, escaped, and with no e-mail address."""
+    text = without_addresses(str(value)[:_LONGEST_EXCERPT])
     return repr(text if len(text) <= width else text[: width - 3] + "...")
 
 
