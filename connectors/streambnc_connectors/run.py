@@ -16,6 +16,7 @@ from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import Checkpoints
 from streambnc_connectors.pipeline.labelled import LabelledRows
 from streambnc_connectors.pipeline.learner import Learner
+from streambnc_connectors.pipeline.persons import forgotten
 from streambnc_connectors.pipeline.rejects import MAX_REJECTED, RejectCounter, RejectFile
 from streambnc_connectors.pipeline.resuming import new_record, resumed_record
 from streambnc_connectors.pipeline.runner import Input, Processor, Runner, SinkPositions
@@ -91,6 +92,7 @@ class Run(Learner, Processor):
         self._runner, self._advisor = Runner(self), Advisor()
         self._step, self._saved_n_read = _SMALLEST_STEP, self._n_read
         self._report_every: int | None = None
+        self._forgotten = forgotten(checkpoints.path) if checkpoints and checkpoints.in_use else []
 
     def learn(
         self, observers: Sequence[Callable[[Run], None]] = (), every_rows: int | None = None
@@ -120,6 +122,9 @@ class Run(Learner, Processor):
     def decode(self, origin: Input, chunk: Chunk) -> tuple[LabelledRows, dict[int, str]]:
         self._record.target = self._source.target
         target, weight = str(self._record.target), self._source.options.weight
+        for person in self._forgotten:
+            if self._n_read < person.until:
+                person.leave_out(chunk, self.model, target)
         if getattr(self.model, "time_columns", ()):  # that a label has not come is then information
             return LabelledRows(chunk, _with_column(chunk.table, target), target, weight), {}
         rows = LabelledRows.of(chunk, target, weight)

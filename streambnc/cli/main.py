@@ -16,6 +16,7 @@ from streambnc.cli.demo import demo
 from streambnc.cli.evaluate import evaluate
 from streambnc.cli.export import export
 from streambnc.cli.flags import with_groups
+from streambnc.cli.forget import forget
 from streambnc.cli.inspect import inspect
 from streambnc.cli.learn import learn
 from streambnc.cli.predict import predict
@@ -27,7 +28,7 @@ from streambnc.errors import StreamBNCError
 __all__ = ["main"]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-for command in (demo, learn, predict, serve, inspect, versions, rollback, evaluate, export, query):
+for command in (demo, learn, predict, serve, inspect, versions, rollback, forget, evaluate, export, query):
     app.command()(with_groups(command))
 app.command("compile")(compile_kernels)
 

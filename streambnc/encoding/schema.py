@@ -332,14 +332,20 @@ class Schema:
         else:
             feature.is_full = True
 
-    def forget_categories(self, feature: Feature, rare: np.ndarray) -> tuple[np.ndarray, StateMaps]:
-        """Send the codes marked `rare` to the shared one. Returns the maps of codes and of states."""
+    def forget_categories(
+        self, feature: Feature, rare: np.ndarray, are_shared: bool = True
+    ) -> tuple[np.ndarray, StateMaps]:
+        """Send the codes marked `rare` to the shared one, or drop them. Returns maps of codes and states."""
         kept = [value for value, gone in zip(feature.codes, rare.tolist(), strict=True) if not gone]
         feature.codes = coded_like(feature.codes, kept)
         spare = np.full(feature.capacity - len(rare) + 1, feature.capacity)
         codes = np.append(np.where(rare, feature.capacity, np.cumsum(~rare) - 1), spare)
         n_numbers = {v: len(self.variables[v].bins) for v in feature.variables.values()}
-        return codes, {v: np.append(np.arange(n), n + codes) for v, n in n_numbers.items()}
+        is_dropped = np.append(rare, np.zeros(len(spare), bool)) & (not are_shared)
+        states = {
+            v: np.append(np.arange(n), np.where(is_dropped, -1, n + codes)) for v, n in n_numbers.items()
+        }
+        return np.where(is_dropped, np.nan, codes), states
 
     def keep_features(self, stays: np.ndarray) -> tuple[list[int], list[int], np.ndarray]:
         """Returns the features' and variables' new indices or -1, then one more -1; and the columns left."""

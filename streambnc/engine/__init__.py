@@ -10,6 +10,7 @@ from streambnc.engine.admission import check_classes
 from streambnc.engine.batches import IN_BLOCKS, allow_classes, end_of_block, learn_frame
 from streambnc.engine.blocks import frame_cells, score_cells
 from streambnc.engine.core import Engine
+from streambnc.engine.erasure import KnownRows, erase
 from streambnc.engine.merge import merge_into
 from streambnc.engine.predicting import predict_frame, score_row
 from streambnc.engine.privacy import public_view
@@ -28,7 +29,7 @@ __all__ = [  # noqa: RUF022
     "frame_cells", "Block", "LABEL_COLUMN", "WEIGHT_COLUMN",
     # Count. The last line says which of a frame's rows are predicted as it is learned, and when.
     "learn_known_row", "learn_row", "learn_frame", "unlearn_frame", "merge_into",
-    "without", "check_classes", "allow_classes",
+    "without", "erase", "KnownRows", "check_classes", "allow_classes",
     "NO_ROW", "EVERY_ROW", "UNLEARNED_ROWS", "IN_BLOCKS", "end_of_block",
     # Score. Only the first two are predictions.
     "predict_row", "predict_frame", "score_row", "score_cells", "row_reasons", "frame_reasons", "Reason",

@@ -103,10 +103,15 @@ def forget_words(state: State) -> None:
     waits = state.n_rows - state.words.clocks[:n_words]
     counts = state.words.counts[:n_words, 0].sum(axis=1) / state.unit_weight
     kept = np.sort(np.argsort(np.round(waits / (counts + 1), 6), kind="stable")[: vocabulary.capacity // 2])
+    state.budget.notify("rare words are forgotten")
+    keep_words(state, kept)
+
+
+def keep_words(state: State, kept: np.ndarray) -> None:
+    vocabulary = state.schema.words
     codes, words = np.full(vocabulary.capacity, np.nan), list(vocabulary.codes)
     codes[kept] = np.arange(len(kept))
     vocabulary.codes = coded_like(vocabulary.codes, (words[old] for old in kept.tolist()))
     state.words = state.words.of(kept)
     state.history.replay.recode(list(vocabulary.columns), codes)
-    state.budget.notify("rare words are forgotten")
     state.follow_schema(Change(code_maps=dict.fromkeys(vocabulary.columns, codes)))

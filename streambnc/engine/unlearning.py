@@ -67,16 +67,22 @@ def _checked_clocks(at: Any, weights: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def _unlearn(engine: Engine, frame: Frame, labels: Labels, weights: np.ndarray, clocks: np.ndarray) -> None:
+    state = engine.state
+    frame, cells, is_new = encoded(state.schema, frame, labels, weights)
+    keys = frame_keys(state.schema, frame) if state.scorer.remembers else None
+    take_out(engine, cells, _located(state, cells, is_new, clocks), keys)
+
+
+def take_out(engine: Engine, cells: np.ndarray, rows: np.ndarray, keys: np.ndarray | None = None) -> None:
+    """In a step. `rows` are `UNLEARNED` records. With their `keys`, they wait for labels again."""
     state, draft = engine.state, engine.state.draft()
-    frame, cells, is_new = _encoded(state.schema, frame, labels, weights)
-    rows = _located(state, cells, is_new, clocks)
     held = rows[rows["clock"] >= state.history.replay.first]
     calls = draft.history.replay.reweighing(held["clock"], held["left"])
     if len(rows := rows[_is_counted(state, rows["clock"])]):
         cells = _as_counted(state, cells.take(rows["source"], axis=1), rows)
         block = as_block(cells, state.schema.states(cells)[0])
-        if state.scorer.remembers:
-            block = block._replace(keys=frame_keys(state.schema, frame)[rows["source"]])
+        if keys is not None:
+            block = block._replace(keys=keys[rows["source"]])
         calls.append(_subtracting(state.store, block, rows, state.n_rows))
         if not state.history.window:  # whose pairs are always counted afresh
             calls.append(_subtracting(state.pairs.store, block, rows, state.pairs.clock))
@@ -119,7 +125,7 @@ def _subtracting(store: TableStore, block: Block, rows: np.ndarray, clock: int) 
     return partial(subtract_rows, store.tables, store.first_rows, block, rows, clock, *scratch)
 
 
-def _encoded(
+def encoded(
     schema: Schema, frame: Frame, labels: Labels, weights: np.ndarray
 ) -> tuple[Frame, np.ndarray, np.ndarray]:
     """The aligned frame, its cells, and which rows have a value that no learned row has had."""
@@ -140,7 +146,7 @@ def _located(state: State, cells: np.ndarray, is_new: np.ndarray, clocks: np.nda
     is_held = clocks >= replay.first
     copies = _copies(state, clocks[is_held])
     # After a merge, or on Spark, another row may lie there.
-    is_sought[is_held] = _differ(state.schema, copies, cells[:, is_held])
+    is_sought[is_held] = differ(state.schema, copies, cells[:, is_held])
     left = dict(zip(clocks[is_held].tolist(), copies[WEIGHT_COLUMN].tolist(), strict=True))
     equals, rows = _equal_rows(state, cells, np.flatnonzero(is_sought & ~is_new), left), []
     for i, (clock, weight) in enumerate(zip(clocks.tolist(), cells[WEIGHT_COLUMN].tolist(), strict=True)):
@@ -182,7 +188,7 @@ def _as_counted(state: State, cells: np.ndarray, rows: np.ndarray) -> np.ndarray
     return cells
 
 
-def _comparable(schema: Schema, cells: np.ndarray) -> np.ndarray:
+def comparable(schema: Schema, cells: np.ndarray) -> np.ndarray:
     """Cells that are equal to the bit for equal rows, whatever their weights and whenever they came."""
     cells, words = cells + 0.0, list(schema.words.columns)
     cells[WEIGHT_COLUMN], cells[words] = 0, np.sort(cells[words], axis=0)
@@ -193,7 +199,7 @@ def _comparable(schema: Schema, cells: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(cells), np.nan, cells).view(np.int64)
 
 
-def _differ(schema: Schema, copies: np.ndarray, cells: np.ndarray) -> np.ndarray:
+def differ(schema: Schema, copies: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Whether each row surely is not its copy. Which words and rare values have codes changes with time."""
     differs = (copies < cells) | (copies > cells)
     differs[[WEIGHT_COLUMN, *schema.words.columns]] = False
@@ -209,19 +215,19 @@ def _equal_rows(
     """For each `sought` row, enough of its equals in the buffer, latest first. Their weights join `left`."""
     if not len(sought):
         return {}
-    wanted = _comparable(state.schema, cells[:, sought])
+    wanted = comparable(state.schema, cells[:, sought])
     keys = list(map(np.ndarray.tobytes, wanted.T))
     found: dict[bytes, deque[int]] = {key: deque() for key in keys}
     needed: dict[bytes, float] = defaultdict(float)
     for key, weight in zip(keys, cells[WEIGHT_COLUMN, sought].tolist(), strict=True):
         needed[key] += weight
     for first, block in _latest_first(state):
-        comparable, rows = _comparable(state.schema, block), np.flatnonzero(block[WEIGHT_COLUMN])[::-1]
-        for column, values in zip(comparable, wanted, strict=True):
+        bits, rows = comparable(state.schema, block), np.flatnonzero(block[WEIGHT_COLUMN])[::-1]
+        for column, values in zip(bits, wanted, strict=True):
             if len(rows) > _FEW_CANDIDATES:
                 rows = rows[np.isin(column[rows], values)]
         for row in rows.tolist():
-            if (key := comparable[:, row].tobytes()) in needed:
+            if (key := bits[:, row].tobytes()) in needed:
                 found[key].append(first + row)
                 # A row that `at` names too may have nothing left for this one.
                 needed[key] -= block[WEIGHT_COLUMN, row] * (first + row not in left)

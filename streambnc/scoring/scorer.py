@@ -120,6 +120,10 @@ class Scorer(ABC):
         """Kernel calls that take rows out of what it keeps of them. `rows` are `UNLEARNED` records."""
         return []
 
+    def erase(self, model: Model, owns: Callable[..., np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Blank the rows that it keeps and `owns(cells, clocks)` marks, and return those. -1 is no clock."""
+        return np.empty((model.schema.n_columns, 0)), np.empty(0, np.int64)
+
     def next_gap(self, gap: int) -> int:
         """The rows until the next check, where the schedule would take `gap`."""
         return gap

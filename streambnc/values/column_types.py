@@ -124,6 +124,9 @@ class ColumnTypes:
     def readings(self) -> Changes:
         return {name: parser.reading for name, parser in list(self._parsers.items())}
 
+    def reading_of(self, name: Hashable) -> Reading | None:
+        return None if (parser := self._parsers.get(name)) is None else parser.reading
+
     def state(self) -> list[list[Any]]:
         return rules.as_stored(self.readings)
 

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import streambnc as sb
+from streambnc.encoding.hidden import hidden
+from streambnc.errors import DataWarning
 from streambnc.storage.container import MAGIC, unpack
 from streambnc.storage.values import to_json
 from streambnc_connectors.join.store import Store
@@ -20,6 +22,7 @@ from tests.connectors.processes import launch
 __all__ = ["launch"]
 
 JOIN = "learn events.csv --labels labels.csv --key id --target left --out m.sbnc"
+STORE = "m.sbnc.join.sqlite"
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +81,17 @@ def test_an_older_join_and_its_logs_become_private(tmp_path):
     store.close()
 
 
+def test_no_message_has_an_address_even_cut_short(cli):
+    address = "zq0123456789.with.a.rather.long.name@example.org"
+    model = sb.NaiveBayesClassifier()
+    model.learn_one({"salary": 1.5}, "no")
+    with pytest.warns(DataWarning, match="an e-mail address"):
+        model.predict_one({"salary": address})
+    write_csv("rows.csv", [*people(60), {**next(people(1)), "salary": address}])
+    result = cli("learn rows.csv --target left --out m.sbnc --model nb")
+    assert "rejected" in result.err and "zq0123" not in result.err
+
+
 def unpacked(path):
     """A model file's compressed parts too, with its arrays as text and as bytes."""
     if not (data := path.read_bytes()).startswith(MAGIC):
@@ -95,6 +109,23 @@ def planted_in(data, rows):
     return found | set(re.findall(rb"zq[0-9a-f]{10}", data))
 
 
+def secrets_of(rows):
+    amounts = {row[name] for row in rows for name in ("salary", "bonus") if row[name] % 1}
+    return amounts | {row["email"].partition("@")[0].encode() for row in rows}
+
+
+def traces(rows, but):
+    """The files with these people's addresses, hashed or not, or amounts."""
+    hashes = [hidden("email", row["email"]).encode() for row in rows]
+    files = {path: unpacked(path) for path in set(Path().rglob("*")) - set(but) if path.is_file()}
+    return {
+        str(path)
+        for path, data in files.items()
+        if planted_in(data, rows) & secrets_of(rows)
+        or (path.name != "forgotten.json" and any(each in data for each in hashes))
+    }
+
+
 @pytest.mark.slow
 def test_planted_values_are_found_in_the_private_files_alone(cli, launch):
     pytest.importorskip("uvicorn", reason="needs the serve extra")
@@ -103,6 +134,8 @@ def test_planted_values_are_found_in_the_private_files_alone(cli, launch):
     rows, strangers = list(people(600)), list(people(40, seed=1))
     rows[7]["email"] = rows[3]["email"].upper()  # which earns a warning
     write_join(rows)
+    with open("events.csv", "a") as file:
+        file.write(f"e600,{rows[100]['email']},{rows[100]['salary']},too,many,cells\n")
     write_csv("rows.csv", rows)
     write_csv("new.csv", strangers)
     inputs, shown = set(Path().iterdir()), {}
@@ -133,6 +166,14 @@ def test_planted_values_are_found_in_the_private_files_alone(cli, launch):
         name: values for name, values in found.items() if values and (name in shown or mode(name) != 0o600)
     }
     assert not leaks
+
+    gone = [rows[100], rows[599]]
+    assert all(planted_in(files[name], gone) >= secrets_of(gone) for name in ("n.sbnc.private", STORE))
+    for model in ("n.sbnc", "bare.sbnc", "m.sbnc"):
+        for row in gone:
+            assert "removed" in cli(f"forget {model} --where email={row['email']}").out
+    assert not traces(gone, but=inputs)
+    assert len(planted_in(unpacked(Path("n.sbnc.private")), rows)) > 1100
 
 
 def test_versions_keep_their_private_files_and_a_missing_one_is_told(cli):

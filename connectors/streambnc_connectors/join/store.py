@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
@@ -101,6 +101,32 @@ class Store:
     def unscored(self, after: int, most: int) -> list[KeptEvent]:
         query = "SELECT * FROM events WHERE number > ? AND NOT is_scored ORDER BY number LIMIT ?"
         return list(starmap(KeptEvent, self._db.execute(query, (after, most)).fetchall()))
+
+    def all_events(self) -> Iterator[KeptEvent]:
+        return starmap(KeptEvent, self._db.execute("SELECT * FROM events"))
+
+    def columns(self) -> list[str]:
+        query = "SELECT DISTINCT j.key FROM events, json_each(nullif(CAST(row AS TEXT), '')) AS j"
+        return [name for (name,) in self._db.execute(query)]
+
+    def delete(self, numbers: Iterable[int]) -> None:
+        self._db.executemany("DELETE FROM events WHERE number = ?", zip(numbers))
+
+    def rewrite_blocks(self, feed: str, change: Callable[[Any], Any]) -> None:
+        self._rewrite("blocks", "messages", change, "feed = ?", feed)
+
+    def rewrite_journal(self, change: Callable[[Any], Any]) -> None:
+        self._rewrite("journal", "work", change, "?", 1)
+
+    def _rewrite(self, table: str, column: str, change: Callable[[Any], Any], where: str, value: Any) -> None:
+        for row in self._db.execute(f"SELECT rowid FROM {table} WHERE {where}", (value,)).fetchall():
+            (stored,) = self._db.execute(f"SELECT {column} FROM {table} WHERE rowid = ?", row).fetchone()
+            changed = orjson.dumps(change(orjson.loads(stored)))
+            self._db.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (changed, *row))
+
+    def scrub(self) -> None:
+        """Leave nothing that was deleted, in free pages or in the log."""
+        self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def write(self, added: Sequence[KeptEvent], changed: Sequence[KeptEvent]) -> None:
         self._db.executemany(

@@ -141,6 +141,20 @@ class Guard:
         state.fresh, state.reason, state.since = [], None, None
 
 
+def remove_rows(path: Path, is_gone: Callable[[dict[str, Any]], bool]) -> int:
+    """From a guard's file. Returns how many."""
+    try:
+        stored, n_gone = orjson.loads(path.read_bytes()) if path.exists() else {}, 0
+    except ValueError:
+        raise ModelFileError(f"{path} is damaged; remove it") from None
+    for name in stored.keys() & {"trusted", "fresh"}:
+        left = [case for case in stored[name] if not is_gone(orjson.loads(case[0]))]
+        stored[name], n_gone = left, n_gone + len(stored[name]) - len(left)
+    if n_gone:
+        replace_atomically(path, [orjson.dumps(stored)], private=True)
+    return n_gone
+
+
 class _Evidence:
     """What the served model makes of the fresh labels."""
 

@@ -7,13 +7,14 @@ written second, so after a crash the replicas may lack the last rows, but have n
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from streambnc import protocol
 from streambnc.errors import ModelFileError
 from streambnc.storage.container import pack
 from streambnc.storage.files import read_state, replace_atomically
-from streambnc.storage.stores import Address
+from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 
@@ -55,6 +56,20 @@ def resume_replicas(checkpoints: Checkpoints | None, tracker: Observer, record: 
         log.warning("the replicas start afresh, so bias and variance will be high for a while: %s", reason)
     else:
         tracker.adopt_replicas(replicas)
+
+
+def change_replicas(checkpoints: Checkpoints, change: Callable[[Any], int]) -> int:
+    """`change` says how much it has done to a replica. Returns the most."""
+    from streambnc.classifiers.loading import from_file_state
+
+    if not locate(path := _path(checkpoints)).exists():
+        return 0
+    saved = read_state(path)
+    replicas = [from_file_state(state, path) for state in saved["replicas"]]
+    if most := max(map(change, replicas)):
+        states = list(map(protocol.file_state, replicas))
+        replace_atomically(path, pack(saved | {"replicas": states}), private=True)
+    return most
 
 
 def _path(checkpoints: Checkpoints) -> str:

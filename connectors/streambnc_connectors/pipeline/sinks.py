@@ -61,7 +61,9 @@ class FileSink(Sink):
 
     @property
     def position(self) -> Position:
-        return {"name": self._path.name, "bytes": self._path.stat().st_size if self._path.is_file() else 0}
+        size = self._path.stat().st_size if self._path.is_file() else 0
+        for_forget = {"path": os.path.abspath(self._path)} if size and self._is_private else {}
+        return {"name": self._path.name, "bytes": size, **for_forget}
 
     def seek(self, position: Position | None) -> None:
         if not self._path.parent.is_dir():

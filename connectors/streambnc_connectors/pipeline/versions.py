@@ -19,7 +19,7 @@ from streambnc.storage.files import make_private, replace_atomically
 from streambnc.storage.private import private_file, settle
 
 KEEP_VERSIONS = 10
-GUARD_FILE = "guard.json"
+GUARD_FILE, FORGOTTEN_FILE = "guard.json", "forgotten.json"
 _VERSION_KEY = "run.version"
 _SUFFIXES = (".sbnc", ".sbnc.private", ".sbnc.private.next", ".json")
 
@@ -141,7 +141,9 @@ class History:
     def _remove_all(self) -> None:
         for path in self._folder.glob("*.*"):
             number, _, suffix = path.name.partition(".")
-            if path.name == GUARD_FILE or (number.isdecimal() and f".{suffix}" in _SUFFIXES):
+            if path.name in (GUARD_FILE, FORGOTTEN_FILE) or (
+                number.isdecimal() and f".{suffix}" in _SUFFIXES
+            ):
                 path.unlink()
         self._stored = {}
 

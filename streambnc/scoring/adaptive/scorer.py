@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -191,6 +192,17 @@ class AdaptiveScorer(Scorer):
             self.status, *self.memory, self.pools, _number_columns(model), self.sizes.fading
         )
         return [partial(corrections.forget_rows, memories, block, rows, model.n_rows)]
+
+    def erase(self, model: Model, owns: Callable[..., np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        used = self.used()
+        cells, columns = used.kept_cells.copy(), used.kept_columns.copy()
+        clocks = np.where(self._has_met_every_row(model), used.kept_rows["clock"], -1)
+        is_own = owns(cells[:, : model.schema.n_columns].T, clocks)
+        erased = cells[is_own, : model.schema.n_columns].T, clocks[is_own]
+        cells[is_own, WEIGHT_COLUMN], cells[is_own, WEIGHT_COLUMN + 1 :] = 0, np.nan
+        columns["last"][WEIGHT_COLUMN + 1 :] = np.nan
+        self.hold(used._replace(kept_cells=cells, kept_columns=columns))
+        return erased
 
     def _lag(self, model: Model, rows: Rows) -> lag.Lag:
         delay, clock = self.options.label_delay, rows.progress["clock"].item()
