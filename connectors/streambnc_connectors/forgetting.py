@@ -42,6 +42,7 @@ class Report:
     # The files of ours that were not found, and whether the model has counted rows that it no longer holds.
     missed: list[str] = field(default_factory=list)
     has_older_rows: bool = False
+    is_column_full: bool = False  # so that some of its values were never told apart
 
     def add(self, place: object, **counts: int) -> None:
         if any(counts.values()):
@@ -115,7 +116,9 @@ class _Forgetting:
         return n_rows or min(n_values, 1)
 
     def _from_model(self, path: Any, model: Any) -> None:
-        replay = protocol.engine_of(model).current().history.replay
+        state, column = protocol.engine_of(model).current(), self._person.column
+        replay, vocabulary = state.history.replay, state.schema.by_name.get(column, state.schema.words)
+        self._report.is_column_full |= vocabulary.is_full
         self._report.has_older_rows |= replay.first > 0
         if record := RunRecord.of(model):
             self._marks.append(record.rejects_mark)

@@ -37,6 +37,11 @@ def forget(
         console.say("What stays: their share in the scores, row counts, fitted weights and edges of bins.")
     else:
         console.say(f"That value of {column} was found nowhere.")
+    if report.is_column_full:
+        console.say(
+            f"The model had no room for every value of {column}, so it may hold rows of theirs without"
+        )
+        console.say("one. Also forget their value of another column, such as an exact amount.")
     if report.has_older_rows:
         console.say(
             "The model has counted more rows than it keeps. Any of theirs among those stay in the other "

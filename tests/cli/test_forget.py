@@ -92,6 +92,16 @@ def test_a_number_that_acts_as_a_code_loses_its_bin(cli):
     assert b"1199.5" not in (data := unpacked(Path("m.sbnc"))) and b"1209.5, 1210.5" in data
 
 
+@pytest.mark.filterwarnings("ignore:the model reached max_size")
+def test_a_column_that_had_no_room_for_them_is_told_of(cli):
+    rows = [{name: row[name] for name in ("email", "salary", "bonus", "left")} for row in people(400)]
+    learned(sb.NaiveBayesClassifier(max_size=0.05), rows).save("m.sbnc")
+    assert "no room for every value of email" in cli(f"forget m.sbnc --where email={rows[-1]['email']}").out
+    assert traces(rows[-1:], but=())
+    assert "no room" not in cli(f"forget m.sbnc --where salary={rows[-1]['salary']}").out
+    assert not traces(rows[-1:], but=())
+
+
 def test_mistakes_are_named_and_change_nothing(cli):
     learned(sb.NaiveBayesClassifier(), list(people(20))).save("m.sbnc")
     before = Path("m.sbnc").read_bytes()
@@ -207,7 +217,13 @@ def test_rows_that_only_the_join_still_has_are_unlearned_once(cli, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "run", ["format1/run/orders.sbnc", "format2/run/orders.sbnc", "format2/join/fraud.sbnc"]
+    "run",
+    [
+        "format1/run/orders.sbnc",
+        "format2/run/orders.sbnc",
+        "format2/join/fraud.sbnc",
+        "format2/spark/model.sbnc",
+    ],
 )
 def test_the_files_of_releases(cli, run):
     shutil.copytree((FROZEN / run).parent, ".", dirs_exist_ok=True)
