@@ -1,4 +1,4 @@
-"""Fetch Apache Kafka, and the connector for this Python's pyspark, through Maven into .jars."""
+"""Fetch Apache Kafka, the connector for this Python's pyspark, and ONNX Runtime, through Maven into .jars."""
 
 import argparse
 import shutil
@@ -42,6 +42,7 @@ def main():
     if not no_spark:
         version = distribution("pyspark").version
         fetch(f"spark-{version}", "spark.xml", spark=version, scala="2.12" if version < "4" else "2.13")
+        fetch("onnx", "onnx.xml")
 
 
 if __name__ == "__main__":

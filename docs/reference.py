@@ -15,7 +15,7 @@ from streambnc.cli.main import app
 PAGE = Path(__file__).with_suffix(".md")
 MODULES = [
     "streambnc",
-    *(f"streambnc.{name}" for name in ("datasets", "evaluation", "export", "report", "sklearn")),
+    *(f"streambnc.{name}" for name in ("datasets", "evaluation", "export", "mlflow", "report", "sklearn")),
     *(f"streambnc_connectors.{name}" for name in ("files", "kafka", "values", "run", "join")),
     *(f"streambnc_connectors.{name}" for name in ("spark", "spark.ml")),
 ]

@@ -35,6 +35,10 @@ def first_few(texts: Iterable[str], most: int, separator: str = ", ") -> str:
     return separator.join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")
 
 
+def missing_extra(feature: str, extra: str) -> str:
+    return f"{feature} needs an extra: in a clone of streambnc, run pip install '.[{extra}]'"
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """At the first caller outside this package."""
     frame, level = sys._getframe(), 1  # noqa: SLF001

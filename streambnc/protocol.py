@@ -31,6 +31,11 @@ def columns_of(model: Any) -> ColumnTypes:
     return model._columns
 
 
+def input_names(model: Any) -> list[Hashable]:
+    """The raw columns that it has learned from, in the order in which it met them."""
+    return model._columns.raw_names(model._engine.current().schema.names)
+
+
 class _Unchosen(str):
     """A default that can be told from the same name when that is passed."""
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, Self
 
 import narwhals as nw
@@ -21,6 +22,7 @@ from streambnc.classifiers.base import NetworkClassifier
 from streambnc.encoding.frames import Frame, read_frame, read_weights
 from streambnc.encoding.values import sort_key
 from streambnc.errors import DataError
+from streambnc.values.dates import CALENDAR_PARTS
 
 __all__ = ["StreamBNCClassifier"]
 
@@ -56,8 +58,31 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
 
     """
 
+    # Nested parameters that the classifier has refused, and so `fit` will.
+    _refused: Mapping[str, Any] = MappingProxyType({})
+    _goes_by_name = False
+
     def __init__(self, classifier: Any = None) -> None:
         self.classifier = classifier
+
+    @classmethod
+    def from_model(cls, model: Any) -> Self:
+        """A fitted estimator around a model that has learned. It takes a frame's columns by their names."""
+        estimator = cls(model)
+        estimator.classifier = estimator._template().clone()
+        if not model.n_rows:
+            raise DataError("the model has learned no rows yet; pass it as `classifier`, and call fit")
+        names: list[Any] = protocol.input_names(model)
+        if all(isinstance(name, str) for name in names):
+            estimator.feature_names_in_ = np.array(names, object)
+        elif all(isinstance(name, int) for name in names):
+            names = list(range(max(names) + 1))
+        labels = np.fromiter(model.classes, object)
+        is_uniform = len(set(map(type, labels))) == 1 and np.isscalar(labels[0])
+        estimator.classifier_, estimator.classes_ = model, np.array(model.classes) if is_uniform else labels
+        estimator.n_features_in_, estimator._names = len(names), names
+        estimator._is_sparse, estimator._goes_by_name = False, True
+        return estimator
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn a table afresh. Its order matters only to a model that forgets or has a `label_delay`."""
@@ -109,19 +134,25 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         found = self.classifier_.feature_importances()
         names = range(self.n_features_in_) if self._is_sparse else self._names
+        for name, reading in protocol.columns_of(self.classifier_).readings.items():
+            if reading.is_calendar:
+                found[name] = sum(found.get(f"{name}.{part}", 0.0) for part in CALENDAR_PARTS)
         sizes = np.array([found.get(name, 0.0) for name in names])
         return sizes / (sizes.sum() or 1)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters = super().get_params(deep=False)
         if deep and isinstance(self.classifier, NetworkClassifier | None):
-            parameters |= {_NESTED + k: v for k, v in protocol.parameters_of(self._template()).items()}
+            nested = {**protocol.parameters_of(self._template()), **self._refused}
+            parameters |= {_NESTED + k: v for k, v in nested.items()}
         return parameters
 
     def set_params(self, **params: Any) -> Self:
-        """A nested parameter makes a changed copy of `classifier`, and leaves the one passed in as it is."""
+        """A nested parameter makes a changed copy of `classifier`. Only `fit` complains of its value."""
         nested = {k.removeprefix(_NESTED): params.pop(k) for k in list(params) if k.startswith(_NESTED)}
         super().set_params(**params)
+        if "classifier" in params:
+            self.__dict__.pop("_refused", None)
         if nested:
             template = self._template()
             kind, present = type(template), protocol.parameters_of(template)
@@ -129,9 +160,16 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
                 raise ValueError(
                     f"Invalid parameter {unknown[0]!r} for {kind.__name__}, which has {', '.join(present)}"
                 )
-            if any(value is not present[name] for name, value in nested.items()):
-                self.classifier = kind(**present | nested)
+            nested = self.__dict__.pop("_refused", {}) | nested
+            try:
+                if any(value is not present[name] for name, value in nested.items()):
+                    self.classifier = kind(**present | nested)
+            except (TypeError, ValueError):
+                self._refused = nested
         return self
+
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_params(**{_NESTED + k: v for k, v in self._refused.items()})
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classifier_")
@@ -151,6 +189,8 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
 
     def _untrained(self) -> Any:
         template = self._template()
+        if self._refused:
+            template = type(template)(**{**protocol.parameters_of(template), **self._refused})
         return template.clone({"seed": 0} if getattr(template, "seed", 0) is None else {})
 
     def _examples(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, NDArray[Any], NDArray[np.float64]]:
@@ -178,9 +218,13 @@ class StreamBNCClassifier(ClassifierMixin, BaseEstimator):
             X = check_array(X, "csr", dtype=dtype, ensure_all_finite=False, estimator=self)
         elif 0 in X.shape:
             raise DataError(f"X needs at least one row and one column, and has the shape {X.shape}")
+        # Unless it is a frame, a table has names only for a model that has learned from such a table.
+        has_names = nw.dependencies.is_into_dataframe(X) or not hasattr(self, "feature_names_in_")
+        if not is_first and self._goes_by_name and has_names:
+            return X
         validate_data(self, X, reset=is_first, skip_check_array=True)
         if is_first:
-            self._is_sparse = sparse.issparse(X)
+            self._is_sparse, self._goes_by_name = sparse.issparse(X), False
         # A sparse matrix's zeros are absent and an array's are numbers, so X takes its first form.
         if self._is_sparse:
             return sparse.csr_array(X)

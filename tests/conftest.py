@@ -20,6 +20,8 @@ settings.load_profile("quick")
 # Workers already fill the cores, and the idle threads of these pools spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# MLflow would report its use to its makers.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # The tests' JVMs are short-lived, and spend most of their time on loading and compiling classes.
 os.environ.setdefault(
     "JAVA_TOOL_OPTIONS",

@@ -14,7 +14,7 @@ README = ROOT / "README.md"
 PAGES = [ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The connectors' own tests run these, against their broker and their Spark session.
 NEEDS_A_SERVICE = {"kafka.md", "spark.md", "spark_job.py"}
-SLOW = {"adaptive.md", "evaluation.md", "bias_variance.py", "diabetes.py"}
+SLOW = {"adaptive.md", "evaluation.md", "mlflow.md", "bias_variance.py", "diabetes.py"}
 
 
 def cases(paths):

@@ -89,6 +89,43 @@ def test_nested_parameters_leave_the_given_classifier_alone():
         StreamBNCClassifier(sb.KDBClassifier).fit(X, Y)
 
 
+def test_a_bad_nested_value_waits_for_fit():
+    estimator = clone(StreamBNCClassifier(sb.KDBClassifier()).set_params(classifier__k=-1))
+    assert estimator.set_params(classifier__n_bins=4).get_params()["classifier__k"] == -1
+    with pytest.raises(ValueError, match="k must be"):
+        pickle.loads(pickle.dumps(estimator)).fit(X, Y)
+    model = estimator.set_params(classifier__k=0).fit(X, Y).classifier_
+    assert (model.k, model.n_bins) == (0, 4)
+    with pytest.warns(Warning):
+        search = GridSearchCV(estimator, {"classifier__k": [-1, 1]}, cv=2).fit(X, Y)
+    assert search.best_params_ == {"classifier__k": 1}
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_from_model_is_fitted_and_finds_columns_by_name():
+    model = sb.KDBClassifier(k=1)
+    with pytest.raises(sb.DataError, match="no rows"):
+        StreamBNCClassifier.from_model(model)
+    model.learn_many(X, Y)
+    estimator, expected = StreamBNCClassifier.from_model(model), model.predict_proba_many(X).to_numpy()
+    assert estimator.feature_names_in_.tolist() == list(X)
+    for rows in (X, X.iloc[:, ::-1].assign(other=1), X.to_numpy()):
+        np.testing.assert_array_equal(estimator.predict_proba(rows), expected)
+    assert estimator.predict(X).tolist() == model.predict_many(X).tolist()
+    sizes = pd.Series(model.feature_importances())[X.columns]
+    np.testing.assert_allclose(estimator.feature_importances_, sizes / sizes.sum())
+    assert clone(estimator).fit(X[:50], Y[:50]).classifier_.k == 1
+    assert estimator.partial_fit(X[:10], Y[:10]).classifier_.n_rows == model.n_rows == len(X) + 10
+
+
+def test_from_model_takes_the_arrays_that_the_model_did():
+    rows, model = np.random.default_rng(0).normal(size=(len(Y), 3)), sb.NaiveBayesClassifier()
+    model.learn_many(rows, Y)
+    estimator = StreamBNCClassifier.from_model(model)
+    assert estimator.n_features_in_ == len(estimator.feature_importances_) == 3
+    np.testing.assert_array_equal(estimator.predict_proba(rows), model.predict_proba_many(rows))
+
+
 def test_scikit_learns_tools_take_adult_as_it_comes(data_dir):
     X = pd.read_csv(data_dir / "uci" / "adult.csv.gz", nrows=4000)
     y, nb = X.pop("class"), StreamBNCClassifier(sb.NaiveBayesClassifier())

@@ -3,6 +3,7 @@
 from streambnc.errors import DataError, StreamBNCError
 
 __all__ = ["DataLossError", "KafkaError", "RunError"]
+from streambnc.errors import missing_extra as missing_extra
 
 
 class RunError(StreamBNCError):
@@ -19,7 +20,3 @@ class DataLossError(KafkaError):
 
 class EmptySourceError(DataError):
     """There are no files yet, or only empty ones."""
-
-
-def missing_extra(feature: str, extra: str) -> str:
-    return f"{feature} needs an extra: in a clone of streambnc, run pip install '.[{extra}]'"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from streambnc import protocol
 from streambnc.cli import console, sources
 from streambnc.cli.flags import REQUIRED, Model, flag, json_switch, switch
-from streambnc.errors import StreamBNCError
+from streambnc.errors import StreamBNCError, first_few
 
 if TYPE_CHECKING:
     from streambnc.export.plan import ExportPlan
@@ -21,24 +21,26 @@ _SLOW_TO_READ = 2**20
 
 def export(
     model: Model,
-    out: Path = flag("A .bif, .xmlbif, .bifxml, .xdsl or .net file.", "FILE", default=REQUIRED),
+    out: Path = flag("An .onnx, .bif, .xmlbif, .bifxml, .xdsl or .net file.", "FILE", default=REQUIRED),
     plain: bool = switch("Write the plain networks, which answer about any variable."),
-    format: str | None = flag("bif, xmlbif, xdsl or net, whatever the suffix.", "NAME"),
+    format: str | None = flag("onnx, bif, xmlbif, xdsl or net, whatever the suffix.", "NAME"),
     target: str | None = TARGET,
     max_size: float = MAX_SIZE,
     as_json: bool = json_switch("Print the files, and the names in them, as JSON."),
 ) -> None:
-    """Write the model as a Bayesian network, for pgmpy, pyAgrum and other programs."""
+    """Write the model as an ONNX graph, or as a Bayesian network for pgmpy, pyAgrum and other programs."""
     if str(out) == "-":
         raise StreamBNCError("--out must name a file")
     sources.check_outputs([model], out=out)
 
     import streambnc
-    from streambnc.export.files import format_of, paths_for, write_files
+    from streambnc.export.files import ONNX, format_of, paths_for, write_files, write_onnx
     from streambnc.export.plan import ExportPlan
 
     format = format_of(out, format)
     loaded = streambnc.load(model)
+    if format == ONNX:
+        return _describe_graph(write_onnx(loaded, out, plain, max_size), out, as_json)
     plan = ExportPlan(
         protocol.engine_of(loaded).current(), target or target_of(loaded), plain, safe_names=True
     )
@@ -71,6 +73,16 @@ def target_of(model: Any) -> Any:
 
     record = RunRecord.of(model)
     return (record and record.target) or protocol.target_of(model)
+
+
+def _describe_graph(graph: Any, out: Path, as_json: bool) -> None:
+    from onnx import TensorProto
+
+    inputs = {e.name: TensorProto.DataType.Name(e.type.tensor_type.elem_type).lower() for e in graph.input}
+    if as_json:
+        console.print_json({"files": [{"path": str(out), "weight": 1}], "inputs": inputs})
+    else:
+        console.say(f"wrote {out}, which takes {first_few((f'{n} ({t})' for n, t in inputs.items()), 20)}")
 
 
 def _summary(plan: ExportPlan, paths: list[Path]) -> dict[str, Any]:

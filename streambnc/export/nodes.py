@@ -50,10 +50,14 @@ def uniform(n_states: int) -> Callable[[], np.ndarray]:
     return lambda: np.full(n_states, 1 / n_states)
 
 
-def check_size(networks: Sequence[Sequence[Node]], max_size: float) -> None:
-    """Refuse networks whose tables need more than `max_size` MiB, and name the largest."""
+def check_max_size(max_size: float) -> None:
     if not isinstance(max_size, int | float) or not max_size > 0:
         raise ExportError(f"max_size must be a positive number of MiB, not {max_size!r}")
+
+
+def check_size(networks: Sequence[Sequence[Node]], max_size: float) -> None:
+    """Refuse networks whose tables need more than `max_size` MiB, and name the largest."""
+    check_max_size(max_size)
     tables = []
     for nodes in networks:
         by_key = {node.key: node for node in nodes}

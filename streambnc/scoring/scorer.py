@@ -138,6 +138,10 @@ class Scorer(ABC):
     ) -> np.ndarray:
         """What each term adds to each class's log score, with the arguments and shape of `term_values`."""
 
+    def dense_terms(self, model: Model) -> list[int]:
+        """Those whose contributions are not 0 in cells that no row has had."""
+        return []
+
     def word_contributions(self, model: Model, codes: np.ndarray) -> np.ndarray:
         """What each of these words adds to each class's log score, in every network: words by class codes."""
         return np.zeros((len(codes), len(model.schema.classes)))

@@ -127,6 +127,11 @@ class ColumnTypes:
     def reading_of(self, name: Hashable) -> Reading | None:
         return None if (parser := self._parsers.get(name)) is None else parser.reading
 
+    def raw_names(self, features: Iterable[Hashable]) -> list[Hashable]:
+        """These columns, then any other features. A calendar stands for its parts."""
+        parts = {f"{name}.{part}" for name in self._calendars for part in dates.CALENDAR_PARTS}
+        return [name for name in dict.fromkeys([*self._parsers, *features]) if name not in parts]
+
     def state(self) -> list[list[Any]]:
         return rules.as_stored(self.readings)
 

@@ -21,11 +21,11 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 _WITH_POINT, _WITH_COMMA = _pattern(".", ", '"), _pattern(",", ". '")
 _SIGNS = "$\xa2-\xa5\u058f\u060b\u09f2\u09f3\u0af1\u0bf9\u0e3f\u17db\u20a0-\u20c0\ufdfc"
-_UNIT = re.compile(
+UNIT = re.compile(
     rf"[A-Z]{{0,2}}[{_SIGNS}]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč|円|元|%"
 )
 # A quick test, which every number passes.
-may_be_one = re.compile(rf"\d|(?i:inf)|{_UNIT.pattern}").search
+may_be_one = re.compile(rf"\d|(?i:inf)|{UNIT.pattern}").search
 _DASHES = frozenset("-\u2010\u2011\u2012\u2013\u2014\u2015")
 _LONGEST = 300
 
@@ -64,7 +64,7 @@ def _in_ascii(text: str) -> str:
 
 def _without_unit(text: str) -> tuple[str, str]:
     unit = ""
-    if found := _UNIT.search(text):
+    if found := UNIT.search(text):
         unit, before, after = found[0], text[: found.start()].rstrip(), text[found.end() :].lstrip()
         if after not in ("", ")") and (unit == "%" or before not in ("", "-", "+", "(")):
             return text, ""

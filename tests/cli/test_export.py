@@ -1,8 +1,10 @@
 """streambnc export"""
 
 import csv
+import sys
 from pathlib import Path
 
+import onnxruntime
 import pytest
 from pgmpy.models import DiscreteBayesianNetwork
 
@@ -88,3 +90,21 @@ def test_a_members_file_does_not_replace_the_model(cli):
     saved("kdf", "net-2.bif")
     assert "is also an input" in cli("export net-2.bif --out net.bif --plain").error
     assert sb.load("net-2.bif").n_rows == len(ROWS)
+
+
+def test_onnx_names_its_inputs_or_the_missing_extra(cli, monkeypatch):
+    model = saved("kdb")
+    assert (
+        cli("export m.sbnc --out m.onnx").out
+        == "wrote m.onnx, which takes age in years (double), job (string)\n"
+    )
+    assert cli("export m.sbnc --out m.onnx --json").json["inputs"] == {
+        "age in years": "double",
+        "job": "string",
+    }
+    _, found = onnxruntime.InferenceSession("m.onnx").run(
+        None, {name: [[value]] for name, value in ROW.items()}
+    )
+    assert dict(zip(model.classes, found[0], strict=True)) == near(model.predict_proba_one(ROW))
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert "pip install '.[onnx]'" in cli("export m.sbnc --out m.onnx").err
