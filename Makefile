@@ -10,6 +10,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 else
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python
 endif
+# A checkout compiles its kernels when it first needs them.
+INSTALL := HATCH_BUILD_NO_HOOKS=true $(INSTALL)
 # Workers take the tests in the order of tests/conftest.py.
 PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
@@ -52,7 +54,7 @@ bench: $(VENV)/installed-dev
 
 # An index error in a kernel that another one calls by its address is only printed, so that is made a failure.
 check-bounds: $(VENV)/installed-dev
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -m 'not slow' \
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m 'not slow' \
 		-W error::pytest.PytestUnraisableExceptionWarning tests/counts tests/encoding \
 		tests/classifiers/test_posteriors.py tests/classifiers/test_sparse.py tests/classifiers/test_adaptive.py \
 		tests/classifiers/test_selective_*.py tests/engine/test_dicts.py tests/engine/test_unlearning.py \

@@ -1,7 +1,7 @@
 # Build from the repository's root: docker build -f docker/Dockerfile .
 FROM python:3.11-slim AS build
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml hatch_build.py README.md LICENSE ./
 COPY streambnc streambnc
 COPY connectors connectors
 RUN python -m venv /opt/streambnc && /opt/streambnc/bin/pip install --no-cache-dir ".[kafka,serve]"

@@ -1,7 +1,7 @@
 # Build from the repository's root: docker build -f docker/spark.Dockerfile .
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml hatch_build.py README.md LICENSE ./
 COPY streambnc streambnc
 COPY connectors connectors
 # The version must be that of the Kafka connector in spark.yaml.

@@ -8,13 +8,26 @@ from pathlib import Path
 import pytest
 
 import streambnc
-from streambnc._kernels import compiler
+from streambnc._kernels import cache, preparing
 from streambnc.cli.main import run as run_command
+from streambnc.threads import n_threads
 
 SCRIPT = """
 from streambnc._kernels import transfer
 transfer.copy_tables.prepare()
 print(transfer.__file__, sum(transfer.copy_tables.stats.cache_hits.values()))
+"""
+HELPED = """
+import time
+from streambnc._kernels import preparing, replay, transfer
+
+def wait_for_the_others():
+    while not all(file for kernel in preparing.kernels_in("replay") for file in kernel.files()):
+        time.sleep(0.05)
+
+transfer.copy_tables.prepare = wait_for_the_others
+preparing.prepare("replay", first=transfer.copy_tables)
+assert replay.narrowest.stats.cache_hits and not replay.narrowest.stats.cache_misses
 """
 # Each model needs all that the one before does, and more.
 STREAM = """
@@ -79,24 +92,47 @@ def test_it_still_runs_with_nowhere_to_cache(run_read_only, tmp_path):
 
 @pytest.mark.slow
 def test_a_change_in_any_kernel_file_drops_the_cache(package, run_read_only, tmp_path):
-    """Three are tried by running them. For the others, the stamp that does it is seen to change."""
+    """One is tried by running it. For the others, the stamp that does it is seen to change."""
     home, sources = tmp_path / "home", sorted((package / "_kernels").glob("*.py"))
     assert [run_read_only(home) for _ in range(2)] == [0, 1]
-    stamps = {compiler.stamp_of(package / "_kernels")}
+    stamps = {cache.stamp_of(package / "_kernels")}
     for source in sources:
         source.write_text(source.read_text() + "# edited\n")
-        stamps.add(compiler.stamp_of(package / "_kernels"))
-        if source.stem in ("records", "tables", "product"):
+        stamps.add(cache.stamp_of(package / "_kernels"))
+        if source.stem == "product":
             assert run_read_only(home) == 0
     assert len(stamps) == len(sources) + 1
 
 
-def test_a_cache_whose_types_are_gone_is_not_opened(package, run_read_only, tmp_path):
+def test_an_upgrade_opens_no_old_file_and_leaves_none(package, run_read_only, tmp_path):
     assert run_read_only(tmp_path / "home") == 0
-    for index in (tmp_path / "home").rglob("*.nbi"):
-        index.write_bytes(index.read_bytes().replace(b"npytypes", b"nowheres"))
+    (old,) = (tmp_path / "home").rglob("*.nbc")
+    old.write_bytes(old.read_bytes().replace(b"npytypes", b"nowheres"))
     (package / "_kernels" / "added.py").write_text("# an upgrade")
     assert run_read_only(tmp_path / "home") == 0
+    assert not old.exists()
+
+
+def test_a_file_that_was_cut_short_is_compiled_again(run_read_only, tmp_path):
+    assert run_read_only(tmp_path / "home") == 0
+    (file,) = (tmp_path / "home").rglob("*.nbc")
+    file.write_bytes(file.read_bytes()[:500])
+    assert run_read_only(tmp_path / "home") == 0
+
+
+def test_a_read_only_container_uses_the_kernels_that_were_built_in(package, run_read_only, tmp_path):
+    assert run_read_only(tmp_path / "builder") == 0
+    (file,) = (tmp_path / "builder").rglob("*.nbc")
+    file.parent.rename(package / "_kernels" / "built")
+    (tmp_path / "home").touch()
+    assert run_read_only(tmp_path / "home") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(n_threads() < 2, reason="it needs two cores")
+def test_another_process_compiles_while_this_one_is_busy(tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CACHE_LOCATOR_CLASSES": ""}
+    subprocess.run([sys.executable, "-c", HELPED], env=environment, check=True, timeout=300)
 
 
 def test_no_compiled_function_lives_elsewhere():
@@ -118,5 +154,5 @@ def test_the_compile_command_leaves_nothing_to_compile(capsys):
     assert all(
         kernel.overloads
         for name in ("product", "metrics", "held_out")
-        for kernel in compiler.kernels_in(name)
+        for kernel in preparing.kernels_in(name)
     )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -67,12 +68,18 @@ class BoundKernel(Kernel):
     def __init__(self, function: Callable[..., None], **options: Any) -> None:
         super().__init__(function, nogil=True, no_cfunc_wrapper=False, **options)
         self._fitting = b""
+        self._storer: Any = scalar_kernel(_store)
+
+    def _stored(self) -> tuple[types.Type, Address]:
+        ((address,),) = self.declared()
+        return address.dtype, address
+
+    def files(self) -> list[Path | None]:
+        return [*super().files(), self._storer._cache.find(self._stored())]
 
     def prepare(self) -> None:
         if not self.is_prepared:
-            ((address,),) = self.declared()
-            store: Any = scalar_kernel(_store)
-            self._kind, self._store = address.dtype, store.compile((address.dtype, address))
+            self._kind, self._store = self._stored()[0], self._storer.compile(self._stored())
             self._n_bytes = self.targetctx.get_abi_sizeof(self.targetctx.get_data_type(self._kind))
             super().prepare()
 

@@ -5,11 +5,7 @@ A parameter annotated with a bare `np.ndarray` or `Any` leaves its function to b
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
-import importlib
 import itertools
-import pkgutil
 import typing
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +20,7 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
+from streambnc._kernels.cache import Cache
 from streambnc.collector import uncollected
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,13 +37,6 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "no_rewrites": True,
 }
-
-
-def stamp_of(folder: Path) -> bytes:
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.glob("*.py"))))).digest()
-
-
-_SOURCES = stamp_of(Path(__file__).parent)
 
 
 def types_of(hint: Any) -> tuple[types.Type, ...]:
@@ -115,15 +105,14 @@ class Kernel(CPUDispatcher):
         # Once prepared, the compiled function itself. It spends no time on types, and checks none.
         self.entry: Any = None
         if library is not _HelperLibrary:
-            with contextlib.suppress(RuntimeError):  # no folder for the cache can be written
-                self.enable_caching()
-                # Numba stamps a function with its own file alone, though it inlines those of others. It
-                # compares versions before it unpickles an index, whose types may no longer exist.
-                index = self._cache._cache_file
-                index._version = index._version, _SOURCES
+            self._cache = Cache(function)
 
     def declared(self) -> list[tuple[types.Type, ...]]:
         return _signatures(self.py_func)
+
+    def files(self) -> list[Path | None]:
+        """Where each signature is cached."""
+        return list(map(self._cache.find, self.declared()))
 
     def prepare(self) -> None:
         """Compile, or load from the cache."""
@@ -157,25 +146,6 @@ kernel = compiled_with(nogil=True)
 scalar_kernel = compiled_with(library=_ScalarLibrary, nogil=True)
 helper = compiled_with(library=_HelperLibrary, no_cpython_wrapper=True)
 inlined = compiled_with(library=_HelperLibrary, no_cpython_wrapper=True, forceinline=True)
-
-
-def kernels_in(name: str) -> list[Kernel]:
-    module = importlib.import_module(f"{__package__}.{name}")
-    own = (f for f in vars(module).values() if isinstance(f, Kernel) and f.__module__ == module.__name__)
-    return [f for f in own if not f.targetoptions.get("no_cpython_wrapper")]
-
-
-def prepare(*modules: str) -> None:
-    for module in modules:
-        for function in kernels_in(module):
-            function.prepare()
-
-
-def prepare_all() -> str | None:
-    """Returns the cache's folder. If there is none, nothing is compiled, as it would be in vain."""
-    if folder := kernels_in("encode")[0].stats.cache_path:
-        prepare(*(module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])))
-    return folder
 
 
 def array_of(dtype: Any, n_dimensions: int = 1, readonly: bool = False) -> types.Array:

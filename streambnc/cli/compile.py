@@ -11,6 +11,6 @@ def compile_kernels() -> None:
     from streambnc.engine import prepare_all
 
     start = time.perf_counter()
-    if (folder := prepare_all()) is None:
+    if (files := prepare_all()) is None:
         raise StreamBNCError("there is no folder to keep compiled kernels in; set NUMBA_CACHE_DIR to one")
-    console.say(f"the kernels are ready in {folder} ({time.perf_counter() - start:.0f} s)")
+    console.say(f"the kernels are ready in {files[0].parent} ({time.perf_counter() - start:.0f} s)")

@@ -88,16 +88,18 @@ class _OneLineHandler(logging.Handler):
 
 @contextmanager
 def one_line_notices() -> Iterator[None]:
-    """Show Python warnings and the connectors' log as single lines on standard error."""
-    logger, handler = logging.getLogger("streambnc_connectors"), _OneLineHandler()
-    level = logger.level
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    """Show Python warnings and our own logs as single lines on standard error."""
+    loggers, handler = map(logging.getLogger, ("streambnc", "streambnc_connectors")), _OneLineHandler()
+    levels = {logger: logger.level for logger in loggers}
+    for logger in levels:
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)  # a run gives its own, which name the flags
             warnings.showwarning = lambda message, *_, **__: warn(message)
             yield
     finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.removeHandler(handler)
+            logger.setLevel(level)

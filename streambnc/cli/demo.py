@@ -33,7 +33,6 @@ def demo(context: typer.Context) -> None:
     FOLDER.mkdir(exist_ok=True)
     n_rows = _write_shuttle(Path(DATA))
     console.say(f"{DATA} has {n_rows:,} readings of nine sensors on a space shuttle, some of them anomalous.")
-    console.note("The first run after an install compiles the engine, which takes a while.")
     for explanation, command in STEPS.items():
         console.say()
         console.say(f"# {explanation}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -87,7 +88,10 @@ def _fail(message: object, status: int = 1) -> int:
 
 
 def main() -> NoReturn:
+    # Imports make very many lasting objects, which the collector would go through many times, and at exit.
+    gc.set_threshold(20_000)
     status = run(sys.argv[1:])
+    gc.freeze()
     try:
         sys.stdout.flush()
     except OSError:

@@ -3,7 +3,7 @@
 They also read a `State`, which `Engine.read` and `Engine.inspect` hand them, and never change it.
 """
 
-from streambnc._kernels.compiler import prepare_all
+from streambnc._kernels.preparing import prepare_all
 from streambnc._kernels.records import BY_JOINT, BY_VOTE, COMBINERS, LABEL_COLUMN, WEIGHT_COLUMN, Block, Rules
 from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
 from streambnc.engine.admission import check_classes

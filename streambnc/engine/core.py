@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streambnc._kernels.compiler import prepare
+from streambnc._kernels.preparing import prepare
 from streambnc._kernels.records import WEIGHT_COLUMN, Block
 from streambnc._kernels.row_loop import NO_ROW
 from streambnc.collector import uncollected
@@ -284,12 +284,12 @@ class Engine:
     def prepare(self, to_learn: bool) -> None:
         """Compile all that this model may need, so that nothing compiles once rows are flowing."""
         if not (self.can_learn if to_learn else self.can_predict):
-            uses_bulk_kernels = self.settings.uses_bulk_kernels
-            prepare("encode", "replay", "dicts", *["small_integers", "terms", "lookup"] * uses_bulk_kernels)
+            is_bulk = self.settings.uses_bulk_kernels
+            modules = ["encode", "replay", "dicts", *["small_integers", "terms", "lookup"] * is_bulk]
             if to_learn:
-                prepare("counting", "transfer", "layout", "information", "words", "unlearning")
-                prepare(*["histograms"] * uses_bulk_kernels, *self.settings.kernels)
-            self.state.scorer.kernel.prepare()
+                modules += ["counting", "transfer", "layout", "information", "words", "unlearning"]
+                modules += [*["histograms"] * is_bulk, *self.settings.kernels]
+            prepare(*modules, first=self.state.scorer.kernel)
             self.can_predict, self.can_learn = True, to_learn
 
     def announce(self) -> None:

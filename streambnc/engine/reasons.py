@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from streambnc._kernels import reasons as kernels
 from streambnc._kernels.binding import Binding
-from streambnc._kernels.compiler import prepare
+from streambnc._kernels.preparing import prepare
 from streambnc._kernels.reasons import AGAINST, EXPLAINED, N_HEAD
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.counts.history import as_block, block_rows
@@ -196,5 +196,5 @@ def _frame_reasons(
                     entries.append((size, start + i, keys.setdefault(words[word][0], len(keys))))
         dense[start : start + step] = answers[:, N_HEAD : N_HEAD + len(names)]
     sizes, *places = np.array(entries).reshape(-1, 3).T
-    of_keys = sparse.csc_array((sizes, np.array(places, int)), (len(frame), len(keys)))
+    of_keys = scipy.sparse.csc_array((sizes, np.array(places, int)), (len(frame), len(keys)))
     return dense, of_keys, [*names, *keys]

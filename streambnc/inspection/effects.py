@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from streambnc.encoding.word_cells import word_name
 from streambnc.engine import WEIGHT_COLUMN, State, score_cells
@@ -74,7 +74,9 @@ def effect_of_words(state: State, name: Hashable, codes: np.ndarray) -> Effect:
     schema, prior = state.schema, class_weights(state) + state.unit_weight
     shares = state.words.at(state.n_rows)[codes, 0].sum(axis=1) / prior.sum()
     scores = state.scorer.word_contributions(state, codes)[:, schema.class_order]
-    log_odds = _log_odds(softmax(np.log(prior) + scores, axis=1)) - _log_odds(prior / prior.sum())
+    log_odds = _log_odds(scipy.special.softmax(np.log(prior) + scores, axis=1)) - _log_odds(
+        prior / prior.sum()
+    )
     chosen = np.argsort(-shares * (log_odds**2 @ prior), kind="stable")[:_MOST_CATEGORIES]
     vocabulary = list(schema.words.codes)
     words = [vocabulary[code] for code in codes[chosen]]

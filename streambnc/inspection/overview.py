@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+import scipy
 
 from streambnc.encoding.word_cells import Groups, with_words, word_codes
 from streambnc.engine import LABEL_COLUMN, WEIGHT_COLUMN, State, public_view, score_cells, without
@@ -122,14 +122,14 @@ class _Trial:
         rows, low, high = np.arange(len(scores)), 0.0, 2.0
         for _ in range(12):
             middle = (low + high) / 2
-            expected = (softmax(self.prior + middle * scores, axis=1) * scores).sum(axis=1)
+            expected = (scipy.special.softmax(self.prior + middle * scores, axis=1) * scores).sum(axis=1)
             if self.shares @ (scores[rows, self.truth] - expected) > 0:
                 low = middle
                 if low == 1:
                     break
             else:
                 high = middle
-        return -log_softmax(self.prior + low * scores, axis=1)[rows, self.truth]
+        return -scipy.special.log_softmax(self.prior + low * scores, axis=1)[rows, self.truth]
 
     def rise(self, scores: np.ndarray) -> tuple[float, float]:
         """How much higher the log loss is with these scores, and its standard error."""

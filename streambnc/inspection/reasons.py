@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from streambnc.encoding.frames import Frame, frame_like
 from streambnc.encoding.word_cells import OTHER_KEYS
@@ -26,11 +26,11 @@ def explain_frame(engine: Engine, X: Any, frame: Frame, label: Hashable = None) 
     if label is not None and label not in schema.class_codes:
         raise DataError(f"the model has no class {label!r}, only {printable(schema.classes, 200)}")
     dense, of_keys, names = frame_reasons(engine, frame, label)
-    is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
+    is_array = isinstance(X, np.ndarray) or scipy.sparse.issparse(X)
     if is_array and all(type(name) is int and 0 <= name < X.shape[1] for name in names):
-        found = sparse.hstack([sparse.coo_array(dense), of_keys], format="coo")
-        placed = sparse.csr_array((found.data, (found.row, np.array(names, int)[found.col])), X.shape)
-        return placed if sparse.issparse(X) else placed.toarray()
+        found = scipy.sparse.hstack([scipy.sparse.coo_array(dense), of_keys], format="coo")
+        placed = scipy.sparse.csr_array((found.data, (found.row, np.array(names, int)[found.col])), X.shape)
+        return placed if scipy.sparse.issparse(X) else placed.toarray()
     names, keys = names[: dense.shape[1]], names[dense.shape[1] :]
     commonest = np.argsort(-np.diff(of_keys.indptr), kind="stable")
     shown, others = np.sort(commonest[:_MOST_KEYS]), commonest[_MOST_KEYS:]

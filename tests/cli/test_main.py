@@ -17,7 +17,7 @@ def test_help_lists_the_commands_and_imports_nothing_heavy():
     assert shown.returncode == 0
     assert all(command in shown.stdout for command in ("learn", "predict", "inspect"))
     assert "typer" in imported
-    assert not imported & {"numpy", "numba", "pyarrow", "river", "kafka", "matplotlib", "pandas"}
+    assert not imported & {"numpy", "numba", "scipy", "pyarrow", "river", "kafka", "matplotlib", "pandas"}
 
 
 def test_version(cli):
