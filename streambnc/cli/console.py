@@ -6,30 +6,17 @@ import json
 import logging
 import math
 import sys
-import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from streambnc.errors import DataWarning
+from streambnc.escapes import harmless
 from streambnc.storage.stores import without_credentials
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-# Controls, invisible formatting (such as right-to-left overrides), lone surrogates and line breaks.
-_UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
-
-
-def harmless(value: object) -> str:
-    """`value` as one line of text, with whatever a terminal would act on spelt out as an escape."""
-    text = str(value)
-    if text.isprintable():
-        return text
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in _UNSAFE_CATEGORIES else char for char in text
-    )
 
 
 def rich_console(*, stderr: bool = False) -> Console:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from streambnc import protocol
 from streambnc.cli import console, models
+from streambnc.escapes import harmless
 from streambnc.report import tables
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def print_findings(findings: Mapping[str, Sequence[Finding]]) -> None:
     for (title, *parts), names in names_of.items():
         console.say()
         console.say(f"{title} ({', '.join(names)})")
-        for part in map(console.harmless, parts):
+        for part in map(harmless, parts):
             for line in textwrap.wrap(part, width - 2, break_on_hyphens=False, break_long_words=False):
                 console.say(f"  {line}")
 

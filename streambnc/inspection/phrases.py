@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from streambnc.escapes import harmless, quoted
+
 
 def printable(value: Any, longest: int = 40) -> str:
     text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    # Control characters would act on the terminal that this is printed to.
-    text = text if text.isprintable() else repr(text)
+    text = text if harmless(text) == text else quoted(text)
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from streambnc.encoding.hidden import without_addresses
 from streambnc.errors import first_few
+from streambnc.escapes import quoted
 
 _LONGEST_EXCERPT = 4096
 
@@ -21,7 +22,7 @@ class Fault(NamedTuple):
 def shown(value: object, width: int = 40) -> str:
     """A value from the data for a one-line message: short, escaped, and with no e-mail address."""
     text = without_addresses(str(value)[:_LONGEST_EXCERPT])
-    return repr(text if len(text) <= width else text[: width - 3] + "...")
+    return quoted(text if len(text) <= width else text[: width - 3] + "...")
 
 
 def listed(values: Sequence[object], most: int = 8) -> str:

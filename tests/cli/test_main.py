@@ -4,9 +4,9 @@ import sys
 import pytest
 
 import streambnc as sb
-from streambnc.cli.console import harmless
 from streambnc.cli.models import MODELS, build_model, short_name
 from streambnc.errors import StreamBNCError
+from streambnc.escapes import harmless
 
 
 def test_help_lists_the_commands_and_imports_nothing_heavy():

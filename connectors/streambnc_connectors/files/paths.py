@@ -11,6 +11,7 @@ from itertools import chain
 from urllib.parse import unquote
 
 from streambnc.errors import DataError
+from streambnc.escapes import harmless, quoted
 from streambnc.storage.stores import Address
 from streambnc.values.faults import listed
 from streambnc_connectors.files.formats import BY_EXTENSION
@@ -35,7 +36,7 @@ class File:
     def name(self) -> str:
         if self.path == STDIN:
             return "standard input"
-        return self.path if self.path.isprintable() else ascii(self.path)
+        return self.path if harmless(self.path) == self.path else quoted(self.path)
 
     def stamp(self) -> list[int] | None:
         """Size and time; None for what can be read only once."""

@@ -1,6 +1,7 @@
 """The source that reads files one after another, and resumes where it stopped."""
 
 import os
+import re
 from bisect import bisect_left
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streambnc.errors import DataError
+from streambnc.escapes import harmless
 from streambnc.storage.stores import Address, locate
 from streambnc.values.columns import Spelling
 from streambnc.values.faults import Fault, excerpt, listed, shown
@@ -206,5 +208,4 @@ def _changed(file: File) -> DataError:
 
 
 def _one_line(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    return text if text.isprintable() else ascii(text)
+    return harmless(re.sub(r"\s+", " ", str(error), flags=re.ASCII).strip())

@@ -31,7 +31,7 @@ _LINES_AT_A_TIME = 20_000
 # A spreadsheet runs a cell that starts so, unless it is a plain number or only signs, like the label "+".
 _FORMULA = r"^[\t\r]|^[\s\x{FEFF}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]"
 _NOT_FORMULA = r"^[+\-]*$|^[+\-]?(\d+[.,]?\d*|\.\d+)([eE][+\-]?\d+)?$"
-_CONTROL = r"[\p{Cc}\p{Cf}]"
+_CONTROL = r"\p{Cc}|[^\P{Cf}\x{200C}\x{200D}]"  # but for the joiners, as in `harmless`
 
 
 @dataclass
