@@ -101,7 +101,8 @@ def learn(
         observers = stack.enter_context(
             monitoring.observers(run, append=checkpoints.in_use, every_rows=every_rows)
         )
-        if report:
+        if report and run.tracker is not None:
+            run.tracker.keep_rows()
             observers.append(Every(scores.report_seconds, report, at_once=False))
         with show_progress() as progress:
             observers.append(progress)

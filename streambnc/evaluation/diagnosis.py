@@ -17,10 +17,19 @@ from streambnc.classifiers.base import NetworkClassifier
 from streambnc.classifiers.kdb import KDBClassifier
 from streambnc.classifiers.naive_bayes import NaiveBayesClassifier
 from streambnc.encoding.frames import Frame
+from streambnc.escapes import quoted
 from streambnc.evaluation.leaks import shares_told
 from streambnc.evaluation.trials import UNSEEN_IN_A_LATE_START, Gain, Order, Trials
 
-Kind = Literal["leak", "late_labels", "drift", "nothing_to_learn", "too_simple", "too_little_data"]
+Kind = Literal[
+    "leak",
+    "late_labels",
+    "drift",
+    "nothing_to_learn",
+    "too_simple",
+    "too_little_data",
+    "worse_than_frequencies",
+]
 TITLES: dict[Kind, str] = {
     "leak": "A column may leak the label",
     "late_labels": "Overconfidence from late labels",
@@ -28,6 +37,7 @@ TITLES: dict[Kind, str] = {
     "nothing_to_learn": "Nothing to learn",
     "too_simple": "Too simple a model",
     "too_little_data": "Too little data",
+    "worse_than_frequencies": "Worse than the class frequencies",
 }
 
 _FEWEST_ROWS = 200
@@ -68,6 +78,20 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.title}. {self.evidence} {self.advice}"
+
+
+def worse_than_frequencies(summary: dict[str, Any]) -> list[Finding]:
+    """For when no cause is known."""
+    if not summary["warning"]:
+        return []
+    return [
+        Finding(
+            "worse_than_frequencies",
+            f"Its log loss is {summary['log_loss']:.3f}, and theirs {summary['majority_log_loss']:.3f}.",
+            "Do not act on its probabilities. Check that the labels belong to these rows, learn from more "
+            "or newer rows, and compare other models with `streambnc evaluate`.",
+        )
+    ]
 
 
 class LossHistory(NamedTuple):
@@ -113,6 +137,19 @@ class Diagnosis:
         self._most = slice(trials.n_rows // 8, None) if self._is_whole else self._later
 
     def findings(self) -> list[Finding]:
+        found = self._causes()
+        if (
+            not found
+            and (found := worse_than_frequencies(self._summary))
+            and self._n_features <= _MOST_FEATURES
+        ):
+            remedy = self._best([*self._default(), *self._shallower()], rows=self._most, is_strict=False)
+            return [
+                replace(found[0], advice=self._advice(remedy, found[0].advice), model=remedy and remedy.model)
+            ]
+        return found
+
+    def _causes(self) -> list[Finding]:
         if self._summary["rows"] < _FEWEST_ROWS:
             return [self._few_rows()]
         if self._summary["log_loss"] is None or not self._baseline or len(self._trials.rows.y.values) < 2:
@@ -154,7 +191,10 @@ class Diagnosis:
         untold = np.nanmean(without[self._later]) / -np.log(shares[rows.y.indices]).mean()
         if not untold >= _UNTOLD:
             return None
-        names, is_one = " and ".join(map(repr, leaks)), len(leaks) == 1
+        names, is_one = (
+            " and ".join(quoted(name) if isinstance(name, str) else repr(name) for name in leaks),
+            len(leaks) == 1,
+        )
         return Finding(
             "leak",
             f"{'The column' if is_one else 'Each of'} {names} alone removes {told[leaks[-1]]:.0%} "
@@ -292,7 +332,7 @@ class Diagnosis:
         return Finding("too_simple", evidence, self._advice(remedy, ""), remedy.model)
 
     def _still_learning(self) -> Finding | None:
-        if self._is_whole and self._is_ours:
+        if self._is_whole and self._is_ours and self._trials.timing != "unknown":
             gain = self._gain(self._losses(self._model, "late start"), self._trials.actual.loss)
             n_left_out = _rounded(UNSEEN_IN_A_LATE_START * self._trials.n_rows)
             figures = f"without the first {n_left_out:,} rows, its log loss of late would be"
@@ -331,6 +371,8 @@ class Diagnosis:
         is_strict: bool = True,
     ) -> _Remedy | None:
         """The candidate that did best, if it clearly beat what the model really did."""
+        if self._trials.timing == "unknown":
+            return None
         actual = self._trials.actual.loss
         tried = [
             _Remedy(model, name, self._gain(actual, self._losses(model), rows)) for model, name in candidates

@@ -233,7 +233,12 @@ class Tracker(Figures):
         return learners.predict_then_learn(self.model, batch, self._classes, self._in_blocks)
 
     def _run(self, batch: Batch) -> None:
-        predictions, losses = self._answer(batch), []
+        self._take(batch, self._answer(batch))
+        if self.bias_variance is not None:
+            self.bias_variance.run(batch)
+
+    def _take(self, batch: Batch, predictions: Predictions) -> None:
+        losses = []
         for marks in self._mark(batch.y, batch.weights, batch.scored, predictions):
             if self._queue is not None and self._queue.settled_from is not None:
                 self._settled.add(marks[max(self._queue.settled_from - self.n_rows, 0) :], len(self._classes))
@@ -242,8 +247,6 @@ class Tracker(Figures):
                 losses.append(row_losses(marks))
         if self._last_rows is not None:
             self._last_rows.add(batch, predictions.probabilities, np.concatenate(losses), len(self._classes))
-        if self.bias_variance is not None:
-            self.bias_variance.run(batch)
 
 
 def share_trials(trackers: Iterable[Tracker]) -> None:
@@ -267,6 +270,21 @@ class Observer(Tracker):
     def score_in_blocks(self) -> None:
         """Score each block of up to 2,048 rows before any of it is learned, as a saved model would."""
         self._in_blocks = protocol.has_engine(self.model)
+
+    def keep_rows(self) -> None:
+        """For `diagnosis`, from here on."""
+        self._last_rows = LastRows()
+        self._last_rows.timing = "blocks" if self._in_blocks else "rows"
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self._last_rows is not None
+
+    def record_rows(self, X: Any, y: Any, probabilities: Any, classes: list[Any]) -> None:
+        """`record`, after `keep_rows`."""
+        assert self._last_rows is not None
+        self._last_rows.timing = "unknown"
+        self._take(read_batch(X, y), Predictions.of(probabilities, classes, self._classes))
 
     @property
     def lag(self) -> int:

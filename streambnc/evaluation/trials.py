@@ -59,6 +59,9 @@ class Gain(NamedTuple):
 class LastRows:
     """The latest predictions and labels in the order in which they came, with the losses."""
 
+    # How labels were learned: in this order, a block at a time, or in a way that no trial can repeat.
+    timing: Literal["rows", "blocks", "unknown"] = "rows"
+
     def __init__(self) -> None:
         # Each with, for its scored rows, the model's loss, what it expected, and the class frequencies' loss.
         self._parts: list[tuple[Batch, NDArray[np.float64]]] = []
@@ -107,7 +110,7 @@ class Trials:
         self.n_rows, self.is_late = len(losses), not events.scored.all()
         rows = self.events.take(np.flatnonzero(events.scored))
         self.rows = replace(rows, weights=np.ones(self.n_rows), ago=None) if self.is_late else rows
-        self._outcomes = last_rows.outcomes
+        self._outcomes, self.timing = last_rows.outcomes, last_rows.timing
 
     def run(self, model: Any, order: Order = "run") -> Outcome:
         key = repr(model), order
@@ -122,6 +125,10 @@ class Trials:
         for run in batch.runs():
             if run.is_unlearned:
                 learners.unlearn(copy, run)
+            elif self.timing == "blocks":
+                given = learners.predict_then_learn(copy, run, classes, in_blocks=True)
+                parts.append(np.zeros((len(run), len(classes))))
+                parts[-1][:, given.columns] = given.probabilities
             elif run.scored.any() or run.weights.any():
                 answers = learners.answer_then_learn(
                     copy, run, classes, False, votes=False, probabilities=True

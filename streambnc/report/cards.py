@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streambnc.evaluation.diagnosis import worse_than_frequencies
 from streambnc.report import overview, plots, tables
 from streambnc.report.markup import Html, card, either_width, image, table, tag
 from streambnc.report.network import draw
@@ -47,7 +48,7 @@ def event_rows(tracker: Tracker, summary: ModelSummary | None) -> dict[str, list
 def diagnosis(trackers: Mapping[str, Tracker]) -> Html | None:
     names_of: dict[tuple[str, str, str], list[str]] = {}
     for name, tracker in trackers.items():
-        for finding in tracker.diagnosis() or ():
+        for finding in tracker.diagnosis() or worse_than_frequencies(tracker.summary()):
             names_of.setdefault((finding.title, finding.evidence, finding.advice), []).append(visible(name))
     items = [
         tag(
@@ -108,8 +109,8 @@ def over_time(tracker: Tracker, summary: ModelSummary | None) -> Html:
             explanation += " On a run this long, their later figures come from a sample of the rows."
     if "restructuring" in (events := event_rows(tracker, summary)):
         explanation += " At a restructuring, the model changed its bins or tables."
-    picture = plots.error_over_time(tracker, events)
-    return card(title, explanation, image(picture, title), wide=True)
+    picture = either_width(partial(plots.error_over_time, tracker, events), title)
+    return card(title, explanation, picture, wide=True)
 
 
 def network_and_features(summary: ModelSummary) -> list[Html]:
@@ -120,14 +121,21 @@ def network_and_features(summary: ModelSummary) -> list[Html]:
     if len(summary.networks) > 1:
         explanation += f" This is the first of {len(summary.networks):,} members."
     return [
-        card("Network", explanation, image(picture, "The network"), wide=is_wide),
+        card(
+            "Network",
+            explanation,
+            either_width(
+                lambda narrow=False: draw(summary, narrow=True) if narrow else picture, "The network"
+            ),
+            wide=is_wide,
+        ),
         _features(summary, is_wide),
     ]
 
 
 def whole_model(summary: ModelSummary, whole: Overview) -> list[Html]:
     """For the adaptive model, of which no one network tells much."""
-    picture = image(overview.draw(whole), "What carries the decisions, and how the odds move with each value")
+    picture = either_width(partial(overview.draw, whole), "What carries the decisions, and how the odds move")
     by_name = {feature.name: feature for feature in summary.features}
     rows = []
     for worth in whole.features[:MAX_TABLE_ROWS]:
@@ -204,7 +212,7 @@ def calibration(tracker: Tracker, summary: dict[str, Any]) -> Html | None:
     )
     explanation = (
         f"The probability of {subject}; a larger dot has more rows. Over all rows, it is"
-        f" {100 * summary['calibration_error']:.2g} points from the share that came true, on average."
+        f" {100 * summary['calibration_error']:.3g} points from the share that came true, on average."
     )
     return card("Calibration", explanation, image(plots.calibration(levels), "Calibration"))
 

@@ -29,13 +29,17 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], kind: str 
     body = [
         tag(
             "tr",
-            tag("th", visible(name), scope="row"),
-            *(c if isinstance(c, Html) else tag("td", c) for c in cells),
+            tag("th", _cell(name), scope="row"),
+            *(c if isinstance(c, Html) else tag("td", _cell(c)) for c in cells),
         )
         for name, *cells in rows
     ]
-    head = tag("tr", *(tag("th", name, scope="col") for name in header))
+    head = tag("tr", *(tag("th", _cell(name), scope="col") for name in header))
     return tag("div", tag("table", tag("thead", head), tag("tbody", *body), class_=kind), class_="scroll")
+
+
+def _cell(value: object) -> str:
+    return "" if value == "" else visible(value)
 
 
 def image(picture: Picture, description: str, kind: str = "") -> Html:

@@ -13,10 +13,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.path import Path
 from numpy.typing import NDArray
+from rich.cells import cell_len
 
 from streambnc.report import ring
 from streambnc.report.picture import INK, MUTED, ORANGE, Picture, house_style, quiet_about_glyphs
-from streambnc.report.text import visible
+from streambnc.report.text import folded, visible, wrapped
 
 if TYPE_CHECKING:
     from streambnc.inspection.summary import FeatureSummary, ModelSummary, NetworkSummary
@@ -25,10 +26,10 @@ __all__ = ["draw"]
 
 MAX_FEATURES = 100
 MAX_LEVEL_NAMES = 16  # with more, level names would run into each other, so they point outwards
-LONGEST_NAME = 40
+LONGEST_NAME, NARROW_NAME = 40, 13
 
 # Sizes in points.
-SMALLEST_RADIUS = 118.0
+SMALLEST_RADIUS, NARROW_RADIUS = 118.0, 58.0
 RING_PER_FEATURE = 21.0
 CLASS_RADIUS = 21.0
 NAME_GAP = 5.0
@@ -41,11 +42,12 @@ SPOKE_COLOURS = LinearSegmentedColormap.from_list("spokes", ["#f1e7d8", "#eeb664
 
 
 @house_style()
-def draw(summary: ModelSummary, member: int = 0, target: Hashable = "class") -> Picture:
+def draw(summary: ModelSummary, member: int = 0, target: Hashable = "class", narrow: bool = False) -> Picture:
     """Draw the class in the middle of a ring of features. An arrow goes from a parent to its child.
 
     The more a feature tells about the class, the larger its dot. The more an edge's two ends tell about each
     other, given the class, the heavier the edge. Only the 100 most informative features are drawn.
+    A `narrow` picture is for a phone.
     """
     n_members = max(len(summary.networks), 1)
     if not isinstance(member, int | np.integer) or not -n_members <= member < n_members:
@@ -54,18 +56,16 @@ def draw(summary: ModelSummary, member: int = 0, target: Hashable = "class") -> 
     axes = picture.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     box = {"boxstyle": "circle,pad=0.45", "facecolor": INK, "edgecolor": "none"}
-    name = visible(target, 10)
+    name = folded(target, 6)
     hub = axes.text(0, 0, name, ha="center", va="center", color="white", weight="bold", bbox=box, zorder=5)
-    hub.set_fontsize(
-        float(hub.get_fontsize()) * 5 / max(len(name), 5)
-    )  # the arrows end at a disc of one size
+    hub.set_fontsize(9.5 if cell_len(name) <= 5 else 8)  # the arrows end at a disc of one size
     features, strongest = [], 0.0
     if summary.networks:
         network = summary.networks[member]
         features = _features_to_draw(summary, network)
-        strongest = _draw_network(axes, features, network)
-    bounds = _bounds(picture, axes, _radius(len(features)) if features else CLASS_RADIUS)
-    key_height = _draw_key(axes, bounds[2], features, strongest, len(summary.features))
+        strongest = _draw_network(axes, features, network, narrow)
+    bounds = _bounds(picture, axes, _radius(len(features), narrow) if features else CLASS_RADIUS, narrow)
+    key_height = _draw_key(axes, bounds[2], features, strongest, len(summary.features), narrow)
     left, right, bottom, top = bounds + MARGIN * np.array([-1, 1, -1, 1]) - [0, 0, key_height, 0]
     axes.set(xlim=(left, right), ylim=(bottom, top))
     picture.set_size_inches((right - left) / 72, (top - bottom) / 72)  # so that one unit is one point
@@ -78,13 +78,15 @@ def _features_to_draw(summary: ModelSummary, network: NetworkSummary) -> list[Fe
     return sorted(features, key=lambda feature: feature.name not in network.superparents)[:MAX_FEATURES]
 
 
-def _radius(n_features: int) -> float:
+def _radius(n_features: int, narrow: bool) -> float:
+    if narrow:
+        return max(NARROW_RADIUS, n_features * RING_PER_FEATURE / (2 * math.pi))
     return max(
         SMALLEST_RADIUS + 4 * min(n_features, MAX_LEVEL_NAMES), n_features * RING_PER_FEATURE / (2 * math.pi)
     )
 
 
-def _draw_network(axes: Axes, features: list[FeatureSummary], network: NetworkSummary) -> float:
+def _draw_network(axes: Axes, features: list[FeatureSummary], network: NetworkSummary, narrow: bool) -> float:
     """Draw the features and all edges, and return the strength of the strongest edge."""
     place = {feature.name: index for index, feature in enumerate(features)}
     edges = [
@@ -92,10 +94,10 @@ def _draw_network(axes: Axes, features: list[FeatureSummary], network: NetworkSu
         for (parent, child), strength in network.strengths.items()
         if parent in place and child in place
     ]
-    radius, angles = _radius(len(features)), ring.ring_angles(ring.ring_order(len(features), edges))
+    radius, angles = _radius(len(features), narrow), ring.ring_angles(ring.ring_order(len(features), edges))
     points = [ring.on_ring(angle, radius) for angle in angles]
     shares = _shares([feature.gain for feature in features])
-    is_crowded = len(features) > MAX_LEVEL_NAMES
+    is_crowded = narrow or len(features) > MAX_LEVEL_NAMES
     dots = 3.5 + 5 * shares if is_crowded else 5.5 + 8 * shares
     heaviest = 2.6 if is_crowded else 3.6
 
@@ -106,7 +108,8 @@ def _draw_network(axes: Axes, features: list[FeatureSummary], network: NetworkSu
         elif feature.name in network.class_children:
             _arrow(axes, ends, gaps, 0.7 + 1.1 * share, SPOKE_COLOURS(share), 1)
         axes.plot(*point, "o", ms=2 * dot, mfc=NODE_COLOURS(share), mec="#a8650f", mew=0.8, zorder=4)
-        _name(axes, feature.name, angle, radius + (dots.max() if is_crowded else dot) + NAME_GAP, is_crowded)
+        name = folded(feature.name, NARROW_NAME) if narrow else visible(feature.name, LONGEST_NAME)
+        _name(axes, name, angle, radius + (dots.max() if is_crowded else dot) + NAME_GAP, is_crowded)
 
     for (parent, child, _), share in zip(edges, _shares([edge[2] for edge in edges]), strict=True):
         curve = [points[parent], radius * ring.bend(angles[parent], angles[child]), points[child]]
@@ -150,7 +153,7 @@ def _arrow(
     )
 
 
-def _name(axes: Axes, name: Hashable, angle: float, radius: float, outwards: bool) -> None:
+def _name(axes: Axes, name: str, angle: float, radius: float, outwards: bool) -> None:
     x, y = ring.on_ring(angle)
     placing: dict[str, Any]
     if outwards:
@@ -161,13 +164,13 @@ def _name(axes: Axes, name: Hashable, angle: float, radius: float, outwards: boo
         radius += NAME_GAP if abs(x) < 0.05 else 0  # a centred name spans its neighbours, so must clear them
         side = "center" if abs(x) < 0.05 else "left" if x > 0 else "right"
         placing = {"ha": side, "va": "center" if abs(y) < 0.5 else "bottom" if y > 0 else "top", "size": 10}
-    axes.text(x * radius, y * radius, visible(name, LONGEST_NAME), **placing)
+    axes.text(x * radius, y * radius, name, **placing)
 
 
-def _bounds(picture: Picture, axes: Axes, radius: float) -> NDArray[np.float64]:
+def _bounds(picture: Picture, axes: Axes, radius: float, narrow: bool) -> NDArray[np.float64]:
     """The left, right, bottom and top of the ring and its names, in points, with room for the key's width."""
-    reach = radius + 14
-    corners = [np.array([-max(reach, 185), -reach]), np.array([max(reach, 185), reach])]
+    corner = np.array([max(radius + 14, 120 if narrow else 185), radius + 14])
+    corners = [-corner, corner]
     with quiet_about_glyphs():
         for text in axes.texts:
             position = text.get_position()
@@ -178,7 +181,7 @@ def _bounds(picture: Picture, axes: Axes, radius: float) -> NDArray[np.float64]:
 
 
 def _draw_key(
-    axes: Axes, top: float, features: list[FeatureSummary], strongest: float, n_in_all: int
+    axes: Axes, top: float, features: list[FeatureSummary], strongest: float, n_in_all: int, narrow: bool
 ) -> float:
     """Say what sizes mean, below `top`, and return the height that this takes."""
     handles = []
@@ -193,5 +196,6 @@ def _draw_key(
         text = f"showing {len(features)} of {n_in_all:,} features" if n_in_all else "no features learned yet"
         handles.append(Line2D([], [], ls="", label=text))
     anchor = {"bbox_to_anchor": (0, top), "bbox_transform": axes.transData}
-    axes.legend(handles=handles, loc="upper center", fontsize=8.5, labelcolor=MUTED, **anchor)
-    return KEY_LINE * len(handles)
+    labels = [wrapped(str(handle.get_label()), 40 if narrow else 80) for handle in handles]
+    axes.legend(handles, labels, loc="upper center", fontsize=8.5, labelcolor=MUTED, **anchor)
+    return KEY_LINE * sum(label.count("\n") + 1 for label in labels)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from streambnc.report.picture import BLUE, FAINT, INK, MUTED, ORANGE, SERIES, Picture, house_style
-from streambnc.report.text import counted, visible
+from streambnc.report.text import counted, folded, visible, wrapped
 
 if TYPE_CHECKING:
     from streambnc.inspection.effects import Effect
@@ -24,7 +25,6 @@ __all__ = ["draw"]
 
 MAX_FEATURES, MAX_INTERACTIONS, MAX_CLASSES, MAX_NAMED = 14, 7, 4, 6
 LONGEST_NAME, LONGEST_VALUE = 34, 22
-N_COLUMNS = 3
 FACTORS = [
     (1.1, 1.2),
     (1.2, 1.5),
@@ -39,39 +39,55 @@ FACTORS = [
 ]
 TIMES, DIVIDED = "\N{MULTIPLICATION SIGN}", "\N{DIVISION SIGN}"
 # Sizes in inches.
-WIDTH, BAR_HEIGHT, PANEL_HEIGHT, HEADING_HEIGHT = 11.0, 0.235, 2.35, 0.62
+LINE_HEIGHT, PANEL_HEIGHT = 0.15, 2.35
 
 
 @house_style()
-def draw(overview: Overview) -> Picture:
+def draw(overview: Overview, narrow: bool = False) -> Picture:
+    """A `narrow` picture is for a phone, and has its panels one below the other."""
+    width, n_columns, n_letters, name_width = (3.8, 1, 52, 17) if narrow else (11.0, 3, 160, 34)
     features = [worth for worth in overview.features if worth.is_clear][:MAX_FEATURES]
-    pairs, notes = overview.interactions[:MAX_INTERACTIONS], _notes(overview, len(features))
-    n_panel_rows = math.ceil(len(overview.effects) / N_COLUMNS)
-    heights = [HEADING_HEIGHT + 0.17 * len(notes)]
-    heights += [0.8 + BAR_HEIGHT * max(len(features), 2 * len(pairs))] * bool(features)
-    heights += [HEADING_HEIGHT + 0.1, PANEL_HEIGHT * n_panel_rows] * bool(n_panel_rows)
-    picture = Picture(figsize=(WIDTH, sum(heights)), layout="constrained")
-    parts = picture.subfigures(len(heights), 1, height_ratios=heights, squeeze=False, hspace=0)[:, 0]
+    pairs, classes = overview.interactions[:MAX_INTERACTIONS], _classes_to_draw(overview)
+    parts: list[tuple[float, Callable[[SubFigure], None]]] = []  # each one's height, and what draws it
 
-    _heading(parts[0], heights[0], "What carries the decisions", [_method(overview), *notes])
+    def heading(title: str, lines: Sequence[str]) -> None:
+        title, text = (
+            wrapped(title, int(0.56 * n_letters)),
+            "\n".join(wrapped(line, n_letters) for line in lines),
+        )
+        top = 0.4 + 0.23 * title.count("\n")
+        height = top + 0.22 + 0.17 * text.count("\n")
+
+        def write(part: SubFigure) -> None:
+            part.text(0.008, 1 - 0.12 / height, title, size=13, weight="bold", va="top")
+            part.text(0.008, 1 - top / height, text, size=9, color=MUTED, va="top", linespacing=1.35)
+
+        parts.append((height, write))
+
+    heading("What carries the decisions", [_method(overview), *_notes(overview, len(features))])
     if features:
-        _draw_worths(parts[1], features, pairs, overview.n_tried > 0)
+        names = [[_names(worth, name_width) for worth in worths] for worths in (features, pairs)]
+        n_lines = [
+            len(each) * max((1.25 * name.count("\n") + 1.6 for name in each), default=1) for each in names
+        ]
+        heights = [0.8 + LINE_HEIGHT * n for n in n_lines]
+        bars = partial(
+            _draw_worths, [features, pairs], names, overview.n_tried > 0, heights if narrow else None
+        )
+        parts.append((sum(heights) if narrow else max(heights), bars))
     if overview.effects:
-        classes = _classes_to_draw(overview)
-        _heading(parts[2], heights[2], *_about_effects(overview, classes))
+        heading(*_about_effects(overview, classes))
         if len(classes) > 1:
-            _draw_key(parts[2], overview, classes)
-        panels = parts[3].subplots(n_panel_rows, N_COLUMNS, squeeze=False).ravel()
-        for axes, effect in zip(panels, overview.effects, strict=False):
-            _draw_effect(axes, effect, classes)
-        for axes in panels[len(overview.effects) :]:
-            axes.remove()
+            n_keys = 1 if narrow else len(classes)
+            parts.append((0.1 + 0.2 * len(classes) / n_keys, partial(_draw_key, overview, classes, n_keys)))
+        n_rows = math.ceil(len(overview.effects) / n_columns)
+        parts.append((PANEL_HEIGHT * n_rows, partial(_draw_effects, overview, classes, (n_rows, n_columns))))
+    heights = [height for height, _ in parts]
+    picture = Picture(figsize=(width, sum(heights)), layout="constrained")
+    places = picture.subfigures(len(parts), 1, height_ratios=heights, squeeze=False, hspace=0)[:, 0]
+    for (_, fill), place in zip(parts, places, strict=True):
+        fill(place)
     return picture
-
-
-def _heading(part: SubFigure, height: float, title: str, lines: Sequence[str]) -> None:
-    part.text(0.008, 1 - 0.12 / height, title, size=13, weight="bold", va="top")
-    part.text(0.008, 1 - 0.40 / height, "\n".join(lines), size=9, color=MUTED, va="top", linespacing=1.35)
 
 
 def _method(overview: Overview) -> str:
@@ -102,30 +118,43 @@ def _listed(worths: Sequence[Worth], room: int) -> str:
     return ", ".join(names) + (f" and {len(worths) - len(names):,} more" if worths[len(names) :] else "")
 
 
-def _draw_worths(part: SubFigure, features: Sequence[Worth], pairs: Sequence[Worth], is_tried: bool) -> None:
-    left, right = part.subplots(1, 2)
-    reach, n_rows = max(worth.gain for worth in (*features, *pairs)), max(len(features), 2 * len(pairs))
-    for axes, worths, colour, step in ((left, features, BLUE, 1), (right, pairs, ORANGE, 2)):
+def _names(worth: Worth, width: int) -> str:
+    return "\nwith ".join(folded(name, width) for name in worth.names)
+
+
+def _draw_worths(
+    both: list[list[Worth]],
+    labels: list[list[str]],
+    is_tried: bool,
+    heights: list[float] | None,
+    part: SubFigure,
+) -> None:
+    """The features and the pairs: side by side, or with `heights` one below the other."""
+    left, right = part.subplots(2, 1, height_ratios=heights) if heights else part.subplots(1, 2)
+    reach, pairs = max(worth.gain for worths in both for worth in worths), both[1]
+    n_rows = 1 if heights else max(len(both[0]), 2 * len(pairs))
+    for axes, worths, names, colour, step in zip(
+        (left, right), both, labels, (BLUE, ORANGE), (1, 2), strict=True
+    ):
         places = step * np.arange(len(worths)) + (step - 1) / 2
         bars = axes.barh(places, [worth.gain for worth in worths], 0.7, color=colour)
         axes.bar_label(bars, [f"{worth.gain:.2g}" for worth in worths], padding=3, size=8, color=MUTED)
-        names = ["\nwith ".join(visible(name, LONGEST_NAME) for name in worth.names) for worth in worths]
         axes.set_yticks(places, names, color=INK)
-        axes.set(xlim=(0, 1.15 * reach), ylim=(n_rows - 0.5, -0.6))
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.set(
+            xlim=(0, (1.3 if heights else 1.15) * reach), ylim=(max(n_rows, step * len(worths)) - 0.5, -0.6)
+        )
+        axes.xaxis.set_major_locator(MaxNLocator(2 if heights else 4))
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="y", visible=False)
     left.set_title("Features", loc="left", size=10.5, weight="bold")
-    left.set_xlabel(
-        "log loss added by shuffling the column" if is_tried else "log loss that it removes alone"
-    )
+    left.set_xlabel("log loss added by shuffling it" if is_tried else "log loss that it removes alone")
     right.set_title("Pairs that act together", loc="left", size=10.5, weight="bold")
-    right.set_xlabel("log loss added if they act apart")
+    right.set_xlabel("log loss added if apart")
     if not pairs:
         right.clear()
         right.set_axis_off()
         if is_tried:
-            right.text(0.5, 0.5, "No pair adds clearly to its two features.", ha="center", color=MUTED)
+            right.text(0.5, 0.5, "No pair adds clearly\nto its two features.", ha="center", color=MUTED)
 
 
 def _classes_to_draw(overview: Overview) -> list[int]:
@@ -144,10 +173,20 @@ def _about_effects(overview: Overview, classes: Sequence[int]) -> tuple[str, lis
     return f"How the odds of {whose} move", [line]
 
 
-def _draw_key(part: SubFigure, overview: Overview, classes: Sequence[int]) -> None:
+def _draw_key(overview: Overview, classes: Sequence[int], n_columns: int, part: SubFigure) -> None:
     labels = [visible(list(overview.classes)[c], LONGEST_VALUE) for c in classes]
     handles = [Line2D([], [], color=colour, lw=2, marker="o", ms=4) for colour in SERIES[: len(classes)]]
-    part.legend(handles, labels, loc="upper right", ncols=len(classes), handlelength=1.2, columnspacing=1.2)
+    part.legend(handles, labels, loc="upper left", ncols=n_columns, handlelength=1.2, columnspacing=1.2)
+
+
+def _draw_effects(
+    overview: Overview, classes: Sequence[int], shape: tuple[int, int], part: SubFigure
+) -> None:
+    panels = part.subplots(*shape, squeeze=False).ravel()
+    for axes, effect in zip(panels, overview.effects, strict=False):
+        _draw_effect(axes, effect, classes)
+    for axes in panels[len(overview.effects) :]:
+        axes.remove()
 
 
 def _draw_effect(axes: Axes, effect: Effect, classes: Sequence[int]) -> None:
@@ -187,8 +226,8 @@ def _draw_effect(axes: Axes, effect: Effect, classes: Sequence[int]) -> None:
     note = (
         " (telling words)" if effect.is_words else " (commonest)" * bool(not n and effect.shares.sum() < 0.99)
     )
-    title = visible(effect.name, LONGEST_NAME - len(note)) + note
-    axes.set_title(title, size=10, weight="bold")
+    title = folded(effect.name, LONGEST_VALUE)
+    axes.set_title(wrapped(title + note, LONGEST_VALUE + 2), size=10, weight="bold")
 
 
 def _mark_factors(axis: Axis, reach: float) -> None:

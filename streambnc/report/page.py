@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from streambnc import protocol
 from streambnc.classifiers.adaptive import AdaptiveKDBClassifier
 from streambnc.report import cards, plots, tables
-from streambnc.report.markup import Html, card, image, table, tag
+from streambnc.report.markup import Html, card, either_width, table, tag
 from streambnc.report.text import counted, visible
 
 if TYPE_CHECKING:
@@ -93,7 +94,9 @@ def _overview(
             "Cross-validation", "The rows are shuffled, so drift plays no part.", table(*results), wide=True
         )
     if len(trackers) > 1 and first["rows"]:
-        picture = image(plots.errors_side_by_side(trackers), "The error of each model over time")
+        picture = either_width(
+            partial(plots.errors_side_by_side, trackers), "The error of each model over time"
+        )
         yield card(
             "Error side by side", cards.span_of_points(next(iter(trackers.values()))), picture, wide=True
         )

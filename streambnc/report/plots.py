@@ -14,7 +14,7 @@ from rich.cells import cell_len
 
 from streambnc.report.picture import BLUE, INK, MUTED, ORANGE, RED, SERIES, Picture, house_style
 from streambnc.report.tables import LOSSES
-from streambnc.report.text import visible
+from streambnc.report.text import folded, visible
 
 if TYPE_CHECKING:
     from streambnc.evaluation import BiasVariance, Threshold, Thresholds, Tracker
@@ -30,9 +30,9 @@ MOST_CURVE_POINTS = 500
 
 
 @house_style()
-def error_over_time(tracker: Tracker, events: Mapping[str, Sequence[int]]) -> Picture:
+def error_over_time(tracker: Tracker, events: Mapping[str, Sequence[int]], narrow: bool = False) -> Picture:
     """One model's rolling error over the replicas' bias and variance, with the rows of `events` marked."""
-    picture, axes = _chart(WIDE)
+    picture, axes = _chart(NARROW if narrow else WIDE)
     history = tracker.history()
     loss = "zero_one" if tracker.bias_variance is None else tracker.bias_variance.loss
     name, curves = LOSSES.get(loss, "error"), []
@@ -59,9 +59,9 @@ def error_over_time(tracker: Tracker, events: Mapping[str, Sequence[int]]) -> Pi
 
 
 @house_style()
-def errors_side_by_side(trackers: Mapping[str, Tracker]) -> Picture:
+def errors_side_by_side(trackers: Mapping[str, Tracker], narrow: bool = False) -> Picture:
     """Each model's rolling error, with the baselines that come near."""
-    picture, axes = _chart(WIDE)
+    picture, axes = _chart(NARROW if narrow else WIDE)
     curves = []
     for (name, tracker), colour in zip(trackers.items(), cycle(SERIES), strict=False):
         history = tracker.history()
@@ -131,7 +131,7 @@ def segments(parts: Mapping[str, Any], key: str, name: str, is_time: bool, narro
     """One figure of each entrant: along the periods, or down the largest segments."""
     values = list(parts) if is_time else list(parts)[:MOST_SEGMENTS]
     size, places = NARROW if narrow else WIDE, np.arange(len(values))
-    picture, axes = _chart(size if is_time else (size[0], 1.5 + 0.26 * len(values)))
+    picture, axes = _chart(size if is_time else (size[0], 1.2 + 0.36 * len(values)))
     for entrant, colour, marker in zip(
         parts[values[0]]["figures"], cycle(SERIES), cycle("oDs^v"), strict=False
     ):
@@ -143,7 +143,7 @@ def segments(parts: Mapping[str, Any], key: str, name: str, is_time: bool, narro
         axes.set_xticks(places[::step], values[::step])
         axes.set(ylabel=name, ylim=(0, None))
     else:
-        axes.set_yticks(places, [visible(value, 16 if narrow else 40) for value in values], color=INK)
+        axes.set_yticks(places, [folded(value, 18 if narrow else 40) for value in values], color=INK)
         axes.set(xlabel=name, ylim=(len(values) - 0.5, -0.5))
     _legend_above(axes)
     return picture

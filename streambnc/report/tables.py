@@ -171,7 +171,7 @@ def segments(backtest: Mapping[str, Any], way: str) -> Table:
     """A row for each part and model, with the difference in the main figure."""
     keys = [key for key in _measures(backtest) if key in ("log_loss", "pr_auc", "review_recall", "cost")]
     main, is_compared = main_measure(backtest), backtest["against"] is not None
-    counts = {"rows": "rows"} | ({} if backtest["cases"] is None else {"cases": str(backtest["positive"])})
+    counts = ["rows"] if backtest["cases"] is None else ["rows", "cases"]
     rows = [
         [
             "" if place else value,
@@ -183,7 +183,7 @@ def segments(backtest: Mapping[str, Any], way: str) -> Table:
         for value, part in backtest["by"][way].items()
         for place, (name, figures) in enumerate(part["figures"].items())
     ]
-    header = [way, *counts.values(), *["model"] * is_compared, *(measure(backtest, key) for key in keys)]
+    header = [way, *counts, *["model"] * is_compared, *(measure(backtest, key) for key in keys)]
     return header + [f"{measure(backtest, main)} difference", ""] * is_compared, rows
 
 

@@ -56,6 +56,7 @@ def by_scikit_learn(rows, column):
     }
 
 
+@pytest.mark.slow
 def test_the_figures_are_scikit_learns_on_the_predictions_file(cli):
     flags = "--baseline old --by month --by shop --score-from 2024-01-15 --review-share 10% --key id"
     flags += " --cost-column amount --miss-cost 0.5 --model nb kdb --predictions p.parquet --json"
@@ -124,6 +125,7 @@ def test_a_saved_model_predicts_as_its_file_does(cli):
     assert "without columns that it learned: shop" in warnings
 
 
+@pytest.mark.slow
 def test_the_baseline_is_no_feature_and_points_are_only_ranked(cli):
     points = (900 * (LOG["outcome"] == "fraud") + LOG.index % 50).where(LOG.index % 10 > 0)
     LOG[["amount", "shop", "outcome"]].assign(prediction=points).to_csv("a.csv", index=False)

@@ -161,7 +161,7 @@ def test_no_trial_makes_a_feature_of_every_word(monkeypatch):
     tracker = Tracker(sb.NaiveBayesClassifier(missing="informative"), diagnose=True)
     tracker.update_many(bags, rng.permutation(y))
     monkeypatch.setattr(diagnosis, "_MOST_FEATURES", -1)
-    assert (copy.deepcopy(tracker).diagnosis(), tried) == ([], [])
+    assert (kinds(copy.deepcopy(tracker)), tried) == (["worse_than_frequencies"], [])
     monkeypatch.setattr(diagnosis, "_MOST_FEATURES", 500)
     assert kinds(tracker) == ["too_little_data"]
     assert {model.missing for model in tried} == {"informative"}
@@ -170,6 +170,7 @@ def test_no_trial_makes_a_feature_of_every_word(monkeypatch):
 def test_few_rows_one_class_and_other_models():
     X, y = healthy(np.random.default_rng(0), 300)
     assert kinds(run(NB, {"x": X["x0"][:50]}, y[:50])) == ["too_little_data"]
-    assert kinds(run(NB, X, np.zeros(300))) == kinds(run(naive_bayes.GaussianNB(), X, y)) == []
+    assert kinds(run(NB, X, np.zeros(300))) == []
+    assert kinds(run(naive_bayes.GaussianNB(), X, y)) == ["worse_than_frequencies"]
     assert Tracker(NB, diagnose=True).diagnosis() == []
     assert Tracker(NB).diagnosis() is None

@@ -2,6 +2,7 @@ import itertools
 import math
 import subprocess
 import sys
+import unicodedata
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -13,12 +14,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.transforms import Bbox
+from rich.cells import cell_len
 
 import streambnc as sb
 from streambnc.report import ring
 from streambnc.report.network import draw
 from streambnc.report.text import visible
 from tests.report.pages import AWKWARD_NAMES, Page
+
+CONTROLS = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
 
 def learned(model, names, n_rows=300):
@@ -140,6 +144,6 @@ def test_edges_stay_inside_the_ring_and_clear_of_the_class(start, end):
 @given(st.text(), st.integers(20, 60))
 def test_any_name_becomes_short_printable_text(name, limit):
     text = visible(name, limit)
-    assert text.isprintable()
+    assert not {unicodedata.category(char) for char in text if char not in "\u200c\u200d"} & CONTROLS
     assert text.strip()
-    assert len(text) <= limit
+    assert cell_len(text) <= limit

@@ -77,7 +77,7 @@ def test_the_page_has_every_part_and_the_trackers_figures(awkward_report):
     scores = ["Confusion matrix", "Classes", "Calibration"]
     ours = ["Error, bias and variance over time", "Network", "Features", *scores, "Members and ensemble"]
     of_each = [*ours, "Choosing a threshold", "Error over time", *scores, "Choosing a threshold"]
-    assert page.texts("h3") == ["Scores", "Error side by side", *of_each]
+    assert page.texts("h3") == ["Scores", "Diagnosis", "Error side by side", *of_each]
     assert {"restructuring", "bias", "variance", "3 members"} <= set(page.texts("text"))
     for tracker in trackers.values():
         counts = tracker.confusion()[1].ravel()
@@ -118,6 +118,26 @@ def test_the_chart_shows_the_history_and_marks_events_by_the_trackers_rows():
     for layer, top in [("bias", "bias"), ("variance", "error")]:
         heights = set(drawn[layer].get_paths()[0].vertices[:, 1].round(9))
         assert set(tracker.bias_variance.history()[top].round(9)) <= heights
+
+
+def test_the_sentence_on_calibration_is_the_charts_figure():
+    tracker, rng = Tracker(naive_bayes.GaussianNB()), np.random.default_rng(0)
+    # Too sure one way and the other: by the predicted class, those gaps would cancel.
+    given = rng.choice([0.25, 0.75], 4000, p=[0.7, 0.3])
+    tracker.record(rng.random(4000) < given - 0.15, np.column_stack([1 - given, given]), [False, True])
+    (sentence,) = Page(cards.calibration(tracker, tracker.summary())).texts("p")
+    (dots,) = plots.calibration(tracker.calibration()).axes[0].collections
+    gap = np.abs(np.diff(dots.get_offsets())).ravel() @ np.unique(given, return_counts=True)[1] / 4000
+    assert gap == pytest.approx(0.15, abs=0.02)
+    assert f"it is {100 * gap:.3g} points" in sentence
+
+
+def test_a_model_that_is_worse_than_the_frequencies_gets_advice_with_no_trials(tmp_path):
+    tracker = Tracker(naive_bayes.GaussianNB())
+    tracker.record(np.arange(400) % 2, np.tile([0.99, 0.01], (400, 1)), [0, 1])
+    page = written(tmp_path, {"rash": tracker})
+    assert "rash: Worse than the class frequencies." in page.texts("strong")
+    assert page.texts("em")[0].startswith("Do not act on its probabilities")
 
 
 def test_the_cloud_has_bias_across_and_variance_up():

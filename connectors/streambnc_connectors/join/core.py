@@ -344,7 +344,7 @@ class LabelJoin(Learner):
             is_event = np.array(work.codes) == PREDICT
             self._answer(work, Scores(scores.classes, scores.probabilities[is_event]), n_rows[is_event])
         step.probabilities = unpacked([event.probabilities for event, _ in work.scored], len(classes))
-        self._score(step)
+        self._score(step, [event.row for event, _ in work.scored])
         if scored or is_learned.any() or (work.codes and self.model.classes):
             self._step += 1
             self._store.log(self._step, step.dumped(rows))
@@ -379,10 +379,14 @@ class LabelJoin(Learner):
         self._record.rows += sum(code >= 0 for code in step.codes) - 2 * len(step.unlearned)
         return step.run(self.model, self._totals.classes, self._weight)
 
-    def _score(self, step: Step) -> None:
+    def _score(self, step: Step, rows: Sequence[bytes] = ()) -> None:
         if self.tracker is not None and step.scored:
             classes = self._totals.classes[: step.n_classes]
-            self.tracker.record(Labels(np.array(step.scored), classes), step.probabilities, classes)
+            answers = Labels(np.array(step.scored), classes), step.probabilities, classes
+            if self.tracker.keeps_rows and rows and all(rows):
+                self.tracker.record_rows(as_table(parsed(rows)), *answers)
+            else:
+                self.tracker.record(*answers)
 
 
 def _answers(model: Any, rows: Sequence[bytes]) -> np.ndarray:

@@ -145,8 +145,10 @@ class Learner:
             if self.model.n_rows:
                 raise RunError(f"{added[0]!r} cannot become nominal in a model that has learned already")
             self.model = self.model.clone({"nominal_attributes": declared + added})
-            if self.tracker is not None:
-                self.tracker = self._make_tracker(self.tracker.window, self.tracker.bias_variance is not None)
+            if (old := self.tracker) is not None:
+                self.tracker = self._make_tracker(old.window, old.bias_variance is not None)
+                if old.keeps_rows:
+                    self.tracker.keep_rows()
 
     def _save(self) -> None:
         if self.tracker is not None:
