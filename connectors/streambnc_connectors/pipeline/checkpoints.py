@@ -22,7 +22,7 @@ from streambnc.storage.private import private_file
 from streambnc.storage.stores import Address, locate
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.guard import HOLD_SECONDS, Guard
-from streambnc_connectors.pipeline.runner import Schedule
+from streambnc_connectors.pipeline.runner import CommitPolicy
 from streambnc_connectors.pipeline.versions import GUARD_FILE, KEEP_VERSIONS, History, folder_of
 
 __all__ = ["Checkpoints"]
@@ -69,7 +69,7 @@ class RunRecord:
         model.metadata[RUN_KEY] = {"format": _RECORD_FORMAT, **vars(self)}
 
 
-class Checkpoints(Schedule):
+class Checkpoints(CommitPolicy):
     """The right to write one model file, held inside a `with` block, and the schedule for writing it.
 
     Parameters

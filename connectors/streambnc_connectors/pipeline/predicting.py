@@ -26,7 +26,7 @@ from streambnc_connectors.pipeline.class_names import class_names, spelt
 from streambnc_connectors.pipeline.predictions import Predictions
 from streambnc_connectors.pipeline.reasons import explain_table
 from streambnc_connectors.pipeline.rejects import RejectCounter
-from streambnc_connectors.pipeline.runner import Input, Processor, Schedule, SinkPositions
+from streambnc_connectors.pipeline.runner import CommitPolicy, Input, Processor, SinkPositions
 from streambnc_connectors.pipeline.sinks import KEEP_ALL, Sink
 from streambnc_connectors.pipeline.source import Chunk, Source
 
@@ -137,7 +137,10 @@ class Predictor(Processor):
         self._input = origin = Input(source, rejects)
         self.inputs, self.sinks = [origin], {"predictions": sink, "rejects": rejects.sink}
         if origin.live:
-            origin.position, self.schedule = origin.live.committed(), Schedule(every_seconds=_COMMIT_SECONDS)
+            origin.position, self.schedule = (
+                origin.live.committed(),
+                CommitPolicy(every_seconds=_COMMIT_SECONDS),
+            )
         self.goes_on = origin.position is not None  # from where its consumer group had come to
         self.monitor: Any = None  # set a `Monitor` to have the features watched
         self.rows = self.rejected = 0

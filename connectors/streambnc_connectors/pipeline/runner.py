@@ -30,7 +30,7 @@ _WORK_PER_SAVE = 20  # unless told a period, a large model spends at most a twen
 _BACKGROUND_SECONDS = 0.25
 
 
-class Schedule:
+class CommitPolicy:
     """When the next commit is due: after so many rows, or so many seconds."""
 
     def __init__(self, every_rows: int | None = None, every_seconds: float | None = None) -> None:
@@ -86,7 +86,7 @@ class Processor:
 
     inputs: Sequence[Input] = ()
     sinks: Mapping[str, Sink | None] = MappingProxyType({})
-    schedule: Schedule | None = None  # without one, the only commit is the last
+    schedule: CommitPolicy | None = None  # without one, the only commit is the last
 
     @property
     def n_unsaved(self) -> int:
