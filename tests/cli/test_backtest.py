@@ -120,6 +120,10 @@ def test_a_saved_model_predicts_as_its_file_does(cli):
     expected = sb.load("m.sbnc").predict_proba_many(LOG[["amount", "shop"]])["fraud"]
     np.testing.assert_allclose(written["p_fraud"], expected[1:])  # a new model has no answer to the first
     assert (result.json["backtest"]["against"], "warning" in result.err) == ("nb", False)
+    LOG[["id", "amount", "shop"]].to_csv("events.csv", index=False)
+    joined = cli(f"{EVALUATE} events.csv --labels log.csv --key id --model m.sbnc --predictions p.csv")
+    np.testing.assert_allclose(pd.read_csv("p.csv")["p_fraud"], expected)
+    assert "warning" not in joined.err
     warnings = cli(f"{EVALUATE} past.csv --model m.sbnc --ignore shop").err
     assert "rows that it has seen" in warnings
     assert "without columns that it learned: shop" in warnings

@@ -15,6 +15,7 @@ from streambnc_connectors.join.events import STEP, Work
 from streambnc_connectors.join.matching import LABEL, Message
 from streambnc_connectors.join.run import JoinRun
 from streambnc_connectors.pipeline.json_rows import as_table, parsed
+from streambnc_connectors.pipeline.runner import SinkPositions
 from streambnc_connectors.pipeline.source import Chunk, Position, Source
 
 TIME_COLUMNS = ("(time)", "(label time)")
@@ -58,6 +59,10 @@ class JoinedLog(JoinRun):
                 ticks = pa.array(np.round(np.multiply(seconds, 1e6)), from_pandas=True).cast(pa.int64())
                 columns[name] = ticks.cast(pa.timestamp("us"))
             yield Chunk(pa.table(columns, metadata=self._types if is_typed else None), {})
+
+    def save(self, positions: SinkPositions) -> bool:
+        """It lasts only for this run, and must leave the model's own record alone."""
+        return False
 
     def _rows_of(self, chunk: Chunk) -> list[Any]:
         self._types = chunk.table.schema.metadata
