@@ -107,6 +107,8 @@ def _column_types(state: Saved) -> list[list[Any]]:
                 "unit": unit,
                 "order": order or part(run, "reading", "dates"),
                 "is_plain": is_plain,
+                "keeps_forms": True,
+                "keeps_errors": True,
                 "decimal": decimal,
                 "zone": "",
                 "is_calendar": name not in columns,

@@ -263,7 +263,7 @@ class ColumnTypes:
         else:
             reading = rules.settled_by_value(blank, name, value)
         if reading.kind is None or name in self._text:
-            return Reading(reading.kind and TEXT, is_declared=True, keeps_na=False)
+            return Reading(reading.kind and TEXT, is_declared=True, keeps_na=False, keeps_forms=True)
         if reading.is_nominal:
             reading = Reading(TEXT, keeps_na=bool(reading.keeps_na), is_nominal=True, is_mixed=True)
         elif reading.kind == TEXT and reading.code_width is None and isinstance(value, str):

@@ -159,7 +159,9 @@ class Column:
             cells = {cell: n for cell, n in self.cells.items() if rules.tidy(cell) not in rules.MISSING}
             self.reading = self.reading._replace(keeps_na=rules.holds_capital_codes(cells) if cells else None)
         text = pc.utf8_trim(self._encoded.dictionary, rules.SPACES)
-        text = pc.utf8_normalize(text, "NFC") if pc.string_is_ascii(text).false_count else text
+        if pc.string_is_ascii(text).false_count:
+            distinct = text.to_pylist()
+            text = pa.array([cell and rules.tidy(cell, self.reading.keeps_forms) for cell in distinct])
         if self.reading.code_width is not None and pc.match_substring(text, ".0").true_count:
             text = pc.replace_substring_regex(text, rules.WHOLE_WITH_ZEROS, r"\1")
         text = self._without_gaps(text)

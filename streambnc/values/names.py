@@ -32,7 +32,7 @@ def clean(name: str) -> str:
 
 
 def fold(name: str) -> str:
-    return clean(name).casefold()
+    return unicodedata.normalize("NFKC", clean(name)).casefold()
 
 
 def position_name(index: int) -> str:
@@ -76,7 +76,7 @@ def is_an_id(name: str, values: Sequence[Any]) -> bool:
     if len(values) < FEWEST_VALUES:  # a few sorted measurements also rise
         return is_named or (len(values) >= 5 and bool((steps == 1).all()))
     is_dense = n_distinct == len(values) and np.ptp(numbers) < 1.5 * len(values)
-    return is_named or bool((steps > 0).mean() > 0.75 or is_dense)
+    return is_named or bool((steps > 0).mean() > 0.9 or is_dense)
 
 
 def flattened(record: dict, ignores: Callable[[str], bool] = lambda name: False) -> dict[str, Any]:
@@ -197,7 +197,7 @@ class Roles:
         if columns and columns[0] == position_name(0) and columns[-1] == position_name(len(columns) - 1):
             return f"there is no header, so give a position from 1 to {len(columns)}, or pass --header"
         if len(columns) == 1:
-            return f"the only column is {shown(columns[0])}; if there should be more, pass --delimiter"
+            return f"the only column is {shown(columns[0])}; for more, pass --delimiter or --sheet"
         guess = f"; did you mean {shown(close)}?" if (close := nearest(given, columns)) else ""
         return f"the columns are {listed(columns, 12)}{guess}"
 

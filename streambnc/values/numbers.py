@@ -29,9 +29,18 @@ may_be_one = re.compile(rf"\d|(?i:inf)|{UNIT.pattern}").search
 _DASHES = frozenset("-\u2010\u2011\u2012\u2013\u2014\u2015")
 _LONGEST = 300
 
+SECONDS = "a duration"
+_PART = r"(\d+(?:\.\d+|,\d\d?)?)"
+# Weeks, days, hours, minutes, seconds and thousandths, and then a clock. 1:30 could be hours or minutes.
+_SIZES = (604_800, 86_400, 3600, 60, 1, 0.001, 3600, 60, 1)
+_WORDS = ("w|weeks?", "d|days?", "h|hrs?|hours?", "m|mins?|minutes?", "s|secs?|seconds?", "ms")
+_CLOCK = r"(?:\+?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?))?"
+_DURATION = re.compile("(-)?" + "".join(f"(?:{_PART} ?(?i:{word}),? ?)?" for word in _WORDS) + _CLOCK, re.A)
+_ISO_DURATION = re.compile("(-)?P(?:#W)?(?:#D)?(?:T(?:#H)?(?:#M)?(?:#S)?)?".replace("#", _PART), re.A)
+
 
 class Number(NamedTuple):
-    """What it is with a decimal point, and with a decimal comma; and its currency or percent sign."""
+    """What it is with a decimal point, and with a decimal comma; and its unit."""
 
     with_point: float | None
     with_comma: float | None
@@ -39,11 +48,13 @@ class Number(NamedTuple):
 
 
 def parse(text: str, takes_amounts: bool = True) -> Number | None:
-    """Amounts are such as $5, (12.00), 12.00-, $- and 5%."""
+    """Amounts are such as $5, (12.00), 12.00-, $-, 5% and 1:30:00."""
     if len(text) > _LONGEST:
         return None
     digits, unit = text if text.isascii() else _in_ascii(text), ""
     if takes_amounts:
+        if (seconds := _duration(digits)) is not None:
+            return Number(seconds, seconds, SECONDS)
         digits, unit = _without_unit(digits)
     point = _value(digits.replace(",", "")) if _WITH_POINT.fullmatch(digits) else None
     comma = _value(digits.replace(".", "").replace(",", ".")) if _WITH_COMMA.fullmatch(digits) else None
@@ -53,6 +64,19 @@ def parse(text: str, takes_amounts: bool = True) -> Number | None:
 def _value(digits: str) -> float:
     digits = digits.replace(" ", "").replace("'", "")
     return int(digits) if len(digits) < 100 and digits.lstrip("+-").isdigit() else float(digits)
+
+
+def _duration(text: str) -> float | None:
+    found = _DURATION.fullmatch(text) or _ISO_DURATION.fullmatch(text)
+    if not found or re.fullmatch(r"-?[\d.,]+ ?[a-zA-Z]", text):  # 5m may be metres, months or millions
+        return None
+    sign, *parts = found.groups()
+    amounts = [
+        float(part.replace(",", ".")) * size for part, size in zip(parts, _SIZES, strict=False) if part
+    ]
+    # Python and pandas write an hour less than nothing as -1 day and 23 hours.
+    late = sum(amounts[1:]) if sign and "day" in text and ":" in text else 0
+    return (2 * late - sum(amounts) if sign else sum(amounts)) if amounts else None
 
 
 def _in_ascii(text: str) -> str:

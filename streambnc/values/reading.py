@@ -23,6 +23,9 @@ from streambnc.values.options import BOOLEAN, NUMBER, TEXT, TIME
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", "NaN", "nan", "\\N")
 # These may be real categories, so they only mean missing where no text is expected.
 MISSING_UNLESS_TEXT = ("None", "na", "NAN", "NaT", "-", "--", ".")
+# What a spreadsheet or Debezium writes in place of a value that it does not have.
+ERRORS: tuple[str, ...] = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
+ERRORS += ("__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==")
 # How a spreadsheet's accounting format writes zero when it has no currency sign.
 ACCOUNTING_ZERO = " -   "
 SPACES = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
@@ -37,8 +40,11 @@ EARLIEST = 1e8
 NO_ZONE, SEVERAL_ZONES = "", "several"
 
 _ENOUGH_CELLS = 1000
+# One such cell does not give a column of bare numbers its unit.
+_NOT_MONEY = ("%", numbers.SECONDS)
 
 has_digit = re.compile(r"\d").search
+_has_small_digit = re.compile("[²³¹¼-¾\u2070-\u2089\u2150-\u215f\u2460-\u249b]").search
 _IS_CAPITAL_CODE = re.compile(r"(?!YES$|TRUE$|FALSE$)[A-Z]{2,5}").fullmatch
 # Nanoseconds since 1970, from 2014 to 2036.
 _NANOSECONDS = range(14 * 10**17, 21 * 10**17)
@@ -79,6 +85,10 @@ class Reading(NamedTuple):
     is_converted: bool = False
     # From a model that learned Python's values as they came, before format 3.
     is_verbatim: bool = False
+    # For labels and free text, and from before format 3: other forms of letters and spaces stay as they are.
+    keeps_forms: bool = False
+    # From before format 3, when such as #DIV/0! could be a category.
+    keeps_errors: bool = False
 
     @classmethod
     def of_type(cls, kind: str | Reading) -> Reading:
@@ -91,7 +101,8 @@ class Reading(NamedTuple):
     def gaps(self) -> frozenset[str]:
         """With nothing to go by, NA is kept: a model that has not learned it takes it for missing anyway."""
         is_text = self.kind == TEXT or (self.kind is None and self.is_nominal)
-        return _gaps(self.missing, is_text, self.kind == TEXT and self.keeps_na is not False)
+        keeps_na = self.kind == TEXT and self.keeps_na is not False
+        return _gaps(self.missing, is_text, keeps_na, is_text and self.keeps_errors)
 
     @property
     def missing_numbers(self) -> frozenset[float]:
@@ -99,10 +110,13 @@ class Reading(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _gaps(missing: tuple[str, ...] | None, is_text: bool, keeps_na: bool) -> frozenset[str]:
+def _gaps(
+    missing: tuple[str, ...] | None, is_text: bool, keeps_na: bool, keeps_errors: bool
+) -> frozenset[str]:
     if missing is not None:
         return frozenset({"", *(spelling.strip() for spelling in missing)})
-    return frozenset(MISSING if is_text else MISSING + MISSING_UNLESS_TEXT) - {"NA" if keeps_na else None}
+    usual = MISSING + MISSING_UNLESS_TEXT * (not is_text) + ERRORS * (not keeps_errors)
+    return frozenset(usual) - {"NA" if keeps_na else None}
 
 
 @lru_cache(maxsize=64)
@@ -132,7 +146,7 @@ def from_stored(columns: Iterable[Any]) -> dict[Any, Reading]:
             named: Any = {key: tuple(each) if type(each) is list else each for key, each in fields[0].items()}
             readings[name] = Reading(**named)
         else:
-            old = Reading(*fields)
+            old = Reading(*fields)._replace(keeps_forms=True, keeps_errors=True)
             readings[name] = old._replace(is_plain=old.kind is not None) if len(fields) == 4 else old
     return readings
 
@@ -148,9 +162,11 @@ class Misfit(ValueError):
         return f"{shown(cell)} in column {shown(name)} {self.complaint}"
 
 
-def tidy(text: str) -> str:
-    text = text.strip(SPACES)
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
+def tidy(text: str, keeps_forms: bool = False) -> str:
+    """Full-width letters and no-break spaces become plain ones, unless that would turn 2² into 22."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC" if keeps_forms or _has_small_digit(text) else "NFKC", text)
+    return text.strip(SPACES)
 
 
 def as_cell(value: object, decimal: str | None = None) -> str | None:
@@ -186,7 +202,7 @@ def read(reading: Reading, value: Any, is_cell: bool = False) -> tuple[Any, Read
         return result, after._replace(is_mixed=True) if is_belied else after
     if value == ACCOUNTING_ZERO and reading.kind == NUMBER and not reading.is_plain:
         return 0, reading
-    text = tidy(value)
+    text = tidy(value, reading.keeps_forms)
     if text in reading.gaps:
         return None, reading
     if reading.kind == TEXT and not reading.is_mixed:
@@ -290,7 +306,7 @@ def _read_number(reading: Reading, number: numbers.Number, is_cell: bool) -> tup
         raise Misfit("is not a number")
     value = value if value is not None else comma if point is None else point
     assert value is not None
-    if unit and reading.unit is None and (unit != "%" or reading.is_declared):
+    if unit and reading.unit is None and (unit not in _NOT_MONEY or reading.is_declared):
         reading = reading._replace(unit=unit)
     if not _fits_unit(reading, unit, value):
         raise Misfit(f"has another unit than the column's, which is {reading.unit or 'none'}")
@@ -336,7 +352,9 @@ def settled_by_value(reading: Reading, name: Hashable, value: Any) -> Reading:
         return reading._replace(kind=BOOLEAN)
     if isinstance(value, NUMBER_TYPES) and not reading.is_nominal and is_code(name, value):
         return reading._replace(kind=TEXT, code_width=0, keeps_na=False)
-    if isinstance(value, (*NUMBER_TYPES, timedelta)):
+    if isinstance(value, timedelta) or (isinstance(value, time) and not reading.is_nominal):
+        return reading._replace(kind=NUMBER, unit=numbers.SECONDS)
+    if isinstance(value, NUMBER_TYPES):
         return reading._replace(kind=NUMBER)
     return reading._replace(kind=TIME if isinstance(value, date) and not reading.is_nominal else TEXT)
 
@@ -348,7 +366,7 @@ def settled_by_cells(reading: Reading, name: Hashable, counts: Mapping[str, int]
     """
     cells: Counter[str] = Counter()
     for cell, count in _sample(counts).items():
-        cells["0" if cell == ACCOUNTING_ZERO else tidy(cell)] += count
+        cells["0" if cell == ACCOUNTING_ZERO else tidy(cell, reading.keeps_forms)] += count
     text = reading._replace(kind=TEXT, keeps_na=False)
     if not (categories := {cell: cells[cell] for cell in cells.keys() - text.gaps}):
         return reading
@@ -400,10 +418,8 @@ def _as_numbers(reading: Reading, name: Hashable, cells: dict[str, int]) -> Read
     units: Counter[str] = Counter()
     for cell, (_, unit) in values.items():
         units[unit] += cells[cell]
-    is_in_percent = 2 * units["%"] > units.total()
-    usual_unit = next(
-        (unit for unit, _ in units.most_common() if unit and (unit != "%" or is_in_percent)), None
-    )
+    usual = (unit for unit, n in units.most_common() if unit not in _NOT_MONEY or 2 * n > units.total())
+    usual_unit = next(filter(None, usual), None)
     reading = reading._replace(kind=NUMBER, unit=usual_unit)
     fitting = [cell for cell, (value, unit) in values.items() if _fits_unit(reading, unit, value)]
     if not any(map(has_digit, fitting)) or not _nearly_all(fitting, cells):

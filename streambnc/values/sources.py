@@ -26,9 +26,11 @@ def as_learned(model: Any, given: ReadOptions, to_learn: bool = False) -> ReadOp
     for feature in protocol.summary_of(model).features:
         reading = readings.get(feature.name)
         if reading is None or reading.is_verbatim:
+            is_old = reading is not None
             reading = Reading(feature_type(feature), is_declared=True, is_nominal=bool(feature.categories))
+            reading = reading._replace(keeps_forms=is_old, keeps_errors=is_old)
         types[feature.name] = reading
-    types |= dict.fromkeys(protocol.engine_of(model).settings.text, Reading(TEXT, is_declared=True))
+    types |= dict.fromkeys(protocol.engine_of(model).settings.text, Reading(TEXT, True, keeps_forms=True))
     named = {
         name: each._replace(is_declared=each.is_declared or not each.is_mixed)
         for name, each in types.items()

@@ -19,7 +19,7 @@ from streambnc.values.faults import Fault, shown
 from streambnc.values.limits import check_width
 from streambnc.values.names import Roles, respell
 from streambnc.values.options import NUMBER, TEXT, TIME, ReadOptions
-from streambnc.values.reading import Reading, as_stored, from_stored
+from streambnc.values.reading import Reading, as_stored, from_stored, tidy
 
 log = logging.getLogger("streambnc_connectors.values")  # with the other messages of a source
 
@@ -102,6 +102,8 @@ class TableReader:
         raw = self._flat_columns(table)
         columns = self._read_columns({name: raw[name] for name in filter(self._reads, raw)})
         values = {column.name: column.values for column in columns if column.values is not None}
+        if (target := self.roles.target) in values and pa.types.is_dictionary(values[target].type):
+            values[target] = _in_usual_forms(values[target])
         faults = [fault for column in columns if self._needs(column.name) for fault in column.faults]
         faults += self._label_and_weight_faults(values, table.num_rows)
         types = {
@@ -153,11 +155,13 @@ class TableReader:
             if name in options.calendar
             else asked or (options.label_type if name == roles.target else None)
         )
+        keeps_forms = reading.keeps_forms or name == roles.target or name in options.words
         if asked and (reading.kind != asked or not reading.is_declared):
             reading = Reading(asked, is_declared=True)
         return reading._replace(
             is_calendar=reading.is_calendar or name in options.calendar,
             is_nominal=reading.is_nominal or name == roles.target or name in roles.nominal,
+            keeps_forms=keeps_forms,
             order=options.dates or reading.order,
             missing=reading.missing if options.missing is None else tuple(options.missing),
         )
@@ -218,6 +222,16 @@ class TableReader:
             rows = np.flatnonzero(~((weights >= 0) & (weights <= MAX_WEIGHT))).tolist()
             faults += [Fault(row, reason) for row in rows]
         return faults
+
+
+def _in_usual_forms(labels: pa.DictionaryArray) -> pa.DictionaryArray:
+    """A class is given back as it was written, so of its forms the commonest stands for the others."""
+    if not pc.string_is_ascii(labels.dictionary).false_count:
+        return labels
+    distinct = labels.dictionary.to_pylist()
+    counts = np.bincount(labels.indices.drop_null(), minlength=len(distinct))
+    usual = {tidy(distinct[index]): distinct[index] for index in np.argsort(counts, kind="stable")}
+    return pa.array([usual[tidy(label)] for label in distinct]).dictionary_encode().take(labels.indices)
 
 
 def kept_column(table: pa.Table, name: str) -> pa.ChunkedArray:

@@ -44,6 +44,7 @@ def test_suspicious_features(name, values, finding):
         np.sort(RANDOM.normal(size=N)),
         RANDOM.integers(0, 10**6, N),
         np.sort(RANDOM.integers(0, 9, N)),
+        np.sort(np.random.default_rng(0).integers(0, 8000, (N // 5, 5))).ravel(),  # flights, by airline
         RANDOM.choice(["2", "3", "5more"], N),
         [True, None] * (N // 2),
     ],

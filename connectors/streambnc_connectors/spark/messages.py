@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
 from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructField, StructType
 
-from streambnc.values.reading import MISSING, MISSING_UNLESS_TEXT
+from streambnc.values.reading import ERRORS, MISSING, MISSING_UNLESS_TEXT
 from streambnc_connectors.spark.columns import CORRUPT, TOMBSTONE, column
 from streambnc_connectors.spark.sessions import check_frame
 
@@ -113,7 +113,9 @@ def _is_misfit(parsed: Column, kind: DataType) -> Column:
     elif isinstance(kind, MapType):
         found = sql.exists(sql.map_values(parsed), lambda item: _is_misfit(item, kind.valueType))
     elif isinstance(kind, _READ_AS_TEXT):
-        found = _converted(parsed, kind).isNull() & ~_unquoted(parsed).isin(*MISSING, *MISSING_UNLESS_TEXT)
+        found = _converted(parsed, kind).isNull() & ~_unquoted(parsed).isin(
+            *MISSING, *MISSING_UNLESS_TEXT, *ERRORS
+        )
     else:
         return sql.lit(False)
     return sql.coalesce(found, sql.lit(False))

@@ -33,7 +33,7 @@ def read(column, **options):
             NOON.timestamp(),
         ),
         (pa.array([timedelta(minutes=1.5)]), "90", 90),
-        (pa.array([time(9, 30)]), "09:30:00", "09:30:00"),
+        (pa.array([time(9, 30)]), "09:30:00", 34200),
         (pa.array([b"abc"]), "abc", "abc"),
         (pa.array([b"\xff\x00"]), "ff00", "ff00"),
         (pa.array([" a "], pa.string_view()), "a", "a"),
@@ -91,7 +91,7 @@ def test_a_word_among_grades_is_a_category_but_among_measurements_a_slip():
     measurements = [*map(str, range(60)), "ca. 5", "?", "#DIV/0!"]
     with pytest.raises(DataError, match=r"row 61: 'ca\. 5' in column 'x' is not a number"):
         read(measurements)
-    assert read(measurements, nominal=["x"])[-3:] == ["ca. 5", None, "#DIV/0!"]
+    assert read(measurements, nominal=["x"])[-3:] == ["ca. 5", None, None]
 
 
 def test_values_that_no_row_holds_do_not_set_the_type():
