@@ -9,6 +9,7 @@ import os
 import secrets
 import shutil
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from streambnc.storage.stores import Address, locate
 
 _MAX_MODEL_MIB = 4096
 _OWNER_ONLY = 0o600
+_PAUSES = [0.01 * 2**attempt for attempt in range(10)] if sys.platform == "win32" else []
 
 
 def max_unpacked_bytes() -> float:
@@ -54,13 +56,24 @@ def replace_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes], pr
                 file.writelines(pieces)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(partial, target)
+            move(partial, target)
     except BaseException as error:
         with contextlib.suppress(OSError):
             partial.unlink()
         if isinstance(error, OSError) and error.errno:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from error
         raise
+
+
+def move(source: Any, target: Any) -> None:
+    """Windows refuses for as long as a reader or a virus scanner has either file open."""
+    if isinstance(source, Address):
+        return source.move(target)
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    os.replace(source, target)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from typing import Any
 
 from streambnc.errors import ModelFileError
 from streambnc.storage.container import pack, unpack
-from streambnc.storage.files import max_unpacked_bytes, read_state, replace_atomically
+from streambnc.storage.files import max_unpacked_bytes, move, read_state, replace_atomically
 from streambnc.storage.stores import Address, locate
 
 Place = str | os.PathLike[str]
@@ -52,7 +52,7 @@ def write_model(path: Place, state: dict[str, Any], private: dict[str, Any] | No
             raise OSError(error.errno, error.strerror, os.fspath(path)) from error
         raise
     with contextlib.suppress(FileNotFoundError):  # another writer of the same path has moved it
-        _move(coming, own)
+        move(coming, own)
 
 
 def settle(path: Place) -> None:
@@ -63,7 +63,7 @@ def settle(path: Place) -> None:
         except (FileNotFoundError, IsADirectoryError, ModelFileError):
             checksum = None
         if _contents(coming, checksum):
-            _move(coming, private_file(path))
+            move(coming, private_file(path))
         else:
             coming.unlink(missing_ok=True)
 
@@ -84,7 +84,3 @@ def _contents(place: Any, checksum: Any) -> bytes | None:
         if isinstance(checksum, bytes) and (data := place.read_bytes()).endswith(checksum):
             return data
     return None
-
-
-def _move(source: Any, target: Any) -> None:
-    (Address.move if isinstance(source, Address) else os.replace)(source, target)

@@ -23,17 +23,18 @@ _SCHEMES = {
     "abfss": "abfss",
     "hdfs": "hdfs",
 }
-# A secret key may hold slashes, and a question mark starts the options only before name=.
+# A secret key may hold slashes, but HDFS has none. A question mark starts the options only before name=.
 _URL = re.compile(
-    r"(?P<scheme>[a-zA-Z][a-zA-Z0-9+]+)://(?:(?P<user>[^/:@]*):(?P<secret>[^@]*)@)?"
+    r"(?P<scheme>[a-zA-Z][a-zA-Z0-9+]+)://(?:(?<!hdfs://)(?P<user>[^/:@]*):(?P<secret>[^@]*)@)?"
     r"(?P<bucket>[^/?]*)/?(?P<key>.*?)(?P<options>\?\w+=.*)?",
     re.DOTALL,
 )
 _CREDENTIALS = re.compile(
-    rf"\b({'|'.join(_SCHEMES)})(:/+)(?:[^/:@\s]*:[^@\s]*@)?(\S*?)(?:\?\w+=\S*)?(?=\s|$)"
+    rf"\b({'|'.join(_SCHEMES)})(:/+)(?:(?<!hdfs://)[^/:@\s]*:[^@\s]*@)?(\S*?)(?:\?\w+=\S*)?(?=\s|$)"
 )
 _WILDCARD = re.compile(r"(\*\*/|\*\*|\*|\?|\[[^]/]+\])")
 _WILDCARD_PATTERNS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_ELSEWHERE = "write it to a local disk, and copy it there"
 _READ_AHEAD = 8 << 20  # each read is a request
 
 
@@ -78,6 +79,13 @@ class Address(str):
     def __add__(self, suffix: str) -> Self:
         return self._of(self.store, self.key + suffix)
 
+    def __truediv__(self, name: str) -> Self:
+        return self._of(self.store, f"{self.key}/{name}".lstrip("/"))
+
+    @property
+    def parents(self) -> list[Self]:
+        return [self._of(self.store, self.key[: cut.start()]) for cut in re.finditer("^|/", self.key)]
+
     @property
     def name(self) -> str:
         return self.rpartition("/")[2]
@@ -104,7 +112,10 @@ class Address(str):
         from pyarrow.fs import FileSelector
 
         filesystem, path = self._located()
-        found = filesystem.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
+        try:  # with allow_not_found, HDFS would leave out the folders that it fails to list
+            found = filesystem.get_file_info(FileSelector(path, recursive=True))
+        except FileNotFoundError:
+            return []
         return [
             self._of(self.store, (self.key + each.path[len(path) :]).lstrip("/"))
             for each in found
@@ -147,6 +158,10 @@ class Address(str):
 
         Closing a stream publishes whatever it holds, also after an interrupt, so the upload has another name.
         """
+        if "hdfs" in self.partition("://")[0].lower():
+            raise OSError(
+                f"HDFS deletes a file before it replaces it, so a crash would lose it; {_ELSEWHERE}"
+            )
         filesystem, path = self._located()
         partial = f"{path.removesuffix(self.name)}.{self.name}.{secrets.token_hex(4)}.partial"
         try:
@@ -154,10 +169,18 @@ class Address(str):
                 for piece in pieces:
                     stream.write(piece)
             filesystem.move(partial, path)
-        except BaseException:
+        except BaseException as error:
             with contextlib.suppress(OSError):
                 filesystem.delete_file(partial)
+            if isinstance(error, NotImplementedError):  # Azure, without a hierarchical namespace
+                raise OSError(f"this store cannot rename a file; {_ELSEWHERE}. {error}") from None
             raise
+
+    def check_upload(self) -> None:
+        """So that a run learns nothing that it cannot save."""
+        if re.search("hdfs|abfs", self.partition("://")[0].lower()):
+            (probe := self + ".probe").upload([])
+            probe.unlink()
 
     def move(self, target: Address) -> None:
         filesystem, path = self._located()
@@ -167,19 +190,6 @@ class Address(str):
         if not missing_ok or self.exists():
             filesystem, path = self._located()
             filesystem.delete_file(path)
-
-    def recover(self) -> None:
-        """For an object that did exist: HDFS deletes it before a move, and the writer may have died then."""
-        from pyarrow.fs import FileSelector
-
-        if self.exists():
-            return
-        filesystem, path = self._located()
-        name = re.escape(self.name)
-        upload = re.compile(rf"\.{name}\.\w{{8}}\.partial|{name}\.next")  # the second is an earlier release's
-        found = filesystem.get_file_info(FileSelector(path.rpartition("/")[0], allow_not_found=True))
-        if uploads := [each for each in found if upload.fullmatch(each.base_name)]:
-            filesystem.move(max(uploads, key=lambda each: each.mtime_ns).path, path)
 
     def _located(self) -> tuple[Any, str]:
         filesystem, root = self.store.connect()

@@ -119,7 +119,10 @@ class Checkpoints(CommitPolicy):
         self._lock = FileLock(f"{_stand_in(self.path)}.lock", blocking=False, thread_local=False)
 
     def __enter__(self) -> Self:
-        if not isinstance(self.path, Address) and not self.path.parent.is_dir():
+        if isinstance(self.path, Address):
+            with self._writing():
+                self.path.check_upload()
+        elif not self.path.parent.is_dir():
             raise RunError(f"cannot write {self.path}: its folder does not exist")
         try:
             self._lock.acquire()

@@ -253,8 +253,6 @@ def _read_checkpoint(session: SparkSession, checkpoint: str) -> Progress:
 
 def _resume(model: Any, checkpoints: Checkpoints, progress: Progress) -> None:
     path = checkpoints.path
-    if isinstance(path, Address) and progress.committed != _NO_BATCH:
-        path.recover()
     saved = checkpoints.load()
     if saved is None:
         # A model from another query may start a new one, with a new file and a new checkpoint.

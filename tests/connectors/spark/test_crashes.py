@@ -156,17 +156,6 @@ def test_a_failed_save_undoes_the_batch_on_another_file_system(session, tmp_path
     assert_same(sb.load(Address.on(files, "bucket/model.sbnc")), learn_here(model.clone(), TABLE), TABLE)
 
 
-@pytest.mark.parametrize("left", [".model.sbnc.0123abcd.partial", "model.sbnc.next"])
-def test_a_model_is_found_when_its_writer_died_between_deleting_and_renaming(
-    killed, undisturbed, session, tmp_path, left
-):
-    shutil.copy(undisturbed / "model.sbnc", tmp_path / left)
-    model, files = sb.KDBClassifier(), fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
-    rows = read_files(session, killed / "rows")
-    assert finish(rows, model, undisturbed, model_path="model.sbnc", filesystem=files) == []
-    assert model.n_rows == sb.load(tmp_path / "model.sbnc").n_rows == 6000
-
-
 def test_a_query_locks_its_model_and_goes_on_from_a_rollback(session, tmp_path):
     write_files(tmp_path / "rows", TABLE[:2000], 2)
     rows, model = read_files(session, tmp_path / "rows", 1), sb.NaiveBayesClassifier()
