@@ -161,6 +161,12 @@ def test_predictions_go_to_a_store_that_the_environment_names(cli, bucket):
     assert written["prediction"].to_pylist() == [row["prediction"] for row in expected.rows]
 
 
+def test_a_table_in_a_store_is_not_read_as_its_files(cli, bucket):
+    bucket.put("sales/_delta_log/0.json", b"{}")
+    bucket.put("sales/year=2024/part.csv", b"x,y\n1,a\n")
+    assert "sales is a Delta table" in cli(f"learn {bucket.url('sales')} --target y --out m").error
+
+
 def test_an_interrupted_save_leaves_the_old_object(bucket):
     def pieces():
         yield b"new"

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import re
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ class Attribute(NamedTuple):
 
 def read_header(block: Block, reader: TableReader) -> tuple[dict[str, Any], int] | None:
     attributes: list[Attribute] = []
-    for number, line in list(enumerate(block.lines, 1))[reader.options.skip_lines or 0 :]:
+    for number, line in _declarations(block.lines, reader.options.skip_lines or 0):
         keyword, *rest = _tokens(line) or [""]
         try:
             if keyword.lower() == "@data":  # a row may follow on its line
@@ -57,6 +58,22 @@ def read_header(block: Block, reader: TableReader) -> tuple[dict[str, Any], int]
     if block.final:
         raise DataError("the ARFF header has no @data line")
     return None
+
+
+def _declarations(lines: list[str], start: int) -> Iterator[tuple[int, str]]:
+    """Each with its first line's number. An attribute may go on in the lines below it."""
+    number, parts, is_open = start, [""], False
+    for index, line in enumerate(lines[start:], start + 1):
+        line = _TOKEN.sub(lambda found: found[1] or "", line) if "%" in line else line
+        if is_open and not line.lstrip().startswith("@"):
+            parts.append(line)
+        else:
+            yield number, " ".join(parts)
+            number, parts, tokens = index, [line], _tokens(line.lower())
+            is_open = tokens[:1] == ["@attribute"] and tokens[2:3] in ([], ["{"])
+        is_open &= "}" not in line
+    if not is_open:  # or else the block ends within it
+        yield number, " ".join(parts)
 
 
 def _attribute(tokens: list[str], line: str) -> Attribute:

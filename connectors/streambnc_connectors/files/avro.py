@@ -8,17 +8,15 @@ from contextlib import ExitStack
 from typing import Any
 
 import fastavro
-import numpy as np
 import pyarrow as pa
 
 from streambnc.errors import DataError
 from streambnc.values.limits import MAX_BLOCK_BYTES, MAX_ROW_BYTES, TOO_LONG
+from streambnc_connectors.avro import marked
 from streambnc_connectors.files.binary import Rows, TableReader, as_damage, record_rows
 from streambnc_connectors.files.streams import ByteStream, decompressed
 
 decode: Any = fastavro.schemaless_reader
-# A 32-bit float is the decimal that it prints as, like one from Arrow.
-fastavro.read.LOGICAL_READERS["float-short"] = lambda x, *_: float(str(np.float32(x))) if abs(x) < 1e7 else x
 
 
 def read(file: Any, reader: TableReader, n_done: int) -> Iterator[Rows]:
@@ -28,7 +26,9 @@ def read(file: Any, reader: TableReader, n_done: int) -> Iterator[Rows]:
 def _records(file: Any) -> Iterator[tuple[Any, int]]:
     with as_damage("an Avro file"):
         header = decode(file, fastavro.read.HEADER_SCHEMA)
-        schema = fastavro.parse_schema(json.loads(header["meta"]["avro.schema"], object_hook=_adapted))
+        schema = fastavro.parse_schema(
+            marked(json.loads(header["meta"]["avro.schema"], object_hook=_checked))
+        )
         while file.peek(1):
             count, size = decode(file, "long"), decode(file, "long")
             data = _unpacked(file.read(_within_limit(size)), header["meta"].get("avro.codec", b"null"))
@@ -40,14 +40,9 @@ def _records(file: Any) -> Iterator[tuple[Any, int]]:
             yield from ((decode(block, schema), len(data) // count) for _ in range(count))
 
 
-def _adapted(schema: dict[str, Any]) -> dict[str, Any]:
-    """One part of a schema, with its 32-bit floats marked."""
+def _checked(schema: dict[str, Any]) -> dict[str, Any]:
     if schema.get("items") == "null" or schema.get("fields") == []:
         raise DataError("its schema has parts that hold nothing, and so could be of any length")
-    for key in schema.keys() & {"type" if "name" in schema else "items", "values"}:
-        kinds = schema[key] if isinstance(schema[key], list) else [schema[key]]
-        kinds = [{"type": "float", "logicalType": "short"} if kind == "float" else kind for kind in kinds]
-        schema[key] = kinds if isinstance(schema[key], list) else kinds[0]
     return schema
 
 

@@ -15,6 +15,7 @@ from streambnc.values.faults import Fault
 from streambnc.values.names import position_name
 from streambnc.values.tables import TableReader
 from streambnc_connectors.files import dialect
+from streambnc_connectors.files.asides import without_asides
 from streambnc_connectors.files.lines import UNDECODABLE, UNDECODABLE_REASON, Block
 from streambnc_connectors.files.raw_rows import Rows
 from streambnc_connectors.pipeline.source import EMPTY_ROW, is_predicting
@@ -33,18 +34,17 @@ def read_header(block: Block, reader: TableReader) -> tuple[dict[str, Any], int]
     n_telling = sum(line.strip()[:1] not in "%" for line in block.lines[reader.options.skip_lines or 0 :])
     wanted = _ENOUGH_LINES if block.is_full else 1 if reader.options.header is False else 2
     found = dialect.detect(block.lines, reader) if n_telling >= wanted or block.final else None
-    return found and ({"layout": found[0]._asdict()}, found[1])
+    return found and ({"layout": found[0]._asdict(), "first_line": found[1] + 1}, found[1])
 
 
 class Parser:
     def __init__(self, header: dict[str, Any], reader: TableReader) -> None:
         self._reader, options, layout = reader, reader.options, header["layout"]
         self._delimiter, self._quote, names = layout["delimiter"], options.quote, layout["names"]
+        self._first_line = header.get("first_line")
         padding = layout.get("padding", 0)  # release 0.1 left the optional columns out of the names
         self._names = names + [position_name(len(names) + index) for index in range(padding)]
         self._width, self._optional = len(self._names), layout.get("optional", padding)
-        # A header of numbers could equal a row.
-        self._header = layout["header"] if re.search(r"[^\W\d]", layout["header"] or "") else None
         self.block_bytes = block_bytes(self._width)
         if self._optional:
             reader.roles.pin(self._names[: -self._optional])  # -1 is not an empty column
@@ -59,8 +59,11 @@ class Parser:
         self._padded_number = rf"(?m)(?:^|{mark})[ \t{quote}]*[+-]?0[0-9xX]"
 
     def parse(self, block: Block) -> Rows:
+        return without_asides(self._rows(block), self._reader, is_top=block.first_line == self._first_line)
+
+    def _rows(self, block: Block) -> Rows:
         text = block.text
-        if not (block.has_undecodable or (self._header and f"{self._header}\n".encode() in text)):
+        if not block.has_undecodable:
             is_plain = not _has(text, f"{self._blank_row}|{self._padded_number}")  # one pass for most blocks
             is_quoted_well = not self._quote_in(text) or _has(text, self._tidy_quotes)
             if is_quoted_well and (is_plain or not _has(text, self._blank_row)):
@@ -85,8 +88,6 @@ class Parser:
                     faults.append(Fault(number, EMPTY_ROW))
                 continue
             try:
-                if line.removeprefix("\ufeff") == self._header:
-                    raise ValueError("it repeats the header")
                 is_plain = line.count(mark) == self._width - 1 and not (quote and quote in line)
                 if mark == " " or not (is_plain or (quote and self._sound_row.fullmatch(line))):
                     cells, spans[number] = self._cells(block.lines, number - block.first_line)

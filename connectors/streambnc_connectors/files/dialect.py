@@ -11,18 +11,18 @@ from streambnc.errors import DataError
 from streambnc.values import limits
 from streambnc.values.faults import shown
 from streambnc.values.names import as_position, clean, fold, position_name
-from streambnc.values.reading import MISSING, MISSING_UNLESS_TEXT
+from streambnc.values.reading import ERRORS, MISSING, MISSING_UNLESS_TEXT
 from streambnc.values.tables import TableReader
 
 SAMPLE_ROWS = 200
 _SAMPLE_LINES = 2000
 _SAMPLE_CHARACTERS = 8000
 _MOST_TITLE_ROWS = 100
-_VOTING_COLUMNS = 100
+VOTING_COLUMNS = 100
 _BLANK = ' \t,;|"'
-_GAPS = frozenset(MISSING + MISSING_UNLESS_TEXT)
-_NUMBER_OR_DATE = re.compile(
-    r"[-+($€£¥ ]*[.,]?\d[\d.,' :/T\u00a0-]{0,60}([eE][-+]?\d+|Z|[AP]M|[$€£¥%)])?|(?i:true|false|-?inf)"
+GAPS = frozenset(MISSING + MISSING_UNLESS_TEXT + ERRORS)
+NUMBER_OR_DATE = re.compile(
+    r"[-+($€£¥ ]*[.,]?\d[\d.,' :/T\xa0-]{0,60}([eE][-+]?\d+|Z|[AP]M|[$€£¥%)])?|(?i:true|false|-?inf)"
 )
 _UNIT_OR_DASHES = re.compile(r"[-=_\u2013\u2014]+|\[\D*\]|\(\D*\)")
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_BYTES + 1))
@@ -31,8 +31,6 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_BYTES + 1))
 class Layout(NamedTuple):
     delimiter: str
     names: list[str]
-    # The header's line, to know it again where files were joined.
-    header: str | None = None
     # How many last columns have no name and seem empty. A row may fill them, or leave them out.
     optional: int = 0
 
@@ -78,12 +76,12 @@ def detect(lines: list[str], reader: TableReader) -> tuple[Layout, int] | None:
     for index in filled:
         if len(rows) < SAMPLE_ROWS and not (rows and index < rows[-1].next_line):
             with contextlib.suppress(csv.Error, EOFError):
-                most_cells = len(rows[-1].cells if rows else lines[index]) + _VOTING_COLUMNS
+                most_cells = len(rows[-1].cells if rows else lines[index]) + VOTING_COLUMNS
                 row = split(lines, index, delimiter, reader.options.quote, most_cells)
                 rows.append(row._replace(cells=list(map(clean, row.cells[: limits.MAX_COLUMNS + 1]))))
     if not rows:
         raise DataError("no line has its quotes closed; if quotes are plain text here, pass --quote none")
-    return find_table(delimiter, rows, reader, lines)
+    return find_table(delimiter, rows, reader)
 
 
 def _delimiter(lines: list[str], reader: TableReader) -> str:
@@ -107,7 +105,7 @@ def _wanted(reader: TableReader) -> set[str]:
     return {fold(str(name)) for name in names if as_position(name) is None}
 
 
-def find_table(delimiter: str, rows: list[Row], reader: TableReader, lines: list[str]) -> tuple[Layout, int]:
+def find_table(delimiter: str, rows: list[Row], reader: TableReader) -> tuple[Layout, int]:
     """Among the first rows of a file or sheet. Libraries miss the header of UCI's car and labor tables."""
     sample = _Sample(delimiter, rows, reader)
     first, has_header = sample.find_start()
@@ -124,7 +122,7 @@ def find_table(delimiter: str, rows: list[Row], reader: TableReader, lines: list
         if row:
             text = shown(delimiter.join(row.cells).rstrip(delimiter))
             reader.warn(what, f"{reader.file_name}: skipped {what}, from {text}; --skip-lines sets the start")
-    layout = Layout(delimiter, names, lines[first.line] if has_header and lines else None, width - named)
+    layout = Layout(delimiter, names, width - named)
     return layout, (units or first).next_line if has_header else first.line
 
 
@@ -180,11 +178,11 @@ class _Sample:
         below = [other.cells for other in self._usual if other.line > row.line and other.cells != row.cells]
         for_header, against, of_another_type = 0, 0, False
         columns = range(min(len(row.cells), self.width))
-        for column in {*columns[:_VOTING_COLUMNS], *columns[-1:]}:
-            top, cells = row.cells[column], [other[column] for other in below if other[column] not in _GAPS]
-            n_numbers = sum(bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in cells)
-            is_number = bool(_NUMBER_OR_DATE.fullmatch(top))
-            if top in _GAPS:
+        for column in {*columns[:VOTING_COLUMNS], *columns[-1:]}:
+            top, cells = row.cells[column], [other[column] for other in below if other[column] not in GAPS]
+            n_numbers = sum(bool(NUMBER_OR_DATE.fullmatch(cell)) for cell in cells)
+            is_number = bool(NUMBER_OR_DATE.fullmatch(top))
+            if top in GAPS:
                 against += top == "?"
             elif top in cells or (is_number and (n_numbers or not cells)):
                 against += 1

@@ -19,21 +19,25 @@ from streambnc.values.reading import as_cell
 from streambnc.values.tables import TableReader
 from streambnc.values.typed import as_array
 from streambnc_connectors.files import dialect
+from streambnc_connectors.files.asides import without_asides
 from streambnc_connectors.files.binary import as_damage, rows_per_chunk
 from streambnc_connectors.files.raw_rows import Rows
 from streambnc_connectors.pipeline.source import EMPTY_ROW, is_predicting
 
 _LAST_ROW = 1 << 20
+_STRICT = b"purl.oclc.org/ooxml/spreadsheetml"
 
 
 def read(file: Any, reader: TableReader, n_done: int) -> Iterator[Rows]:
-    _check_size(zipfile.ZipFile(file).infolist())
+    _check_size((archive := zipfile.ZipFile(file)).infolist())
+    if "xl/workbook.xml" in archive.namelist() and _STRICT in archive.read("xl/workbook.xml"):
+        raise DataError("this is a Strict Open XML workbook, which is not read; save it as an Excel Workbook")
     rows = _filled_rows(file, reader)
     if not (top := list(islice(rows, dialect.SAMPLE_ROWS))):
         return
     widest = max(len(row) for _, row in top)  # a sheet leaves out the empty cells that end a row
     sample = [dialect.Row(n - 1, n, _texts(row) + [""] * (widest - len(row))) for n, row in top]
-    layout, n_above = dialect.find_table(",", sample, reader, [])
+    layout, n_above = dialect.find_table(",", sample, reader)
     names, width = layout.names, len(layout.names)
     if layout.optional:
         reader.roles.pin(names[: -layout.optional])
@@ -43,16 +47,15 @@ def read(file: Any, reader: TableReader, n_done: int) -> Iterator[Rows]:
             reader.warn(name, f"column {shown(name)} has no values; if it has formulas, save it in Excel")
     rows, stop = (row for row in chain(top, rows) if row[0] > max(n_above, n_done)), n_above + 1
     while (batch := dict(islice(rows, rows_per_chunk(width) // 4 + 1))) or stop == n_above + 1:
-        reasons = {n: "it repeats the header" for n, row in batch.items() if list(row[:width]) == names}
-        reasons |= {n: "it is wider than the table" for n, row in batch.items() if any(_texts(row[width:]))}
+        reasons = {n: "it is wider than the table" for n, row in batch.items() if any(_texts(row[width:]))}
         if batch and is_predicting(reader.options):
             reasons |= {n: EMPTY_ROW for n in range(max(stop, n_done + 1), max(batch)) if n not in batch}
         kept = {n: row[:width] + (None,) * (width - len(row)) for n, row in batch.items() if n not in reasons}
         columns = [as_array([row[i] for row in kept.values()], reader.spelling.decimal) for i in range(width)]
-        stop, faults = max(batch, default=stop) + 1, [Fault(*pair) for pair in reasons.items()]
-        yield Rows(
-            pa.table(columns, names), [*kept], stop, lambda n: ",".join(_texts(batch.get(n, ()))), faults
-        )
+        is_top, stop = max(stop - 1, n_done) == n_above, max(batch, default=stop) + 1
+        table, faults = pa.table(columns, names), [Fault(*pair) for pair in reasons.items()]
+        raw = Rows(table, [*kept], stop, lambda n: ",".join(_texts(batch.get(n, ()))), faults)
+        yield without_asides(raw, reader, is_top)
 
 
 def _texts(cells: tuple[Any, ...]) -> list[str]:
@@ -90,7 +93,7 @@ def _filled_rows(file: Any, reader: TableReader) -> Iterator[tuple[int, tuple[An
 
 def _value(cell: Any) -> Any:
     """What a CSV export would hold: 00501 for a code that is formatted so, and a date without midnight."""
-    value = cell.value
+    value = None if cell.data_type == "e" else cell.value  # an error, such as #DIV/0!
     if type(value) is int and cell.has_style and re.fullmatch("000+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
     if isinstance(value, datetime) and "h" not in cell.number_format.lower() and value.time() == time():

@@ -6,8 +6,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from urllib.parse import unquote
 
 from streambnc.errors import DataError
@@ -22,6 +24,7 @@ STDIN = "-"
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip)$")
 _BOOKKEEPING = re.compile(r"(^|[/\\])([._]|~\$)|\.rejects\.jsonl$")
 _PERHAPS_DATA = {"", ".txt", ".dat"}
+_TABLES = {"a Delta": "_delta_log", "a Hudi": ".hoodie", "an Iceberg": "metadata"}
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ def _expand(given: str) -> Iterator[tuple[str, dict[str, str]]]:
         matches = [at for at in glob.glob(path, recursive=True) if "**" not in path or os.path.isfile(at)]
     if not matches:
         raise DataError(f"{given}: " + ("no file matches" if re.search(r"[*?]", given) else "no such file"))
+    if matches[0] not in (given, path):
+        _refuse_tables(matches)
     for match in sorted(matches, key=_natural):
         if match.is_dir() if isinstance(match, Address) else match != STDIN and os.path.isdir(match):
             yield from ((inner, _partition(inner[len(match) :])) for inner in _folder(match))
@@ -95,6 +100,7 @@ def _folder(folder: str) -> list[str]:
     """The data files at any depth, without the bookkeeping of Spark, Excel and our own rejects."""
     found = folder.below() if isinstance(folder, Address) else _walk(folder)
     paths = [path for path in found if not _BOOKKEEPING.search(path[len(folder) :])]
+    _refuse_tables(paths)
     data = [path for path in paths if extension(path) in BY_EXTENSION]
     data = data or [path for path in paths if extension(path) in _PERHAPS_DATA]
     others = sorted(os.path.relpath(path, folder) for path in set(paths) - set(data))
@@ -103,6 +109,27 @@ def _folder(folder: str) -> list[str]:
     if others:
         log.warning("%s: left out %s; name a file to have it read", folder, listed(others, 3))
     return sorted(data, key=_natural)
+
+
+def _refuse_tables(paths: Sequence[str]) -> None:
+    """Only a table's log tells which rows of its files still stand. Partitions have no log of their own."""
+    places = (path if isinstance(path, Address) else Path(os.path.abspath(path)) for path in paths)
+    folders = {folder for place in places for folder in place.parents}
+    # In a store each look is a request, and there may be a folder for each hour.
+    partition = re.compile(r".*=.*|[-\d]+" if paths and isinstance(paths[0], Address) else ".*=.*")
+    for folder in sorted(folder for folder in folders if not partition.fullmatch(folder.name)):
+        for name, marker in _TABLES.items():
+            with suppress(OSError):  # a folder above may not be ours to read
+                if (marked := folder / marker).is_dir() and (marker != "metadata" or _is_icebergs(marked)):
+                    raise DataError(
+                        f"{folder} is {name} table, whose files also hold deleted and outdated rows; export "
+                        "its current rows to Parquet, or read it with Spark and pass it to spark.learn"
+                    )
+
+
+def _is_icebergs(folder: Path | Address) -> bool:
+    names = folder.below() if isinstance(folder, Address) else os.listdir(folder)
+    return any(re.search(r"(^|/)(v\d+|\d+-[-0-9a-f]{36})(\.gz)?\.metadata\.json", name) for name in names)
 
 
 def _natural(path: str) -> tuple[list[int | str], str]:

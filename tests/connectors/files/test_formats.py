@@ -62,10 +62,10 @@ def test_the_first_sheet_is_read_unless_another_is_named(read, caplog):
 def test_bad_rows_of_a_sheet_have_its_row_numbers(read):
     good = [[i, "a"] for i in range(250)]
     result = read(
-        workbook(sheet=[["x", "y"], [], *good, ["#DIV/0!", "a"], ["x", "y"], [1, "a", 2], [1]]), target="y"
+        workbook(sheet=[["x", "y"], [], *good, ["many", "a"], ["x", "y"], [1, "a", 2], [1]]), target="y"
     )
     assert (len(result.rows), result.rejected_lines) == (250, [253, 254, 255, 256])
-    assert [reject.text for reject in result.rejects] == ["#DIV/0!,a", "x,y", "1,a,2", "1"]
+    assert [reject.text for reject in result.rejects] == ["many,a", "x,y", "1,a,2", "1"]
 
 
 def test_a_sheets_cells_read_as_their_text_would(read):
@@ -75,7 +75,7 @@ def test_a_sheets_cells_read_as_their_text_would(read):
     book.active["A2"].number_format = "00000"
     book.save(content := io.BytesIO())
     assert read(content.getvalue(), nominal=["day"]).rows == [
-        {"zip": "00501", "day": "2024-01-31", "at": NOON.timestamp(), "clock": "09:30:00", "lasted": 108000}
+        {"zip": "00501", "day": "2024-01-31", "at": NOON.timestamp(), "clock": 34200, "lasted": 108000}
     ]
 
 

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import base64
+import json
 from collections.abc import Callable
 from typing import Any
 
-import orjson
-
-from streambnc_connectors.kafka.formats import logical
+from streambnc_connectors import logical
 
 TOMBSTONE: Any = object()  # in place of the record of a message that holds no row
 
 _Convert = Callable[[Any], Any]
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _WITH_ROW, _WITHOUT_ROW = ("c", "u", "r"), ("d", "t", "m")  # create, update, read; delete, truncate, message
+_BSON_TYPES: dict[str, _Convert] = {
+    **dict.fromkeys(("$oid", "$uuid", "$symbol"), str),
+    **dict.fromkeys(("$numberInt", "$numberLong"), int),
+    **dict.fromkeys(("$numberDouble", "$numberDecimal"), float),
+    **dict.fromkeys(("$undefined", "$minKey", "$maxKey"), lambda _: None),
+    "$date": lambda time: time if isinstance(time, str) else logical.moment(time * 1000),
+    "$timestamp": lambda parts: logical.moment(parts["t"] * 10**6),
+    "$binary": lambda data: _bytes(data if isinstance(data, str) else data["base64"]),
+}
 
 
 def is_envelope(record: Any) -> bool:
@@ -29,12 +37,22 @@ def is_change(record: Any) -> bool:
     return {"before", "after"} <= record.keys() or type(record.get("source")) is dict
 
 
-def row_of_change(change: dict[str, Any]) -> Any:
+def row_of_change(change: dict[str, Any], reads_bson: bool) -> Any:
     if change["op"] in _WITHOUT_ROW:
         return TOMBSTONE
     if (row := change.get("after")) is None:
         raise ValueError("this Debezium change has no row in 'after'")
-    return orjson.loads(row) if isinstance(row, str) else row  # MongoDB's documents come as text
+    if not isinstance(row, str):
+        return row
+    try:  # MongoDB's documents come as text
+        return json.loads(row, object_hook=_from_extended if reads_bson else None)
+    except (LookupError, RecursionError, TypeError) as error:
+        raise ValueError(f"'after' is not MongoDB's extended JSON: {error!r}") from None
+
+
+def _from_extended(item: dict[str, Any]) -> Any:
+    key = next(iter(item), "")
+    return logical.as_json(_BSON_TYPES[key](item[key])) if key in _BSON_TYPES else item
 
 
 class EnvelopeReader:

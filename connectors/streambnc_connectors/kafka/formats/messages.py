@@ -41,6 +41,8 @@ class Formats:
         is_plain = options.format in ("json", "jsonl")
         self._opens_envelopes = not is_plain and outermost not in ({"payload"}, {"payload", "schema"})
         self._opens_changes = not is_plain and not outermost & {"before", "after"}
+        # Earlier releases learned columns such as amount.$numberLong.
+        self._reads_bson = not any(".$" in name for name in [*named, *options.column_types])
 
     def plain_records(self, messages: list[Any]) -> list[Any] | None:
         """The quick way, for messages that are all bare JSON objects."""
@@ -60,7 +62,8 @@ class Formats:
                 record = self._envelopes.payload(record)
         elif self._needs_envelope:
             raise ValueError("not a Kafka Connect envelope of schema and payload")
-        return connect.row_of_change(record) if self._opens_changes and connect.is_change(record) else record
+        is_change = self._opens_changes and connect.is_change(record)
+        return connect.row_of_change(record, self._reads_bson) if is_change else record
 
     def _decode(self, message: Any) -> Any:
         value = message.value

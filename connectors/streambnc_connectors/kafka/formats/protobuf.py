@@ -16,7 +16,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
 
-from streambnc_connectors.kafka.formats import logical
+from streambnc_connectors import logical
 
 _GOOGLES = re.compile(r"(google/(?:protobuf|type)/\w+)\.proto", re.ASCII)
 _CONFLUENTS_DECIMAL = "confluent/type/decimal.proto"
@@ -43,7 +43,7 @@ def decoder(schema: str, references: Mapping[str, str]) -> Callable[[bytes], Any
         added.add(name)
         for needed in file.dependency:
             if needed not in added:
-                add(needed, _built_in(needed) or _parsed(references[needed]))
+                add(needed, _parsed(references[needed]) if needed in references else _built_in(needed))
         pool.Add(file)
 
     root = _parsed(schema)
@@ -72,7 +72,7 @@ def _parsed(schema: str) -> FileDescriptorProto:
         raise ValueError("the registry serves .proto text, where format=serialized was asked for") from None
 
 
-def _built_in(name: str) -> FileDescriptorProto | None:
+def _built_in(name: str) -> FileDescriptorProto:
     """A file that registries take for granted, and do not list among a schema's references."""
     if match := _GOOGLES.fullmatch(name):
         module = import_module(match[1].replace("/", ".") + "_pb2")
@@ -85,7 +85,9 @@ def _built_in(name: str) -> FileDescriptorProto | None:
         return file
     if name == "confluent/types/decimal.proto":
         return FileDescriptorProto(dependency=[_CONFLUENTS_DECIMAL], public_dependency=[0])
-    return FileDescriptorProto() if name == "confluent/meta.proto" else None  # which holds only options
+    if name == "confluent/meta.proto":  # which holds only options
+        return FileDescriptorProto()
+    raise ValueError(f"it imports {name}, which is not among its references")
 
 
 def _number(stream: io.BytesIO) -> int:

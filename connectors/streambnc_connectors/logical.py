@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
 
@@ -32,35 +32,35 @@ def decimal(unscaled: bytes, scale: int) -> Decimal:
 
 
 def as_written(number: float) -> float:
-    """A 32-bit float as the decimal that it prints as: 0.1, not 0.10000000149."""
-    return float(str(np.float32(number)))
+    """A 32-bit float as the decimal that it prints as: 0.1, not 0.10000000149. Large ones are exact."""
+    return float(str(np.float32(number))) if abs(number) < 1e7 else number
 
 
-def moment(microseconds: int) -> datetime | None:
+def moment(microseconds: int, zone: tzinfo | None = UTC) -> datetime | None:
     """None beyond the years 1 to 9999, where databases put their "infinity"."""
     try:
-        return _EPOCH + timedelta(microseconds=microseconds)
+        return _EPOCH.replace(tzinfo=zone) + timedelta(microseconds=microseconds)
     except OverflowError:
         return None
 
 
-def _date(days: int) -> Any:
+def day(days: int) -> Any:
     return (midnight := moment(days * _DAY_MICROSECONDS)) and midnight.date()
 
 
-def _time(microseconds: int) -> Any:
+def time_of_day(microseconds: int) -> Any:
     return (_EPOCH + timedelta(microseconds=microseconds % _DAY_MICROSECONDS)).time()
 
 
 # By the names that Kafka Connect's schemas give them. Its Decimal also needs the scale from the schema.
 CONNECT_TYPES: dict[str, Callable[[Any], Any]] = {
-    "org.apache.kafka.connect.data.Date": _date,
-    "org.apache.kafka.connect.data.Time": lambda milli: _time(milli * 1000),
+    "org.apache.kafka.connect.data.Date": day,
+    "org.apache.kafka.connect.data.Time": lambda milli: time_of_day(milli * 1000),
     "org.apache.kafka.connect.data.Timestamp": lambda milli: moment(milli * 1000),
-    "io.debezium.time.Date": _date,
-    "io.debezium.time.Time": lambda milli: _time(milli * 1000),
-    "io.debezium.time.MicroTime": _time,
-    "io.debezium.time.NanoTime": lambda nano: _time(nano // 1000),
+    "io.debezium.time.Date": day,
+    "io.debezium.time.Time": lambda milli: time_of_day(milli * 1000),
+    "io.debezium.time.MicroTime": time_of_day,
+    "io.debezium.time.NanoTime": lambda nano: time_of_day(nano // 1000),
     "io.debezium.time.Timestamp": lambda milli: moment(milli * 1000),
     "io.debezium.time.MicroTimestamp": moment,
     "io.debezium.time.NanoTimestamp": lambda nano: moment(nano // 1000),
