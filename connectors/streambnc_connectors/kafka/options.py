@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import javaproperties
 from kafka import KafkaConsumer, KafkaProducer
 
 from streambnc_connectors.errors import KafkaError
@@ -69,8 +70,7 @@ _RESERVED = {
 }
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NAME = re.compile(r"[A-Za-z][\w.-]{0,63}", re.ASCII)
-_PROPERTY = re.compile(r"([^=:\s]+)\s*[=:]\s*(.*)")
-_JAAS_FIELD = re.compile(r"""\b(username|password)\s*=\s*(["'])(.*?)\2""")
+_JAAS_FIELD = re.compile(r"""\b(username|password)\s*=\s*(["'])((?:\\.|[^\\])*?)\2""")
 
 
 class ClientOptions:
@@ -126,27 +126,25 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def read_properties(path: str | os.PathLike[str]) -> dict[str, str]:
-    """Options from a properties file: key=value lines, # comments, and lines continued by a backslash."""
+    """Options from a properties file, as Java's Kafka clients read it."""
+    options, number = {}, 1
     try:
-        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+        for entry in javaproperties.parse(Path(path).read_text(encoding="utf-8-sig")):
+            if isinstance(entry, javaproperties.KeyValue):
+                if not re.search("[=:]", entry.source) and not entry.value:  # it may be a stray password
+                    raise KafkaError(f"{path}, line {number}: expected key=value")
+                options[entry.key] = entry.value.strip()
+            number += entry.source.count("\n")
     except UnicodeDecodeError:
         raise KafkaError(f"{path} is not UTF-8 text") from None
-    options, entry = {}, ""
-    for number, line in enumerate([*lines, ""], start=1):
-        line = line.strip()
-        if not entry and (not line or line[0] in "#!"):
-            continue
-        entry += line.removesuffix("\\")
-        if line.endswith("\\"):
-            continue
-        if not (match := _PROPERTY.fullmatch(entry)):
-            raise KafkaError(f"{path}, line {number}: expected key=value")
-        options[match[1]], entry = match[2], ""
+    except javaproperties.InvalidUEscapeError:
+        raise KafkaError(f"{path}, line {number}: a backslash must be written twice") from None
     return options
 
 
 def _jaas_login(config: str) -> dict[str, str]:
-    login = {f"sasl_plain_{field}": value for field, _, value in _JAAS_FIELD.findall(config)}
+    fields = _JAAS_FIELD.findall(config)
+    login = {f"sasl_plain_{field}": re.sub(r"\\(.)", r"\1", value) for field, _, value in fields}
     if len(login) != 2:
         raise KafkaError("of sasl.jaas.config, only a quoted username and password can be used")
     return login

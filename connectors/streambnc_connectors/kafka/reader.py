@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _BATCH_SECONDS = 0.25  # the longest that a message waits for its batch to fill
 _PROBE_SECONDS = 2.0  # a dead broker looks like an idle topic, so this much silence prompts a request
 _BUSY_PROBE_SECONDS = 30.0  # and one silent broker among busy ones makes no silence at all
+_RECOMMIT_SECONDS = 60.0  # a broker forgets old commits of a group with no members, by default after a week
 _STALE_SECONDS = 15.0  # after so long a pause in polling, a topic with no id may be another
 
 
@@ -38,7 +39,7 @@ class TopicReader:
         self._ends: dict[int, int] = {}
         self._stops: dict[int, int] | None = None
         self._blocked: dict[int, int] = {}  # the offsets past each stop, behind an open transaction
-        self._uncommitted = Cursor()
+        self._last_commit, self._committed_at = Cursor(), 0.0
         self._commits_fail = False
         self._last_response = self._last_probed = 0.0
         self._wait = Wait("Kafka")
@@ -98,6 +99,8 @@ class TopicReader:
                 yield from self._reconnect(outage)
             else:
                 yield messages
+                if time.monotonic() - self._committed_at > _RECOMMIT_SECONDS:
+                    self._commit_again()
         if self._blocked:
             log.warning(
                 "stopped before an open transaction in topic %s (partition %s): %s later offsets can be read "
@@ -113,12 +116,12 @@ class TopicReader:
 
     def commit(self, cursor: Cursor) -> None:
         """Tell the consumer group, if there is one. A later commit makes up for one that fails."""
-        self._uncommitted = cursor
+        self._last_commit, self._committed_at = cursor, time.monotonic()
         if not cursor.offsets or not self._options.get("group_id") or self._connection is None:
             return
         try:
             self._connection.commit(cursor.to_commits())
-            self._uncommitted, self._commits_fail = Cursor(), False
+            self._commits_fail = False
         except KafkaError as error:
             if not self._commits_fail:
                 log.warning(
@@ -206,8 +209,11 @@ class TopicReader:
             except UnavailableError as error:
                 outage = error
             yield []
-        if self._uncommitted.ids == self._cursor.ids:
-            self.commit(self._uncommitted)
+        self._commit_again()
+
+    def _commit_again(self) -> None:
+        if self._last_commit.ids == self._cursor.ids:
+            self.commit(self._last_commit)
 
     def _verify_and_seek(self, connection: Connection) -> None:
         """Check the cursor against the topic, take in new partitions, and read on from the cursor."""

@@ -65,7 +65,7 @@ class KafkaSource:
         self._given, self._decoder = options or ReadOptions(), decoder
         named = {"schema_registry_url": schema_registry} if schema_registry else {}
         client = ClientOptions({**(client_options or {}), **named})
-        self._registry = Registry(client) if client.get("schema_registry_url") else None
+        self._registry = Registry(client, self._address.topic) if client.get("schema_registry_url") else None
         self._messages = MessageReader(self._given, decoder, self._registry)
         self._batch_size, self._n_undecoded = batch_size, 0
         self._reader = TopicReader(

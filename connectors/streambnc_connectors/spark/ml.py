@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from typing import Any, Self
 
 from pyspark.ml import Estimator, Model
@@ -13,6 +14,7 @@ from pyspark.ml.param.shared import (
     HasLabelCol,
     HasPredictionCol,
     HasProbabilityCol,
+    HasRawPredictionCol,
     HasWeightCol,
 )
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLWritable
@@ -29,8 +31,11 @@ from streambnc_connectors.spark.predicting import predict
 
 __all__ = ["StreamBNCEstimator", "StreamBNCModel"]
 
+# The random numbers by which Spark's tuners split the rows, and which they leave in.
+_SPLITTERS_COLUMN = re.compile(r"\w+_[0-9a-f]{12}_rand")
 
-class _Stage(HasPredictionCol, HasProbabilityCol, MLReadable, MLWritable):
+
+class _Stage(HasPredictionCol, HasProbabilityCol, HasRawPredictionCol, MLReadable, MLWritable):
     """A stage that holds a classifier, and saves it in its metadata as the bytes of a model file."""
 
     classifier: Any
@@ -72,20 +77,29 @@ class _Reader(DefaultParamsReader):
 class StreamBNCModel(Model, _Stage):
     """Adds a prediction, and a vector of probabilities in the order of `classifier.classes`.
 
-    Labels that are numbers or booleans are predicted as doubles, which Spark's evaluators need.
+    Labels that are numbers or booleans are predicted as doubles, which Spark's evaluators need. They rank
+    by `rawPredictionCol`, which has the same vector, unless its name is empty.
     """
 
     def __init__(
-        self, classifier: Any, *, predictionCol: str | None = None, probabilityCol: str | None = None
+        self,
+        classifier: Any,
+        *,
+        predictionCol: str | None = None,
+        probabilityCol: str | None = None,
+        rawPredictionCol: str | None = None,
     ) -> None:
         super().__init__()
-        self._take(classifier, {"predictionCol": predictionCol, "probabilityCol": probabilityCol})
+        params = {"predictionCol": predictionCol, "probabilityCol": probabilityCol}
+        self._take(classifier, params | {"rawPredictionCol": rawPredictionCol})
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         prediction, probability = self.getPredictionCol(), self.getProbabilityCol()
         result = predict(dataset, self.classifier, prediction_col=prediction, probability_col=probability)
         values = sql.map_values(column(probability))
         columns = {probability: sql.when(values.isNotNull(), array_to_vector(values))}
+        if (raw := self.getRawPredictionCol()) and raw not in result.columns:  # an earlier stage's stays
+            columns[raw] = columns[probability]
         if not isinstance(result.schema[prediction].dataType, StringType):
             columns[prediction] = column(prediction).cast("double")
         return result.withColumns(columns)
@@ -114,6 +128,7 @@ class StreamBNCEstimator(Estimator, _Stage, HasInputCols, HasLabelCol, HasWeight
         predictionCol: str | None = None,
         probabilityCol: str | None = None,
         settings: dict[str, Any] | None = None,
+        rawPredictionCol: str | None = None,
     ) -> None:
         super().__init__()
         self._setDefault(settings={})
@@ -123,6 +138,7 @@ class StreamBNCEstimator(Estimator, _Stage, HasInputCols, HasLabelCol, HasWeight
             "weightCol": weightCol,
             "predictionCol": predictionCol,
             "probabilityCol": probabilityCol,
+            "rawPredictionCol": rawPredictionCol,
             "settings": settings,
         }
         self._take(classifier, params)
@@ -138,8 +154,7 @@ class StreamBNCEstimator(Estimator, _Stage, HasInputCols, HasLabelCol, HasWeight
             }
             names = [find_column(dataset, role, name) for role, given in roles.items() for name in given]
             dataset = dataset.select(*map(column, dict.fromkeys(names)))
+        dataset = dataset.drop(*filter(_SPLITTERS_COLUMN.fullmatch, dataset.columns))
         classifier = self.classifier.clone(self.getOrDefault(self.settings))
         learn(dataset, classifier, target=target, weight=weight)
-        return StreamBNCModel(
-            classifier, predictionCol=self.getPredictionCol(), probabilityCol=self.getProbabilityCol()
-        )
+        return self._copyValues(StreamBNCModel(classifier))

@@ -48,10 +48,11 @@ class Registry(ThreadingHTTPServer):
             self.schemas += known
         return known[0]
 
-    def find(self, path):
+    def find(self, path, subject=None):
+        """Ids are numbered within a context, and the one that has the subject goes first."""
         if versions := [s["version"] for s in self.schemas if path == f"/subjects/{s['subject']}/versions"]:
             return versions
-        for each in self.schemas:
+        for each in sorted(self.schemas, key=lambda each: each["subject"].rpartition(":")[2] != subject):
             by_version = f"/subjects/{each['subject']}/versions/{each['version']}"
             if path in (f"/schemas/ids/{each['id']}", f"/schemas/guids/{each['guid']}", by_version):
                 return each
@@ -73,7 +74,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(registry.trouble, {})
         elif registry.login and self.headers["Authorization"] != registry.login:
             self.answer(401, {"error_code": 401, "message": "Unauthorized"})
-        elif (schema := registry.find(unquote(url.path))) is None:
+        elif (schema := registry.find(unquote(url.path), *parse_qs(url.query).get("subject", ()))) is None:
             is_known = url.path.startswith(("/schemas/", "/subjects/"))
             self.answer(404, {"error_code": 40403 if is_known else 404, "message": "Not found"})
         elif isinstance(schema, list):

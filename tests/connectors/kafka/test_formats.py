@@ -1,5 +1,6 @@
 """Messages as real topics hold them, made by Confluent's serializers and by Kafka Connect's converter."""
 
+import base64
 import datetime as dt
 import json
 import re
@@ -26,6 +27,7 @@ from streambnc_connectors.kafka.decoding import MessageReader
 from streambnc_connectors.kafka.formats.registry import Registry as RegistryClient
 from streambnc_connectors.kafka.options import ClientOptions
 from tests.cli.running import json_lines, learned, weather
+from tests.connectors.files.test_exports import AVRO_TYPES, avro_row
 from tests.connectors.kafka.reading import assert_learned, idle_until, learn, numbered, source_of, take
 from tests.connectors.kafka.registry import Registry, serialized
 
@@ -155,7 +157,7 @@ def registry():
 
 def decoded(values, registry=None, **options):
     """The chunk that these messages give, with no broker."""
-    client = registry and RegistryClient(ClientOptions({"schema.registry.url": registry.url}))
+    client = registry and RegistryClient(ClientOptions({"schema.registry.url": registry.url}), "t")
     messages = [
         SimpleNamespace(
             topic="t",
@@ -254,6 +256,55 @@ def test_debeziums_own_types_in_json_and_in_avro(registry):
     types = {name: {"type": "long", "connect.name": f"io.debezium.{kind}"} for name, kind in named.items()}
     types["price"] |= avro_record("VariableScaleDecimal", scale="int", value="bytes")
     assert row_of(*avro(registry, avro_record(**types), [row]), registry) == expected
+
+
+def test_avro_types_that_fastavro_refuses_or_lacks(registry):
+    for kind, value, meaning in AVRO_TYPES:
+        schema, data = avro_row(kind, value)
+        number = registry.register("t-value", {"schema": json.dumps(schema)})["id"]
+        assert row_of(b"\0" + number.to_bytes(4) + data, registry).get("x") == meaning
+
+
+def test_a_schema_and_its_references_come_from_the_topics_context(registry):
+    for context, symbols in (("", ["wrong", "also wrong"]), (":.linked:", ["sun", "rain"])):
+        sky = {"type": "enum", "name": "Sky", "symbols": [each.replace(" ", "_") for each in symbols]}
+        registry.register(f"{context}sky", {"schema": json.dumps(sky)})
+        uses = [{"name": "Sky", "subject": "sky", "version": 1}]
+        subject = f"{context}t-value" if context else "other-value"
+        registry.register(subject, {"schema": json.dumps(avro_record(sky="Sky")), "references": uses})[
+            "id"
+        ] = 9
+    assert row_of(b"\0\0\0\0\x09\x02", registry) == {"sky": "rain"}
+
+
+def test_a_protobuf_reference_is_read_at_its_version_whatever_its_name(registry):
+    def register(subject, text, **more):
+        file = text_format.Parse(text, descriptor_pb2.FileDescriptorProto(package="p", syntax="proto3"))
+        schema = base64.b64encode(file.SerializeToString()).decode()
+        return registry.register(subject, {"schema": schema, "schemaType": "PROTOBUF", **more})["id"]
+
+    name, part = "google/type/money.proto", 'message_type {{ name: "{}" field {{ number: 1 name: {} }} }}'
+    for field in ("first", "second", "third"):
+        register("part", part.format("Part", f'"{field}" type: TYPE_INT32'))
+    row = f'dependency: "{name}" ' + part.format("Row", '"x" type: TYPE_MESSAGE type_name: ".p.Part"')
+    number = register("t-value", row, references=[{"name": name, "subject": "part", "version": 2}])
+    assert row_of(b"\0" + number.to_bytes(4) + b"\0\x0a\x02\x08\x07", registry) == {"x.second": 7}
+
+
+def test_mongodbs_values_and_debeziums_placeholder():
+    document = {
+        "_id": {"$oid": "65ba1a"},
+        "count": {"$numberLong": "12"},
+        "price": {"$numberDecimal": "-12.50"},
+        "seen": {"$date": int(SEEN.timestamp() * 1000)},
+        "born": {"$date": {"$numberLong": str(-165 * 86_400_000)}},
+        "note": "__debezium_unavailable_value",
+    }
+    (change,) = changes([json.dumps(document)])
+    plain = {"_id": "65ba1a", "count": 12} | {name: TYPED[name] for name in ("price", "seen", "born")}
+    assert row_of(change) == row_of(plain)
+    released = decoded([change], column_types={"count.$numberLong": "number"})
+    assert released.table["count.$numberLong"].to_pylist() == [12]
 
 
 def test_deletes_count_as_tombstones():

@@ -119,6 +119,14 @@ def test_a_java_properties_file(tmp_path):
     }
 
 
+def test_escapes_are_read_as_java_reads_them(tmp_path):
+    path = tmp_path / "client.properties"
+    lines = [r"client.id a\:b\u00e9\\", r'sasl.jaas.config=M required username\="me" password\="a\\"b\\\\";']
+    path.write_text("\n".join(lines))
+    options = ClientOptions(read_properties(path))
+    assert (options.get("client_id"), options.get("sasl_plain_password")) == ("a:bé\\", 'a"b\\')
+
+
 def test_a_bad_line_of_a_properties_file_is_given_by_number(tmp_path):
     path = tmp_path / "client.properties"
     path.write_text(f"client.id=a\n{SECRET}\n")

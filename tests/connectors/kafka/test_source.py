@@ -226,3 +226,16 @@ def test_a_position_with_marks_alone_goes_on_and_gains_the_ids(real_cluster):
     assert found == [10, 11]
     assert later["ids"] == position["ids"]
     assert later["ids"].keys() == {"cluster", "topic"}
+
+
+def test_an_idle_groups_offsets_are_committed_again(cluster, monkeypatch):
+    topic = cluster.topic()
+    topic.send(numbered(0, 3))
+    with source_of(topic, {"group_id": topic.name}, until_end=False) as source:
+        chunks, commits = source.chunks(), []
+        take(chunks, 3)
+        source.commit(next(chunks).position)
+        monkeypatch.setattr("streambnc_connectors.kafka.reader._RECOMMIT_SECONDS", 0)
+        monkeypatch.setattr(source._reader._connection, "commit", commits.append)
+        idle_until(chunks, lambda: commits)
+    assert commits[0][0][0] == 3

@@ -2,8 +2,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
-from pyspark.ml.evaluation import MulticlassClassificationEvaluator
+from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
 from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.tuning import CrossValidator
 
 import streambnc as sb
 from streambnc_connectors import spark
@@ -68,6 +69,22 @@ def test_a_pipeline_saves_and_loads_before_and_after_fitting(session, tmp_path):
         labelCol="class", predictionCol="guess", metricName="accuracy"
     )
     assert evaluator.evaluate(result) == pytest.approx(np.mean(expected.argmax(axis=1) == table["class"]))
+
+
+def test_cross_validation_ranks_the_settings_and_adds_no_feature(session):
+    a, b = np.random.default_rng(0).integers(0, 2, (2, 400))
+    df = frame(session, pa.table({"a": a, "b": b, "label": a ^ b}))
+    estimator = StreamBNCEstimator(sb.KDBClassifier())
+    grid = [{estimator.settings: {"k": k}} for k in (0, 1)]
+    tuned = CrossValidator(
+        estimator=estimator,
+        estimatorParamMaps=grid,
+        evaluator=BinaryClassificationEvaluator(),
+        numFolds=2,
+        collectSubModels=True,
+    ).fit(df)
+    assert tuned.avgMetrics[0] < 0.7 < 0.99 < tuned.avgMetrics[1]
+    assert set(tuned.subModels[0][0].classifier.structure) == {"a", "b"}
 
 
 @pytest.mark.parametrize("form", ["typed", "cells"])

@@ -17,6 +17,7 @@ from streambnc_connectors.kafka.client import timeout_ms
 from streambnc_connectors.kafka.options import ClientOptions
 
 _NOT_FOUND = (40401, 40402, 40403)  # the registry's own codes: no such subject, version or schema
+_CONTEXT = re.compile(r":\.[^:]*:")
 _TRY_AGAIN = (408, 429)
 _HANG_UPS = (ssl.SSLEOFError, ssl.SSLSyscallError, ssl.SSLZeroReturnError)
 _NAMING = "--schema-registry takes a URL such as https://registry:8081; separate several with commas"
@@ -35,7 +36,8 @@ class Schema(NamedTuple):
 class Registry:
     """A schema that it does not have is a `LookupError`. Any other failure says nothing about a message."""
 
-    def __init__(self, options: ClientOptions) -> None:
+    def __init__(self, options: ClientOptions, topic: str) -> None:
+        self._subject = quote(f"{topic}-value", safe="")
         self._urls, login = [], options.get("basic_auth_user_info")
         for url in options.get("schema_registry_url").split(","):
             try:
@@ -65,16 +67,21 @@ class Registry:
 
     def schema(self, path: str) -> Schema:
         """`path` is ids/NUMBER or guids/UUID."""
-        found, references = self._schema(f"schemas/{path}"), {}
+        try:  # each context numbers its schemas by itself, and the subject tells which is meant
+            found = self._schema(f"schemas/{path}", f"subject={self._subject}")
+        except LookupError:  # its subject may be named for the record
+            found = self._schema(f"schemas/{path}")
+        references = {}
 
         def follow(schema: dict[str, Any], seen: set[str]) -> None:
+            context = _CONTEXT.match(schema.get("subject") or "")
             for reference in schema.get("references") or ():
                 if (name := reference["name"]) not in seen:
                     seen.add(name)
-                    subject, version = quote(reference["subject"], safe=""), int(reference["version"])
-                    follow(
-                        used := self._schema(f"subjects/{subject}/versions/{version}", "deleted=true"), seen
-                    )
+                    subject, version = reference["subject"], int(reference["version"])
+                    subject = context[0] + subject if context and not _CONTEXT.match(subject) else subject
+                    used = self._schema(f"subjects/{quote(subject, '')}/versions/{version}", "deleted=true")
+                    follow(used, seen)
                     references[name] = used["schema"]
 
         kind = found.get("schemaType") or "AVRO"
