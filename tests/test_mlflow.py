@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -71,6 +72,13 @@ def test_the_signature_takes_the_learned_rows_and_gaps(model, tmp_path):
     assert {f"streambnc=={sb.__version__}", "polars"} < {
         *(tmp_path / "m/requirements.txt").read_text().split()
     }
+
+
+def test_a_servers_json_passes_the_signature(model, tmp_path):
+    save_model(model, tmp_path / "m")
+    rows = [{"amount": 50, "shop_id": 1, "email": None, "at": "2024-01-02T10:00"}, {"income": 7}]
+    found = mlflow.models.validate_serving_input(str(tmp_path / "m"), json.dumps({"dataframe_records": rows}))
+    assert found["p_ok"].tolist() == pytest.approx([model.predict_proba_one(x)["ok"] for x in rows])
 
 
 def test_a_model_of_arrays_takes_arrays(tmp_path):

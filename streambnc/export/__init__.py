@@ -1,4 +1,4 @@
-"""Models as Bayesian networks: for pgmpy, in files, and to answer questions."""
+"""Models as Bayesian networks: for pgmpy, in files, and to answer questions. Also as ONNX graphs."""
 
 from streambnc.export.ensemble import Ensemble
 from streambnc.export.errors import ExportError

@@ -180,6 +180,7 @@ COLUMNS = {
     "text": ({}, ["a b", "NA", "c", "?", None], [" a b ", "c  ", "null", " ", "new", "12", "True", "-"]),
     "codes": ({}, ["007", "012", "120", None], ["120.0", "007.00", "7", "n/a"]),
     "mixed": ({}, ["2", "3.5", "5more", "true", None], ["2.0", "1e1", "-4", "6more", "FALSE", "-", "07"]),
+    "turned to numbers": ({}, ["<5", "12", 3.5, 12, 20], ["3.5", "<5"]),
     "truth": ({}, [True, False, None], [1, 0]),
     "numbers": ({}, [n / 7 for n in range(30)], [math.inf, -math.inf, None, -0.0]),
     "edges": ({"bins": {"x": [1, 2]}}, [0.5, 1.5, 2.5], [1, 2, np.nextafter(2, 3)]),
@@ -246,6 +247,14 @@ def test_what_cannot_be_expressed_is_refused_by_name(parameters, row, keywords, 
     with pytest.raises(ExportError, match=message):
         write(model, path, **keywords)
     assert not path.exists()
+
+
+def test_sparse_rows_are_refused(path):
+    model = sb.NaiveBayesClassifier(missing="informative")
+    for i in range(100):
+        model.learn_one({f"key{i}": 1}, i % 2)
+    with pytest.raises(ExportError, match="rare keys of sparse rows"):
+        write(model, path)
 
 
 @pytest.mark.java

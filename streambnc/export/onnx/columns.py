@@ -33,7 +33,7 @@ _NUMERIC = rf"{_PADDING}[\p{{Nd}}\p{{Sc}}]{_PADDING}|(?i:[+-]?inf(inity)?)|({dat
 class _Column:
     """A feature's number or NaN, and its category's code.
 
-    Codes go on past the vocabulary: the next is for a gap, and those after it for an ordered feature's ranks.
+    Codes go on past the vocabulary: one for no category, and then an ordered feature's ranks.
     """
 
     def __init__(self, graph: Graph, schema: Schema, feature: Feature, reading: Reading) -> None:
@@ -87,10 +87,12 @@ class _Column:
             self.key = graph.StringConcat("'", text)
         if not has_numbers:
             return
-        is_plain = text.matches(_plain_number(reading)) & (self.code < 0)
+        # A column that has turned to numbers may still have categories that look like them.
+        is_open = self.code < 0 if reading.is_verbatim else ~graph.Equal(self.code, self.gap)
+        is_plain = text.matches(_plain_number(reading)) & is_open
         number = graph.Where(is_plain, text, "NaN").to(DOUBLE)
         for word, truth in rules.TRUTHS.items():
-            number = graph.Where(text.matches(f"(?i){word}") & (self.code < 0), float(truth), number)
+            number = graph.Where(text.matches(f"(?i){word}") & is_open, float(truth), number)
         self.doubts.append(text.matches(_NUMERIC) & ~(is_plain | text.matches(_code(reading))))
         self._take_numbers(number)
         if self.hashes and self.is_nominal:  # a double does not hold a long one
@@ -102,10 +104,17 @@ class _Column:
         known = {float(v): code for v, code in known.items() if abs(v) < numbers.EXACT}
         # The model takes a 32-bit float for the decimal that it prints as, which no operator can find.
         known = {float(np.float32(v)): code for v, code in known.items() if v % 1} | known
-        if known := known | dict.fromkeys(sorted(self.reading.missing_numbers), self.gap):
+        if known:
             self.code = graph.Max(self.code, number.looked_up(known))
+        for missing in sorted(self.reading.missing_numbers):
+            is_gap = graph.Equal(number, missing)
+            self.code, number = (
+                graph.Where(is_gap, self.gap, self.code),
+                graph.Where(is_gap, math.nan, number),
+            )
         if not self.is_nominal:
             self.number = number
+            self.code = graph.Where(graph.IsNaN(number), self.code, len(self.feature.codes))
         elif self.hashes:
             fraction, is_number = _as_fraction(graph, number), ~graph.IsNaN(number)
             if self.key is None:
@@ -124,7 +133,7 @@ class _Column:
         if self.has_ranks:
             number, is_number = (code - (n_codes + 1)).to(DOUBLE), code > n_codes
         elif number is not None:
-            is_number = (code < 0) & ~graph.IsNaN(number)
+            is_number = ~graph.IsNaN(number)
         code, states = graph.Where((code < 0) | (code > n_codes), n_codes, code), {}
         for variable in self.feature.variables.values():
             bins = schema.variables[variable].bins
