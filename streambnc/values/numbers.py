@@ -35,8 +35,8 @@ _PART = r"(\d+(?:\.\d+|,\d\d?)?)"
 _SIZES = (604_800, 86_400, 3600, 60, 1, 0.001, 3600, 60, 1)
 _WORDS = ("w|weeks?", "d|days?", "h|hrs?|hours?", "m|mins?|minutes?", "s|secs?|seconds?", "ms")
 _CLOCK = r"(?:\+?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?))?"
-_DURATION = re.compile("(-)?" + "".join(f"(?:{_PART} ?(?i:{word}),? ?)?" for word in _WORDS) + _CLOCK, re.A)
-_ISO_DURATION = re.compile("(-)?P(?:#W)?(?:#D)?(?:T(?:#H)?(?:#M)?(?:#S)?)?".replace("#", _PART), re.A)
+DURATION = re.compile("(-)?" + "".join(f"(?:{_PART} ?(?i:{word}),? ?)?" for word in _WORDS) + _CLOCK, re.A)
+ISO_DURATION = re.compile("(-)?P(?:#W)?(?:#D)?(?:T(?:#H)?(?:#M)?(?:#S)?)?".replace("#", _PART), re.A)
 
 
 class Number(NamedTuple):
@@ -67,7 +67,7 @@ def _value(digits: str) -> float:
 
 
 def _duration(text: str) -> float | None:
-    found = _DURATION.fullmatch(text) or _ISO_DURATION.fullmatch(text)
+    found = DURATION.fullmatch(text) or ISO_DURATION.fullmatch(text)
     if not found or re.fullmatch(r"-?[\d.,]+ ?[a-zA-Z]", text):  # 5m may be metres, months or millions
         return None
     sign, *parts = found.groups()

@@ -177,7 +177,11 @@ def test_rare_values_are_known_and_not_spelt(has_private_file, path):
 
 
 COLUMNS = {
-    "text": ({}, ["a b", "NA", "c", "?", None], [" a b ", "c  ", "null", " ", "new", "12", "True", "-"]),
+    "text": (
+        {},
+        ["a b", "NA", "c", "?", None],
+        [" a b ", "c  ", "null", " ", "new", "12", "True", "m²", "#REF!"],
+    ),
     "codes": ({}, ["007", "012", "120", None], ["120.0", "007.00", "7", "n/a"]),
     "mixed": ({}, ["2", "3.5", "5more", "true", None], ["2.0", "1e1", "-4", "6more", "FALSE", "-", "07"]),
     "turned to numbers": ({}, ["<5", "12", 3.5, 12, 20], ["3.5", "<5"]),
@@ -222,7 +226,9 @@ def test_a_category_in_single_precision_is_found_or_refused(path):
         run(session, X.astype("float32"))
 
 
-@pytest.mark.parametrize("value", ["$5", "1,200", "2024-01-31", "5more\t", "cafe\u0301"])
+@pytest.mark.parametrize(
+    "value", ["$5", "1,200", "2024-01-31", "1h 30min", "inf", "5more\t", "cafe\u0301", "\uff43afé"]
+)
 def test_a_value_that_the_graph_cannot_read_stops_it(value, path):
     X = pd.DataFrame({"doors": ["2", "4", "5more", "café"]})
     session = session_of(learned(sb.NaiveBayesClassifier(), X, pd.Series(range(4))), path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from streambnc.encoding.schema import Feature, Schema
 from streambnc.encoding.values import NUMBER_TYPES
 from streambnc.export.errors import ExportError
 from streambnc.export.onnx.graph import DOUBLE, INT, NOT_FOUND, SINGLE, STRING, Graph
-from streambnc.export.onnx.hashes import LONGEST, Reach, hashed, short_digest
+from streambnc.export.onnx.hashes import LONGEST, Reach, as_ranges, hashed, short_digest
 from streambnc.values import dates, numbers
 from streambnc.values import reading as rules
 from streambnc.values.options import NUMBER, TEXT, TIME
@@ -22,12 +22,12 @@ from streambnc.values.reading import Reading
 
 _AS_IT_COMES = Reading(is_verbatim=True)
 _WHOLE = r"-?(0|[1-9]\d{0,99})"
-# What the model would tidy, and no operator can: other spaces at an end, and accents apart from their letter.
-_SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in rules.SPACES) + "]"
-_UNTIDY = rf"(?s:{_SPACE}.*|.*{_SPACE}|.*[\x{{300}}-\x{{36f}}\x{{1161}}-\x{{11c2}}\x{{3099}}\x{{309a}}].*)"
-# Amounts, dates and other spellings of a number.
-_PADDING = rf"([^\pL]|[eE]|{numbers.UNIT.pattern})*"
-_NUMERIC = rf"{_PADDING}[\p{{Nd}}\p{{Sc}}]{_PADDING}|(?i:[+-]?inf(inity)?)|({dates.ISO})|({dates.DATE})"
+# Accents and the like, which the model joins to the letter before them.
+_MARKS = r"\x{300}-\x{36f}\x{1161}-\x{11c2}\x{3099}\x{309a}"
+# Amounts, dates, durations and other spellings of a number, if they have a digit or a currency.
+_AMOUNT = rf"([^\pL]|[eE]|{numbers.UNIT.pattern})*"
+_FORMS = _AMOUNT, dates.ISO, dates.DATE, numbers.DURATION.pattern, numbers.ISO_DURATION.pattern
+_NUMERIC = "|".join(f"({form})" for form in _FORMS)
 
 
 class _Column:
@@ -74,7 +74,7 @@ class _Column:
             if reading.kind == NUMBER and not reading.is_plain:
                 text = graph.Where(graph.Equal(text, rules.ACCOUNTING_ZERO), "0", text)
             text = _first_part(graph, text, maxsplit=0)
-            self.doubts.append(text.matches(_UNTIDY))
+            self.doubts.append(text.matches(_untidy(reading.keeps_forms)))
             is_code = reading.code_width is not None and not reading.is_mixed
             if is_code or (has_numbers and self.is_nominal and reading.decimal != ","):
                 pattern = rules.WHOLE_WITH_ZEROS if is_code else rf"{_WHOLE}\.0+"
@@ -93,7 +93,9 @@ class _Column:
         number = graph.Where(is_plain, text, "NaN").to(DOUBLE)
         for word, truth in rules.TRUTHS.items():
             number = graph.Where(text.matches(f"(?i){word}") & is_open, float(truth), number)
-        self.doubts.append(text.matches(_NUMERIC) & ~(is_plain | text.matches(_code(reading))))
+        is_numeric = text.matches(_NUMERIC) & text.matches(r".*[\p{Nd}\p{Sc}].*")
+        is_numeric |= text.matches("(?i)[+-]?inf(inity)?")
+        self.doubts.append(is_numeric & ~(is_plain | text.matches(_code(reading))))
         self._take_numbers(number)
         if self.hashes and self.is_nominal:  # a double does not hold a long one
             self.key = graph.Where(text.matches(_WHOLE), text, self.key)
@@ -190,6 +192,15 @@ def _find_hidden(graph: Graph, rare: Mapping[_Column, list[Any]]) -> None:
         column.code = codes.take(i)
         if any(map(is_hidden, values)):  # so nothing says that they are within reach
             column.doubts.append(~column.key.matches(reach.pattern))
+
+
+@cache
+def _untidy(keeps_forms: bool) -> str:
+    """What the model would tidy, and no operator can. No character beyond the third plane has other forms."""
+    texts = (f"|{chr(point)}|" for point in range(0x30000))
+    changed = [ord(text[1]) for text in texts if rules.tidy(text, keeps_forms) != text]
+    spaces, others = ("".join(as_ranges(np.sort(each))) for each in (list(map(ord, rules.SPACES)), changed))
+    return f"(?s)[{spaces}].*|.*[{spaces}]|.*[{others}{_MARKS}].*"
 
 
 def _plain_number(reading: Reading) -> str:

@@ -54,7 +54,7 @@ class Reach(NamedTuple):
 
     @property
     def pattern(self) -> str:
-        return f"[{''.join(_ranges(self.characters))}]{{0,{self.length - 1}}}"
+        return f"[{''.join(as_ranges(self.characters))}]{{0,{self.length - 1}}}"
 
 
 def short_digest(hidden_value: str) -> int:
@@ -104,9 +104,9 @@ def _code_points(graph: Graph, texts: Any, reach: Reach) -> tuple[Any, Any]:
     paddings = [["." * n] for n in reversed(range(reach.length))]
     padded, before = graph.StringConcat(paddings, texts), f"(?s).{{{reach.length - 1}}}"
     is_there = padded.matches(f"{before}.+")
-    members = [(21, "^" + "".join(_ranges(reach.characters)))]
+    members = [(21, "^" + "".join(as_ranges(reach.characters)))]
     for bit in range(21):
-        ranges = _ranges(reach.characters[reach.characters >> bit & 1 > 0])
+        ranges = as_ranges(reach.characters[reach.characters >> bit & 1 > 0])
         members += [(bit, "".join(ranges[i : i + _MOST_RANGES])) for i in range(0, len(ranges), _MOST_RANGES)]
 
     def read(indices: Any) -> Any:
@@ -117,7 +117,7 @@ def _code_points(graph: Graph, texts: Any, reach: Reach) -> tuple[Any, Any]:
     return graph.only_where(is_there, read, is_there.filled(0)), is_there.to(INT).sum(0)
 
 
-def _ranges(points: np.ndarray) -> list[str]:
+def as_ranges(points: np.ndarray) -> list[str]:
     """Sorted code points, as the parts of a character class."""
 
     def spelt(point: int) -> str:
