@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streambnc.cli import console
+from streambnc.encoding.hidden import without_addresses
 from streambnc.errors import StreamBNCError
 from streambnc.evaluation.backtest import Backtest
 from streambnc.report.tables import left_out_of
@@ -193,6 +194,7 @@ def _periods(moments: Any, period: str) -> dict[str, Any]:
 def _segments(values: list[str | None]) -> dict[str, Any]:
     """The largest first."""
     common = [value for value, n in Counter(values).most_common(_MOST_SEGMENTS) if n >= _FEWEST_ROWS]
+    common = [value for value in common if value is None or without_addresses(value) == value]
     codes = {value: code for code, value in enumerate(common)}
     parts = np.array([codes.get(value, len(common)) for value in values])
     names = [*("(missing)" if value is None else value for value in common), "(others)"]

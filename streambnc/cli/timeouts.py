@@ -37,7 +37,8 @@ class TimeoutFlags(Group):
             return None
         name = "the default label"
         text = (name,) if options.target in options.text else ()
-        reader = TableReader(replace(options, target=name, text=text, number=(), nominal=(), keep_text=()))
+        others: dict[str, Any] = {"number": (), "nominal": (), "keep_text": (), "weight": None}
+        reader = TableReader(replace(options, target=name, text=text, **others))
         table, faults = reader.read(pa.table({name: [self.default_label]}))
         if faults:
             raise StreamBNCError(f"--default-label {self.default_label!r} means missing, so it is no label")

@@ -47,6 +47,8 @@ class Backtest:
     ) -> None:
         first = next(iter(recorders.values()))
         classes, positive = first.scores.classes, first.summary()["positive"]
+        if any(positive not in each.scores.classes for each in recorders.values()):
+            positive = None  # only a saved model knows it
         self._review_share, self._amounts, self._miss_cost = review_share, amounts, miss_cost
         self._majority_losses = first.majority_losses
         self._is_case = None if positive is None else first.truth == classes.index(positive)

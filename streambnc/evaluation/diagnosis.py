@@ -89,7 +89,7 @@ def worse_than_frequencies(summary: dict[str, Any]) -> list[Finding]:
             "worse_than_frequencies",
             f"Its log loss is {summary['log_loss']:.3f}, and theirs {summary['majority_log_loss']:.3f}.",
             "Do not act on its probabilities. Check that the labels belong to these rows, learn from more "
-            "or newer rows, and compare other models with `streambnc evaluate`.",
+            "or newer rows, or try another model.",
         )
     ]
 

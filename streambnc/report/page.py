@@ -115,9 +115,11 @@ def _model_section(
             counted(learned.n_restructurings, "restructuring"),
             *(f"to stay within max_size, {visible(notice)}" for notice in learned.notices),
         ]
+    is_saved = getattr(tracker, "is_saved", False)
+    facts += ["as it was saved: it learned none of these rows"] * is_saved
     shown: list[Html | None] = []
     if tracker.n_rows:
-        shown.append(cards.over_time(tracker, learned))
+        shown.append(cards.over_time(tracker, None if is_saved else learned))
     if learned is not None and learned.features:
         if isinstance(tracker.model, AdaptiveKDBClassifier):
             shown += cards.whole_model(learned, protocol.overview_of(tracker.model))

@@ -104,6 +104,15 @@ def test_labels_from_a_second_source_score_as_in_one_table(cli, default):
     assert written["outcome"].tolist() == LOG.set_index("id")["outcome"][written["id"]].tolist()
 
 
+def test_weights_reach_the_model_through_the_join(cli):
+    LOG.drop(columns=["outcome", "told"]).to_csv("events.csv", index=False)
+    LOG.dropna()[["id", "outcome", "told"]].to_csv("labels.csv", index=False)
+    flags = f"{TIMED} --key id --model nb --json --weight old"
+    joined = cli(f"{EVALUATE} events.csv --labels labels.csv {flags}").json["backtest"]
+    assert joined == cli(f"{EVALUATE} log.csv {flags}").json["backtest"]
+    assert joined != cli(f"{EVALUATE} log.csv {flags.replace('--weight', '--ignore')}").json["backtest"]
+
+
 def test_labels_without_times_come_in_the_events_order(cli):
     LOG[["id", "amount", "shop", "old"]].to_csv("events.csv", index=False)
     LOG[LOG["outcome"] == "fraud"][["outcome", "id"]][::-1].to_csv("labels.csv", index=False)
@@ -163,6 +172,9 @@ def test_weeks_begin_on_monday_and_rare_values_are_put_together(cli):
         ("2024-01-08", 168),
     ]
     assert list(by["id"]) == ["(others)"]
+    LOG.replace("east", "ann@example.com").to_csv("log.csv", index=False)
+    by = cli(f"{EVALUATE} log.csv --ignore at,told,id --by shop --model nb --json").json["backtest"]["by"]
+    assert set(by["shop"]) == {"north", "south", "(others)"}
 
 
 def test_the_interval_holds_when_one_model_is_ahead_for_a_spell_and_then_the_other():
