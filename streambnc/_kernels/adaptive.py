@@ -8,8 +8,9 @@ import numpy as np
 
 from streambnc._kernels.adaptive_state import ROUND, Bound
 from streambnc._kernels.binding import BoundKernel, call, copy_bytes
-from streambnc._kernels.changes import follow_concept, follow_order, follow_shares, is_on_trial
+from streambnc._kernels.changes import BY_CLASS, follow_concept, follow_order, follow_shares, is_on_trial
 from streambnc._kernels.compiler import RolledLibrary, helper, inlined
+from streambnc._kernels.entities import N_PARTS, OTHERS, add_pasts, fit_pasts, read_pasts, regime_of, visit
 from streambnc._kernels.heads import (
     FREQUENCIES,
     LATE,
@@ -26,7 +27,7 @@ from streambnc._kernels.heads import (
 from streambnc._kernels.memory import (
     keep,
 )
-from streambnc._kernels.ratios import read_counts, to_ratios
+from streambnc._kernels.ratios import in_rows, read_counts, to_ratios
 from streambnc._kernels.row_loop import EVERY_ROW, UNLEARNED_ROWS, finish_row, next_row
 from streambnc._kernels.steady import fit_steady, n_steady_rates, owe_steps, read_words
 from streambnc._kernels.timely import (
@@ -34,6 +35,7 @@ from streambnc._kernels.timely import (
     follow_labels,
     judge,
     match_prediction,
+    maturity_of,
     next_late_slot,
     release,
     remember,
@@ -99,22 +101,35 @@ def _score(bound: Bound, is_lagged: bool, is_remembered: bool) -> None:
         scores[FREQUENCIES, c] = reading.inputs[c, 0]
         scores[OF_STEADY, c] -= reading.inputs[c, 0]
         scores[OF_TIMELY, c] -= reading.inputs[c, 0]
+    if len(scores) > N_PARTS:
+        read_pasts(bound.pasts, rows.tables, rows.known, rows.progress[0].clock, scores)
+        pooled(bound.pools, regime, scores, scores[N_PARTS + OTHERS])
+        for c in range(scores.shape[1]):
+            for rate in range(n_rates):  # the class's own term is none of the others
+                i = reading.starts[rate]
+                scores[N_PARTS + OTHERS, c] -= _pooled_weight(bound, c, i) * reading.inputs[c, i]
+
+
+@helper
+def _pooled_weight(bound: Bound, c: int, i: int) -> float:
+    regime, weights = bound.status[0].regime, bound.heads.weights
+    powers = bound.pools[regime].powers
+    power = powers[FREQUENCIES] * (i == 0)
+    for head, part in ((STEADY_MEAN, OF_STEADY), (min(regime, LATE), OF_TIMELY)):
+        power += powers[part] * (np.float64(weights[head, c, i] + weights[head, -1, i]) - (i == 0))
+    return power
 
 
 @helper
 def class_shift(bound: Bound, c: int) -> float:
     """What is added to the pool's log odds of a class that has drifted, is reported early, or is rare."""
-    of_class, regime, weights = bound.kept.classes[c], bound.status[0].regime, bound.heads.weights
-    powers = bound.pools[regime].powers
+    of_class, powers = bound.kept.classes[c], bound.pools[bound.status[0].regime].powers
     shift = of_class.shift + of_class.drift * powers[OF_STEADY] * (1 - bound.status[0].drift_explained)
     if len(bound.class_prior):
         shift = np.log(bound.class_prior[c]) - bound.scores[FREQUENCIES, c]
     if not of_class.doubt:
         return shift
-    power = powers[FREQUENCIES]
-    for head, part in ((STEADY_MEAN, OF_STEADY), (min(regime, LATE), OF_TIMELY)):
-        power += powers[part] * (np.float64(weights[head, c, 0] + weights[head, -1, 0]) - 1)
-    return shift + of_class.doubt * (1 - power) * bound.scores[FREQUENCIES, c]
+    return shift + of_class.doubt * (1 - _pooled_weight(bound, c, 0)) * bound.scores[FREQUENCIES, c]
 
 
 @inlined
@@ -122,6 +137,12 @@ def _answer(bound: Bound) -> None:
     rows, pools, regime = bound.rows, bound.pools, bound.status[0].regime
     chances, frequencies, caution = bound.chances, bound.other_chances, pools[regime].caution
     pooled(pools, regime, bound.scores, chances)
+    if len(bound.scores) > N_PARTS:
+        add_pasts(
+            bound.pasts.weights[regime_of(bound.pasts, regime, bound.status[0].is_alone)],
+            bound.scores,
+            chances,
+        )
     for c in range(len(chances)):
         chances[c] += class_shift(bound, c)
     softmax(chances)
@@ -172,6 +193,34 @@ def _keep_row(bound: Bound, label: int) -> int:
     return place
 
 
+@helper
+def _learn_pasts(bound: Bound, slot: int, sampled_weight: float, is_withheld: bool) -> None:
+    """Fit the entities' weights on the prediction in `slot`, and count the label beside what was expected."""
+    rows, status, pasts, made = (
+        bound.rows,
+        bound.status[0],
+        bound.pasts,
+        bound.predictions.records[max(slot, 0)],
+    )
+    row, clock, n_classes = rows.progress[0].row, rows.progress[0].clock, len(bound.chances)
+    label, weight = rows.block.labels[row], min(in_rows(pasts.unit, rows.block.weights[row]), _HEAVIEST)
+    pool, scores, expected = status.regime, bound.scores, bound.chances
+    if slot >= 0 and made.n_classes == n_classes:
+        pool, scores = min(made.regime, LATE), bound.predictions.scores[slot]
+        step = sampled_weight * maturity_of(bound, pool, made.clock) * (not is_withheld)
+        fit_pasts(pasts, pool, bound.pools, pool, scores, n_classes, label, step)
+    elif regime_of(pasts, pool, status.is_alone) != UNPREDICTED:
+        _score(bound, False, False)
+    else:
+        expected = expected[:0]
+        if pasts.has_numbers and not (is_withheld or (status.is_sorted and status.order == BY_CLASS)):
+            _score(bound, False, False)
+            fit_pasts(pasts, UNPREDICTED, bound.pools, pool, scores, n_classes, label, weight)
+    pooled(bound.pools, pool, scores, expected)
+    softmax(expected)
+    visit(pasts, rows.tables, rows.state, clock, label, weight, expected)
+
+
 @inlined
 def _learn(bound: Bound) -> None:
     """Keep the row in hand, and learn from its prediction if there was one."""
@@ -212,6 +261,8 @@ def _learn(bound: Bound) -> None:
         if lag.delay or not rows.progress[0].is_scored:
             _score(bound, lag.delay > 0 or is_own, True)
         write_prediction(bound, slot)
+    if len(bound.scores) > N_PARTS:
+        _learn_pasts(bound, -1 if is_own or not bound.pasts.is_timed else slot, weight, is_withheld)
     if len(lag.labels):
         at = clock % len(lag.labels)
         lag.labels[at], lag.weights[at] = label, rows.block.weights[row]

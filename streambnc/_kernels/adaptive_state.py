@@ -8,6 +8,7 @@ import numpy as np
 
 from streambnc._kernels.binding import Address, Callee
 from streambnc._kernels.compiler import array_of
+from streambnc._kernels.entities import Pasts
 from streambnc._kernels.heads import (
     Heads,
     Pools,
@@ -200,6 +201,7 @@ class Arguments(NamedTuple):
     predictions: Predictions
     track: Track
     lag: Lag
+    pasts: Pasts
     number_columns: Ints
     # The user's, by class code, or empty. Only answers heed it.
     class_prior: Floats

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from streambnc._kernels.binding import copy_bytes
 from streambnc._kernels.compiler import scalar_kernel
+from streambnc._kernels.entities import N_PARTS, N_SPANS, OTHERS, Pasts, read_pasts
 from streambnc._kernels.ratios import Reading, read_counts, to_ratios
-from streambnc._kernels.records import Codes2, Ints, Singles3, Tables, Variables
+from streambnc._kernels.records import Codes2, Floats, Floats2, Floats3, Ints, Singles3, Tables, Variables
 from streambnc._kernels.row_loop import mask_unseen
 
 
@@ -24,3 +25,24 @@ def tabulate_inputs(
         read_counts(tables, reading, known, clock, len(reading.starts) - 1)
         to_ratios(reading, len(reading.starts) - 1)
         copy_bytes(out[row], reading.inputs, out.strides[0])
+
+
+@scalar_kernel
+def tabulate_pasts(
+    pasts: Pasts,
+    weights: Floats,
+    tables: Tables,
+    variables: Variables,
+    known: Ints,
+    clock: int,
+    states: Codes2,
+    scores: Floats2,
+    out: Floats3,
+) -> None:
+    """Add each slot's weighted inputs. `scores` begins with the log frequencies."""
+    for row in range(len(out)):
+        mask_unseen(variables, states, row, known)
+        read_pasts(pasts, tables, known, clock, scores)
+        for i in range(OTHERS):
+            for c in range(out.shape[2]):
+                out[row, i // N_SPANS, c] += weights[i] * scores[N_PARTS + i, c]

@@ -8,9 +8,12 @@ import numpy as np
 
 from streambnc._kernels.adaptive_state import STATUS, Track
 from streambnc._kernels.compiler import array_of, helper, scalar_kernel
-from streambnc._kernels.heads import Pools
+from streambnc._kernels.entities import Pasts, fit_pasts, unvisit
+from streambnc._kernels.heads import LATE, Pools
 from streambnc._kernels.memory import Kept, PredictionRecords, Predictions, fingerprint_of, move, stalest
-from streambnc._kernels.records import WEIGHT_COLUMN, Block, Ints
+from streambnc._kernels.ratios import in_rows
+from streambnc._kernels.records import WEIGHT_COLUMN, Block, Ints, Tables, Variables
+from streambnc._kernels.row_loop import mask_unseen
 from streambnc._kernels.unlearning import ROUNDING, Unlearned
 
 
@@ -23,6 +26,10 @@ class Memories(NamedTuple):
     number_columns: Ints
     # The class shares fade by this factor a row.
     fading: float
+    pasts: Pasts
+    tables: Tables
+    variables: Variables
+    known: Ints
 
 
 @scalar_kernel
@@ -34,15 +41,26 @@ def forget_rows(memories: Memories, block: Block, rows: Unlearned, clock: int) -
         if not row.left:
             of_class = memories.kept.classes[label]
             of_class.n_offered = max(of_class.n_offered - memories.fading ** (clock - 1 - row.clock), 0.0)
-        late = -1
+        late, pasts = -1, memories.pasts
+        if len(pasts.slots):
+            mask_unseen(memories.variables, block.states, i, memories.known)
+            unvisit(pasts, memories.tables, memories.known, clock, label, in_rows(pasts.unit, weight))
         if not row.is_guess:
             status.n_unlearned += 1
             _lighten_kept(memories.kept, status.n_kept, row.clock, label, weight, status.n_unlearned)
             share = row.left / (row.left + weight)
             for regime in range(len(memories.track.records)):
                 ring = memories.track.records[regime]
-                _scale_record(ring, memories.pools[regime].n_records, row.clock, label, share)
-            late = _scale_record(predictions.records[first:], status.n_late, row.clock, label, share)
+                at = _find_record(ring, memories.pools[regime].n_records, row.clock, label)
+                if at >= 0:
+                    ring[at].weight *= share
+            late = _find_record(predictions.records[first:], status.n_late, row.clock, label)
+            if late >= 0:
+                made, scores = predictions.records[first + late], predictions.scores[first + late]
+                if len(pasts.slots) and pasts.is_timed:
+                    back = made.weight * (share - 1)
+                    fit_pasts(pasts, LATE, memories.pools, LATE, scores, made.n_classes, label, back)
+                made.weight *= share
         if len(block.keys) and status.n_predicted and not row.left:
             # It waits for a label again: with its prediction, if that is still held.
             slot = status.n_waiting
@@ -84,8 +102,8 @@ def _lighten_kept(kept: Kept, n_kept: int, clock: int, label: int, weight: float
 
 
 @helper
-def _scale_record(ring: PredictionRecords, n_added: int, clock: int, label: int, share: float) -> int:
-    """Scale the weight of the prediction that got that label at `clock`. Returns its slot, or -1."""
+def _find_record(ring: PredictionRecords, n_added: int, clock: int, label: int) -> int:
+    """The slot of the prediction that got that label at `clock`, or -1."""
     low, high = max(n_added - len(ring), 0), n_added
     while low < high:
         middle = (low + high) // 2
@@ -96,5 +114,4 @@ def _scale_record(ring: PredictionRecords, n_added: int, clock: int, label: int,
     record = ring[low % len(ring)]
     if low == n_added or record.labelled != clock + 1 or record.label != label:
         return -1
-    record.weight *= share
     return low % len(ring)

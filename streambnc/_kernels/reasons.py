@@ -26,6 +26,7 @@ from streambnc._kernels.compiler import (
     unsigned,
 )
 from streambnc._kernels.encode import row_to_states
+from streambnc._kernels.entities import N_PARTS, N_SPANS, OTHERS, regime_of
 from streambnc._kernels.heads import FREQUENCIES, LATE, OF_STEADY, OF_TIMELY, STEADY_MEAN, UNPREDICTED, draw
 from streambnc._kernels.objects import Object
 from streambnc._kernels.ratios import n_terms_at
@@ -127,6 +128,13 @@ def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answe
     of_frequencies = powers[FREQUENCIES] - powers[OF_STEADY] - powers[OF_TIMELY]
     parts[0] += of_frequencies * (np.float64(inputs[ours, 0]) - inputs[theirs, 0])
     parts[0] += class_shift(bound, ours) - class_shift(bound, theirs)
+    if len(bound.scores) > N_PARTS:
+        of_pasts = bound.pasts.weights[regime_of(bound.pasts, regime, bound.status[0].is_alone)]
+        for t in range(1, len(parts)):
+            parts[t] *= 1 + of_pasts[OTHERS]
+        for k in range(OTHERS):
+            odds = bound.scores[N_PARTS + k, ours] - bound.scores[N_PARTS + k, theirs]
+            parts[bound.pasts.slots[k // N_SPANS].term] += of_pasts[k] * odds
     for t in range(len(parts)):
         sharing.uses[t] = 1
     _share(bound.rows, sharing, answer)

@@ -72,7 +72,7 @@ def write_prediction(bound: Bound, slot: int) -> None:
         source, target = inputs[c], predictions.inputs[slot, c]
         for i in range(len(source)):
             target[i] = min(max(np.int32(source[i] * single(1 / INPUT_STEP)), -32767), 32767)
-        for part in range(3):
+        for part in range(len(scores)):
             predictions.scores[slot, part, c] = scores[part, c]
     for c in range(len(inputs), predictions.inputs.shape[1]):
         for i in range(inputs.shape[1]):
@@ -156,7 +156,7 @@ def follow_labels(bound: Bound, slot: int, lateness: int) -> None:
 
 
 @inlined
-def _maturity(bound: Bound, regime: int, clock: int) -> float:
+def maturity_of(bound: Bound, regime: int, clock: int) -> float:
     """The errors of a much younger model are not today's, and making up for them would overshoot."""
     ratio = (clock + 1) / (bound.rows.progress[0].clock + 1)
     return ratio**bound.constants.maturity_power if regime == LATE else 1.0
@@ -180,7 +180,7 @@ def judge(bound: Bound, slot: int, lateness: int, place: int, n_spared: int) -> 
     pool = bound.pools[regime]
     at = pool.n_records % track.records.shape[1]
     track.records[regime, at] = predictions.records[slot]
-    copy_bytes(track.scores[regime, at], predictions.scores[slot], predictions.scores.strides[0])
+    copy_bytes(track.scores[regime, at], predictions.scores[slot], track.scores.strides[1])
     pool.n_records += 1
     for _ in range(int(constants.pool_steps) * min(len(bound.lag.labels) // ROUND + 1, 4)):
         _fit_pool(bound, regime)
@@ -219,7 +219,7 @@ def judge(bound: Bound, slot: int, lateness: int, place: int, n_spared: int) -> 
     if regime == LATE:
         weigh(heads.weights[LATE], inputs, inputs.shape[1], chances)
         softmax(chances)
-    steps, pace = bound.steps[regime], _maturity(bound, regime, record.clock)
+    steps, pace = bound.steps[regime], maturity_of(bound, regime, record.clock)
     descend(heads, regime, inputs, inputs.shape[1], chances, record.label, record.weight, steps, pace)
     if n_steps % ROUND == 0:
         blend(
@@ -247,7 +247,7 @@ def _fit_pool(bound: Bound, regime: int) -> None:
     rate = min(record.weight / min(pool.n_steps + 50, constants.pool_memory_steps / 4), 0.5)
     pool.caution = min(max(pool.caution + (1 - share - pool.caution) * rate, 1e-4), constants.most_caution)
 
-    memory, maturity = constants.pool_memory_steps, _maturity(bound, regime, record.clock)
+    memory, maturity = constants.pool_memory_steps, maturity_of(bound, regime, record.clock)
     calm = min(status.impurity / constants.calm_impurity, 1.0)
     # The frequencies and a warm model's heads count as well tried, or the first late labels would sway them.
     n_warm = (

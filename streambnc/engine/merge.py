@@ -139,6 +139,7 @@ def _add_model(state: State, other: State) -> bool:
     if isinstance(state.scorer, AdaptiveScorer):
         n_theirs = min(other.n_rows, span := state.history.span)
         merging.pool_weights(state.scorer, min(state.n_rows, span - n_theirs), _adaptive(other), n_theirs)
+        merging.pool_entities(state.scorer, state, _adaptive(other), *translation)
     spare = None
     if _is_pooled(state):
         spare = merging.pool(_adaptive(state), state, _adaptive(other), other, translated)

@@ -87,9 +87,10 @@ def allowed(schema: Schema, stats: StructureStatistics, chains: list[Chain]) -> 
     return list(itertools.compress(chains, is_allowed))
 
 
-def best_candidates(
-    schema: Schema, candidates: list[Chain], rows: Residuals, margin: float, constants: Constants
-) -> list[Chain]:
+def gains(
+    sizes: np.ndarray, candidates: np.ndarray, rows: Residuals, margin: float, shrinkage: float
+) -> np.ndarray:
+    """Less so many standard errors. Each candidate's variables are padded with -1."""
     n_rows, n_classes = rows.chances.shape
     errors = -rows.chances
     errors[np.arange(n_rows), rows.labels.astype(int)] += 1
@@ -98,13 +99,19 @@ def best_candidates(
     curvatures = weights * (rows.chances * (1 - rows.chances) + errors**2) / 2
     padding = np.zeros((n_rows, -3 * n_classes % LANES), np.float32)
     moments = np.hstack([weights * errors, (weights * errors) ** 2, curvatures, padding])
-    depth, n_slots = max(map(len, candidates)), 2 ** (2 * len(moments)).bit_length()
-    padded = np.array([chain + (-1,) * (depth - len(chain)) for chain in candidates])
+    n_slots = 2 ** (2 * len(moments)).bit_length()
     scratch = np.full((4, n_slots), -1), np.zeros(moments.size, np.float32)
-    gains = np.zeros((len(candidates), 2))
-    sum_gains(rows.states, schema.sizes, padded, moments, n_classes, constants.shrinkage, *scratch, gains)
+    sums = np.zeros((len(candidates), 2))
+    sum_gains(rows.states, sizes, candidates, moments, n_classes, shrinkage, *scratch, sums)
+    return sums[:, 0] - margin * np.sqrt(sums[:, 1] + _LEAST_VARIANCE)
 
-    scores = gains[:, 0] - margin * np.sqrt(gains[:, 1] + _LEAST_VARIANCE)
+
+def best_candidates(
+    schema: Schema, candidates: list[Chain], rows: Residuals, margin: float, constants: Constants
+) -> list[Chain]:
+    depth = max(map(len, candidates))
+    padded = np.array([chain + (-1,) * (depth - len(chain)) for chain in candidates])
+    scores = gains(schema.sizes, padded, rows, margin, constants.shrinkage)
     features = np.array([*(variable.feature for variable in schema.variables), -1])[padded]
     best: list[Chain] = []
     while len(best) < constants.n_added and scores.max() > 0:

@@ -33,6 +33,8 @@ class Sizes(NamedTuple):
     n_columns: int
     n_classes: int
     n_inputs: int
+    # The rows of a prediction's scores.
+    n_parts: int = 3
 
     @property
     def fading(self) -> float:
@@ -133,7 +135,7 @@ def new_kept(used: Used, sizes: Sizes, status: np.void) -> Kept:
 
 def new_predictions(used: Used, sizes: Sizes, status: np.void, sources: np.ndarray | None) -> Predictions:
     """`sources` says where each input lay before, if they have moved."""
-    row_bytes = PREDICTION.itemsize + sizes.n_classes * (24 + 2 * sizes.n_inputs)
+    row_bytes = PREDICTION.itemsize + sizes.n_classes * (8 * sizes.n_parts + 2 * sizes.n_inputs)
     half = sizes.rows(_PREDICTIONS, row_bytes) // 2
     # By their fingerprints, and so at random.
     waiting = np.sort(np.argsort(used.fingerprints, kind="stable")[:half])
@@ -143,7 +145,7 @@ def new_predictions(used: Used, sizes: Sizes, status: np.void, sources: np.ndarr
         _padded(used.fingerprints[waiting], half),
         np.zeros(2 * half, PREDICTION),
         np.empty((2 * half, sizes.n_classes, sizes.n_inputs), np.int16),
-        np.zeros((2 * half, 3, sizes.n_classes)),
+        np.zeros((2 * half, sizes.n_parts, sizes.n_classes)),
         _padded(used.sketches[waiting], half, SKETCH_SIZE),
         _padded(used.sketching, MOVED_BACK + 1, SKETCH_SIZE),
     )
@@ -156,7 +158,7 @@ def new_predictions(used: Used, sizes: Sizes, status: np.void, sources: np.ndarr
             predictions.records[slots] = records[chosen]
             predictions.inputs[slots, : inputs.shape[1]] = inputs
             predictions.inputs[slots, inputs.shape[1] :] = 0
-            predictions.scores[slots, :, : scores.shape[2]] = scores[chosen]
+            predictions.scores[slots, : scores.shape[1], : scores.shape[2]] = scores[chosen, : sizes.n_parts]
     return predictions
 
 

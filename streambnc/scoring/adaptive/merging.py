@@ -8,6 +8,7 @@ import numpy as np
 
 from streambnc._kernels.changes import BY_CLASS, BY_FEATURE
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
+from streambnc.encoding.schema import StateMaps
 from streambnc.scoring.adaptive.scorer import AdaptiveScorer, stand_in_weight
 from streambnc.scoring.terms import Model
 
@@ -31,6 +32,18 @@ def pool_weights(ours: AdaptiveScorer, n_ours: float, theirs: AdaptiveScorer, n_
             each.status[name].item() or each.status["mean_weight"].item() for each in (ours, theirs)
         )
         ours.status[name] = (own * n_ours + other * n_theirs) / (n_ours + n_theirs)
+
+
+def pool_entities(
+    ours: AdaptiveScorer,
+    model: Model,
+    theirs: AdaptiveScorer,
+    variables: np.ndarray,
+    states: StateMaps,
+    classes: np.ndarray,
+) -> None:
+    other = theirs.entities.translated(dict(enumerate(variables.tolist())), states)
+    ours.take_entities(ours.entities.joined(other, classes, model, ours.options.max_bytes))
 
 
 def pool(

@@ -15,13 +15,14 @@ from streambnc._kernels.adaptive_state import STAND_INS, STATUS, WORD_SCALE, Arg
 from streambnc._kernels.binding import Binding, Callee
 from streambnc._kernels.changes import BY_CLASS
 from streambnc._kernels.contributions import tabulate_inputs
+from streambnc._kernels.entities import N_PARTS, OTHERS, Pasts
 from streambnc._kernels.heads import LATE, OF_STEADY, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
 from streambnc._kernels.row_loop import Rows
 from streambnc.counts.replay import recoded
 from streambnc.counts.store import TableKey
 from streambnc.encoding.bins import CODE_GRID
-from streambnc.scoring.adaptive import growth, memory, neighbours, saving
+from streambnc.scoring.adaptive import entities, growth, memory, neighbours, recurring, saving
 from streambnc.scoring.adaptive.growth import Chain
 from streambnc.scoring.adaptive.inputs import Inputs
 from streambnc.scoring.scorer import Caution, Change, Scorer
@@ -72,12 +73,14 @@ class AdaptiveScorer(Scorer):
         self.inputs: Inputs | None = None
         self.weights, self.squares = np.zeros((4, 1, 0), np.float32), np.zeros((3, 1, 0), np.float32)
         self.born, self.stand_ins = np.zeros(0, np.int64), np.zeros(0, STAND_INS)
+        self.entities = entities.Entities.none()
         self.sizes = memory.Sizes(self.options.max_bytes, math.inf, 0, 0, 0)
         self.hold(memory.nothing_used())
 
     def __deepcopy__(self, _: object) -> Self:
         twin = copy.copy(self)
         twin.weights, twin.squares = self.weights.copy(), self.squares.copy()
+        twin.entities = self.entities.copy()
         twin.hold(self.used())
         return twin
 
@@ -87,7 +90,7 @@ class AdaptiveScorer(Scorer):
 
     @property
     def n_bytes(self) -> int:
-        return self.memory.n_bytes if self.inputs else 0
+        return self.memory.n_bytes + self.entities.cells.nbytes if self.inputs else 0
 
     def emptied(self) -> Self:
         return type(self)(self.options, self.constants)
@@ -141,13 +144,14 @@ class AdaptiveScorer(Scorer):
             self.memory.predictions,
             self.memory.track,
             self._lag(model, rows),
+            self._pasts(model),
             _number_columns(model),
             model.class_prior,
             model.store.first_rows[model.index.term_rows["table"]] * self._has_met_every_row(model, rows),
             self.stand_ins,
             Callee(),
             Callee(),
-            np.empty((3, n_classes)),
+            np.empty((self.sizes.n_parts, n_classes)),
             np.empty(n_classes),
             np.empty(n_classes),
             np.empty((self.sizes.n_columns, 1)),
@@ -155,6 +159,17 @@ class AdaptiveScorer(Scorer):
             np.empty(n_variables, np.int64),
             np.empty(len(self.memory.predictions.fingerprints)),
         )
+
+    def _pasts(self, model: Model) -> Pasts:
+        return self.entities.arguments(model, self.status["unit"], self.options.label_delay <= 0)
+
+    def _past_weights(self) -> np.ndarray:
+        is_timed = self.options.label_delay <= 0 and not self.status["is_alone"]
+        return self.entities.weights[self.status["regime"].item() if is_timed else UNPREDICTED]
+
+    def dense_terms(self, model: Model) -> list[int]:
+        slots = self._pasts(model).slots
+        return slots["term"][slots["number"] >= 0].tolist()
 
     def _has_met_every_row(self, model: Model, rows: Rows | None = None) -> bool:
         """Otherwise, as on Spark, the kept rows' clocks do not say which tables hold them."""
@@ -188,8 +203,17 @@ class AdaptiveScorer(Scorer):
         return cells
 
     def unlearning(self, model: Model, block: Block, rows: np.ndarray) -> list[Call]:
+        variables = model.schema.grids.variables
         memories = corrections.Memories(
-            self.status, *self.memory, self.pools, _number_columns(model), self.sizes.fading
+            self.status,
+            *self.memory,
+            self.pools,
+            _number_columns(model),
+            self.sizes.fading,
+            self._pasts(model),
+            model.store.tables,
+            variables,
+            np.empty(len(variables), np.int64),
         )
         return [partial(corrections.forget_rows, memories, block, rows, model.n_rows)]
 
@@ -220,6 +244,10 @@ class AdaptiveScorer(Scorer):
         if not model.index.terms:
             return
         has_other_cells = bool(change.code_maps) or change.columns is not None
+        if old is not None and any(self.entities.chains):
+            self.entities = self.entities.followed(
+                model, old.terms, before.terms, change, self.options.max_bytes
+            )
         if old is not None and change.columns is not None:
             old, n_columns = old._replace(terms=before.terms), 0
         is_same = bool(
@@ -237,14 +265,15 @@ class AdaptiveScorer(Scorer):
         if change.columns is not None:
             used = used._replace(kept_columns=used.kept_columns[change.columns])
         sources = np.full(sizes.n_inputs, -1) if old is None else inputs.sources(old)
-        is_kept = sizes[:-1] == self.sizes[:-1] and not has_other_cells
+        is_kept = sizes[:-2] == self.sizes[:-2] and not has_other_cells
         self.inputs, self.sizes = inputs, sizes
         self._carry_weights(model, sources)
         self.hold(used, None if is_same else sources, is_kept)
 
     def _sized(self, model: Model, n_columns: int, n_inputs: int) -> memory.Sizes:
         horizon = model.history.window or 3 * model.store.half_lives[0]
-        return memory.Sizes(self.options.max_bytes, horizon, n_columns, model.schema.class_capacity, n_inputs)
+        shape = n_columns, model.schema.class_capacity, n_inputs, self.entities.n_parts
+        return memory.Sizes(self.options.max_bytes, horizon, *shape)
 
     def _carry_weights(self, model: Model, sources: np.ndarray) -> None:
         assert self.inputs is not None
@@ -307,7 +336,8 @@ class AdaptiveScorer(Scorer):
                     if n_offered - born < trial:
                         untried.add(chain)
         before = set(worth)
-        for chain in growth.required_chains(schema, statistics):
+        self._choose_entities(model, statistics, change)
+        for chain in [*growth.required_chains(schema, statistics), *self.entities.chains]:
             for depth in range(2, len(chain) + 1):
                 worth.setdefault(chain[:depth], 0.0)
                 untried.add(chain[:depth])
@@ -332,6 +362,28 @@ class AdaptiveScorer(Scorer):
         if model.networks and set(worth) == before and model.networks == model.index.networks:
             return model.networks
         return self._networks(model, statistics, worth)
+
+    def _choose_entities(self, model: Model, statistics: StructureStatistics, change: Change) -> None:
+        """A window promises that older rows have no say, so it has none."""
+        schema, used, options = model.schema, self.used(), self.options
+        if model.history.window or not recurring.candidates(schema) or not len(used.kept_rows):
+            return
+        slots = np.argsort(-used.kept_rows["clock"], kind="stable")[: _JUDGED_CELLS // len(schema.classes)]
+        if not len(slots := slots[used.kept_cells[slots, WEIGHT_COLUMN] > 0]):
+            return
+        cells = np.ascontiguousarray(_recoded(used.kept_cells[slots], change).T)
+        chances = used.kept_chances[slots, : len(schema.classes)] * (
+            used.kept_rows["scored_clock"][slots, None] >= 0
+        )
+        random, edges = np.random.default_rng([options.seed, model.n_rows]), statistics if options.k else None
+        chosen = recurring.chosen(self.entities, schema, edges, cells, chances, change.state_maps, random)
+        self.take_entities(self.entities.holding(chosen, model, options.max_bytes))
+
+    def take_entities(self, new: entities.Entities) -> None:
+        self.entities = new
+        if new.n_parts != self.sizes.n_parts:
+            self.sizes = self.sizes._replace(n_parts=new.n_parts)
+            self.hold(self.used(), is_as_long=True)
 
     def _residuals(self, model: Model, change: Change) -> growth.Residuals | None:
         used, n_classes = self.used(), len(model.schema.classes)
@@ -424,18 +476,24 @@ class AdaptiveScorer(Scorer):
             power = self.pools["powers"][status["regime"], OF_STEADY] * (1 - status["drift_explained"])
             products[:, 0] += classes["shift"] + power * classes["drift"]
         if term is not None:
-            return products[:, terms == term].sum(axis=1, keepdims=True)
-        scores = np.zeros((len(inputs), self.inputs.starts[1], n_classes))
-        for start, stop in zip(self.inputs.starts[:-1], self.inputs.starts[1:], strict=True):
-            scores[:, : stop - start] += products[:, start:stop]
-        return scores[:, : len(self.born)]
+            scores = products[:, terms == term].sum(axis=1, keepdims=True)
+        else:
+            scores = np.zeros((len(inputs), self.inputs.starts[1], n_classes))
+            for start, stop in zip(self.inputs.starts[:-1], self.inputs.starts[1:], strict=True):
+                scores[:, : stop - start] += products[:, start:stop]
+            scores = scores[:, : len(self.born)]
+        if self.sizes.n_parts > N_PARTS and len(inputs):
+            pasts, frequencies = self._pasts(model), inputs[0, :, 0]
+            entities.correct(scores, term, pasts, self._past_weights(), model, states, variables, frequencies)
+        return scores
 
     def word_contributions(self, model: Model, codes: np.ndarray) -> np.ndarray:
         assert self.inputs is not None
         reading = self.inputs.word_reading(model, self.constants, self.status["unit"])
         ratios = model.words.log_ratios(reading, codes, model.n_rows)
         weights = self.pooled_weights(len(model.schema.classes))[:, self.inputs.of_words]
-        return np.einsum("iwc,ci->wc", ratios[: weights.shape[1]], weights) * WORD_SCALE
+        scale = WORD_SCALE * (1 + self._past_weights()[OTHERS])
+        return np.einsum("iwc,ci->wc", ratios[: weights.shape[1]], weights) * scale
 
     def caution(self, model: Model) -> Caution | None:
         if not (share := self.pools["caution"][self.status["regime"].item()].item()):
@@ -456,6 +514,7 @@ class AdaptiveScorer(Scorer):
             "squares": self.squares.copy(),
             "born": self.born,
             "stand_ins": saving.by_field(self.stand_ins),
+            "entities": self.entities.state(),
             "n_columns": self.sizes.n_columns,
             "memory": saving.memory_state(twin.used()),
         }
@@ -472,6 +531,7 @@ class AdaptiveScorer(Scorer):
         used = memory.nothing_used()
         if model.index.terms:
             self.inputs = Inputs.of(model, model.index.terms)
+            self.entities = entities.Entities.restored(state["entities"], model)
             self.sizes = self._sized(model, int(state["n_columns"]), len(self.inputs.term_of))
             self.weights, self.squares = (
                 np.array(state[name], np.float32, order="C") for name in ("weights", "squares")
