@@ -17,6 +17,8 @@ from streambnc.scoring.scores import Scores
 from streambnc_connectors.pipeline.json_rows import as_table
 
 _STORED = np.dtype("<f8")
+# To make and read a frame costs more than so many single predictions, and a server's steps are short.
+_FEWEST_IN_A_FRAME = 64
 
 
 @dataclass
@@ -45,6 +47,9 @@ class Step:
         n_rows = model.n_rows + np.cumsum(is_learned)
         if not len(codes) or not (model.classes or is_learned.any()):
             return Scores(model.classes, np.zeros((len(codes), len(model.classes)))), is_learned, n_rows
+        if len(codes) < _FEWEST_IN_A_FRAME and codes.max() < 0:
+            answers = [list(model.predict_proba_one(row).values()) for row in self.rows]
+            return Scores(model.classes, np.array(answers)), is_learned, n_rows
         table, labels = as_table(self.rows), Labels(np.maximum(codes, 0), classes[: self.n_classes])
         parts = []
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(at < 0)) + 1).tolist(), len(codes)]):

@@ -14,6 +14,7 @@ import pyarrow as pa
 from streambnc.errors import DataError
 
 _PLAIN = (str, int, float, type(None), np.generic)
+_USUAL, _TEXT = frozenset((str, int, float, bool, type(None))), frozenset((str,))
 
 
 def as_json_rows(X: Any) -> list[bytes]:
@@ -73,7 +74,8 @@ def _values(column: pa.ChunkedArray) -> list[Any]:
 
 
 def _dumped(row: Mapping[str, Any]) -> bytes:
-    for name, value in row.items():
+    is_usual = _TEXT.issuperset(map(type, row)) and _USUAL.issuperset(map(type, row.values()))
+    for name, value in () if is_usual else row.items():
         if not isinstance(name, str) or not isinstance(value, _PLAIN):
             raise DataError(
                 f"feature {name!r} cannot be kept: names must be text, and values text, numbers or booleans"

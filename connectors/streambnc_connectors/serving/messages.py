@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -21,6 +22,7 @@ MAX_ROWS = 10_000
 MAX_ANSWER_VALUES = 1_000_000
 MAX_REASONS = 1000
 
+_ONE_PLAIN_KEY = re.compile(rb"key=([-\w.:]+)")  # the usual query, for which `parse_qsl` is slow
 _TOO_LONG = f"the body is longer than {MAX_BODY_BYTES >> 20} MiB, the limit; send fewer rows at a time"
 
 
@@ -34,6 +36,8 @@ NO_QUERY = Query()
 
 
 def read_query(text: bytes) -> Query:
+    if plain := _ONE_PLAIN_KEY.fullmatch(text):
+        return Query(0, (plain[1].decode(),))
     n_reasons, keys, is_trial = 0, [], False
     try:
         pairs = parse_qsl(text.decode(), keep_blank_values=True, errors="strict")

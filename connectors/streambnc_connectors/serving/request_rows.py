@@ -84,7 +84,7 @@ class RowReader:
                 record = {
                     name: value for name, value in flattened(record).items() if self._is_read(name, value)
                 }
-            if any(
+            if self._times and any(
                 isinstance(t := record.get(name), int | float) and abs(t) < EARLIEST for name in self._times
             ):
                 return None
