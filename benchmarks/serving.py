@@ -1,9 +1,11 @@
 """`streambnc serve` with the default model on Adult: its rate beside an empty route, its latency and memory.
 
-python benchmarks/serving.py [--minutes 10] [--quick]
+python benchmarks/serving.py [rates] [keyed] [models] [steady] [--release FOLDER] [--minutes 10] [--quick]
 
-The rate is taken with the server kept busy. Then three servers get a steady load side by side: one at rest,
-one whose model file is replaced every two seconds, and one that learns. Memory is read from Linux's /proc.
+`rates` keeps the server busy, and `keyed` does so with --learn, beside the checkout of another version in
+FOLDER. `models` sets fifty models in one server against one. In `steady`, three servers get a steady load
+side by side: one at rest, one whose model file is replaced every two seconds, and one that learns.
+Memory is read from Linux's /proc.
 """
 
 from __future__ import annotations
@@ -33,19 +35,31 @@ import streambnc as sb
 CONNECTIONS = 16
 PREDICTIONS_A_SECOND, EVENTS_A_SECOND = 200, 50
 LABELS_LATE = 500  # events
+N_MODELS, ROWS_OF_A_SMALL_MODEL = 50, 500
+PARTS = ("rates", "keyed", "models", "steady")
 
 
 def serve_with_an_empty_route(arguments: list[str]) -> None:
-    """The real command. A bare Starlette app answers /empty, in the same process and the same uvicorn."""
+    """The real command. A bare Starlette app in the same uvicorn answers /empty, and counts the syncs."""
     from starlette.applications import Starlette
     from starlette.responses import Response
     from starlette.routing import Route
 
     from streambnc.cli.main import run
+    from streambnc_connectors.join.store import Store
     from streambnc_connectors.serving import server
 
+    n_syncs, commit = 0, Store.commit
+
+    def counted_commit(store: Store) -> None:
+        nonlocal n_syncs
+        n_syncs += 1
+        commit(store)
+
+    Store.commit = counted_commit
+
     async def empty(_: Any) -> Response:
-        return Response()
+        return Response(str(n_syncs) if n_syncs else None)
 
     bare, run_server = Starlette(routes=[Route("/empty", empty, methods=["POST"])]), server.run
 
@@ -74,10 +88,23 @@ class Server:
         )
 
 
+def on_version(checkout: str | None) -> dict[str, str]:
+    return os.environ | ({"PYTHONPATH": f"{checkout}{os.pathsep}{checkout}/connectors"} if checkout else {})
+
+
+def save_model(path: str, n_rows: str) -> None:
+    X, y = load("uci", "adult")
+    model = sb.AdaptiveKDBClassifier(seed=0)
+    model.learn_many(X[: int(n_rows)], y[: int(n_rows)])
+    model.save(path)
+
+
 @contextmanager
-def serving(*arguments: object) -> Iterator[Server]:
+def serving(*arguments: object, checkout: str | None = None) -> Iterator[Server]:
     command = [sys.executable, __file__, "serve", *map(str, arguments)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, env=on_version(checkout)
+    ) as process:
         try:
             yield Server(process)
         finally:
@@ -154,6 +181,74 @@ async def rates(server: Server, rows: list[dict[str, Any]], n: int, rounds: int)
     )
 
 
+async def ask_once(server: Server, message: bytes) -> bytes:
+    connection = await asyncio.open_connection("127.0.0.1", server.port)
+    answer = await ask(connection, message)
+    connection[1].close()
+    return answer
+
+
+async def keyed(
+    servers: dict[str, Server], rows: list[dict[str, Any]], labels: list[str], n: int, rounds: int
+) -> None:
+    """The versions take turns. In the second load, every other request is an earlier event's label."""
+
+    async def used(server: Server) -> np.ndarray:
+        n_syncs = int(await ask_once(server, request("/empty", {})) or 0)
+        return np.array([server.cpu_seconds(), time.perf_counter(), n_syncs])
+
+    lines = []
+    events = {
+        name: (request(f"/predict?key={k}", r) for k, r in enumerate(itertools.cycle(rows)))
+        for name in servers
+    }
+    for title in ("Events", "Events and labels"):
+        messages, totals = events, {name: np.zeros(3) for name in servers}
+        if title != "Events":
+            truths = [
+                request("/label", {"key": k, "label": labels[k % len(labels)]}) for k in range(n * rounds)
+            ]
+            messages = {
+                name: itertools.chain.from_iterable(zip(events[name], truths, strict=False))
+                for name in servers
+            }
+        for name, server in [*servers.items()] * rounds:
+            before = await used(server)
+            await drive(server, messages[name], n)
+            totals[name] += await used(server) - before
+        for name, total in totals.items():
+            figures = [f"{n * rounds / seconds:,.0f}" for seconds in total[:2]]
+            ratios = [f"{ratio:.2f}" for ratio in totals.get("other version", total * np.nan)[:2] / total[:2]]
+            lines.append(
+                [title, name, figures[0], ratios[0], figures[1], ratios[1], f"{total[2] / n / rounds:.3f}"]
+            )
+    times = "Times the other's"
+    print_table(
+        ["Load", "Version", "Requests a CPU second", times, "Requests a second", times, "Syncs a request"],
+        lines,
+    )
+
+
+def many_models(folder: Path, X: Any, y: Any, rows: list[dict[str, Any]], n_models: int, n_each: int) -> None:
+    """Each model has its own rows. All have answered enough to fill their windows, and have been scraped."""
+    paths = [folder / f"shop{number}.sbnc" for number in range(n_models)]
+    for number, path in enumerate(paths):
+        own = slice(number * ROWS_OF_A_SMALL_MODEL, (number + 1) * ROWS_OF_A_SMALL_MODEL)
+        model = sb.AdaptiveKDBClassifier(seed=0)
+        model.learn_many(X[own], y[own])
+        model.save(path)
+    mib = []
+    for served in (paths[:1], paths):
+        with serving(*served) as server:
+            messages = (request(f"/models/{path.stem}/predict", row) for row in rows for path in served)
+            uvloop.run(drive(server, messages, n_each * len(served)))
+            uvloop.run(ask_once(server, request("/metrics")))
+            mib.append(server.mib())
+    print_table(
+        ["MiB with one model", f"With {n_models}", "Ratio"], [[*map(round, mib), f"{mib[1] / mib[0]:.2f}"]]
+    )
+
+
 async def steady_load(
     servers: dict[str, Server], folder: Path, rows: list[dict[str, Any]], labels: list[str], seconds: float
 ) -> None:
@@ -181,9 +276,7 @@ async def steady_load(
             await asyncio.sleep(seconds / 10)
             line = [f"{step * seconds / 600:g}"]
             for server in servers.values():
-                connection = await asyncio.open_connection("127.0.0.1", server.port)
-                status = orjson.loads(await ask(connection, request("/status")))
-                connection[1].close()
+                status = orjson.loads(await ask_once(server, request("/status")))
                 line.append(f"{server.mib():.0f} ({status['model_bytes'] / 2**20:.0f})")
             memory.append(line)
 
@@ -197,35 +290,57 @@ async def steady_load(
         ),
     )
     print_table(["Minute", *(f"{name}, MiB (the model's)" for name in servers)], memory)
-    n_events, cpu_before = int(5 * seconds), servers["learning"].cpu_seconds()
-    await drive(servers["learning"], events, n_events)
-    used = max(servers["learning"].cpu_seconds() - cpu_before, 0.01)
-    print(f"Kept busy, the learning server stores {n_events / used:,.0f} single events a CPU second.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=10, help="of steady load; 0 takes only the rates")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--minutes", type=float, default=10, help="of steady load")
+    parser.add_argument("--release", metavar="FOLDER")
     parser.add_argument("--quick", action="store_true")
     flags = parser.parse_args()
+    if unknown := set(flags.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    parts = flags.parts or (PARTS[:-1] if flags.quick else PARTS)
     X, y = load("uci", "adult")
-    n_learned, n_requests, rounds = (500, 3000, 1) if flags.quick else (30_000, 5000, 8)
-    seconds = 0 if flags.quick else 60 * flags.minutes
+    n_learned, n_requests, rounds = (500, 1000, 1) if flags.quick else (30_000, 5000, 8)
     rows, labels = orjson.loads(X[30_000:].to_json(orient="records")), y[30_000:].tolist()
-    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as name:
         folder, model = Path(name), sb.AdaptiveKDBClassifier(seed=0)
         model.learn_many(X[:n_learned], y[:n_learned])
-        for role in ("at rest", "reloading", "learning"):
+        for role in ("at rest", "reloading", "learning", "keyed"):
             model.save(folder / f"{role}.sbnc")
         model.learn_many(X[-100:], y[-100:])
         model.save(folder / "newer.sbnc")
-        servers = {"at rest": stack.enter_context(serving(folder / "at rest.sbnc"))}
-        uvloop.run(rates(servers["at rest"], rows, n_requests, rounds))
-        if seconds:
-            servers["reloading"] = stack.enter_context(serving(folder / "reloading.sbnc"))
-            servers["learning"] = stack.enter_context(serving(folder / "learning.sbnc", "--learn"))
-            uvloop.run(steady_load(servers, folder, rows, labels, seconds))
+        if "rates" in parts:
+            with serving(folder / "at rest.sbnc") as server:
+                uvloop.run(rates(server, rows, n_requests, rounds))
+        if "keyed" in parts:
+            with ExitStack() as stack:
+                servers = {"this version": stack.enter_context(serving(folder / "keyed.sbnc", "--learn"))}
+                if checkout := flags.release:
+                    command = [sys.executable, __file__, "save", str(folder / "other.sbnc"), str(n_learned)]
+                    subprocess.run(command, env=on_version(checkout), check=True)
+                    other = serving(folder / "other.sbnc", "--learn", checkout=checkout)
+                    servers["other version"] = stack.enter_context(other)
+                uvloop.run(keyed(servers, rows, labels, n_requests // 4, (rounds + 1) // 2))
+        if "models" in parts:
+            many_models(folder, X, y, rows, *((2, 10) if flags.quick else (N_MODELS, 1000)))
+        if "steady" in parts:
+            with ExitStack() as stack:
+                servers = {
+                    role: stack.enter_context(
+                        serving(folder / f"{role}.sbnc", *["--learn"] * (role == "learning"))
+                    )
+                    for role in ("at rest", "reloading", "learning")
+                }
+                uvloop.run(steady_load(servers, folder, rows, labels, 60 * flags.minutes))
 
 
 if __name__ == "__main__":
-    serve_with_an_empty_route(sys.argv[2:]) if sys.argv[1:2] == ["serve"] else main()
+    if sys.argv[1:2] == ["serve"]:
+        serve_with_an_empty_route(sys.argv[2:])
+    elif sys.argv[1:2] == ["save"]:
+        save_model(*sys.argv[2:])
+    else:
+        main()

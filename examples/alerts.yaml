@@ -71,6 +71,12 @@ groups:
         for: 30m
         annotations:
           summary: "{{ $labels.feature }} is spread otherwise than in the learned rows."
+      # A learner saves every few seconds while labels come. Leave out the models that are meant to stay as they are.
+      - alert: ModelNotRenewed
+        expr: streambnc_model_age_seconds > 6 * 3600
+        for: 10m
+        annotations:
+          summary: "{{ $labels.model }} was saved over six hours ago. Its learner is dead, idle or held back."
       - alert: ModelFileUnreadable
         expr: increase(streambnc_reload_failures_total[15m]) > 0
         annotations:

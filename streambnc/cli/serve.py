@@ -6,11 +6,14 @@ import os
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from streambnc.cli import console, sources
 from streambnc.cli.checkpoints import CheckpointFlags
-from streambnc.cli.flags import Group, Model, flag, refuse, switch
+from streambnc.cli.flags import Group, flag, refuse, switch
 from streambnc.cli.models import ModelFlags
 from streambnc.cli.monitoring import MetricsFlags
 from streambnc.cli.predict import ThresholdFlags
@@ -18,6 +21,11 @@ from streambnc.cli.reading import RequestFlags, TypeFlags
 from streambnc.cli.timeouts import TimeoutFlags, timeout_of
 from streambnc.errors import StreamBNCError
 from streambnc_connectors.errors import missing_extra
+
+if TYPE_CHECKING:
+    from streambnc_connectors.serving.service import Service
+
+Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help="Model files, each at /models/NAME.")]
 
 
 class ListenFlags(Group):
@@ -42,7 +50,7 @@ class LearnFlags(ModelFlags, TimeoutFlags, CheckpointFlags):
 
 
 def serve(
-    model: Model,
+    model: Models,
     listen: ListenFlags,
     threshold: ThresholdFlags,
     learning: LearnFlags,
@@ -54,43 +62,60 @@ def serve(
         raise StreamBNCError(missing_extra("serve", "serve"))
     if not learning.learn:
         refuse(learning.given() + columns.given(TypeFlags), "needs --learn")
-    sources.check_outputs([model, *filter(None, [learning.start_from])], metrics=monitoring.metrics)
-    given, window = replace(columns.options(), nominal=()), monitoring.window  # the model is told of those
+    sources.check_outputs([*model, *filter(None, [learning.start_from])], metrics=monitoring.metrics)
 
-    from streambnc_connectors.pipeline.predicting import ModelFile
+    from streambnc.storage.stores import locate
     from streambnc_connectors.serving import server
     from streambnc_connectors.serving.access import Access
     from streambnc_connectors.serving.app import build_app
-    from streambnc_connectors.serving.join import ServerJoin
-    from streambnc_connectors.serving.learning import LearningService
-    from streambnc_connectors.serving.service import PredictingService, Service
 
+    names = [PurePosixPath(locate(path).name).stem for path in model]
+    for name in filter(lambda name: names.count(name) > 1, names):
+        raise StreamBNCError(f"two models would be at /models/{name}; give their files different names")
     access = Access(listen.host, listen.allow_host or (), learning.token(), learning.learn)
+    if len(model) > 1:
+        server.spare_memory()
     with ExitStack() as stack:
         listener = stack.enter_context(server.claim(listen.host, listen.port))
-        service: Service
-        if learning.learn:
-            checkpoints = stack.enter_context(learning.open(model, resume=True))
-            nominal, is_new = columns.nominal or (), not checkpoints.path.exists()
-            join = ServerJoin(
-                learning.first_model(checkpoints, columns, nominal),
-                checkpoints,
-                given,
-                timeout=timeout_of(learning.label_timeout),
-                default_label=learning.default_class(given),
-                window=window,
-            )
-            stack.enter_context(join)
-            learning.apply(join.model, columns, nominal)
-            if is_new and not learning.start_from:
-                console.note(f"there is no {checkpoints.path} yet, so a new model begins")
-            service = LearningService(join, threshold.rule(join.model, is_learning=True), window)
-            name = checkpoints.path.name
-        else:
-            model_file = ModelFile(model)
-            service = PredictingService(model_file, given, threshold.rule(model_file.model), window)
-            name = model_file.path.name
-        stack.enter_context(service.running(stack.enter_context(monitoring.observers(service, append=True))))
+        services = [_service(stack, path, threshold, learning, columns, monitoring.window) for path in model]
+        for service in services:
+            observers = stack.enter_context(monitoring.observers(service, append=True))
+            stack.enter_context(service.running(observers))
+        what = f"{len(services)} models" if len(services) > 1 else services[0].served.stamp.file
         server.run(
-            build_app(service, access, name), listener, lambda url: console.note(f"serving {name} at {url}")
+            build_app(services, access), listener, lambda url: console.note(f"serving {what} at {url}")
         )
+
+
+def _service(
+    stack: ExitStack,
+    path: str,
+    threshold: ThresholdFlags,
+    learning: LearnFlags,
+    columns: RequestFlags,
+    window: int,
+) -> Service:
+    from streambnc_connectors.pipeline.predicting import ModelFile
+    from streambnc_connectors.serving.join import ServerJoin
+    from streambnc_connectors.serving.learning import LearningService
+    from streambnc_connectors.serving.service import PredictingService
+
+    given = replace(columns.options(), nominal=())  # the model is told of those
+    if not learning.learn:
+        model_file = ModelFile(path)
+        return PredictingService(model_file, given, threshold.rule(model_file.model), window)
+    checkpoints = stack.enter_context(learning.open(path, resume=True))
+    nominal, is_new = columns.nominal or (), not checkpoints.path.exists()
+    join = ServerJoin(
+        learning.first_model(checkpoints, columns, nominal),
+        checkpoints,
+        given,
+        timeout=timeout_of(learning.label_timeout),
+        default_label=learning.default_class(given),
+        window=window,
+    )
+    stack.enter_context(join)
+    learning.apply(join.model, columns, nominal)
+    if is_new and not learning.start_from:
+        console.note(f"there is no {checkpoints.path} yet, so a new model begins")
+    return LearningService(join, threshold.rule(join.model, is_learning=True), window)

@@ -395,7 +395,8 @@ class TableStore:
         ):
             raise ValueError("the tables do not match their variables")
         layout["start"] = zero_row + np.cumsum(lengths) - lengths
-        counts = np.concatenate([np.zeros(zero_row), rows])
+        counts = np.zeros(zero_row + len(rows))
+        np.copyto(counts[zero_row:], rows, where=rows != 0)  # a page that is never written takes no memory
         for table in np.flatnonzero(is_sparse):
             held = counts[layout["start"][table] :][widths[table] - 1 : lengths[table] : widths[table]]
             layout["n_used"][table] = np.count_nonzero(held)

@@ -128,7 +128,7 @@ def test_predictors_refuse_a_model_that_lacks_a_class(cli, monkeypatch, caplog, 
     save(["no", "yes"])
     followed = predicting.ModelFile("m.sbnc")
     save(classes)
-    followed.refresh(lambda model: pytest.fail("it was taken up")), followed.refresh()
+    followed.refresh(lambda *_: pytest.fail("it was taken up")), followed.refresh()
     assert (followed.model.classes, followed.n_failures) == (["no", "yes"], 1)
     assert "and lacks " in caplog.text and "'yes'. If that is meant" in caplog.text
     save(["yes", "maybe", "no"])

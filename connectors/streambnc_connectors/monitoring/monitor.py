@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Hashable
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Each is a time series in Prometheus, and takes room in every line of --metrics.
-MOST_FEATURES = MOST_CLASSES = 100
+MOST_CLASSES = 100
 _WORK_PER_BASELINE = 100
 _ROLLING_FIGURES = (
     *("rows", "unpredicted", "error", "log_loss", "majority_log_loss", "warning", "pr_auc"),
@@ -64,13 +65,23 @@ class Monitor:
     def __init__(self, window: int) -> None:
         self.window, self.n_rows = window, 0
         self.threshold: Threshold | None = None  # by which the predictions were chosen
-        self._tables: _Latest[pa.Table] = _Latest(window)
-        self._predictions: _Latest[tuple[list[Any], np.ndarray, np.ndarray]] = _Latest(window)
-        self._singles: deque[tuple[dict[Any, Any], Hashable, dict[Any, float]]] = deque(maxlen=window)
-        self._events: deque[bytes] = deque(maxlen=window)
+        self._empty()
         # The model's counts at two moments that are at least a window apart, and the rows seen by then.
         self._baselines = [(0, Marginals(0, {}, []))] * 2
         self._baseline_due = 0.0
+
+    def _empty(self) -> None:
+        self.since = time.time()
+        self._tables: _Latest[pa.Table] = _Latest(self.window)
+        self._predictions: _Latest[tuple[list[Any], np.ndarray, np.ndarray]] = _Latest(self.window)
+        self._singles: deque[tuple[dict[Any, Any], Hashable, dict[Any, float]]] = deque(maxlen=self.window)
+        self._events: deque[bytes] = deque(maxlen=self.window)
+
+    def take_up(self, model: Any, keeps_rows: bool) -> None:
+        """From now on this model answers, and learns nothing. The rows so far may have been another's."""
+        if not keeps_rows:
+            self._empty()
+        self._baselines = [(0, protocol.marginals_of(model, sys.maxsize))] * 2
 
     def follow(self, model: Any) -> None:
         """Note the model's counts now and then. Call it before the model learns the rows that come next."""
@@ -79,7 +90,7 @@ class Monitor:
             return
         began = time.monotonic()
         if not newest.n_rows or (self.n_rows - seen >= self.window and began >= self._baseline_due):
-            taken = self.n_rows, protocol.marginals_of(model, MOST_FEATURES)
+            taken = self.n_rows, protocol.marginals_of(model, sys.maxsize)
             self._baselines = [self._baselines[1] if newest.n_rows else taken, taken]
             self._baseline_due = began + _WORK_PER_BASELINE * min(time.monotonic() - began, 0.1)
 
@@ -157,7 +168,8 @@ class Monitor:
             return frame_of_rows([row for row, _, _ in list(self._singles)[-most_rows:]], names)
         if self._events:
             return frame_of_rows(parsed(list(self._events)[-most_rows:]), names)
-        tables = [table.slice(skipped) for skipped, table in self._tables.pieces()]
+        if not (tables := [table.slice(skipped) for skipped, table in self._tables.pieces()]):
+            return Frame({}, 0)
         try:
             table = pa.concat_tables(tables, promote_options="permissive")
         except pa.ArrowException:  # a column has changed its type

@@ -27,6 +27,12 @@ _GAUGES = {
     "model_rows": "Rows that the model which answers had learned.",
     "model_bytes": "Memory that the model holds.",
 }
+# The version is in values, as a label would begin a new series at every checkpoint.
+_OF_THE_MODEL = {
+    "version": "The answering model's number among its learner's checkpoints, or 0 if it has none.",
+    "checksum": "The rest of its version, as a number.",
+    "age_seconds": "Time since it was saved.",
+}
 _ROLLING = {
     "rows": "Scored rows in the window.",
     "unpredicted": "Rows in the window that had no prediction, and are in no score.",
@@ -99,6 +105,13 @@ def families(figures: dict[str, Any]) -> Iterator[Metric]:
         for name, meaning in meanings.items():
             if values.get(name) is not None:
                 yield family(f"streambnc_{prefix}{name}", meaning, value=values[name])
+    if version := figures.get("model_version"):
+        number, _, checksum = version.partition("-")
+        parts = int(number), int(checksum, 16), figures["model_age_seconds"]
+        for (name, meaning), value in zip(_OF_THE_MODEL.items(), parts, strict=True):
+            gauge = GaugeMetricFamily(f"streambnc_model_{name}", meaning, labels=["model"])
+            gauge.add_metric([figures["model"]], value)
+            yield gauge
     for label, key, meanings in (("class", "classes", _BY_CLASS), ("feature", "features", _BY_FEATURE)):
         for name, meaning in meanings.items():
             gauge = GaugeMetricFamily(f"streambnc_{label}_{name}", meaning, labels=[label])
@@ -107,6 +120,16 @@ def families(figures: dict[str, Any]) -> Iterator[Metric]:
                     gauge.add_metric([which], values[name])
             if gauge.samples:
                 yield gauge
+
+
+def by_model(metrics: dict[str, list[Metric]]) -> list[Metric]:
+    """Each family once, with every model's samples under the label `model`."""
+    merged: dict[str, Metric] = {}
+    for name, own in metrics.items():
+        for family in own:
+            whole = merged.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+            whole.samples += [each._replace(labels={"model": name, **each.labels}) for each in family.samples]
+    return list(merged.values())
 
 
 class PrometheusEndpoint:

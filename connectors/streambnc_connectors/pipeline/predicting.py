@@ -29,6 +29,7 @@ from streambnc_connectors.pipeline.rejects import RejectCounter
 from streambnc_connectors.pipeline.runner import CommitPolicy, Input, Processor, SinkPositions
 from streambnc_connectors.pipeline.sinks import KEEP_ALL, Sink
 from streambnc_connectors.pipeline.source import Chunk, Source
+from streambnc_connectors.pipeline.stamps import Stamp
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +45,11 @@ class ModelFile:
         self.path = locate(path)
         self._version, self._looked_at = self._file_version(), time.monotonic()
         self.model = self._load()
+        self.stamp = Stamp.of(self.model, self.path)
         self.n_failures = 0
+        self.failure: str | None = None  # why the file that is there now is not used
 
-    def refresh(self, take_up: Callable[[Any], None] = lambda model: None) -> None:
+    def refresh(self, take_up: Callable[[Any, Stamp], None] = lambda *_: None) -> None:
         """Take up a newer file. One that cannot be used is reported once, and the old model stays."""
         if time.monotonic() - self._looked_at < _RELOAD_SECONDS:
             return
@@ -55,11 +58,11 @@ class ModelFile:
             self._version = version
             try:
                 self._check_classes(model := self._load())
-                take_up(model)
-                self.model = model
+                take_up(model, stamp := Stamp.of(model, self.path))
+                self.model, self.stamp, self.failure = model, stamp, None
                 log.info("now predicting with %s after %s rows", self.path, f"{self.model.n_rows:,}")
             except (OSError, StreamBNCError) as error:
-                self.n_failures += 1
+                self.n_failures, self.failure = self.n_failures + 1, str(error)
                 log.warning("keeping the previous model: %s", error)
         self._looked_at = time.monotonic()
 
@@ -163,6 +166,7 @@ class Predictor(Processor):
             "rejected": self.rejected,
             "lag": self._input.lag,
             "seconds": time.monotonic() - self._began,
+            **self._model_file.stamp.figures(),
             "model_rows": self.model.n_rows,
             "reload_failures": self._model_file.n_failures,
         }
@@ -172,7 +176,7 @@ class Predictor(Processor):
 
     def process(self, origin: Input, chunk: Chunk, decoded: None) -> None:
         if origin.live:
-            self._model_file.refresh()
+            self._model_file.refresh(self._take_up)
         if chunk.table.num_rows:
             for advice in self._advisor.check_predicting(chunk.table, self._known):
                 log.warning("%s", advice)
@@ -189,6 +193,10 @@ class Predictor(Processor):
 
     def save(self, positions: SinkPositions) -> bool:
         return True  # the consumer group's offsets are all the state that there is
+
+    def _take_up(self, model: Any, stamp: Stamp) -> None:
+        if self.monitor is not None:
+            self.monitor.take_up(model, keeps_rows=stamp.follows(self._model_file.stamp))
 
     def _no_predictions(self) -> Predictions:
         empty = Predictions.empty(self._input.source.options.keep_text, self.model.classes, self._n_reasons)

@@ -20,7 +20,7 @@ from streambnc.storage.private import private_file, settle
 
 KEEP_VERSIONS = 10
 GUARD_FILE, FORGOTTEN_FILE = "guard.json", "forgotten.json"
-_VERSION_KEY = "run.version"
+VERSION_KEY = "run.version"
 _SUFFIXES = (".sbnc", ".sbnc.private", ".sbnc.private.next", ".json")
 
 
@@ -71,7 +71,7 @@ class History:
                 except (ValueError, TypeError):
                     raise ModelFileError(f"{note} is damaged; remove it") from None
         model = streambnc.load(self._path) if model is None else model
-        if isinstance(stored := model.metadata.get(_VERSION_KEY), dict):
+        if isinstance(stored := model.metadata.get(VERSION_KEY), dict):
             self.served = Version.from_json(stored)
         else:
             self.served = Version(self._next_number(), self._path.stat().st_mtime, model.n_rows)
@@ -105,7 +105,7 @@ class History:
         version = Version(self._next_number(), time.time(), model.n_rows, scores, restores=restores)
         if held and self.served is not None:
             version.held, version.instead = held, self.served.id
-        model.metadata[_VERSION_KEY] = asdict(version)
+        model.metadata[VERSION_KEY] = asdict(version)
         if version.held:
             self._note(version)
             model.save(self._file(version.number), replay=replay)

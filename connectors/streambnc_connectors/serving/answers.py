@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,21 +11,28 @@ from streambnc.values.options import ReadOptions
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.pipeline.predicting import Threshold
 from streambnc_connectors.pipeline.reasons import explain_row
+from streambnc_connectors.pipeline.stamps import Stamp
 from streambnc_connectors.serving.request_rows import Row, RowReader
 
-# A row, its probabilities, and the message that the Kafka predictor would send.
+# A row, its probabilities, and the message for the client.
 Answer = tuple[Row, dict[Hashable, float], dict[str, Any]]
 
 
 class Served:
     """A model with the reader of its columns. A request keeps the one that it began with."""
 
-    def __init__(self, model: Any, options: ReadOptions, threshold: Threshold | None = None) -> None:
+    def __init__(self, model: Any, stamp: Stamp, options: ReadOptions, threshold: Threshold | None) -> None:
+        self.stamp, self._fields = stamp, stamp.fields()
         self.model, self.summary = model, protocol.summary_of(model)
         self.reader = RowReader(options, is_sparse=protocol.is_sparse(model))
         classes = list(self.summary.classes)
         self.threshold = threshold and threshold.among(classes)
         self._n_plain_classes = len(classes) if class_names(classes) == classes else -1
+
+    def saved_as(self, stamp: Stamp) -> Served:
+        twin = copy.copy(self)
+        twin.stamp, twin._fields = stamp, stamp.fields()
+        return twin
 
     def warm_up(self) -> None:
         """Go every way that a request can, so that none waits for an import or the compiler."""
@@ -44,6 +52,7 @@ class Served:
         if len(probabilities) != self._n_plain_classes:  # not all text, or one has been learned since
             named = dict(zip(class_names(list(probabilities)), probabilities.values(), strict=True))
         message = {"prediction": prediction, "probabilities": named, "model_rows": self.model.n_rows}
+        message |= self._fields
         if n_reasons:
             message |= explain_row(self.model, row, prediction, probabilities, n_reasons)
         return row, probabilities, message

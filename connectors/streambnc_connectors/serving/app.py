@@ -1,167 +1,75 @@
-"""The routes."""
+"""The server's routes: each model's under /models/NAME, and those of the whole."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from importlib.resources import files
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Sequence
+from html import escape
+from urllib.parse import quote
 
-import anyio.to_thread
-from prometheus_client.exposition import generate_latest
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
+import anyio
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope
+from starlette.types import ASGIApp
 
-from streambnc.values.faults import shown
-from streambnc_connectors.monitoring import prometheus
-from streambnc_connectors.serving import describing
-from streambnc_connectors.serving.access import Access, Headers
-from streambnc_connectors.serving.errors import Refusal
-from streambnc_connectors.serving.learning import LearningService
-from streambnc_connectors.serving.messages import (
-    MAX_ANSWER_VALUES,
-    NO_QUERY,
-    Query,
-    as_list,
-    json_response,
-    read_json,
-    read_query,
-    to_json,
-)
-from streambnc_connectors.serving.middleware import FAILED, Middleware, refused
-from streambnc_connectors.serving.openapi import openapi
-from streambnc_connectors.serving.pictures import Picture
+from streambnc.values.faults import listed, shown
+from streambnc.values.names import nearest
+from streambnc_connectors.serving import routes
+from streambnc_connectors.serving.access import Access
+from streambnc_connectors.serving.messages import json_response
+from streambnc_connectors.serving.middleware import Middleware, Site
 from streambnc_connectors.serving.service import Service
 from streambnc_connectors.serving.traffic import Traffic
 
-_NOT_LEARNING = "this server does not learn; start it with --learn"
-_FILES = {"/": ("index.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
-_FILES["/page.css"] = "page.css", "text/css"
-_POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
-_PAGE_HEADERS = {"content-security-policy": _POLICY, "x-content-type-options": "nosniff"}
-_PAGE_HEADERS["cache-control"] = "no-cache"
-_PICTURE_HEADERS = _PAGE_HEADERS | {
-    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'"
-}
 
-
-def build_app(service: Service, access: Access, name: str) -> ASGIApp:
-    """`name` is the model's, for people to read."""
-    traffic = Traffic()
-    learning = service if isinstance(service, LearningService) else None
+def build_app(services: Sequence[Service], access: Access) -> ASGIApp:
+    """A model that is served alone has its routes at the root too."""
     # More threads would only share the interpreter, each with a batch in memory.
     batches = anyio.CapacityLimiter(2)
+    sites = {service.name: routes.site_of(service, access, batches) for service in services}
 
-    async def predict(scope: Scope, headers: Headers, receive: Receive) -> bytes:
-        query = read_query(scope["query_string"]) if scope["query_string"] else NO_QUERY
-        if query.keys:
-            if learning is None:
-                raise Refusal(400, f"key is for learning, and {_NOT_LEARNING}")
-            access.check_learning(headers)
-        document, served = await read_json(headers, receive), service.served
-        if query.keys or (row := served.reader.plain(document)) is None:
-            return await predict_many(as_list(document), type(document) is list, query)
-        try:
-            _, probabilities, message = served.answer_record(document, row, query.n_reasons)
-        except Refusal:
-            service.rejected += not query.is_trial
-            raise
-        if not query.is_trial:
-            service.monitor.add_row(row, message["prediction"], probabilities)
-        return to_json(message)
+    def listing(_: Request) -> Response:
+        return json_response([service.identity() for service in services])
 
-    async def predict_many(records: list[Any], is_array: bool, query: Query) -> bytes:
-        served = service.served
-        width = len(served.summary.classes) + min(query.n_reasons, len(served.summary.features))
-        if len(records) * width > MAX_ANSWER_VALUES:
-            most = MAX_ANSWER_VALUES // width
-            raise Refusal(413, f"with so many classes and reasons, the limit is {most:,} rows at a time")
-        arguments = records, is_array, query.n_reasons
-        try:
-            if learning is not None and query.keys:
-                answers = await learning.take_events(query.keys, *arguments)
-            else:
-                answers = await anyio.to_thread.run_sync(served.answer_many, *arguments, limiter=batches)
-        except Refusal as refusal:
-            service.rejected += refusal.status == 422 and not query.is_trial
-            raise
-        if not query.is_trial:
-            service.watch(answers)
-        messages = [message for _, _, message in answers]
-        return to_json(messages if is_array else messages[0])
-
-    async def label(scope: Scope, headers: Headers, receive: Receive) -> bytes:
-        if learning is None:
-            raise Refusal(404, _NOT_LEARNING)
-        access.check_learning(headers)
-        if scope["query_string"]:
-            raise Refusal(400, "/label takes no parameters; the key goes in the body")
-        document = await read_json(headers, receive)
-        try:
-            outcomes = await learning.take_labels(as_list(document), type(document) is list)
-        except Refusal as refusal:
-            service.rejected += refusal.status == 422
-            raise
-        return to_json(outcomes if type(document) is list else outcomes[0])
-
-    async def health(_: Request) -> Response:
-        state = {"status": "ok", "model_rows": service.model.n_rows}
-        if service.runner.failure is None:
-            return json_response(state)
-        return json_response(state | {"status": "failing", "error": service.runner.failure}, 503)
+    def health(_: Request) -> Response:
+        failures = [f"{each.name}: {each.runner.failure}" for each in services if each.runner.failure]
+        if failures:
+            return json_response({"status": "failing", "error": "; ".join(failures)}, 503)
+        return json_response({"status": "ok"})
 
     async def metrics(_: Request) -> Response:
-        figures = await anyio.to_thread.run_sync(service.figures)
-        families = [*prometheus.families(figures), *traffic.families()]
-        text = generate_latest(SimpleNamespace(collect=lambda: families))
-        return Response(text, media_type="text/plain; version=0.0.4")
+        return await routes.metrics_of([(each, sites[each.name].traffic) for each in services])
 
-    def status(_: Request) -> Response:
-        return json_response(service.figures())
+    def page(_: Request) -> Response:
+        rows = "".join(map(_table_row, services))
+        text = routes.page_file("models.html").decode().replace("<!-- models -->", rows)
+        return Response(text, headers=routes.PAGE_HEADERS, media_type="text/html")
 
-    def model(_: Request) -> Response:
-        return json_response(describing.facts(service.served, name))
+    def no_model(request: Request) -> Response:
+        name = request.path_params["rest"].partition("/")[0]
+        if name in sites:  # its page's links are relative
+            return Response(status_code=307, headers={"location": f"./{quote(name)}/"})
+        near = nearest(name, sites)
+        hint = f"did you mean {shown(near)}?" if near else "/models lists them"
+        return json_response({"error": f"there is no model {shown(name)}; {hint}"}, 404)
 
-    def description(_: Request) -> Response:
-        learns = learning is not None
-        return json_response(openapi(service.served, name, learns=learns, needs_token=access.needs_token))
-
-    def drawing(picture: Picture) -> Callable[[Request], Response]:
-        return lambda _: Response(picture.svg(service.served), 200, _PICTURE_HEADERS, "image/svg+xml")
-
-    routes = [
-        Route("/health", health),
-        Route("/metrics", metrics),
-        Route("/status", status),
-        Route("/model", model),
-        Route("/openapi.json", description),
-        Route("/network.svg", drawing(Picture(is_overview=False))),
-        Route("/overview.svg", drawing(Picture(is_overview=True))),
-        *(Route(path, _file(*what)) for path, what in _FILES.items()),
-    ]
-    handlers: Any = {HTTPException: _no_route, Exception: lambda *_: refused(FAILED)}
-    app = Starlette(routes=routes, exception_handlers=handlers)
-    app.router.redirect_slashes = False
-    return Middleware({"/predict": predict, "/label": label}, app, access, traffic)
+    shared = [Route("/models", listing), Route("/models/{rest:path}", no_model, methods=["GET", "POST"])]
+    if len(services) == 1:
+        (root,) = sites.values()
+        root = root._replace(others=routes.starlette([*root.others.routes, *shared], routes.IN_OPENAPI))
+    else:
+        shared += [Route("/", page), Route("/health", health), Route("/metrics", metrics)]
+        hint = f"put /models/NAME before it, where NAME is one of {listed(list(sites))}"
+        root = Site({}, routes.starlette([*shared, routes.file_route("/page.css")], hint), Traffic())
+    return Middleware(root, sites, access)
 
 
-def _file(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
-    content = (files(__package__) / "page" / name).read_bytes()
-
-    async def send(_: Request) -> Response:
-        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
-
-    return send
-
-
-async def _no_route(request: Request, error: HTTPException) -> Response:
-    path, headers = shown(request.scope["path"]), dict(error.headers or {})
-    if error.status_code == 405:
-        return json_response(
-            {"error": f"{path} takes {headers['Allow']}, not {request.method}"}, 405, headers
-        )
-    return json_response({"error": f"there is no {path}; /openapi.json lists the routes"}, error.status_code)
+def _table_row(service: Service) -> str:
+    facts = service.identity()
+    link = f'<a href="models/{quote(service.name)}/">{escape(service.name)}</a>'
+    cells = (
+        facts["model_version"],
+        (facts["model_time"] or "")[:16].replace("T", " "),
+        f"{facts['model_rows']:,}",
+    )
+    return f"<tr><th>{link}</th>{''.join(f'<td>{cell or chr(0x2013)}</td>' for cell in cells)}</tr>"

@@ -35,10 +35,11 @@ def _examples(feature: FeatureSummary) -> list[Any]:
     return [each for each in feature.categories or numbers if not is_hidden(each)][:_MOST_EXAMPLES]
 
 
-def facts(served: Served, name: str) -> dict[str, Any]:
+def facts(served: Served) -> dict[str, Any]:
     summary, record = served.summary, RunRecord.of(served.model)
     return {
-        "name": name,
+        "name": served.stamp.file,
+        **served.stamp.fields(),
         "classifier": type(served.model).__name__,
         "model_rows": summary.n_rows,
         "target": record and record.target,

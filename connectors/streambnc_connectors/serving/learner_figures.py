@@ -21,19 +21,22 @@ class LearnerFigures:
 
     def __init__(self, path: Path | Address) -> None:
         self._path = path
+        self._served: Served | None = None
         self._seen: object = None
         self.figures: dict[str, Any] | None = None
 
     def refresh(self, served: Served) -> None:
         if not isinstance(self._path, Path):
-            if self._seen is not served:
-                self._seen, self.figures = served, _figures(served.model, served)
+            if self._served is not served:
+                self._served, self.figures = served, _figures(served.model, served)
             return
         # The learner may be thinning out its versions. What cannot be read now is no reason to stop serving.
         with contextlib.suppress(OSError, StreamBNCError):
             folder = folder_of(self._path)
             seen = served, sorted(folder.glob("*.sbnc"))
             if seen != self._seen:
+                if served is not self._served:  # or a failure would leave another model's figures
+                    self._served, self.figures = served, None
                 self._seen = seen
                 self._read(History(self._path), served)
 

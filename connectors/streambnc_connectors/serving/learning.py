@@ -11,6 +11,7 @@ from streambnc.errors import DataError
 from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.pipeline.predicting import Threshold
 from streambnc_connectors.pipeline.runner import SinkPositions
+from streambnc_connectors.pipeline.stamps import Stamp
 from streambnc_connectors.serving.answers import Answer, Served
 from streambnc_connectors.serving.errors import Refusal
 from streambnc_connectors.serving.join import ServerJoin, key_fault
@@ -90,14 +91,20 @@ class LearningService(Service):
             self._join.checkpoint()
             if self.model is not self._join.served_model:  # the guard has stepped in, or let go
                 self._serve()
+            elif (stamp := self._stamp()).time != self.served.stamp.time:
+                self._take_up(self.served.saved_as(stamp))
         return True
 
     def _counters(self) -> dict[str, Any]:
         return super()._counters() | {"rows": self._join.rows, "join": self._join.figures()}
 
+    def _stamp(self) -> Stamp:
+        return Stamp.of(self._join.served_model, self._join.checkpoints.path, is_learning=True)
+
     def _serve(self) -> None:
         began = time.thread_time()
-        self._take_up(Served(self._join.served_model, self._join.options(), self._threshold))
+        self._take_up(Served(self._join.served_model, self._stamp(), self._join.options(), self._threshold))
+        self.monitor.follow(self.model)
         if threshold := self.served.threshold or self._threshold:
             self._join.remember_positive(threshold.label)
         self._summary_due = time.monotonic() + _WORK_PER_SUMMARY * (time.thread_time() - began)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from time import perf_counter
+from typing import NamedTuple
 
+from starlette.applications import Starlette
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from streambnc_connectors.serving.access import Access, Headers
 from streambnc_connectors.serving.errors import Refusal
@@ -21,20 +23,32 @@ _JSON = (b"content-type", b"application/json")
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 405: {"allow": "POST"}, 503: {"retry-after": "1"}}
 
 
+class Site(NamedTuple):
+    """The routes under one prefix."""
+
+    posted: dict[str, Posted]
+    others: Starlette
+    traffic: Traffic
+
+
 class Middleware:
     """Checks access, and answers the `posted` routes itself: Starlette's layers cost as much as a row."""
 
-    def __init__(self, posted: dict[str, Posted], others: ASGIApp, access: Access, traffic: Traffic) -> None:
-        self._posted, self._others, self._access, self._traffic = posted, others, access, traffic
+    def __init__(self, root: Site, models: dict[str, Site], access: Access) -> None:
+        self._root, self._models, self._access = root, models, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, status = perf_counter(), 200
+        began, status, site = perf_counter(), 200, self._root
         path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
-        answer = self._posted.get(path)
+        if path.startswith("/models/"):
+            name, slash, rest = path.removeprefix("/models/").partition("/")
+            if slash and name in self._models:
+                site, path = self._models[name], slash + rest
+        answer = site.posted.get(path)
         try:
             self._access.check(headers, method)
             if answer is None:
-                return await self._others(scope, receive, send)
+                return await site.others({**scope, "path": path}, receive, send)
             if method != "POST":
                 raise Refusal(405, f"{path} takes POST, not {method}")
             body = await answer(scope, headers, receive)
@@ -48,7 +62,7 @@ class Middleware:
             raise
         finally:
             if answer is not None:
-                self._traffic.count(path, status, perf_counter() - began)
+                site.traffic.count(path, status, perf_counter() - began)
         sent = [_JSON, (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": 200, "headers": sent})
         await send({"type": "http.response.body", "body": body})

@@ -20,7 +20,7 @@ _REFUSALS = {
 }
 
 
-def openapi(served: Served, name: str, *, learns: bool, needs_token: bool) -> dict[str, Any]:
+def openapi(served: Served, *, learns: bool, needs_token: bool) -> dict[str, Any]:
     refusals = _REFUSALS | ({"401": "Learning needs the token"} if needs_token else {})
     refusals |= {"503": "Nothing could be stored; send it again later"} if learns else {}
     errors = {status: _json(meaning, _ref("Error")) for status, meaning in refusals.items()}
@@ -59,8 +59,14 @@ def openapi(served: Served, name: str, *, learns: bool, needs_token: bool) -> di
         if needs_token:
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
             label["security"], predict["security"] = [{"token": []}], [{}, {"token": []}]
-    info = {"title": f"streambnc: {name}", "version": version("streambnc")}
-    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": components}
+    info = {"title": f"streambnc: {served.stamp.file}", "version": version("streambnc")}
+    return {
+        "openapi": "3.1.0",
+        "info": info,
+        "servers": [{"url": "."}],
+        "paths": paths,
+        "components": components,
+    }
 
 
 def _schemas(served: Served) -> dict[str, Any]:
@@ -74,6 +80,9 @@ def _schemas(served: Served) -> dict[str, Any]:
         prediction={"type": [*_LABEL["type"], "null"]},
         probabilities={"type": "object", "additionalProperties": {"type": "number"}},
         model_rows={"type": "integer"},
+        model={"type": "string"},
+        model_version={"type": ["string", "null"]},
+        model_time={"type": ["string", "null"], "format": "date-time"},
     )
     prediction["properties"] = prediction["properties"] | {
         "unknown_keys": {"type": "array", "items": {"type": "string"}},

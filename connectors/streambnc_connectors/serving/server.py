@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import signal
 import socket
@@ -18,6 +19,16 @@ _SECONDS_TO_FINISH = 10
 _IDLE_SECONDS = 75
 # While another thread works, a request waits this long for the interpreter after each system call.
 _SWITCH_SECONDS = 0.0005
+_M_MMAP_THRESHOLD, _PR_SET_THP_DISABLE = -3, 41
+
+
+def spare_memory() -> None:
+    """For many models, whose arrays are mostly unwritten. Huge pages and a reused heap would fill them."""
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        if hasattr(libc, "mallopt"):  # glibc's
+            libc.mallopt(_M_MMAP_THRESHOLD, 128 << 10)
 
 
 def claim(host: str, port: int) -> socket.socket:

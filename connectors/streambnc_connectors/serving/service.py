@@ -13,6 +13,7 @@ from streambnc.values.options import ReadOptions
 from streambnc_connectors.monitoring import Monitor, snapshot
 from streambnc_connectors.pipeline.predicting import ModelFile, Threshold
 from streambnc_connectors.pipeline.runner import Observers, Processor, Runner
+from streambnc_connectors.pipeline.stamps import Stamp
 from streambnc_connectors.serving.answers import Answer, Served
 from streambnc_connectors.serving.learner_figures import LearnerFigures
 from streambnc_connectors.serving.request_rows import request_options
@@ -33,7 +34,7 @@ class Service(Processor):
         self.monitor = Monitor(window)
         self.rejected = 0
         self.runner = Runner(self)
-        self._began = time.monotonic()
+        self._began, self._started = time.monotonic(), time.time()
         self._figures: dict[str, Any] = {}
         self._figures_due = 0.0
         # Whoever reads or changes the scores holds this. A plain prediction never waits for it.
@@ -42,6 +43,10 @@ class Service(Processor):
     @property
     def model(self) -> Any:
         return self.served.model
+
+    @property
+    def name(self) -> str:
+        return self.served.stamp.name
 
     @property
     def rows(self) -> int:
@@ -53,6 +58,15 @@ class Service(Processor):
 
     def status(self) -> dict[str, Any]:
         return self._counters()
+
+    def identity(self) -> dict[str, Any]:
+        served = self.served
+        return served.stamp.figures() | {"model_rows": served.model.n_rows}
+
+    def served_since(self) -> tuple[Served, float]:
+        """With the time from which it, or earlier checkpoints of its run, have answered."""
+        with self._lock:
+            return self.served, self.monitor.since
 
     def watch(self, answers: Sequence[Answer]) -> None:
         """Only the event loop adds to the monitor."""
@@ -81,7 +95,7 @@ class Service(Processor):
         return self.runner.in_background([report])
 
     def _take_up(self, served: Served) -> None:
-        self.monitor.follow(served.model)
+        """Under the lock."""
         self.served, self.monitor.threshold = served, served.threshold
 
     def _counters(self) -> dict[str, Any]:
@@ -90,7 +104,9 @@ class Service(Processor):
             "predictions": self.monitor.n_rows,
             "rejected": self.rejected,
             "seconds": time.monotonic() - self._began,
-            "model_rows": served.model.n_rows,
+            "started": self._started,
+            "watched_since": self.monitor.since,
+            **self.identity(),
             "model_bytes": served.summary.n_bytes,
             "restructurings": served.summary.n_restructurings,
             "failure": self.runner.failure,
@@ -106,24 +122,29 @@ class PredictingService(Service):
         super().__init__(window)
         self._model_file, self._given, self._threshold = model_file, given, threshold
         self._learner = LearnerFigures(model_file.path)
-        self._serve(model_file.model)
-        self._learner.refresh(self.served)
+        self._serve(model_file.model, model_file.stamp)
 
     def figures(self) -> dict[str, Any]:
-        return super().figures() | {"learner": self._learner.figures}
+        with self._lock:
+            return super().figures() | {"learner": self._learner.figures}
 
     def punctuate(self) -> None:
         self._model_file.refresh(self._serve)
         self._learner.refresh(self.served)
-        self.monitor.follow(self.model)
 
     def _counters(self) -> dict[str, Any]:
-        return super()._counters() | {"reload_failures": self._model_file.n_failures}
+        file = self._model_file
+        return super()._counters() | {"reload_failures": file.n_failures, "reload_failure": file.failure}
 
-    def _serve(self, model: Any) -> None:
+    def _serve(self, model: Any, stamp: Stamp) -> None:
         if self._threshold is not None:
             self._threshold.check(model.classes)
         protocol.finish_learning(model)
-        served = Served(model, request_options(model, self._given), self._threshold)
+        served = Served(model, stamp, request_options(model, self._given), self._threshold)
         served.warm_up()
-        self._take_up(served)
+        protocol.engine_of(model).background = None  # it is large, and most clients ask for no reasons
+        with self._lock:  # so that no figures mix two models
+            self.monitor.take_up(model, keeps_rows=stamp.follows(self._model_file.stamp))
+            self._take_up(served)
+            self._learner.refresh(served)
+            self._figures_due = 0.0

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import streambnc as sb
 from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.monitoring import Monitor, snapshot
 from streambnc_connectors.pipeline.checkpoints import Checkpoints
+from streambnc_connectors.pipeline.stamps import Stamp
 from tests.connectors.monitoring.live import Live, going_live
 from tests.connectors.processes import ROOT, need
 
@@ -135,8 +137,16 @@ def test_the_rules_and_the_manual_name_only_metrics_that_exist():
     words = re.findall(r'"(\w+)":', Path(prometheus.__file__).read_text(encoding="utf-8"))
     ones = dict.fromkeys(words, 1)
     figures = ones | dict.fromkeys(["rolling", "join", "versions"], ones)
-    figures |= {"classes": {"x": ones}, "features": {"x": ones}}
+    figures |= {"classes": {"x": ones}, "features": {"x": ones}} | Stamp("m.sbnc", time=0).figures()
     families = [*prometheus.families(figures), *Traffic().families()]
     names = {family.name + "_total" * (family.type == "counter") for family in families}
     for path in (RULES, ROOT / "docs" / "monitoring.md"):
         assert set(re.findall(r"streambnc_[a-z0-9_]*[a-z]\b", path.read_text(encoding="utf-8"))) <= names
+
+
+def test_a_model_that_is_no_longer_renewed_fires(tmp_path):
+    def saved(seconds_ago):
+        figures = Stamp("m.sbnc", 7, 1, time.time() - seconds_ago).figures()
+        return {f'{each.name}{{model="m"}}': each.samples[0].value for each in prometheus.families(figures)}
+
+    assert_fires("ModelNotRenewed", [saved(10), saved(10), saved(7 * 3600)], tmp_path)

@@ -1,18 +1,21 @@
 """`streambnc serve --learn`."""
 
 import asyncio
+import itertools
 import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import streambnc as sb
 from streambnc.encoding.hidden import hidden
 from streambnc.values.options import ReadOptions
+from streambnc_connectors.join import LabelJoin
 from streambnc_connectors.pipeline.rollback import read_history
 from streambnc_connectors.serving import request_queue
 from streambnc_connectors.serving.errors import Refusal
@@ -39,8 +42,12 @@ def outcomes(reply):
 
 
 def test_from_nothing_to_the_model_of_its_labelled_events(serve):
-    server, rows = serve("m.sbnc --learn --model kdb --threshold 0.2 --positive fraud"), payments(400)
+    server, rows = (
+        serve("m.sbnc --learn --model kdb --threshold 0.2 --positive fraud --checkpoint-seconds 1000"),
+        payments(400),
+    )
     nothing = {"prediction": None, "probabilities": {}, "model_rows": 0}
+    nothing |= {"model": "m", "model_version": None, "model_time": None}
     assert server.post("/predict?explain=2", {}).json == nothing | {"against": None, "reasons": []}
     assert [server.get(path).status for path in ("/health", "/model", "/metrics", "/network.svg")] == [
         200
@@ -158,7 +165,9 @@ def test_columns_keep_their_first_type_over_a_kill_and_for_predictors(serve, cli
     assert (known["card.age"], known["at.hour"]) == ([12, 13], [10, 23])
     Path("row.jsonl").write_text(json.dumps(second))
     assert cli("predict m.sbnc row.jsonl --out said.jsonl").status == 0
-    assert json_lines("said.jsonl") == [said | {"probabilities": pytest.approx(said["probabilities"])}]
+    assert json_lines("said.jsonl") == [
+        {"prediction": 1, "probabilities": pytest.approx(said["probabilities"]), "model_rows": 2}
+    ]
 
 
 def test_a_model_from_a_file_goes_on_without_learning_its_label_or_ignored_columns(serve, cli):
@@ -318,16 +327,89 @@ def test_wrong_labels_show_on_every_server_and_the_good_model_answers(serve):
     teach(1200, 2400, [row | {"state": "fraud"} for row in rows])
     server.status_when(lambda status: status["versions"]["holding"] and status["model_rows"] == 1200)
     assert server.metrics()["streambnc_versions_holding",] == 1
-    assert server.post("/predict", probe).json == server.post("/predict?key=x", probe).json == good
+    held = server.post("/predict", probe).json
+    assert held == server.post("/predict?key=x", probe).json
+    assert held["probabilities"] == good["probabilities"]
+    assert held["model_version"].startswith(f"{read_history('m.sbnc').served.number}-")
     learner = follower.status_when(lambda status: status["learner"]["versions"]["holding"])["learner"]
     assert learner["classes"]["fraud"]["true_share"] == 1
     assert "log loss" in learner["versions"]["reason"]
-    assert follower.post("/predict", probe).json == good
+    follower.status_when(lambda status: status["model_version"] == held["model_version"])
+    assert follower.post("/predict", probe).json == held
 
 
 def test_the_manuals_commands(cli, launch):
-    (commands,) = commands_of("serving.md")
-    server, *outputs = map(Shell(cli, launch).run, commands)
+    shell, (first, several, commands) = Shell(cli, launch), commands_of("serving.md")
+    assert json.loads([*map(shell.run, first)][-1])["prediction"] == "yes"
+    assert json.loads([*map(shell.run, several)][-1])["model"] == "south"
+    server, *outputs = map(shell.run, commands)
     assert json.loads(outputs[-1]) == {"key": "p7", "outcome": "joined"}
     assert server.end(signal.SIGTERM) == 0
     assert sb.load("shop.sbnc").classes == ["fraud"]
+
+
+@pytest.mark.slow
+def test_each_model_learns_apart_and_its_followers_name_the_same_version(serve):
+    server, rows = serve("a.sbnc b.sbnc --learn --model nb --checkpoint-seconds 0"), payments(60)
+
+    def teach(key):
+        server.post(f"/models/a/predict?key={key}", features(rows[key]))
+        server.post("/models/a/label", {"key": key, "label": "honest"})
+        server.command.wait_for(lambda: Path("a.sbnc").exists() and sb.load("a.sbnc").n_rows == key + 1)
+        number = read_history("a.sbnc").served.number
+        return server.command.wait_for(
+            lambda: (
+                (v := server.post("/models/a/predict", {}).json["model_version"] or "").startswith(
+                    f"{number}-"
+                )
+                and v
+            )
+        )
+
+    first, follower = teach(0), serve("a.sbnc")
+    assert follower.post("/predict", {}).json["model_version"] == first
+    since, second = follower.get("/status").json["watched_since"], teach(1)
+    assert follower.status_when(lambda status: status["model_version"] == second)["watched_since"] == since
+    assert server.post("/models/b/predict", {}).json["model_rows"] == 0
+
+
+def test_busy_clients_share_one_write():
+    sizes = []
+
+    def work(jobs):
+        sizes.append(len(jobs))
+        return jobs
+
+    async def ask():
+        queue = request_queue.RequestQueue(work)
+
+        async def client(n_turns_late):
+            for _ in range(20):
+                for _ in range(n_turns_late):
+                    await asyncio.sleep(0)
+                await queue.submit("job", 1)
+
+        await asyncio.gather(*map(client, range(4)))
+
+    with pytest.MonkeyPatch.context() as patch:  # as if each write took a second
+        patch.setattr(request_queue, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+        patch.setattr(request_queue, "_LONGEST_WAIT", 0.2)
+        asyncio.run(ask())
+    assert sizes[1:-1] == [4] * (len(sizes) - 2)
+
+
+def test_events_that_come_a_few_at_a_time_give_the_model_of_one_frame():
+    rows, answers = payments(600), []
+    for size in (8, 200):
+        with LabelJoin(sb.AdaptiveKDBClassifier(seed=0)) as join:
+            said = []
+            for start in range(0, 600, 200):
+                for first in range(start, start + 200, size):
+                    part = [features(row) for row in rows[first : first + size]]
+                    said += join.offer_events(
+                        range(first, first + size), part, [start] * size
+                    ).probabilities.tolist()
+                labels = [row["state"] for row in rows[start : start + 200]]
+                join.offer_labels(range(start, start + 200), labels, [start + 1] * 200)
+            answers.append((said, join.model.predict_proba_one(features(rows[0]))))
+    assert answers[0] == answers[1]

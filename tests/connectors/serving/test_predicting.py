@@ -8,6 +8,8 @@ import re
 import signal
 import socket
 import threading
+import time
+from pathlib import Path
 
 import pytest
 
@@ -36,7 +38,8 @@ def server(model_path):
 
 
 def assert_same_answers(answers, expected):
-    assert [[key for key in answer if key != "unknown_keys"] for answer in answers] == [
+    own = ("unknown_keys", "model", "model_version", "model_time")
+    assert [[key for key in answer if key not in own] for answer in answers] == [
         list(answer) for answer in expected
     ]
     for answer, other in zip(answers, expected, strict=True):
@@ -242,3 +245,37 @@ def test_a_row_with_none_of_the_models_columns_is_refused(server):
 def test_an_answer_names_the_keys_that_it_could_not_use(server):
     assert server.post("/predict", {"amount": 5, "contry": "DE"}).json["unknown_keys"] == ["contry"]
     assert "unknown_keys" not in server.post("/predict", {"AMOUNT": 5}).json
+
+
+def test_one_server_takes_several_models(serve, cli):
+    models = {
+        "a": taught(sb.KDBClassifier(), payments(300)),
+        "b.v2": taught(sb.TANClassifier(), payments(99)),
+    }
+    for name, model in models.items():
+        model.save(f"{name}.sbnc")
+    os.utime("a.sbnc", (0, time.time() - 5000))
+    server = serve("a.sbnc b.v2.sbnc")
+    answers = {name: server.post(f"/models/{name}/predict", ROWS[0]).json for name in [*models, "a"]}
+    metrics = server.metrics()
+    for name, answer in answers.items():
+        assert answer["probabilities"] == pytest.approx(models[name].predict_proba_one(ROWS[0]))
+        checksum = Path(f"{name}.sbnc").read_bytes()[-4:]
+        assert (answer["model"], answer["model_version"]) == (name, f"0-{checksum.hex()}")
+        assert metrics["streambnc_model_checksum", name] == int.from_bytes(checksum)
+    assert metrics["streambnc_model_age_seconds", "b.v2"] < 5000 < metrics["streambnc_model_age_seconds", "a"]
+    assert [metrics["streambnc_predictions_total", name] for name in models] == [2, 1]
+    assert [each["model_rows"] for each in server.get("/models").json] == [300, 99]
+    assert server.get("/health").status == server.get("/models/a/health").status == 200
+    assert server.get("/models/a").headers["location"] == "./a/"
+    assert "/models/NAME" in server.post("/predict", {}).refusal[1]
+    assert server.post("/models/b.v3/predict", {}).refusal == (
+        404,
+        "there is no model 'b.v3'; did you mean 'b.v2'?",
+    )
+    assert "two models would be at /models/a" in cli("serve a.sbnc old/a.sbnc").error
+
+
+def test_a_lone_model_has_its_named_routes_too(server):
+    assert server.post("/models/pay/predict", {}).json == server.post("/predict", {}).json
+    assert [each["model"] for each in server.get("/models").json] == ["pay"]

@@ -3,6 +3,7 @@
 
 const POLL_MS = 2000, REDRAW_MS = 30000;
 const MOST_FIELDS = 200, MOST_POINTS = 300, REASONS = 8, SLIGHT = 0.005, SHOWN_CLASSES = 5;
+const SMALLEST_SCALE = 0.8, NARROW = matchMedia("(max-width: 560px)");
 // The levels of the example alert rules.
 const SHIFTED = 0.25, UNSEEN = 0.2, MORE_MISSING = 0.2;
 
@@ -15,6 +16,7 @@ const duration = format(seconds => {
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
   return `${(seconds / size).toFixed(1)} ${unit}`;
 });
+const moment = seconds => new Date(1000 * seconds).toLocaleString("en-GB", {dateStyle: "medium", timeStyle: "medium"});
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -52,44 +54,59 @@ const losses = [];
 
 // A server that does not learn has the labels' figures from its learner's latest checkpoint.
 function withLearner({learner, ...status}) {
+  const isAsked = status.isAsked = Object.keys(status.features).length > 0;
   if (!learner) return status;
-  const isAsked = status.predictions > 0;
   const classes = Object.entries(status.classes).map(([name, own]) => [
     name, {...own, ...learner.classes[name], ...(isAsked && {predicted_share: own.predicted_share})}]);
   const features = isAsked ? status.features : learner.features ?? {};
   return {...learner, ...status, classes: Object.fromEntries(classes), features, learner};
 }
 
-function showSource({learner, predictions}) {
-  $("source").hidden = !learner;
-  const when = learner?.time ? `, saved at ${new Date(1000 * learner.time).toLocaleString("en-GB")}` : "";
-  const which = predictions ? "The figures that need labels" : "Nothing has been asked here yet. The figures";
-  $("source").textContent = `${which} are from the learner's latest checkpoint${when}.`;
+// While the guard holds, the scores come from labels that it does not believe.
+function whoseScores({versions, join}) {
+  if (!versions?.holding) return "";
+  return "The scores below are on the labels that the guard distrusts. " + (join
+    ? `They are of the answers given: the learner's before the hold, and version ${versions.served}'s since.`
+    : `They are of the held version ${versions.latest}, not of version ${versions.served}, which answers.`);
+}
+
+function showSource({learner, isAsked, rolling}) {
+  const when = learner?.time ? `, saved on ${moment(learner.time)}` : "";
+  const which = isAsked ? "The figures that need labels" : "Nothing has been asked of this model yet. The figures";
+  $("source").textContent = learner ? `${which} are from the learner's latest checkpoint${when}.`
+    : rolling?.rows ? "The scores are over the latest labels, also those from before this server started." : "";
 }
 
 function showTiles(status) {
-  const rolling = status.rolling ?? {}, join = status.join;
-  const seconds = before ? status.seconds - before.seconds : 0;
+  const rolling = status.rolling ?? {}, join = status.join, since = `since ${moment(status.started)}`;
+  const seconds = status.started === before?.started ? status.seconds - before.seconds : 0;
   const rate = seconds > 0 ? `${count((status.predictions - before.predictions) / seconds)} a second` : "";
-  const tiles = [
-    ["Predictions", count(status.predictions), rate],
-    ["Rows learned", count(status.model_rows), `held in ${(status.model_bytes / 2 ** 20).toFixed(1)} MiB`],
-  ];
+  const tiles = [], tile = (name, value, ...notes) => tiles.push(element("div", {}, element("dt", {}, name),
+    ...[value, ...notes].filter(Boolean).map(text => element("dd", {}, text))));
+  const score = (...parts) => {
+    const isDoubted = status.versions?.holding;
+    tile(...parts, `${isDoubted ? "distrusted labels: the " : ""}last ${count(rolling.rows)}${isDoubted ? "" : " labels"}`);
+    tiles.at(-1).className = isDoubted ? "doubted" : "";
+  };
+  const age = status.model_time && `saved ${duration(status.model_age_seconds)} ago`;
+  tile("Version", status.model_version ?? "–", age ?? "not saved yet");
+  tile("Rows learned", count(status.model_rows), "in the model's life",
+    `held in ${Math.max(status.model_bytes / 2 ** 20, 0.1).toFixed(1)} MiB`);
+  tile("Predictions", count(status.predictions), since, rate);
   if (rolling.log_loss != null) {
-    tiles.push(["Log loss", decimal(rolling.log_loss), `frequencies: ${decimal(rolling.majority_log_loss)}`]);
-    tiles.push(rolling.positive == null
-      ? ["Error", percent(rolling.error), `last ${count(rolling.rows)} labels`]
-      : ["PR area", decimal(rolling.pr_auc), `for ${rolling.positive}`]);
+    score("Log loss", decimal(rolling.log_loss), `frequencies: ${decimal(rolling.majority_log_loss)}`);
+    if (rolling.positive == null) score("Error", percent(rolling.error));
+    else score("PR area", decimal(rolling.pr_auc), `for ${rolling.positive}`);
   }
   if (join) {
-    tiles.push(["Waiting events", count(join.waiting), `${count(join.open)} are not scored yet`]);
-    if (join.report_ratio != null) tiles.push(["Reports", `× ${join.report_ratio.toFixed(2)}`, "their usual rate"]);
-    tiles.push(["Label lateness", duration(join.lateness_median_seconds),
-      `95% within ${duration(join.lateness_p95_seconds)}`]);
+    tile("Waiting events", count(join.waiting), `${count(join.open)} are open: in no score yet`);
+    tile("Corrections", count(join.corrections), "since the first event");
+    if (join.report_ratio != null) tile("Reports", `× ${join.report_ratio.toFixed(2)}`, "their usual rate, lately");
+    tile("Label lateness", duration(join.lateness_median_seconds),
+      `95% of the latest within ${duration(join.lateness_p95_seconds)}`);
   }
-  tiles.push(["Bad requests", count(status.rejected), "unreadable rows"]);
-  $("tiles").replaceChildren(...tiles.map(([name, value, note]) =>
-    element("div", {}, element("dt", {}, name), element("dd", {}, value), element("dd", {}, note))));
+  tile("Bad requests", count(status.rejected), since);
+  $("tiles").replaceChildren(...tiles);
 }
 
 function showClasses(status) {
@@ -105,17 +122,26 @@ function showClasses(status) {
     ([name, figures]) => [name, ...columns.map(([, key]) => percent(figures[key]))]));
 }
 
+// Each is above 1 where its alert would fire.
+const excesses = f =>
+  [(f.missing_share - f.learned_missing_share) / MORE_MISSING, f.unseen_share / UNSEEN, f.shift / SHIFTED];
+
 function showFeatures(status) {
-  const features = Object.entries(status.features);
+  const features = Object.entries(status.features).map(([name, f]) => {
+    const worst = Math.max(...excesses(f));
+    return {name, f, rank: worst > 1 ? worst : 0};
+  }).sort((a, b) => b.rank - a.rank);
+  const nOdd = features.filter(({rank}) => rank).length;
+  const which = status.isAsked ? `The latest rows since ${moment(status.watched_since)},` : "The learner's latest rows";
   $("features-note").textContent = features.length
-    ? `The latest rows against the learned counts. A shift (PSI) above ${SHIFTED} is large.`
-    : "No rows have been predicted yet.";
+    ? `${which} against the learned counts. A shift (PSI) above ${SHIFTED} is large. `
+      + `Standing out${nOdd ? ", and listed first" : ""}: ${count(nOdd)} of ${count(features.length)}.`
+    : `No rows have been predicted since ${moment(status.watched_since)}.`;
   fillTable($("features"), features.length && ["Feature", "Missing", "Unseen", "Shift", ""], features.map(
-    ([name, f]) => [
+    ({name, f}) => [
       name,
-      flagged(percent(f.missing_share), f.missing_share - f.learned_missing_share > MORE_MISSING),
-      flagged(percent(f.unseen_share), f.unseen_share > UNSEEN),
-      flagged(decimal(f.shift), f.shift > SHIFTED),
+      ...[percent(f.missing_share), percent(f.unseen_share), decimal(f.shift)].map(
+        (text, i) => flagged(text, excesses(f)[i] > 1)),
       bar(Math.min(f.shift ?? 0, 1), f.shift > SHIFTED ? "against" : ""),
     ]));
 }
@@ -135,7 +161,8 @@ function showLabels(join) {
 }
 
 function showLoss({log_loss: model, majority_log_loss: baseline} = {}) {
-  if (model == null || baseline == null) return;
+  $("loss-card").hidden = model == null || baseline == null;
+  if ($("loss-card").hidden) return;
   losses.push({model, baseline});
   losses.splice(0, losses.length - MOST_POINTS);
   const shape = (tag, attributes, text = "") => {
@@ -145,24 +172,26 @@ function showLoss({log_loss: model, majority_log_loss: baseline} = {}) {
     return node;
   };
   const top = 1.1 * Math.max(...losses.flatMap(Object.values), 0.001);
-  const x = i => 44 + 372 * i / Math.max(losses.length - 1, 1), y = loss => 122 - 114 * loss / top;
+  const right = $("loss").clientWidth - 4;
+  const x = i => 44 + (right - 44) * i / Math.max(losses.length - 1, 1), y = loss => 122 - 114 * loss / top;
   const points = losses.length > 1 ? losses : [losses[0], losses[0]];
   $("loss").replaceChildren(
     ...[0, top / 2, top].flatMap(level => [
-      shape("line", {x1: 44, x2: 416, y1: y(level), y2: y(level)}),
+      shape("line", {x1: 44, x2: right, y1: y(level), y2: y(level)}),
       shape("text", {x: 0, y: y(level) + 4}, decimal(level))]),
     ...["baseline", "model"].map(which =>
       shape("polyline", {class: which, points: points.map((point, i) => `${x(i)},${y(point[which])}`).join(" ")})));
-  $("loss-card").hidden = false;
 }
 
 function showWarnings(status) {
   const warning = status.rolling?.warning, versions = status.versions;
   const texts = [
     status.failure,
-    warning && `Over the latest labels, ${warning}.`,
+    status.reload_failure && `The newer model file cannot be used: ${status.reload_failure}. `
+      + `Version ${status.model_version} still answers.`,
     versions?.holding && `The guard holds back version ${versions.latest}: ${versions.reason}. `
-      + `Version ${versions.served} still answers.`,
+      + `Version ${versions.served} still answers. ${whoseScores(status)}`,
+    warning && `Over the latest labels, ${warning}.`,
   ].filter(Boolean);
   if (texts.join("") !== $("warnings").textContent) {  // or a screen reader would say them again
     $("warnings").replaceChildren(...texts.map(text => element("li", {}, text)));
@@ -171,7 +200,7 @@ function showWarnings(status) {
 
 // The model
 
-let columns = [], threshold = null, modelRows = null, drawnAt = -Infinity;
+let columns = new Map(), threshold = null, drawnAt = -Infinity;
 
 function showModel(model) {
   $("name").textContent = model.name;
@@ -181,25 +210,55 @@ function showModel(model) {
   threshold = model.threshold;
   $("member").textContent = model.n_networks > 1 ? `This is the first of ${model.n_networks} networks.` : "";
   $("drawing").hidden = $("whole").hidden = !model.features.length;
-  for (const name of ["network", "overview"]) $(name).src = `${name}.svg?${Date.now()}`;
-  const known = new Set(columns.map(({name}) => name));  // fields stay as they are: someone may be typing
-  for (const column of model.columns.filter(({name}) => !known.has(name)).slice(0, MOST_FIELDS - known.size)) {
-    const choices = element("datalist", {id: `choices-${columns.length}`},
-      ...column.examples.map(value => element("option", {value})));
-    const placeholder = column.type === "time" ? "2024-01-31 12:00" : column.type;
-    const input = element("input", {placeholder, autocomplete: "off", autocapitalize: "off"});
-    input.setAttribute("list", choices.id);
-    $("fields").append(element("label", {}, column.name, input, choices));
-    columns.push({name: column.name, input});
+  showPictures();
+  showFields(model.columns);
+}
+
+// A picture stays until the next one has come.
+const coming = {};
+
+function showPictures() {
+  for (const id of ["network", "overview"]) {
+    const src = `${id}.svg?${NARROW.matches ? "narrow&" : ""}${Date.now()}`;
+    const image = coming[id] = element("img", {id, alt: $(id).alt, src, onload() {
+      image.style.minWidth = `${SMALLEST_SCALE * image.naturalWidth}px`;
+      if (image === coming[id]) $(id).replaceWith(image);
+    }});
+  }
+}
+
+// A field that the model still has stays where it is: someone may be typing.
+function showFields(wanted) {
+  const names = new Set(wanted.map(({name}) => name));
+  for (const [name, input] of columns) {
+    if (!names.has(name) && columns.delete(name)) input.parentNode.remove();
+  }
+  for (const {name, type, examples} of wanted) {
+    if (!columns.has(name) && columns.size < MOST_FIELDS) {
+      const input = element("input", {autocomplete: "off", autocapitalize: "off"});
+      const choices = element("datalist", {id: `choices-${Math.random()}`});
+      input.setAttribute("list", choices.id);
+      $("fields").append(element("label", {}, name, input, choices));
+      columns.set(name, input);
+    }
+    const input = columns.get(name);
+    if (input) input.placeholder = type === "time" ? "2024-01-31 12:00" : type;
+    input?.list.replaceChildren(...examples.map(value => element("option", {value})));
   }
 }
 
 async function refresh() {
   try {
     const status = withLearner(await ask("status"));
-    if (Date.now() - drawnAt > REDRAW_MS || (!columns.length && status.model_rows !== modelRows)) {
+    const isAnother = status.watched_since !== before?.watched_since;
+    if (isAnother) {
+      losses.length = 0;
+      if (before) $("answer").replaceChildren();
+    }
+    const hasBegun = !columns.size && status.model_rows !== before?.model_rows;
+    if (isAnother || hasBegun || Date.now() - drawnAt > REDRAW_MS) {
       showModel(await ask("model"));
-      [modelRows, drawnAt] = [status.model_rows, Date.now()];
+      drawnAt = Date.now();
     }
     [showWarnings, showSource, showTiles, showClasses, showFeatures].forEach(show => show(status));
     [showLoss, showCalibration].forEach(show => show(status.rolling));
@@ -231,7 +290,7 @@ function answerParts({prediction, probabilities, against, reasons: all = []}) {
     ...parts,
     element("p", {}, "Reasons, in log odds: for ", element("span", {className: "key model"}, String(prediction)),
       ", and for ", element("span", {className: "key baseline"}, String(against))),
-    fillTable(element("table", {id: "reasons"}), null, reasons.map(({feature, value, log_odds: odds}) => [
+    fillTable(element("table", {className: "reasons"}), null, reasons.map(({feature, value, log_odds: odds}) => [
       value == null ? `${feature} is missing` : `${feature} = ${value}`,
       `${odds < 0 ? "−" : "+"}${Math.abs(odds).toFixed(2)}`,
       bar(Math.abs(odds) / largest, odds < 0 ? "against" : ""),
@@ -239,18 +298,27 @@ function answerParts({prediction, probabilities, against, reasons: all = []}) {
   ];
 }
 
+// One of several answers: a line that opens.
+function folded(answer, place) {
+  const [head, ...rest] = answerParts(answer), chance = answer.probabilities[answer.prediction];
+  return element("details", {},
+    element("summary", {}, `Row ${place + 1}: `, head, chance == null ? "" : ` ${percent(chance)}`), ...rest);
+}
+
 $("form").addEventListener("submit", async event => {
   event.preventDefault();
   // Fields go as text, which the server reads as it would a CSV file's cells.
-  const filled = columns.filter(({input}) => input.value.trim()).map(({name, input}) => [name, input.value]);
+  const filled = [...columns].map(([name, input]) => [name, input.value]).filter(([, value]) => value.trim());
   const pasted = $("json").closest("details").open && $("json").value.trim();
   const body = pasted || JSON.stringify(Object.fromEntries(filled));
   try {
     const answers = await ask(`predict?explain=${REASONS}&trial=true`, {method: "POST", body});
-    $("answer").replaceChildren(...[answers].flat().slice(0, 10).flatMap(answerParts));
+    $("answer").replaceChildren(...Array.isArray(answers) ? answers.map(folded) : answerParts(answers));
   } catch (error) {
     $("answer").replaceChildren(element("p", {className: "error"}, error.message));
   }
 });
 
+$("all").hidden = !/\/models\/[^/]+\/$/.test(location.pathname);
+NARROW.addEventListener("change", showPictures);
 refresh();
