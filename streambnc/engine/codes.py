@@ -28,10 +28,11 @@ def derive_code_grids(state: State, max_rows: int) -> dict[int, Bins]:
         values, places, counts = np.unique(numbers[is_known], return_inverse=True, return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[:_MOST_CODES]
         commonest = commonest[counts[commonest] >= _FEWEST_ROWS_OF_A_CODE]
-        edges = np.union1d(values[commonest] - 0.5, values[commonest] + 0.5)
+        edges = _edges_around(values, commonest)
         bins = Bins(edges, None, np.zeros(len(edges)), len(places))
         if (v := feature.variables.get(CODE_GRID)) is not None:
-            is_apart = np.isin([values - 0.5, values + 0.5], schema.variables[v].bins.edges).all(axis=0)
+            states = schema.variables[v].bins.states_of(values)
+            is_apart = are_codes(schema.variables[v].bins)[states] & (np.bincount(states)[states] == 1)
             if counts[commonest].sum() - counts[is_apart].sum() > _WORTH_A_NEW_GRID * len(places):
                 replaced[v] = bins
         elif len(values) > max(schema.n_bins, *state.settings.grids) and (
@@ -39,6 +40,21 @@ def derive_code_grids(state: State, max_rows: int) -> dict[int, Bins]:
         ):
             schema.add_variable(index, CODE_GRID, bins)
     return replaced
+
+
+def _edges_around(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """A code may be an account's number, so its bin is as wide as its neighbours allow, and hides its end."""
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    nearest = np.minimum(gaps[:-1], gaps[1:])[chosen].clip(2, 2.0**51)
+    widths = 2 ** np.floor(np.log2(nearest / 2))
+    lows = values[chosen] // widths * widths - 0.5
+    return np.union1d(lows, lows + widths)
+
+
+def are_codes(bins: Bins) -> np.ndarray:
+    """For each bin: whether it is such as a code has, and not the stretch between two."""
+    widths = np.diff(bins.edges)
+    return np.r_[False, (np.frexp(widths)[0] == 0.5) & ((bins.edges[:-1] + 0.5) % widths == 0), False]
 
 
 def _has_many_peaks(counts: np.ndarray) -> bool:

@@ -12,10 +12,12 @@ from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc._kernels.unlearning import UNLEARNED
 from streambnc.counts.history import block_rows
 from streambnc.counts.information import state_weights
+from streambnc.counts.store import TableKey
 from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.bins import CODE_GRID, Bins, exact_bins
 from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.schema import Feature, Schema, StateMaps
+from streambnc.engine.codes import are_codes
 from streambnc.engine.core import Engine
 from streambnc.engine.eviction import keep_words
 from streambnc.engine.state import State
@@ -129,7 +131,7 @@ def _drop_values(state: State, person: _Person, cells: np.ndarray) -> int:
                 _rebin(schema, feature.main, exact_bins(left), is_gone, state_maps)
                 n_gone += int(is_gone.sum())
         elif CODE_GRID in feature.variables and feature.number_column in person.named:
-            n_gone += _drop_code(schema, feature, person.named[feature.number_column], state_maps)
+            n_gone += _drop_code(state, feature, person.named[feature.number_column], state_maps)
     state.postponed = None
     state.follow_schema(Change(state_maps, code_maps=code_maps))
     return n_gone + _drop_words(state, person, cells)
@@ -141,17 +143,18 @@ def _are_theirs(
     return np.isin(values, person.named.get(column, ())) | (np.isin(values, cells[column]) & is_unused)
 
 
-def _drop_code(schema: Schema, feature: Feature, numbers: np.ndarray, state_maps: StateMaps) -> int:
-    """A number that has a bin to itself shares its neighbour's from now on."""
-    edges = schema.variables[variable := feature.variables[CODE_GRID]].bins.edges
-    is_gone = np.r_[False, np.isin(edges[:-1] + 0.5, numbers) & (np.diff(edges) == 1), False]
-    if is_gone.any():
-        is_code = np.r_[False, np.diff(edges) == 1, False] & ~is_gone
-        left = edges[~(is_gone[:-1] | is_gone[1:]) | is_code[:-1] | is_code[1:]]
-        if len(left) < len(edges):
-            _rebin(schema, variable, Bins(left, None, np.zeros(len(left))), is_gone, state_maps)
-            return 1
-    return 0
+def _drop_code(state: State, feature: Feature, numbers: np.ndarray, state_maps: StateMaps) -> int:
+    """A number's own bin is emptied, and joins the stretches beside it. Returns 1 if anything has gone."""
+    bins = state.schema.variables[variable := feature.variables[CODE_GRID]].bins
+    is_gone = are_codes(bins) & np.isin(np.arange(len(bins)), bins.states_of(numbers))
+    if not is_gone.any():
+        return 0
+    stays, table = are_codes(bins) & ~is_gone, state.store.twins([TableKey((variable,))])[0]
+    left = bins.edges[~(is_gone[:-1] | is_gone[1:]) | stays[:-1] | stays[1:]]
+    counted = state.store.cells(table, state.n_rows) if table >= 0 else (np.zeros((0, 1), int), np.zeros(0))
+    weight = counted[1][np.isin(counted[0][:, 0], np.flatnonzero(is_gone))].sum()
+    _rebin(state.schema, variable, Bins(left, None, np.zeros(len(left))), is_gone, state_maps)
+    return int(len(left) < len(bins.edges) or weight > _NOTHING * state.unit_weight)
 
 
 def _rebin(schema: Schema, variable: int, bins: Bins, is_gone: np.ndarray, state_maps: StateMaps) -> None:

@@ -43,3 +43,15 @@ def test_a_measurement_gets_no_such_grid_and_the_rest_holds(tmp_path):
     assert_exact(model, [(x, None) for x in [*probes, {"branch": 1001, "age": 30}]])
     model.save(tmp_path / "m.sbnc")
     assert_same_model(sb.load(tmp_path / "m.sbnc"), learned(X, y, chunk=333), probes)
+
+
+def test_an_accounts_number_cannot_be_read_from_its_bin(tmp_path):
+    accounts = np.random.default_rng(0).integers(10**8, 10**9, 150)
+    (X, y), (X_next, y_next) = visits(4000, 1), visits(1000, 2)
+    for rows in X, X_next:
+        rows["branch"] = accounts[(rows["branch"] - 1000) // 7]
+    learned(X, y).save(tmp_path / "m.sbnc", replay=False)
+    model = sb.load(tmp_path / "m.sbnc")
+    assert (model.predict_many(X_next) == y_next).mean() > 0.8
+    edges = model._engine.state.schema.grids.edges
+    assert np.abs(edges[:, None] - accounts).min() > 1
