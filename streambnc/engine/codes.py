@@ -9,7 +9,7 @@ from streambnc.encoding.bins import CODE_GRID, Bins
 from streambnc.engine.state import State
 
 _MOST_CODES, _FEWEST_ROWS_OF_A_CODE = 256, 3
-# A grid is derived again once a new one would tell this share of the rows more apart.
+# A grid is derived again once a new one would tell this share of the rows more apart; from more rows, any.
 _WORTH_A_NEW_GRID = 0.05
 
 
@@ -31,9 +31,10 @@ def derive_code_grids(state: State, max_rows: int) -> dict[int, Bins]:
         edges = _edges_around(values, commonest)
         bins = Bins(edges, None, np.zeros(len(edges)), len(places))
         if (v := feature.variables.get(CODE_GRID)) is not None:
-            states = schema.variables[v].bins.states_of(values)
-            is_apart = are_codes(schema.variables[v].bins)[states] & (np.bincount(states)[states] == 1)
-            if counts[commonest].sum() - counts[is_apart].sum() > _WORTH_A_NEW_GRID * len(places):
+            states = (old := schema.variables[v].bins).states_of(values)
+            is_apart = are_codes(old)[states] & (np.bincount(states)[states] == 1)
+            least = _WORTH_A_NEW_GRID * len(places) * (len(places) < 1.5 * old.sample_size)
+            if counts[commonest].sum() - counts[is_apart].sum() > least:
                 replaced[v] = bins
         elif len(values) > max(schema.n_bins, *state.settings.grids) and (
             _has_many_peaks(counts) or _do_neighbours_differ(counts, places, labels[is_known])

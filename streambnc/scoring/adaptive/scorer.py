@@ -319,7 +319,7 @@ class AdaptiveScorer(Scorer):
         worth: dict[Chain, float] = {
             (v,): 0.0 for feature in schema.features for v in feature.variables_in_use()
         }
-        untried: set[Chain] = set()
+        untried, before = set[Chain](), set[Chain]()
         # A grid that has gone out of use gives way to its feature's main bins.
         in_use = [
             v if (v,) in worth else schema.features[each.feature].main
@@ -333,9 +333,9 @@ class AdaptiveScorer(Scorer):
                 if term.child >= 0:
                     chain = tuple(map(in_use.__getitem__, (term.child, *term.parents)))
                     worth[chain] = value
+                    before.add(chain)
                     if n_offered - born < trial:
                         untried.add(chain)
-        before = set(worth)
         self._choose_entities(model, statistics, change)
         for chain in [*growth.required_chains(schema, statistics), *self.entities.chains]:
             for depth in range(2, len(chain) + 1):
