@@ -73,11 +73,13 @@ def serve(
     for name in filter(lambda name: names.count(name) > 1, names):
         raise StreamBNCError(f"two models would be at /models/{name}; give their files different names")
     access = Access(listen.host, listen.allow_host or (), learning.token(), learning.learn)
-    if len(model) > 1:
-        server.spare_memory()
     with ExitStack() as stack:
         listener = stack.enter_context(server.claim(listen.host, listen.port))
-        services = [_service(stack, path, threshold, learning, columns, monitoring.window) for path in model]
+        services = []
+        for path in model:
+            if len(model) > 1:
+                server.spare_memory()
+            services.append(_service(stack, path, threshold, learning, columns, monitoring.window))
         for service in services:
             observers = stack.enter_context(monitoring.observers(service, append=True))
             stack.enter_context(service.running(observers))

@@ -6,7 +6,7 @@ import heapq
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -74,7 +74,8 @@ class Monitor:
         self.since = time.time()
         self._tables: _Latest[pa.Table] = _Latest(self.window)
         self._predictions: _Latest[tuple[list[Any], np.ndarray, np.ndarray]] = _Latest(self.window)
-        self._singles: deque[tuple[dict[Any, Any], Hashable, dict[Any, float]]] = deque(maxlen=self.window)
+        self._singles: deque[tuple[Any, ...]] = deque(maxlen=self.window)
+        self._keys: tuple[tuple[Any, ...], ...] = ()
         self._events: deque[bytes] = deque(maxlen=self.window)
 
     def take_up(self, model: Any, keeps_rows: bool) -> None:
@@ -116,7 +117,12 @@ class Monitor:
         self.follow(model)
 
     def add_row(self, row: dict[Any, Any], prediction: Hashable, probabilities: dict[Any, float]) -> None:
-        self._singles.append((row, prediction, probabilities if len(probabilities) <= MOST_CLASSES else {}))
+        """Rows share their keys, which halves the window's memory."""
+        if len(probabilities) > MOST_CLASSES:
+            probabilities = {}
+        if (keys := (tuple(row), tuple(probabilities))) != self._keys:
+            self._keys = keys
+        self._singles.append((self._keys, tuple(row.values()), prediction, *probabilities.values()))
         self.n_rows += 1
 
     def features(self) -> dict[str, dict[str, Any]]:
@@ -136,10 +142,10 @@ class Monitor:
         """Each class's share in the model's counts, among the predictions, and of their probability."""
         chosen: Counter[Hashable] = Counter()
         mass: dict[Hashable, float] = {}
-        sums = []
-        for _, prediction, probabilities in list(self._singles):
+        sums: list[Iterable[tuple[Any, float]]] = []
+        for (_, labels), _, prediction, *probabilities in list(self._singles):
             chosen[prediction] += 1
-            sums.append(probabilities.items())
+            sums.append(zip(labels, probabilities, strict=True))
         for skipped, (classes, indices, columns) in self._predictions.pieces():
             counts = np.bincount(indices[skipped:][indices[skipped:] >= 0], minlength=len(classes))
             chosen.update({classes[i]: int(counts[i]) for i in np.flatnonzero(counts)})
@@ -165,7 +171,10 @@ class Monitor:
         if not most_rows or not names:
             return Frame({}, 0)
         if self._singles:
-            return frame_of_rows([row for row, _, _ in list(self._singles)[-most_rows:]], names)
+            latest = list(self._singles)[-most_rows:]
+            return frame_of_rows(
+                [dict(zip(keys[0], values, strict=True)) for keys, values, *_ in latest], names
+            )
         if self._events:
             return frame_of_rows(parsed(list(self._events)[-most_rows:]), names)
         if not (tables := [table.slice(skipped) for skipped, table in self._tables.pieces()]):

@@ -27,8 +27,9 @@ def spare_memory() -> None:
     if sys.platform == "linux":
         libc = ctypes.CDLL(None)
         libc.prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        if hasattr(libc, "mallopt"):  # glibc's
-            libc.mallopt(_M_MMAP_THRESHOLD, 128 << 10)
+        if hasattr(libc, "malloc_trim"):  # glibc's
+            libc.mallopt(_M_MMAP_THRESHOLD, 32 << 10)
+            libc.malloc_trim(0)
 
 
 def claim(host: str, port: int) -> socket.socket:
