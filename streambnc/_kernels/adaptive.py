@@ -232,7 +232,7 @@ def _learn(bound: Bound) -> None:
     _follow_classes(bound, label, weight)
     follow_order(bound)
     follow_shares(bound, label)
-    if is_on_trial(bound):
+    if is_on_trial(bound, False):
         if not rows.progress[0].is_scored:
             _score(bound, False, False)
         follow_concept(bound, label)
@@ -261,6 +261,8 @@ def _learn(bound: Bound) -> None:
         if lag.delay or not rows.progress[0].is_scored:
             _score(bound, lag.delay > 0 or is_own, True)
         write_prediction(bound, slot)
+        if is_own and is_on_trial(bound, True):
+            follow_concept(bound, label)
     if len(bound.scores) > N_PARTS:
         _learn_pasts(bound, -1 if is_own or not bound.pasts.is_timed else slot, weight, is_withheld)
     if len(lag.labels):

@@ -170,10 +170,9 @@ class Constants(NamedTuple):
     alarm: float = 6.0
     # Where it scores rows at a lag for itself, the steady head takes so many steps a row to pay for that.
     lagged_steps: float = 0.75
-    # And so many while a sorted table's segment is new.
-    segment_steps: float = 4.0
-    # In a sorted table, what it has to learn keeps changing, so it counts as young for so many rows.
-    sorted_young_rows: float = 32_000.0
+    # In a sorted table, what it has to learn keeps changing. Fitting all of it takes so many steps a row.
+    sorted_passes: float = 3.0
+    most_sorted_steps: float = 128_000.0
 
 
 class Track(NamedTuple):

@@ -119,10 +119,11 @@ def follow_shares(bound: Bound, label: int) -> None:
 
 
 @inlined
-def is_on_trial(bound: Bound) -> bool:
-    """Whether the row in hand is one of those that are scored before they are learned."""
+def is_on_trial(bound: Bound, is_lagged: bool) -> bool:
+    """Whether the row in hand tests the concept. Like neighbours hide a change, unless it `is_lagged`."""
     status = bound.status[0]
-    is_due = status.n_offered % int(bound.constants.trial_gap) == 0 and status.n_offered > _CONCEPT_ROWS
+    is_due = is_lagged if status.lag_rows else status.n_offered % int(bound.constants.trial_gap) == 0
+    is_due &= status.n_offered > _CONCEPT_ROWS
     return is_due and status.is_alone > 0 and status.order != BY_CLASS and not status.merged_order
 
 
@@ -154,7 +155,7 @@ def follow_concept(bound: Bound, label: int) -> None:
         error += chance**2
     _fit_drift(bound, label)
 
-    slack = constants.slack * (5 if status.lag_rows else 2 if status.order else 1)
+    slack = constants.slack * (2 if status.order or status.lag_rows else 1)
     most = (
         2
         * constants.alarm
@@ -169,7 +170,9 @@ def follow_concept(bound: Bound, label: int) -> None:
     if not surprise:
         status.calm_at, status.n_calm = bound.rows.progress[0].clock, status.n_offered
     elif surprise > constants.alarm:
-        status.changed_at, status.n_before = status.calm_at, status.n_calm
+        # Errors at a lag come and go, so they may have begun to add up well before the change.
+        n_early = max(status.n_offered - status.n_calm - status.lag_rows // 2, 0) * (status.lag_rows > 0)
+        status.changed_at, status.n_before = status.calm_at + n_early, status.n_calm + n_early
         status.quiet_until = status.n_offered + _CONCEPT_ROWS
         for of_class in classes:
             of_class.n_before, of_class.n_trials = of_class.n_offered, 0

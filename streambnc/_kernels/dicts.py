@@ -14,7 +14,7 @@ from streambnc._kernels.compiler import compiled_with, helper
 from streambnc._kernels.encode import row_to_states
 from streambnc._kernels.objects import Object
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Floats
-from streambnc._kernels.row_loop import UNLEARNED_ROWS, Rows
+from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW, Rows
 
 RowsAddress = Annotated[Any, Address(Rows)]
 # What learning a row returns. A prediction is a dict, or is refused.
@@ -191,7 +191,7 @@ def _run(packed: Object, key: int, bound: RowsAddress) -> Object:
             return py.from_int(REFUSED)
         copy_bytes(bound.journal[progress.clock - progress.first_clock], block.cells, 8 * len(block.cells))
     block.labels[0], block.weights[0], block.keys[0] = cells[LABEL_COLUMN], weight, key
-    progress.row, progress.predicted = 0, UNLEARNED_ROWS
+    progress.row, progress.predicted = 0, EVERY_ROW if weight == 0 else NO_ROW
     progress.is_scored = weight == 0 or len(bound.errors) > 0
     call(progress.scorer, bound)
     if weight == 0:

@@ -10,6 +10,7 @@ from streambnc._kernels.adaptive_state import RECENT_LABELS, Bound
 from streambnc._kernels.compiler import helper, inlined
 from streambnc._kernels.memory import BEFORE_LAST, GAPS, IN_HAND, LAST, MOVE, MOVED_BACK, SKETCH_SIZE
 from streambnc._kernels.records import Singles2
+from streambnc._kernels.row_loop import UNLEARNED_ROWS
 
 _GAP_ROWS = 256
 # Neighbours lie about this far apart. A row's own prediction is twice as near as others, or all but equal.
@@ -50,6 +51,15 @@ def note_sketch(bound: Bound, slot: int) -> None:
         sketching[GAPS, i] = gap if gap > 1e-30 else 0.0
         sketching[BEFORE_LAST, i] = sketching[LAST, i]
         predictions.sketches[slot, i] = sketching[LAST, i] = sketching[IN_HAND, i]
+
+
+@inlined
+def is_newest_new(bound: Bound) -> bool:
+    """Whether the last row that was predicted differs from the one before."""
+    sketching, is_new = bound.predictions.sketching, False
+    for i in range(SKETCH_SIZE):
+        is_new |= sketching[LAST, i] != sketching[BEFORE_LAST, i]
+    return is_new
 
 
 @helper
@@ -113,8 +123,9 @@ def _nearest(bound: Bound) -> tuple[int, bool]:
 def find_likeness(bound: Bound) -> int:
     """The prediction for a label that has none with its very values, or -1."""
     status, predictions = bound.status[0], bound.predictions
-    if status.n_excused:
-        status.n_excused -= 1
+    # Whoever interleaves predictions and labels in one batch, as the join does, has kept the very rows.
+    if status.n_excused or bound.rows.progress[0].predicted == UNLEARNED_ROWS:
+        status.n_excused = max(status.n_excused - 1, 0)
         return -1
     # A search is dear, so while none succeeds they are rare. They come in twos, so that order may show.
     gap = RECENT_LABELS if status.n_unpredicted < _GAP_ROWS else _GAP_ROWS

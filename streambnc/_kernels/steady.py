@@ -26,6 +26,8 @@ from streambnc._kernels.records import (
 from streambnc._kernels.row_loop import mask_unseen
 from streambnc._kernels.words import sum_words
 
+_FEW_ROWS = 128
+
 
 @helper
 def read_words(bound: Bound, cells: Floats2, row: int, age: int) -> None:
@@ -64,15 +66,15 @@ def owe_steps(bound: Bound) -> None:
     # About 1 if the latest classes are mixed as usual.
     runs = min(max(runs * total - len(classes) / 100, 1.0), constants.most_run_steps)
     age = max(status.n_offered - status.n_before, 1)
-    young_rows = (
-        constants.sorted_young_rows if status.is_sorted and status.whole_from else constants.young_rows
-    )
-    youth = min(max(young_rows / age, 1.0), constants.most_young_steps)
+    youth = min(max(constants.young_rows / age, 1.0), constants.most_young_steps)
     if status.lag_rows and status.is_alone:
         runs = constants.lagged_steps
-    elif status.is_alone and status.n_offered < status.segment_until:
-        runs = max(runs, constants.segment_steps)
-    status.steps_owed += constants.prompt_steps if status.regime == PROMPT else min(runs * youth, ROUND)
+    n_steps = min(runs * youth, ROUND)
+    if status.is_sorted and status.whole_from:
+        # Any row may be the last, so it pays for its share of the frequencies' loss, which is large if rare.
+        share = (1 - classes[status.last_label].n_offered / total) / max(total * status.impurity, ROUND)
+        n_steps = max(n_steps, share * min(constants.sorted_passes * total, constants.most_sorted_steps))
+    status.steps_owed += constants.prompt_steps if status.regime == PROMPT else n_steps
 
 
 @inlined
@@ -140,6 +142,11 @@ def _step_steady(bound: Bound) -> None:
         shared = heads.weights[STEADY, -1]
         for i in range(reading.starts[1]):
             shared[i] = max(shared[i], single(0))
+        # So would a rare class's own weights, over a sorted table's many passes.
+        for c in range(len(chances) * status.is_sorted * (status.whole_from > 0)):
+            own_weights = heads.weights[STEADY, c]
+            for i in range(reading.starts[1] * (kept.classes[c].n_kept < _FEW_ROWS)):
+                own_weights[i] = max(own_weights[i], -shared[i])
         blend(
             heads.squares[STEADY], heads.squares[STEADY], n_inputs, 1, -ROUND / constants.steady_memory_steps
         )

@@ -22,7 +22,7 @@ from streambnc._kernels.heads import (
     softmax,
     weigh,
 )
-from streambnc._kernels.likeness import find_likeness, note_equal, note_sketch
+from streambnc._kernels.likeness import find_likeness, is_newest_new, note_equal, note_sketch
 from streambnc._kernels.memory import (
     INPUT_STEP,
     find_prediction,
@@ -86,11 +86,15 @@ def match_prediction(bound: Bound) -> int:
     if not status.n_waiting:
         return -1
     oldest, fresh = find_prediction(bound.predictions, status.n_waiting, _fingerprint(bound), clock)
+    records = bound.predictions.records
+    if oldest >= 0 and records[oldest].labelled:
+        return oldest
+    # In a run of equal rows a late label seems to follow its prediction too, so only a new row can tell.
+    if is_newest_new(bound) if fresh >= 0 else oldest >= 0 or records[status.n_waiting - 1].clock == clock:
+        status.fresh_share += ((fresh >= 0) - status.fresh_share) / RECENT_LABELS
     if oldest < 0:
         return find_likeness(bound)
-    if not bound.predictions.records[oldest].labelled:
-        note_equal(bound)
-        status.fresh_share += ((fresh >= 0) - status.fresh_share) / RECENT_LABELS
+    note_equal(bound)
     return fresh if fresh >= 0 and status.fresh_share > 0.9 else oldest
 
 

@@ -82,7 +82,8 @@ def learn_frame(
             is_prediction = predicted == EVERY_ROW or (predicted == UNLEARNED_ROWS and not weights[row])
             parts.append(score_row(engine.state, values, with_votes, is_prediction))
         if weights[row]:
-            learn_new_row(engine, values, labels.values[labels.indices[row]], weights[row])
+            unscored = NO_ROW if predicted == EVERY_ROW else predicted
+            learn_new_row(engine, values, labels.values[labels.indices[row]], weights[row], unscored)
         # Encoding far ahead is wasted while new values keep coming.
         return row + 1, max(_FIRST_SEGMENT, 4 * (row - start))
 

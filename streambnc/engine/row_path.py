@@ -23,6 +23,7 @@ from streambnc._kernels.dicts import (
     run_row,
 )
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
+from streambnc._kernels.row_loop import NO_ROW
 from streambnc.counts.history import as_block, block_rows
 from streambnc.encoding.keys import category_key, row_key, words_key
 from streambnc.encoding.schema import Feature, Schema, as_category
@@ -227,10 +228,14 @@ def _learn_if_it_fits(engine: Engine, row: Mapping[Hashable, Any], label: Hashab
     return sum(filter(None, takewhile(partial(operator.ne, REFUSED), map(operator.call, calls))))
 
 
-def learn_new_row(engine: Engine, row: Mapping[Hashable, Any], label: Hashable, weight: float) -> None:
+def learn_new_row(
+    engine: Engine, row: Mapping[Hashable, Any], label: Hashable, weight: float, predicted: int = NO_ROW
+) -> None:
     """In a step: admit what is new in a checked row, and count it, as one change."""
     draft = admitted(engine.state, row, label)
     cells = np.array(draft.schema.row_cells(row, learning=True))[:, None].copy()
     cells[LABEL_COLUMN], cells[WEIGHT_COLUMN] = draft.schema.class_codes[label], weight
     block = as_block(cells, draft.schema.states(cells)[0])
-    engine.learn(draft, cells, block._replace(keys=np.array([row_key(draft.schema, row)])))
+    engine.learn(
+        draft, cells, block._replace(keys=np.array([row_key(draft.schema, row)])), predicted=predicted
+    )

@@ -97,6 +97,26 @@ def test_a_sorted_table_loses_nothing_however_long(replay_size):
         assert loss(learned(table.sort_values(key, kind="stable"), **options), test) < 1.04 * shuffled, key
 
 
+@pytest.mark.slow
+def test_a_rare_class_that_comes_last_is_fitted():
+    """Copies of a column say the same many times over, until their weights are fitted."""
+    table, test = (
+        each.assign(**{f"a{i}": each["a"] for i in range(12)})
+        for each in (blobs(20_000, 0.004, 0), blobs(50_000, 0.004, 1))
+    )
+    assert loss(learned(table.sort_values("y", kind="stable")), test) < 1.06 * loss(learned(table), test)
+
+
+def clusters(n_rows, n_classes):
+    rng = np.random.default_rng(0)
+    y = rng.integers(n_classes, size=n_rows)
+    return pd.DataFrame(rng.normal(rng.normal(size=(n_classes, 6))[y], 0.3)).add_prefix("x").assign(y=y)
+
+
+def test_shuffled_rows_of_many_classes_are_not_taken_for_a_sensors():
+    assert not learned(clusters(3000, 25))._engine.current().scorer.status["lag_rows"]
+
+
 def test_groups_may_come_in_any_order():
     table, test = (
         each.replace(dict(zip("nesw", [10, 2, 33, 4], strict=True)))

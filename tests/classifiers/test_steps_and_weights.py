@@ -10,7 +10,9 @@ import pytest
 from river import preprocessing
 
 import streambnc as sb
+from streambnc import protocol
 from streambnc._kernels.heads import LATE, PROMPT
+from streambnc.engine import UNLEARNED_ROWS
 from streambnc.sklearn import StreamBNCClassifier
 from streambnc.storage import format2
 from tests.classifiers.test_adaptive import file_of, log_loss, looped, new
@@ -73,6 +75,24 @@ def test_late_labels_of_rows_like_the_latest_are_not_taken_for_prompt(kind):
     X = pd.DataFrame(numbers).add_prefix("x")
     looped(preprocessing.StandardScaler() | model, X.to_dict("records"), y.tolist(), 48)
     assert status_of(model)["n_prompt"] == 0
+
+
+@pytest.mark.parametrize(("delay", "regime"), [(0, PROMPT), (48, LATE)])
+def test_long_runs_of_equal_rows_do_not_hide_a_delay(delay, regime):
+    X, y, model = pd.DataFrame({"x": np.arange(2400) // 300 % 3}), runs(2400)[1], new()
+    looped(model, X.to_dict("records"), y.tolist(), delay)
+    assert status_of(model)["regime"] == regime
+    assert (status_of(model)["n_prompt"] < 300) == (regime == LATE)
+
+
+def test_a_joins_labels_take_no_other_rows_prediction():
+    """Each event has a twin that is all but equal, and was never predicted."""
+    (X, y), model = runs(600), new()
+    X = X.drop(columns="kind")
+    model.learn_many(X[:50], y[:50])
+    rows, weights = pd.concat([X, X + 1e-6]).sort_index(kind="stable"), np.tile([0.0, 1.0], len(X))
+    protocol.score_then_learn(model, rows, y.repeat(2), weights, predicted=UNLEARNED_ROWS)
+    assert status_of(model)["n_waiting"] == len(X)
 
 
 def test_shuffled_late_labels_meet_their_own_predictions():

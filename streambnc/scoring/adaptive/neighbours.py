@@ -15,7 +15,7 @@ LAG_ROWS, _LAG_SHARE = 1000, 0.25
 _FEWEST_ROWS, _JUDGED_ROWS, _JUDGED_CELLS = 500, 2048, 200_000
 # Neighbours are compared with rows that are so many places apart, in several parts of the latest rows.
 _APART, _N_PARTS = 64, 5
-_CLOSE, _STICKY = 0.04, 0.15
+_CLOSE, _TIMELY = 0.04, 0.15
 
 
 def with_lag(status: np.ndarray, model: Model) -> np.ndarray:
@@ -30,18 +30,28 @@ def with_lag(status: np.ndarray, model: Model) -> np.ndarray:
     mains = mains[:: len(mains) * n_rows // _JUDGED_CELLS + 1]
     block = history.block(end - n_rows, end, mains)
     # Within each class, since neither runs nor new shares make a row of it any easier.
-    by_class = block.states[mains][:, np.argsort(block.labels, kind="stable")]
-    for name, states in ("closeness", by_class), ("stickiness", block.labels[None]):
-        counters[name] += (_agreement(states) - counters[name]) * (1 / 3 if counters[name] else 1)
-    # A time is a sorted column too. But only in time do next neighbours share their labels more than others.
-    is_stream = counters["order"] == UNSORTED or counters["stickiness"] > _STICKY
+    order = np.argsort(block.labels, kind="stable")
+    closeness = _agreement(block.states[mains][:, order], block.labels[order])
+    stickiness = _agreement(block.labels[None], np.zeros(n_rows))
+    for name, latest in ("closeness", closeness), ("stickiness", stickiness):
+        counters[name] += (latest - counters[name]) * (1 / 3 if counters[name] else 1)
+    # A time is a sorted column too. But a sort by a feature seldom brings both like rows and like labels.
+    is_stream = counters["order"] == UNSORTED or min(counters["closeness"], counters["stickiness"]) > _TIMELY
     if counters["closeness"] > _CLOSE and is_stream and counters["order"] != BY_CLASS:
         counters["lag_rows"] = min(LAG_ROWS, int(_LAG_SHARE * end), len(history.replay) // 2)
     return status
 
 
-def _agreement(states: np.ndarray) -> float:
-    """The share of the differences between rows apart that neighbours lack. One sudden change makes none."""
-    near, far = ((states[:, _APART:] != states[:, _APART - gap : -gap]).sum(axis=0) for gap in (1, _APART))
+def _agreement(states: np.ndarray, groups: np.ndarray) -> float:
+    """The share of the differences between rows apart that neighbours lack. One sudden change makes none.
+
+    A row is compared only within its group, which is a ring. `groups` is sorted.
+    """
+    first, last = groups.searchsorted(groups), groups.searchsorted(groups, "right")
+    places, sizes = np.arange(len(groups)) - first, last - first
+    near, far = (
+        (states != states[:, first + (places - gap) % sizes]).sum(axis=0)
+        for gap in (1, np.clip(sizes // 2, 1, _APART))
+    )
     parts = zip(np.array_split(near, _N_PARTS), np.array_split(far, _N_PARTS), strict=True)
     return float(np.median([(far.sum() - near.sum()) / (far.sum() + _APART) for near, far in parts]))
