@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from streambnc.errors import BudgetWarning, DataError, MergeError, ModelFileError, StreamBNCError
+from streambnc.errors import BudgetWarning, DataError, DataWarning, MergeError, ModelFileError, StreamBNCError
 
 if TYPE_CHECKING:
     from streambnc import datasets, evaluation, export, report
@@ -32,6 +32,7 @@ __all__ = [
     "BayesianNetworkClassifier",
     "BudgetWarning",
     "DataError",
+    "DataWarning",
     "KDBClassifier",
     "KDependenceForestClassifier",
     "MergeError",
