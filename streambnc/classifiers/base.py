@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
-import itertools
 import math
 import os
 import secrets
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -20,17 +18,19 @@ from streambnc import protocol
 from streambnc.classifiers.members import Member
 from streambnc.classifiers.parameters import (
     BY_FEATURE,
-    DETECTORS,
     EDGE_LISTS,
     LIMITS,
     NAME_LISTS,
     Limit,
+    check_alike,
     check_parameters,
     checked_classes,
     named_detector,
+    normalised,
     ranks_of,
     sorted_edges,
 )
+from streambnc.classifiers.saving import Saving
 from streambnc.classifiers.watch import Watch, check_columns
 from streambnc.encoding.frames import (
     Labels,
@@ -41,7 +41,7 @@ from streambnc.encoding.frames import (
     read_weights,
     series_like,
 )
-from streambnc.encoding.values import checked_label, plain
+from streambnc.encoding.values import checked_label
 from streambnc.engine import (
     EVERY_ROW,
     NO_ROW,
@@ -51,7 +51,6 @@ from streambnc.engine import (
     State,
     allow_classes,
     check_classes,
-    from_saved,
     learn_frame,
     learn_known_row,
     learn_row,
@@ -59,11 +58,9 @@ from streambnc.engine import (
     predict_frame,
     predict_row,
     row_reasons,
-    to_saved,
-    to_saved_apart,
     unlearn_frame,
 )
-from streambnc.errors import DataError, MergeError, ModelFileError
+from streambnc.errors import DataError, MergeError
 from streambnc.inspection.explanation import Explanation, as_table
 from streambnc.inspection.marginals import Marginals, marginals
 from streambnc.inspection.overview import Overview, overview_of
@@ -71,9 +68,7 @@ from streambnc.inspection.reasons import explain_frame
 from streambnc.inspection.summary import ModelSummary, members_of, structure_of, summarize
 from streambnc.scoring.product import ProductScorer
 from streambnc.scoring.scores import Scores
-from streambnc.storage import format1, format2
-from streambnc.storage.container import FORMAT
-from streambnc.storage.private import CHECKSUM_KEY, write_model
+from streambnc.storage.private import write_model
 from streambnc.structure.networks import NamedEdge, Network, refuse_cycles
 from streambnc.structure.statistics import StructureStatistics
 from streambnc.threads import shallow
@@ -83,8 +78,6 @@ StructureFunction = Callable[[StructureStatistics], list[Network]]
 
 _BACKOFF_STRENGTH = 12.0
 _LONGEST_GRACE_PERIOD, _SHORTEST_GRACE_PERIOD = 250_000, 200
-# These limit what a model holds, not what its counts mean.
-_FREE_IN_A_MERGE = {"seed", "max_size", "replay_size", "grace_period", "drift_detector"}
 
 
 class _Classes:
@@ -98,7 +91,7 @@ class _Classes:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class NetworkClassifier(base.MiniBatchClassifier):
+class NetworkClassifier(Saving, base.MiniBatchClassifier):
     """A Bayesian network classifier that counts each row once.
 
     Parameters
@@ -158,26 +151,18 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def __post_init__(self) -> None:
         check_parameters(self._parameters(), self._limits)
-        for name in NAME_LISTS:
-            if isinstance(names := getattr(self, name), tuple | set | frozenset):
-                # River can neither clone an empty tuple nor print a set of mixed types.
-                setattr(self, name, sorted(names, key=repr))
-        for name in EDGE_LISTS:
-            if getattr(self, name, None) is not None:
-                setattr(self, name, list(self._edges(name)))
-        for name in BY_FEATURE:
-            if given := getattr(self, name):
-                setattr(self, name, {feature: list(map(plain, each)) for feature, each in given.items()})
-        if self.class_prior:
-            self.class_prior = {checked_label(label): float(p) for label, p in self.class_prior.items()}
-            self.classes = list(self.class_prior)
+        for name, value in normalised(self._parameters()).items():
+            setattr(self, name, value)
         seed = getattr(self, "seed", 0)
         self._seed = secrets.randbits(63) if seed is None else int(seed)
         # Yours to fill with JSON-like data. It is saved and loaded with the counts.
         self.metadata: dict[str, Any] = {}
-        self._engine = Engine(State(settings := self._settings()))
+        self._begin(State(self._settings()))
+
+    def _begin(self, state: State) -> None:
+        self._engine, settings = Engine(state), state.settings
         self._columns = ColumnTypes(settings.nominal, settings.text)
-        self._watch = Watch(settings, self._named_features())
+        self._watch = Watch(settings, self._named_features(), is_on=not state.n_rows)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Parameters say what the counts mean, so all but `classes` change only while there are none."""
@@ -362,14 +347,7 @@ class NetworkClassifier(base.MiniBatchClassifier):
         """
         if type(other) is not type(self):
             raise MergeError(f"a {type(self).__name__} cannot be merged with a {type(other).__name__}")
-        ours, theirs = self._parameters(), other._parameters()
-        for parameters, name in itertools.product((ours, theirs), NAME_LISTS):
-            parameters[name] = set(() if parameters[name] is None else parameters[name])
-        for name in ours:
-            if name not in _FREE_IN_A_MERGE and ours[name] != theirs[name]:
-                raise MergeError(
-                    f"the models differ in {name}: {ours[name]!r} here, {theirs[name]!r} in the other"
-                )
+        check_alike(self._parameters(), other._parameters())
         with self._columns.committed(self._columns.merged(other._columns)):
             merge_into(self._engine, other._engine)
         self._engine.announce()
@@ -493,90 +471,6 @@ class NetworkClassifier(base.MiniBatchClassifier):
 
     def _marginals(self, most_features: int) -> Marginals:
         return self._engine.inspect(partial(marginals, most_features=most_features))
-
-    def _parameters(self) -> dict[str, Any]:
-        return {field.name: vars(self)[field.name] for field in fields(self)}
-
-    def _state(self, replay: bool, engine: dict[str, Any] | None = None) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "parameters": self._parameters(),
-            "seed": self._seed,
-            "metadata": self.metadata,
-            "columns": self._columns.state(),
-            "engine": engine or self._engine.inspect(partial(to_saved, with_replay=replay), settles=False),
-        }
-
-    def _file_states(self, replay: bool) -> tuple[dict[str, Any], dict[str, Any] | None]:
-        """For the model file and the private file."""
-        public, private = self._engine.inspect(partial(to_saved_apart, with_replay=replay), settles=False)
-        return self._file_state(replay, public), private
-
-    def _file_state(self, replay: bool = True, engine: dict[str, Any] | None = None) -> dict[str, Any]:
-        state = self._state(replay, engine)
-        for name in NAME_LISTS:
-            if (names := getattr(self, name)) is not None:
-                state["parameters"][name] = list(names)
-        detector = self.drift_detector
-        if detector is not None and not isinstance(detector, str):
-            name = type(detector).__name__
-            if name not in DETECTORS or not type(detector).__module__.startswith("river."):
-                raise ModelFileError(
-                    f"a model file cannot hold a {name}, only {', '.join(DETECTORS)}; pickle the model"
-                )
-            state["parameters"]["drift_detector"] = {"name": name, "parameters": detector._get_params()}
-        return {"classifier": self._saved_kind(), **state}
-
-    def _saved_kind(self) -> str:
-        """A user's class is named, with its module, only if none of ours can stand in for it."""
-        for kind in type(self).__mro__:
-            if kind.__module__.startswith("streambnc."):
-                break
-            if "_structure_function" in vars(kind) or self._parameters().keys() & inspect.get_annotations(
-                kind
-            ):
-                return f"{kind.__module__}.{kind.__name__}"
-        return self._kind()
-
-    def _kind(self) -> str:
-        return next(kind for kind in type(self).__mro__ if kind.__module__.startswith("streambnc.")).__name__
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        if state.get("format", 1) == 1:
-            state = format1.upgraded(state, self._kind())
-        if state["format"] == 2:
-            state = format2.upgraded(state, self._kind())
-        parameters = dict(state["parameters"])
-        if isinstance(detector := parameters.get("drift_detector"), dict):
-            parameters["drift_detector"] = named_detector(detector["name"], detector["parameters"])
-        for field in fields(self):
-            vars(self)[field.name] = parameters.pop(field.name, field.default)
-        if parameters:
-            raise ValueError(f"it has parameters that this streambnc does not know ({', '.join(parameters)})")
-        check_parameters(self._parameters(), self._limits)
-        self._seed, self.metadata = int(state["seed"]), dict(state["metadata"])
-        self._lacks_private = CHECKSUM_KEY in state
-        self._engine = Engine(from_saved(self._settings(), state["engine"]))
-        settings = self._engine.settings
-        self._columns = ColumnTypes(settings.nominal, settings.text)
-        self._columns.update(state["columns"])
-        self._watch = Watch(settings, self._named_features(), is_on=not self.n_rows)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = self._state(replay=True)
-        own = {*state["parameters"], "_seed", "metadata", "_watch", "_columns", "_engine", "_lacks_private"}
-        return {
-            **state,
-            "attributes": {k: v for k, v in vars(self).items() if k not in own},
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > FORMAT:
-            raise ModelFileError(
-                f"this pickle has format {state['format']}, and this streambnc reads up to {FORMAT}"
-            )
-        vars(self).update(state["attributes"])
-        self._restore(state)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,4 +1,4 @@
-"""The limits of every classifier's parameters, in one table."""
+"""Checking the classifiers' parameters, whose limits stand in one table."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from itertools import combinations, pairwise
 from numbers import Integral, Real
 from typing import Any
 
-from streambnc.encoding.values import checked_label, sort_key
+from streambnc.encoding.values import checked_label, plain, sort_key
+from streambnc.errors import MergeError
 from streambnc.structure.networks import NamedEdge, refuse_cycles
 from streambnc.values.options import TEXT
 from streambnc.values.reading import Reading, read
@@ -17,6 +18,8 @@ Limit = tuple[Callable[[Any], bool], str]
 
 # The detectors that a model file can name.
 DETECTORS = ("ADWIN", "KSWIN", "PageHinkley", "DDM", "EDDM", "FHDDM", "HDDMA", "HDDMW")
+# These limit what a model holds, not what its counts mean.
+_FREE_IN_A_MERGE = {"seed", "max_size", "replay_size", "grace_period", "drift_detector"}
 
 
 def whole(low: int, high: float = math.inf) -> Limit:
@@ -130,6 +133,30 @@ def check_parameters(values: Mapping[str, Any], limits: Mapping[str, Limit]) -> 
     for edge in filter(set(forbidden).__contains__, required):
         raise ValueError(f"the edge {edge!r} is in both required_edges and forbidden_edges")
     refuse_cycles(required, "required_edges")
+
+
+def normalised(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the checked parameters that a model keeps in another form than they may be given in."""
+    # River can neither clone an empty tuple nor print a set of mixed types.
+    unlisted = (name for name in NAME_LISTS if isinstance(values[name], tuple | set | frozenset))
+    kept: dict[str, Any] = {name: sorted(values[name], key=repr) for name in unlisted}
+    kept |= {name: sorted_edges(values[name]) for name in EDGE_LISTS if values.get(name) is not None}
+    for name in filter(values.get, BY_FEATURE):
+        kept[name] = {feature: list(map(plain, each)) for feature, each in values[name].items()}
+    if values["class_prior"]:
+        prior = {checked_label(label): float(share) for label, share in values["class_prior"].items()}
+        kept |= {"class_prior": prior, "classes": list(prior)}
+    return kept
+
+
+def check_alike(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
+    """Of two models that are to be merged."""
+    for name in ours:
+        own, other = ours[name], theirs[name]
+        if name in NAME_LISTS:
+            own, other = (set(() if names is None else names) for names in (own, other))
+        if name not in _FREE_IN_A_MERGE and own != other:
+            raise MergeError(f"the models differ in {name}: {own!r} here, {other!r} in the other")
 
 
 def sorted_edges(edges: Iterable[NamedEdge]) -> list[NamedEdge]:
