@@ -97,8 +97,8 @@ def test_examples(example, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["speed", "memory", "gaps", "adaptive", "replicas", "serving"])
+@pytest.mark.parametrize("name", ["speed", "memory", "gaps", "adaptive", "tables", "replicas", "serving"])
 def test_benchmarks(name, tmp_path, request, monkeypatch):
-    if name in ("adaptive", "serving"):
+    if name in ("adaptive", "tables", "serving"):
         monkeypatch.setenv("STREAMBNC_DATA", str(request.getfixturevalue("data_dir")))
     assert "|---" in run_script(ROOT / "benchmarks" / f"{name}.py", "--quick", folder=tmp_path)

@@ -54,6 +54,9 @@ STATUS = floats_and_ints(
         "drift_curvature",  # the weight of the evidence for that
         "closeness",  # how much more alike rows of a class are if they are neighbours
         "stickiness",  # how much more often neighbours are of one class than rows a little further apart
+        "alone_variance",  # of the steady head's weights at its last fit, or 0: those of a feature's tables,
+        "deep_variance",  # of tables with parents,
+        "smooth_variance",  # and of numbers
     ),
     (
         "regime",
@@ -65,6 +68,7 @@ STATUS = floats_and_ints(
         "n_late_steps",
         "n_late",  # predictions that have joined the ring
         "n_steady",  # steps of the steady head
+        "is_fitted",  # on all rows, at every check so far
         "n_unpredicted",  # labels in a row
         "n_sampled",  # labels that those two means are over
         "n_excused",  # the labels that may yet find no equal row, before a near one is looked for
@@ -128,6 +132,10 @@ class Constants(NamedTuple):
     most_young_steps: float = 8.0
     most_run_steps: float = 16.0
     prompt_steps: float = 0.25
+    # While one of Newton's steps on all rows takes no more multiplications, each check fits it that way.
+    # In between it then takes no more than so many steps a row.
+    most_fit_work: float = 5e8
+    most_fitted_steps: float = 4.0
     # A label is prompt if at most so many others came since its row's prediction.
     prompt_rows: float = 8.0
     pool_step: float = 0.1
@@ -207,6 +215,8 @@ class Arguments(NamedTuple):
     # For each term: the first row that its table has counted, and the kept rows that stood for earlier ones.
     first_rows: Ints
     stand_ins: Annotated[np.ndarray, array_of(STAND_INS)]
+    # The term that each smooth input counts towards.
+    smooth_terms: Ints
     # Kernels that few models need, and so are compiled apart.
     vote: Callee
     take_out_latest: Callee

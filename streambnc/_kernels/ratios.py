@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streambnc._kernels.compiler import helper, inlined, unsigned
-from streambnc._kernels.records import DENSE, Floats, Floats2, Ints, Singles2, Singles3, Tables
+from streambnc._kernels.records import DENSE, Floats, Floats2, Ints, Singles, Singles2, Singles3, Tables
 from streambnc._kernels.tables import (
     ZERO_ROW,
     epoch_of,
@@ -57,7 +57,7 @@ class Reading(NamedTuple):
     bases: Ints
     # The bounds of runs of terms whose bases all lie in earlier runs.
     levels: Ints
-    # The bounds of each rate's inputs. The slowest ends with those of words; a faster has leading terms only.
+    # The bounds of each rate's inputs. The slowest ends with words and numbers; others have leading terms.
     starts: Ints
     backoff: float
     recent_backoff: float
@@ -81,6 +81,13 @@ class Reading(NamedTuple):
     inverses: Singles2
     # For each class, its count in a listed cell.
     listed: Floats
+    # For each input that is smooth in a number: its variable, and the bounds of its states in `scores`.
+    smooth_variables: Ints
+    smooth_bounds: Ints
+    scores: Singles
+    # Those inputs for the row in hand, 0 only where missing; then the intercept's, so much for each other.
+    numbers: Singles
+    presence: float
 
 
 @inlined
@@ -131,6 +138,14 @@ def read_counts(tables: Tables, reading: Reading, known: Ints, clock: int, n_rat
                     store(reading.counts, at + 3 * stride, at_most(vectors[3], _MOST))
     if has_lists:
         _read_lists(tables, reading, known, clock, n_rates)
+    n_present = 0
+    for i, v in enumerate(reading.smooth_variables):
+        at = reading.smooth_bounds[i] + known[v]
+        is_number = known[v] >= 0 and at < reading.smooth_bounds[i + 1]
+        reading.numbers[i] = reading.scores[at] if is_number else 0
+        n_present += is_number
+    if len(reading.numbers):
+        reading.numbers[-1] = n_present * reading.presence
 
 
 @inlined
@@ -193,6 +208,20 @@ def _invert_totals(reading: Reading, rate: int, weight: single) -> None:
         store(reading.inverses, rate * stride + t, repeat(single(1)) / total)
 
 
+@inlined
+def _mute_constants(reading: Reading, n_rates: int) -> None:
+    """A cell that holds every row would only repeat the class's own table, so it is read as empty."""
+    totals, n_roots, n_full = reading.inverses[0], reading.levels[1], 0
+    for t in range(n_roots):
+        n_full += totals[t] == totals[0]
+    for t in range(1, n_roots if n_full > 1 else 0):
+        if totals[t] == totals[0]:
+            totals[t] = 1 / reading.backoff
+            for rate in range(n_rates):
+                for c in range(reading.counts.shape[1]):
+                    reading.counts[rate, c, t] = LEAST
+
+
 @helper
 def to_ratios(reading: Reading, n_rates: int) -> None:
     """Turn the counts into the inputs of the first `n_rates` rates. The others are left undefined."""
@@ -200,6 +229,7 @@ def to_ratios(reading: Reading, n_rates: int) -> None:
     (n_classes, stride), n_terms, total = chances.shape, len(reading.tables), 0.0
     inverses, bases, weight = reading.inverses, reading.bases, single(reading.backoff)
     _invert_totals(reading, 0, weight)
+    _mute_constants(reading, n_rates)
     for c in range(n_classes):
         total += counts[0, c, 0] + 1.0
     for c in range(n_classes):
@@ -231,3 +261,6 @@ def to_ratios(reading: Reading, n_rates: int) -> None:
                 smoothed = load(counts, own + t) + load(chances, at + t) * weight
                 chance = smoothed * load(inverses, rate * stride + t) + LEAST
                 store(inputs, start + t, _log(chance) - load(logs, at + t))
+        numbers = inputs[c, reading.starts[1] - len(reading.numbers) :]
+        for i in range(len(reading.numbers)):
+            numbers[i] = reading.numbers[i]

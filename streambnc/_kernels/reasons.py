@@ -125,6 +125,12 @@ def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answe
                 parts[t] += power * (
                     np.float64(shared[i] + own[i]) * x[i] - np.float64(shared[i] + other[i]) * z[i]
                 )
+        last = reading.starts[1] - 1
+        intercept = np.float64(shared[last] + own[last]) - np.float64(shared[last] + other[last])
+        for j, t in enumerate(bound.smooth_terms):
+            at = last - len(bound.smooth_terms) + j
+            slope = np.float64(shared[at] + own[at]) - np.float64(shared[at] + other[at])
+            parts[t] += powers[part] * (slope * x[at] + intercept * reading.presence * (x[at] != 0))
     of_frequencies = powers[FREQUENCIES] - powers[OF_STEADY] - powers[OF_TIMELY]
     parts[0] += of_frequencies * (np.float64(inputs[ours, 0]) - inputs[theirs, 0])
     parts[0] += class_shift(bound, ours) - class_shift(bound, theirs)

@@ -28,7 +28,7 @@ class AdaptiveKDBClassifier(StructureLearner):
     Parameters
     ----------
     seed
-        Fixes its draws of rows and of tables to try.
+        Fixes its draws of rows and of tables to try. It has no effect while it fits all rows at once.
     label_delay
         None finds out how late labels are: it remembers a sample of its predictions, and learns from each
         when its row's label comes. A number states how many other labels come in between, for a learner that
@@ -90,7 +90,7 @@ class AdaptiveKDBClassifier(StructureLearner):
             scorer=AdaptiveScorer(options),
             uses_bulk_kernels=False,
             defers_numbers=not self.window,
-            kernels=("gains", "corrections"),
+            kernels=("gains", "corrections", "contributions"),
             uses_pairs=False,
             half_lives=(*settings.half_lives, *recent),
             n_deep_rates=1 + (_RECENT_HALF_LIVES[0] in recent),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,8 @@ MAX_EXACT = 16
 CODE_GRID = 1_000_001
 # Further edges leave these parts of an outer bin beyond them, if that is so many rows.
 _TAILS, _FEWEST_TAIL_ROWS = 0.5 ** np.arange(1, 5), 4
+# In standard deviations, beyond which a number's score does not grow.
+_FARTHEST = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,20 @@ class Bins:
             return np.zeros(1)
         inner = self.edges[:-1] / 2 + self.edges[1:] / 2
         return np.concatenate([self.edges[:1], inner, np.nextafter(self.edges[-1:], np.inf)])
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """For each state: its standard deviations above the mean, with outliers drawn in. None is quite 0."""
+        # From the edges alone, since a model file does not spell a rare value.
+        numbers = np.clip(replace(self, values=None).middles(), -1e150, 1e150)
+        if len(numbers) > 2:
+            numbers[[0, -1]] += numbers[[0, -1]] - numbers[[1, -2]]
+        shares = np.diff(self.shares, prepend=0, append=1) if self.shares.any() else np.ones(len(numbers))
+        shares = np.maximum(shares, 0) / shares.sum()
+        for limit in _FARTHEST, 3 * _FARTHEST:
+            numbers = numbers - shares @ numbers
+            numbers = np.clip(numbers / (np.sqrt(shares @ numbers**2) or 1), -limit, limit)
+        return np.where(np.abs(numbers) < 1e-6, 1e-6, numbers).astype(np.float32)
 
     @property
     def is_whole(self) -> bool:

@@ -312,6 +312,9 @@ class Schema:
         variables = self.features[feature].variables
         return variables.get(n_bins, variables[None])
 
+    def varies(self, feature: Feature) -> bool:
+        return len(self.variables[feature.main].bins) + len(feature.codes) > 1
+
     def add_category(self, feature: Feature, value: Hashable) -> None:
         if feature.main not in self.own_vocabularies:
             feature.codes = feature.codes.copy()

@@ -28,7 +28,7 @@ _GOLDEN = 0.618034
 # Better cuts are sought when the rows have doubled, and once a period. A tail calls for a larger sample.
 _CUT_PERIOD, _CUT_ROWS, _CUT_CELLS = 2**20, 32_768, 200_000
 # With fewer rows, a cut would mostly be fitted to noise.
-_FEWEST_CUT_ROWS = 1000
+_FEWEST_CUT_ROWS = 2000
 # A cut is also judged within a parent's states, if these times the classes are no more.
 _MOST_PARENT_CELLS = 64
 
@@ -163,7 +163,8 @@ class _Column:
         if weights.sum() < _FEWEST_CUT_ROWS:
             return bins
         cuts = Cuts(self.numbers, weights, self.labels, self.parents)
-        return cuts.improved(bins, n_bins, len(self.state.schema.features))
+        schema = self.state.schema
+        return cuts.improved(bins, n_bins, sum(map(schema.varies, schema.features)))
 
 
 def _all_rows(state: State, features: list[int]) -> Iterator[_Rows]:

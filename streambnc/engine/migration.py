@@ -49,6 +49,7 @@ def migrated(state: State, settings: Settings) -> State:
         twin.history.replay = Replay(state.n_rows - cells.shape[1])
         twin.history.replay.append(cells)
     _learn_again(twin, max(twin.history.start(state.n_rows), state.n_rows - _MOST_ROWS))
+    twin.scorer.finish_check(twin, is_explicit=True)
     state.scorer.restore(twin, twin.scorer.state(twin, with_rows=has_rows))
     state.scorer.follow(state, twin.index, NO_CHANGE)
     return state

@@ -24,7 +24,8 @@ def upgraded(state: Saved, classifier: str) -> Saved:
         memory = scorer["memory"] | {"kept_columns": {"last": []}, "sketching": [[]]}
         memory["sketches"] = [[]] * len(memory["fingerprints"])
         scorer = scorer | {"status": scorer["status"] | upgraded_weights(scorer["status"])}
-        engine["scorer"] = scorer | {"stand_ins": {"times": [0]}, "memory": memory, "entities": None}
+        new: Saved = {"stand_ins": {"times": [0]}, "smooth": [], "entities": None}
+        engine["scorer"] = scorer | new | {"memory": memory}
     metadata = _with_spark_run(state["metadata"])
     return state | {"format": 3, "columns": _column_types(state), "engine": engine, "metadata": metadata}
 

@@ -39,8 +39,9 @@ def drawn_candidates(
     schema: Schema, worth: dict[Chain, float], k: int, n_candidates: int, random: np.random.Generator
 ) -> list[Chain]:
     """Each is a table in use with one or two more parents. Useful tables and variables come more often."""
-    roots = [chain for chain in worth if len(chain) <= k]
-    variables = [chain[0] for chain in worth if len(chain) == 1]
+    varies = [schema.varies(schema.features[variable.feature]) for variable in schema.variables]
+    roots = [chain for chain in worth if len(chain) <= k and varies[chain[0]]]
+    variables = [chain[0] for chain in roots if len(chain) == 1]
     if not roots or len(schema.features) < 2:
         return []
     feature_of = np.array([variable.feature for variable in schema.variables])

@@ -26,20 +26,30 @@ def with_lag(status: np.ndarray, model: Model) -> np.ndarray:
     counters["lag_rows"] = 0
     if not counters["is_alone"] or n_rows < _FEWEST_ROWS:
         return status
-    mains = np.array([feature.main for feature in model.schema.features], np.int64)
-    mains = mains[:: len(mains) * n_rows // _JUDGED_CELLS + 1]
-    block = history.block(end - n_rows, end, mains)
-    # Within each class, since neither runs nor new shares make a row of it any easier.
-    order = np.argsort(block.labels, kind="stable")
-    closeness = _agreement(block.states[mains][:, order], block.labels[order])
-    stickiness = _agreement(block.labels[None], np.zeros(n_rows))
-    for name, latest in ("closeness", closeness), ("stickiness", stickiness):
+    for name, latest in zip(("closeness", "stickiness"), _likeness(model, n_rows), strict=True):
         counters[name] += (latest - counters[name]) * (1 / 3 if counters[name] else 1)
     # A time is a sorted column too. But a sort by a feature seldom brings both like rows and like labels.
     is_stream = counters["order"] == UNSORTED or min(counters["closeness"], counters["stickiness"]) > _TIMELY
     if counters["closeness"] > _CLOSE and is_stream and counters["order"] != BY_CLASS:
         counters["lag_rows"] = min(LAG_ROWS, int(_LAG_SHARE * end), len(history.replay) // 2)
     return status
+
+
+def are_alike(model: Model) -> bool:
+    """Whether the latest rows clearly are, whatever has been predicted."""
+    n_rows = min(model.n_rows - model.history.start(model.n_rows), _JUDGED_ROWS)
+    return n_rows >= _FEWEST_ROWS and _likeness(model, n_rows)[0] > _TIMELY
+
+
+def _likeness(model: Model, n_rows: int) -> tuple[float, float]:
+    """Of neighbours among the latest rows: that of their values, and that of their labels."""
+    mains = np.array([feature.main for feature in model.schema.features], np.int64)
+    mains = mains[:: len(mains) * n_rows // _JUDGED_CELLS + 1]
+    block = model.history.block(model.history.replay.end - n_rows, model.history.replay.end, mains)
+    # Within each class, since neither runs nor new shares make a row of it any easier.
+    order = np.argsort(block.labels, kind="stable")
+    closeness = _agreement(block.states[mains][:, order], block.labels[order])
+    return closeness, _agreement(block.labels[None], np.zeros(n_rows))
 
 
 def _agreement(states: np.ndarray, groups: np.ndarray) -> float:

@@ -14,7 +14,6 @@ from streambnc._kernels import adaptive, corrections, lag, votes
 from streambnc._kernels.adaptive_state import STAND_INS, STATUS, WORD_SCALE, Arguments, Constants
 from streambnc._kernels.binding import Binding, Callee
 from streambnc._kernels.changes import BY_CLASS
-from streambnc._kernels.contributions import tabulate_inputs
 from streambnc._kernels.entities import N_PARTS, OTHERS, Pasts
 from streambnc._kernels.heads import LATE, OF_STEADY, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
@@ -22,9 +21,9 @@ from streambnc._kernels.row_loop import Rows
 from streambnc.counts.replay import recoded
 from streambnc.counts.store import TableKey
 from streambnc.encoding.bins import CODE_GRID
-from streambnc.scoring.adaptive import entities, growth, memory, neighbours, recurring, saving
+from streambnc.scoring.adaptive import entities, fitting, growth, memory, neighbours, recurring, saving
 from streambnc.scoring.adaptive.growth import Chain
-from streambnc.scoring.adaptive.inputs import Inputs
+from streambnc.scoring.adaptive.inputs import Inputs, smooth_terms, tabulated
 from streambnc.scoring.scorer import Caution, Change, Scorer
 from streambnc.scoring.term_index import TermIndex
 from streambnc.scoring.terms import Model, product_arguments
@@ -65,7 +64,7 @@ class AdaptiveScorer(Scorer):
         self.status["regime"] = (
             UNPREDICTED if delay < 0 else PROMPT if delay <= self.constants.prompt_rows else LATE
         )
-        self.status["fresh_share"] = 1
+        self.status["fresh_share"] = self.status["is_fitted"] = 1
         self.pools = np.zeros(3, POOL)
         for regime, (powers, caution) in _FIRST_POOLS.items():
             self.pools["powers"][regime], self.pools["caution"][regime] = powers, caution
@@ -87,6 +86,11 @@ class AdaptiveScorer(Scorer):
     @property
     def remembers(self) -> bool:
         return self.options.label_delay < 0 and not self.is_final
+
+    @property
+    def seed(self) -> int:
+        """A few rows leave many models about as good, so while they are fitted whole all draw alike."""
+        return 0 if self.status["is_fitted"] else self.options.seed
 
     @property
     def n_bytes(self) -> int:
@@ -126,12 +130,14 @@ class AdaptiveScorer(Scorer):
         n_classes, n_variables = len(schema.classes), len(schema.variables)
         floors = np.full(n_inputs, constants.recent_floor, np.float32)
         floors[: self.inputs.starts[1]] = constants.lasting_floor
+        if self.status["is_fitted"]:
+            constants = constants._replace(most_young_steps=constants.most_fitted_steps)
         first = Constants._fields.index("prompt_step")
         return Arguments(
             rows,
             self.status,
             constants,
-            self.options.seed,
+            self.seed,
             model.history.window or 2**62,
             self.sizes.fading,
             model.store.tables.n_deep_rates,
@@ -149,6 +155,7 @@ class AdaptiveScorer(Scorer):
             model.class_prior,
             model.store.first_rows[model.index.term_rows["table"]] * self._has_met_every_row(model, rows),
             self.stand_ins,
+            np.array(self.inputs.smooth, np.int64),
             Callee(),
             Callee(),
             np.empty((self.sizes.n_parts, n_classes)),
@@ -169,7 +176,7 @@ class AdaptiveScorer(Scorer):
 
     def dense_terms(self, model: Model) -> list[int]:
         slots = self._pasts(model).slots
-        return slots["term"][slots["number"] >= 0].tolist()
+        return [*slots["term"][slots["number"] >= 0].tolist(), *(self.inputs.smooth if self.inputs else ())]
 
     def _has_met_every_row(self, model: Model, rows: Rows | None = None) -> bool:
         """Otherwise, as on Spark, the kept rows' clocks do not say which tables hold them."""
@@ -254,7 +261,9 @@ class AdaptiveScorer(Scorer):
             old and n_columns and (old.terms is model.index.terms or old.terms == model.index.terms)
         )
         is_same &= bool(old and old.of_words) == bool(schema.words.columns)
-        inputs = old if is_same and old is not None else Inputs.of(model, model.index.terms)
+        smooth = smooth_terms(model)
+        is_same &= bool(old and old.smooth == smooth)
+        inputs = old if is_same and old is not None else Inputs.of(model, model.index.terms, smooth)
         if schema.n_columns > n_columns:
             n_columns = max(schema.n_columns, n_columns * 5 // 4)
         sizes = self._sized(model, n_columns, len(inputs.term_of))
@@ -285,12 +294,7 @@ class AdaptiveScorer(Scorer):
             sources = np.full(len(sources), -1)
         weights = np.zeros((4, schema.class_capacity + 1, len(sources)), np.float32)
         squares = np.zeros((3, *weights.shape[1:]), np.float32)
-        # Related features count twice, and so do a number's grids, so each starts with a share of its say.
-        features = [schema.variables[term.child].feature for term in inputs.terms if term.child >= 0]
-        n_grids = np.bincount(features, inputs.depths[1:] == 0)[features]
-        of_feature = constants.first_weight / math.sqrt(max(len(schema.features), 1)) / np.maximum(n_grids, 1)
-        weights[:, -1, 0] = 1
-        weights[:, -1, 1:n_terms] = np.where(inputs.depths[1:] == 0, of_feature, constants.first_deep_weight)
+        weights[:, -1, :n_terms] = inputs.first_weights(model, constants)[0]
         weights[:, -1, inputs.of_words] = constants.first_word_weight
         new, old = np.flatnonzero(sources >= 0), sources[sources >= 0]
         for fresh, carried in ((weights, self.weights), (squares, self.squares)):
@@ -346,7 +350,7 @@ class AdaptiveScorer(Scorer):
             # In a merge, several checks come at one row.
             n_steps = self.status["n_steady"].item() * bool(self.status["merged_order"])
             random = np.random.default_rng(
-                [self.options.seed, model.n_rows + n_steps * bool(model.history.replay.first)]
+                [self.seed, model.n_rows + n_steps * bool(model.history.replay.first)]
             )
             n_candidates = int(constants.n_candidates)
             candidates = growth.drawn_candidates(schema, worth, self.options.k, n_candidates, random)
@@ -375,7 +379,7 @@ class AdaptiveScorer(Scorer):
         chances = used.kept_chances[slots, : len(schema.classes)] * (
             used.kept_rows["scored_clock"][slots, None] >= 0
         )
-        random, edges = np.random.default_rng([options.seed, model.n_rows]), statistics if options.k else None
+        random, edges = np.random.default_rng([self.seed, model.n_rows]), statistics if options.k else None
         chosen = recurring.chosen(self.entities, schema, edges, cells, chances, change.state_maps, random)
         self.take_entities(self.entities.holding(chosen, model, options.max_bytes))
 
@@ -421,6 +425,12 @@ class AdaptiveScorer(Scorer):
     def finish_check(self, model: Model, is_explicit: bool) -> None:
         if self.options.label_delay < 0:
             self.status = neighbours.with_lag(self.status, model)
+        if self.inputs and self.status["is_fitted"]:
+            head = fitting.Head(self.status, self.weights, self.squares, self.memory.kept)
+            self.status, self.weights, self.squares, kept = fitting.refitted(
+                head, model, self.inputs, self.constants
+            )
+            self.memory = self.memory._replace(kept=kept)
 
     def next_gap(self, gap: int) -> int:
         n_offered, classes = self.status["n_offered"].item(), self.memory.kept.classes
@@ -442,12 +452,8 @@ class AdaptiveScorer(Scorer):
     ) -> Any:
         """Rows by class codes by inputs, and which inputs those are."""
         assert self.inputs is not None
-        reading, chosen = self.inputs.reading(model, self.constants, self.status["unit"], term)
-        variables = model.schema.grids.variables if variables is None else variables
-        out = np.empty((states.shape[1], *reading.inputs.shape), np.float32)
-        known = np.empty(len(variables), np.int64)
-        tabulate_inputs(model.store.tables, reading, variables, known, model.n_rows, states, out)
-        return out, np.flatnonzero(np.isin(self.inputs.term_of, chosen) | (term is None))
+        reading, which = self.inputs.reading(model, self.constants, self.status["unit"], term)
+        return tabulated(model, reading, states, variables), which
 
     def pooled_weights(self, n_classes: int) -> np.ndarray:
         """By class code and input: the one weighted sum that the pool makes of the heads."""
@@ -469,6 +475,11 @@ class AdaptiveScorer(Scorer):
         inputs, which = self._inputs(model, states, variables, term)
         n_classes, weights = inputs.shape[1], self.pooled_weights(inputs.shape[1])
         products, terms = (inputs * weights[:, which]).transpose(0, 2, 1), self.inputs.term_of[which]
+        if len(numbers := np.flatnonzero(np.isin(which, np.r_[self.inputs.of_numbers]))):
+            presence = (inputs[:, 0, numbers[:-1], None] != 0) * self.inputs.presence
+            smooth = products[:, numbers[:-1]] + presence * weights[:, which[numbers[-1]]]
+            products[:, numbers] = 0
+            products[:, np.searchsorted(which[: numbers[0]], terms[numbers[:-1]])] += smooth
         if not term and len(model.class_prior):
             products[:, 0] += np.log(model.class_prior) - inputs[:, :, 0]
         elif not term:
@@ -513,6 +524,7 @@ class AdaptiveScorer(Scorer):
             "weights": self.weights.copy(),
             "squares": self.squares.copy(),
             "born": self.born,
+            "smooth": list(self.inputs.smooth if self.inputs else ()),
             "stand_ins": saving.by_field(self.stand_ins),
             "entities": self.entities.state(),
             "n_columns": self.sizes.n_columns,
@@ -530,7 +542,9 @@ class AdaptiveScorer(Scorer):
         self.sizes = self.sizes._replace(max_bytes=self.options.max_bytes)
         used = memory.nothing_used()
         if model.index.terms:
-            self.inputs = Inputs.of(model, model.index.terms)
+            smooth = tuple(state["smooth"])
+            saving.require(set(smooth) <= set(smooth_terms(model)), "the smooth terms")
+            self.inputs = Inputs.of(model, model.index.terms, smooth)
             self.entities = entities.Entities.restored(state["entities"], model)
             self.sizes = self._sized(model, int(state["n_columns"]), len(self.inputs.term_of))
             self.weights, self.squares = (
