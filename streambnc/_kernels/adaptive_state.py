@@ -179,7 +179,7 @@ class Constants(NamedTuple):
     # Where it scores rows at a lag for itself, the steady head takes so many steps a row to pay for that.
     lagged_steps: float = 0.75
     # In a sorted table, what it has to learn keeps changing. Fitting all of it takes so many steps a row.
-    sorted_passes: float = 3.0
+    sorted_passes: float = 10.0
     most_sorted_steps: float = 128_000.0
 
 

@@ -167,3 +167,12 @@ def test_a_merge_is_as_good_as_one_model_in_either_order(key, cut, replay_size):
         merged = pickle.loads(pickle.dumps(copy.deepcopy(first).merge(second)))
         assert merged._summary().classes == whole._summary().classes
         assert loss(merged, test) < 1.04 * loss(whole, test)
+
+
+@pytest.mark.slow
+def test_like_neighbours_do_not_hide_a_flip():
+    table = wandering(18_000, 0)
+    table["y"] = (table["a"] > 0) ^ (table.index >= 12_000)
+    table["week"] = table.index // 300
+    test = table[16_000:]
+    assert (learned(table[:16_000]).predict_many(test.drop(columns="y")) == test["y"]).mean() > 0.9
