@@ -138,11 +138,8 @@ def _answer(bound: Bound) -> None:
     chances, frequencies, caution = bound.chances, bound.other_chances, pools[regime].caution
     pooled(pools, regime, bound.scores, chances)
     if len(bound.scores) > N_PARTS:
-        add_pasts(
-            bound.pasts.weights[regime_of(bound.pasts, regime, bound.status[0].is_alone)],
-            bound.scores,
-            chances,
-        )
+        of_pasts = bound.pasts.weights[regime_of(bound.pasts, regime, bound.status[0].is_alone)]
+        add_pasts(of_pasts, bound.scores, chances)
     for c in range(len(chances)):
         chances[c] += class_shift(bound, c)
     softmax(chances)
@@ -196,12 +193,8 @@ def _keep_row(bound: Bound, label: int) -> int:
 @helper
 def _learn_pasts(bound: Bound, slot: int, sampled_weight: float, is_withheld: bool) -> None:
     """Fit the entities' weights on the prediction in `slot`, and count the label beside what was expected."""
-    rows, status, pasts, made = (
-        bound.rows,
-        bound.status[0],
-        bound.pasts,
-        bound.predictions.records[max(slot, 0)],
-    )
+    rows, status, pasts = bound.rows, bound.status[0], bound.pasts
+    made = bound.predictions.records[max(slot, 0)]
     row, clock, n_classes = rows.progress[0].row, rows.progress[0].clock, len(bound.chances)
     label, weight = rows.block.labels[row], min(in_rows(pasts.unit, rows.block.weights[row]), _HEAVIEST)
     pool, scores, expected = status.regime, bound.scores, bound.chances

@@ -90,7 +90,7 @@ def _cell(pasts: Pasts, j: int, tables: Tables, known: Ints, clock: int) -> int:
         return -1
     # The offset keeps sums that differ by rounding on one side of a tie.
     steps = np.floor(pasts.places[j, known[slot.number]] - moment / total + 0.500001)
-    return slot.first_cell + int(min(max(steps, -MOST_STEPS), MOST_STEPS)) + MOST_STEPS
+    return slot.first_cell + (int(min(steps, MOST_STEPS)) + MOST_STEPS if steps > -MOST_STEPS else 0)
 
 
 @helper

@@ -161,9 +161,16 @@ def follow_labels(bound: Bound, slot: int, lateness: int) -> None:
 
 @inlined
 def maturity_of(bound: Bound, regime: int, clock: int) -> float:
-    """The errors of a much younger model are not today's, and making up for them would overshoot."""
+    """The errors of a much younger model are not today's, and making up for them would overshoot.
+
+    That is so above all where a class is rare. Among mixed classes, they soon show how far to trust a head.
+    """
     ratio = (clock + 1) / (bound.rows.progress[0].clock + 1)
-    return ratio**bound.constants.maturity_power if regime == LATE else 1.0
+    calm, power = (
+        min(bound.status[0].impurity / bound.constants.calm_impurity, 1.0),
+        bound.constants.maturity_power,
+    )
+    return ratio ** (power + (1 - power) * calm**2) if regime == LATE else 1.0
 
 
 @inlined
