@@ -19,7 +19,11 @@ ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no|nr|number)$|^id[\W_]|^unnamed)|[a-z](Id|ID)$"
 )
 # Narrower, since whole numbers under such a name are read as codes. A bare "id" is the row's own.
-CODE_NAME = re.compile(r"(?i:[\W_]id$|(^|[\W_])(code|zip|zipcode|postcode|sku|mcc)$)|[a-z](Id|ID|Code)$")
+_ENTITIES = "account|card|client|customer|device|item|merchant|product|seller|shop|store|terminal|user"
+CODE_NAME = re.compile(
+    r"(?i:[\W_]id$|(^|[\W_])(code|zip|zipcode|postcode|sku|mcc)$"
+    rf"|^({_ENTITIES})([\W_]?(id|key|no|number))?$)|[a-z](Id|ID|Code)$"
+)
 TIME_NAME = re.compile(r"(?i)(time|date|stamp|(^|[\W_])(ts|at|epoch))(_[mun]?s)?$")
 # Fewer values than these may all differ, or all rise, by chance.
 FEWEST_IDS, FEWEST_VALUES = 10, 20

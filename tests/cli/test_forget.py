@@ -87,17 +87,17 @@ def test_their_value_is_as_one_never_seen_and_learning_goes_on(cli, model, repla
 def test_a_number_that_acts_as_a_code_loses_its_cells(cli, step):
     """Also the counts of rows that the model no longer holds."""
     users = np.random.default_rng(0).integers(100, 200, 2500)
-    rows = [{"account": user * step, "left": user % 2 == 0} for user in users.tolist()]
+    rows = [{"holder": user * step, "left": user % 2 == 0} for user in users.tolist()]
     learned(sb.AdaptiveKDBClassifier(seed=0), rows).save("m.sbnc", replay=False)
 
     def chances():
-        return [sb.load("m.sbnc").predict_proba_one({"account": user * step})[True] for user in (120, 122)]
+        return [sb.load("m.sbnc").predict_proba_one({"holder": user * step})[True] for user in (120, 122)]
 
     assert min(chances()) > 0.9
-    assert "removed 1 value" in cli(f"forget m.sbnc --where account={120 * step}").out
+    assert "removed 1 value" in cli(f"forget m.sbnc --where holder={120 * step}").out
     theirs, anothers = chances()
     assert theirs < 0.75 and anothers > 0.9
-    assert "found nowhere" in cli(f"forget m.sbnc --where account={120 * step}").out
+    assert "found nowhere" in cli(f"forget m.sbnc --where holder={120 * step}").out
 
 
 @pytest.mark.filterwarnings("ignore:the model reached max_size")

@@ -245,6 +245,17 @@ def test_a_column_is_read_alike_in_rows_and_in_frames_of_any_length(cells, name,
         assert in_frame == [pytest.approx(single.predict_proba_one(row)) for row in rows]
 
 
+def test_whole_numbers_under_an_entitys_name_are_codes():
+    codes, counts = (
+        ["customer", "Card No", "userid", "account_number"],
+        ["customers", "days_in_store", "items"],
+    )
+    model = sb.NaiveBayesClassifier()
+    model.learn_one(dict.fromkeys(codes + counts, 17), "a")
+    features = model._engine.current().schema.features
+    assert {feature.name for feature in features if feature.codes} == set(codes)
+
+
 def test_a_row_is_unlearned_as_it_was_read():
     rows = [{"day": f"2024-01-{n + 1:02}", "cost": f"${n % 3}", "shop_id": n % 4} for n in range(12)]
     model, fewer = (by_rows(sb.NaiveBayesClassifier(), rows * 2, [0, 1, 1] * 8) for _ in range(2))
