@@ -9,6 +9,8 @@ from scipy.special import softmax
 
 import streambnc as sb
 from streambnc._kernels.entities import LASTING
+from streambnc_connectors.forgetting import forget
+from tests.export.test_onnx import assert_agrees
 
 pytestmark = pytest.mark.slow
 N_ROWS, N_LATER, N_CARDS, BLOCK = 10_000, 3000, 150, 100
@@ -83,13 +85,14 @@ def test_an_amount_is_read_against_the_usual_one(model, predicts):
 
 
 def test_ids_may_be_whole_numbers_with_any_name():
-    numbered = ALL.assign(shop=ALL["shop"].str[1:].astype(int))
+    numbered = ALL.assign(till=ALL["shop"].str[1:].astype(int)).drop(columns="shop")
     model = in_blocks(sb.AdaptiveKDBClassifier(seed=0), numbered[:N_ROWS], Y)
-    visit(model, 100, [False] * 4 + [True] * 4)
-    visit(model, 101, [True] * 4 + [False] * 4)
-    is_later = (numbered.index >= N_ROWS) & (numbered["shop"] < 100)
+    rows = pd.DataFrame({"card": "c0", "amount": USUAL[0], "till": [100] * 8 + [101] * 8})
+    in_blocks(model, rows, pd.Series([False] * 4 + [True] * 8 + [False] * 4))
+    is_later = (numbered.index >= N_ROWS) & (numbered["till"] < 100)
     in_blocks(model, numbered[is_later], LABELS[is_later])
-    assert chance(model, 100) > 3 * chance(model, 101)
+    rising, falling = model.predict_proba_many(rows[7:9])[True]
+    assert rising > 3 * falling
 
 
 def test_terms_and_reasons_agree_with_the_prediction(model):
@@ -154,3 +157,20 @@ def test_a_code_that_is_used_again_has_no_past():
     assert "0-0" not in feature.codes
     assert not cells[len(feature.codes) :].any()
     assert state.n_bytes <= 2**20
+
+
+def test_the_onnx_export_has_them(model, tmp_path):
+    assert_agrees(model, ALL[-300:].assign(amount=ALL["amount"][-300:] * 3), tmp_path / "model.onnx")
+
+
+def test_forgetting_a_value_removes_its_cell_and_no_other(model, tmp_path):
+    def n_labels(model):
+        state = model._engine.current()
+        return state.scorer.entities.by_chain()[state.schema.by_name["shop"].main,][:, LASTING].sum()
+
+    model.save(path := tmp_path / "model.sbnc")
+    forget(path, "shop", "s7")
+    left = sb.load(path)
+    assert n_labels(left) == pytest.approx(n_labels(model) - cells_of(model, "shop", "s7")[LASTING].sum())
+    for shop in set(X["shop"]) - {"s7"}:
+        np.testing.assert_array_equal(cells_of(left, "shop", shop), cells_of(model, "shop", shop))
