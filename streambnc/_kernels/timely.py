@@ -276,3 +276,7 @@ def _fit_pool(bound: Bound, regime: int) -> None:
         granted = max(n_tried - pool.n_steps, 0.0) * (square - mean**2) if regime == LATE else 0.0
         step = constants.pool_step * slope / np.sqrt(pool.squares[part] + 10 + granted) * pace * maturity
         pool.powers[part] = max(pool.powers[part] + step, constants.least_power * (part == OF_STEADY))
+    # Rows that it scores for itself are easier than those to come, so they may only lessen its trust.
+    trust = max(pool.powers[OF_STEADY] + pool.powers[OF_TIMELY], 1.0) if status.is_alone else 1.0
+    pool.powers[OF_STEADY] /= trust
+    pool.powers[OF_TIMELY] /= trust
