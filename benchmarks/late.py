@@ -1,109 +1,96 @@
 """AdaptiveKDBClassifier when labels come late, in bursts or sorted, and when the model is old.
 
-python benchmarks/late.py [blocks] [flights] [sorted] [bursts] [age]
+python benchmarks/late.py [blocks] [logs] [sorted] [bursts] [age] [--quick]
 """
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import sys
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-import lightgbm
 import numpy as np
 import pandas as pd
-from common import load, manifest, print_table, quality, with_mean
-from river import linear_model
+from boosting import boosted, cached, first_scored, refitted, with_history
+from common import data_folder, load, manifest, print_table, quality, with_mean
+from delayed_labels import streambnc
 from streams import TEN, first_rows
 
 import streambnc as sb
 
-BLOCK, REFIT_ROWS, FLIGHTS_SKIPPED = 1000, 10_000, 20_000
+QUICK = "--quick" in sys.argv
+BLOCK, MOST_ROWS = 1000, 3000 if QUICK else 100_000
+LOGS = (
+    "events/algebra",
+    "events/movielens",
+    "events/retail",
+    "events/simulated_card_fraud",
+    "streams/flights-timed",
+)[: 1 if QUICK else None]
 
 
 def ours(**parameters: Any) -> sb.AdaptiveKDBClassifier:
     return sb.AdaptiveKDBClassifier(seed=0, **parameters)
 
 
-def boosted(X: pd.DataFrame, y: pd.Series, rows: np.ndarray, asked: np.ndarray) -> pd.DataFrame:
-    """LightGBM's probabilities for the rows `asked`, fitted on the last of `rows`."""
-    rows = rows[-REFIT_ROWS:]
-    codes, classes = pd.factorize(y.iloc[rows])
-    if len(classes) == 1:
-        return pd.DataFrame(1.0, asked, classes)
-    peer = lightgbm.LGBMClassifier(n_estimators=60, max_bin=63, reg_lambda=1, n_jobs=1, verbose=-1)
-    return pd.DataFrame(peer.fit(X.iloc[rows], codes).predict_proba(X.iloc[asked]), asked, classes)
-
-
-def as_categories(X: pd.DataFrame) -> pd.DataFrame:
-    coded = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-    return coded.set_axis(range(X.shape[1]), axis=1)
-
-
 def blocks(name: str) -> list[float]:
     """Each block is predicted and then learned. The first is left out."""
-    X, y, _ = first_rows(name)
-    model, coded, answers = ours(), as_categories(X), []
-    for start in range(0, len(y), BLOCK):
-        block = np.arange(start, min(start + BLOCK, len(y)))
-        if start:
-            frequencies = pd.DataFrame([y[:start].value_counts(normalize=True)] * len(block))
-            peer = boosted(coded, y, np.arange(start), block)
-            answers.append([model.predict_proba_many(X.iloc[block]), peer, frequencies])
-        model.learn_many(X.iloc[block], y.iloc[block])
-    figures = np.array([quality(pd.concat(each).fillna(0), y[BLOCK:]) for each in zip(*answers, strict=True)])
-    return [*figures[:, 1], *figures[:2, 0]]
+    X, y = (part[:MOST_ROWS] for part in first_rows(name)[:2])
+    model, said, frequencies, starts = ours(), [], [], range(BLOCK, len(y), BLOCK)
+    model.learn_many(X[:BLOCK], y[:BLOCK])
+    for start in starts:
+        block = slice(start, start + BLOCK)
+        said.append(model.predict_proba_many(X[block]))
+        frequencies += [y[:start].value_counts(normalize=True)] * len(said[-1])
+        model.learn_many(X[block], y[block])
+    fits = ((start, slice(start, start + BLOCK)) for start in starts)
+    peer = cached(f"{name}-blocks-{len(y)}", lambda: boosted(X, y, fits, tuned_every=4))
+    figures = np.array(
+        [quality(each.fillna(0), y[BLOCK:]) for each in (pd.concat(said), peer, pd.DataFrame(frequencies))]
+    )
+    return [*figures[:, 1], figures[0, 1] / figures[1, 1], *figures[:2, 0]]
 
 
-def flights() -> Iterator[list[str]]:
-    """A plain loop over predictions and labels in the order of their times."""
-    X, y = load("streams", "flights-timed")
-    times = [X.pop(name).to_numpy("datetime64[us]") for name in ("labelled_at", "predicted_at")]
-    events, labels = np.argsort(np.concatenate(times), kind="stable"), y.tolist()
+def joined(log: pd.DataFrame) -> pd.DataFrame:
+    """What `learn --labels` predicts, when the events and the labels are two files."""
+    log = log.reset_index(names="key").rename(columns={"predicted_at": "at"})
+    labels = log.assign(at=log["labelled_at"])[log["labelled_at"] <= log["at"].max()]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        log.drop(columns=["class", "labelled_at"]).to_parquet("events.parquet")
+        labels[["key", "at", "class"]].to_parquet("labels.parquet")
+        streambnc(
+            "learn events.parquet --labels labels.parquet --key key --time at --target class "
+            "--predictions said.parquet --out model.sbnc"
+        )
+        return pd.read_parquet("said.parquet").filter(regex="^p_").rename(columns=lambda name: name[2:])
 
-    def loop(model: Any) -> pd.DataFrame:
-        rows = [{k: v for k, v in row.items() if v == v} for row in X.to_dict("records")]
-        answers = {}
-        for event in events.tolist():
-            if event < len(y):
-                model.learn_one(rows[event], labels[event])
-            else:
-                answers[event - len(y)] = model.predict_proba_one(rows[event - len(y)])
-        return pd.DataFrame([answers[i] for i in range(len(y))]).fillna(0)
 
-    def logistic() -> pd.DataFrame:
-        # The peer is given deciles of the whole stream.
-        binned = X.apply(lambda c: pd.qcut(c, 10, False, duplicates="drop") if c.dtype.kind in "if" else c)
-        rows = [{f"{k}={v}": 1.0 for k, v in row.items()} for row in binned.to_dict("records")]
-        model, chances = linear_model.LogisticRegression(), np.zeros(len(y))
-        for event in events.tolist():
-            if event < len(y):
-                model.learn_one(rows[event], labels[event] == labels[0])
-            else:
-                chances[event - len(y)] = model.predict_proba_one(rows[event - len(y)])[True]
-        return pd.DataFrame({labels[0]: chances, next(iter(set(labels) - {labels[0]})): 1 - chances})
-
-    def refitted() -> pd.DataFrame:
-        coded, by_label_time = as_categories(X), np.argsort(times[0], kind="stable")
-        parts = [pd.DataFrame(index=range(FLIGHTS_SKIPPED))]
-        for start in range(FLIGHTS_SKIPPED, len(y), BLOCK):
-            known = by_label_time[times[0][by_label_time] <= times[1][start]]
-            parts.append(boosted(coded, y, known, np.arange(start, min(start + BLOCK, len(y)))))
-        return pd.concat(parts)
-
-    learners: dict[str, Callable[[], pd.DataFrame]] = {
-        "adaptive": lambda: loop(ours()),
-        "adaptive, label_delay=200": lambda: loop(ours(label_delay=200)),
-        "River's logistic regression": logistic,
-        "LightGBM, refitted": refitted,
-        "the best constant": lambda: pd.DataFrame(
-            [y[FLIGHTS_SKIPPED:].value_counts(normalize=True)] * len(y)
-        ),
-    }
-    for name, answers in learners.items():
-        accuracy, loss = quality(answers()[FLIGHTS_SKIPPED:], y[FLIGHTS_SKIPPED:])
-        yield [name, f"{loss:.3f}", f"{accuracy:.1f}"]
+def logs() -> Iterator[list[str]]:
+    ratios = []
+    for path in LOGS:
+        log, name = pd.read_parquet(data_folder() / f"{path}.parquet")[:MOST_ROWS], path.partition("/")[2]
+        X, first = log.drop(columns=["predicted_at", "labelled_at", "class"]), first_scored(log)
+        y = log["class"][first:]
+        answers = [
+            joined(log)[first:],
+            cached(f"{name}-history-{len(log)}", partial(refitted, log, with_history(log, X))),
+            cached(f"{name}-plain-{len(log)}", partial(refitted, log, X)),
+            pd.DataFrame([y.value_counts(normalize=True)] * len(y)),
+        ]
+        accuracies, losses = np.transpose([quality(each.fillna(0), y) for each in answers])
+        ratios.append(losses[0] / losses[1])
+        yield [
+            name,
+            f"{len(y):,}",
+            *map("{:.4f}".format, losses),
+            f"{ratios[-1]:.3f}",
+            *map("{:.1f}".format, accuracies[:2]),
+        ]
+    yield ["**geometric mean**", *[""] * 5, f"{np.exp(np.log(ratios).mean()):.3f}", "", ""]
 
 
 def held_out(X: pd.DataFrame, y: pd.Series, learned: np.ndarray, tested: np.ndarray) -> tuple[float, float]:
@@ -166,12 +153,23 @@ def turnover() -> Iterator[list[str]]:
 
 
 def main() -> None:
-    parts = sys.argv[1:] or ["blocks", "flights", "sorted", "bursts", "age"]
+    parts = ["blocks", "logs"] if QUICK else sys.argv[1:] or ["blocks", "logs", "sorted", "bursts", "age"]
     if "blocks" in parts:
-        header = ["stream", "log loss", "LightGBM's", "frequencies'", "accuracy", "LightGBM's"]
-        print_table(header, with_mean(((name, blocks(name)) for name in TEN), "33311"))
-    if "flights" in parts:
-        print_table(["flights", "log loss", "accuracy"], flights())
+        header = ["stream", "log loss", "LightGBM's", "frequencies'", "ratio", "accuracy", "LightGBM's"]
+        print_table(
+            header, with_mean(((name, blocks(name)) for name in TEN[: 1 if QUICK else None]), "333311")
+        )
+    if "logs" in parts:
+        header = [
+            "log",
+            "rows scored",
+            "log loss",
+            "LightGBM's with history",
+            "without",
+            "constant's",
+            "ratio",
+        ]
+        print_table([*header, "accuracy", "LightGBM's with history"], logs())
     if "sorted" in parts:
         names = [name for name, entry in manifest("uci").items() if int(entry["rows"]) > 2000]
         header = ["table", "accuracy, shuffled", "sorted", "log loss, shuffled", "sorted"]
