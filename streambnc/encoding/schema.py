@@ -82,7 +82,7 @@ def as_category(value: Any) -> Hashable:
 def grown(capacity: int, is_roomy: bool = False) -> int:
     """Exact while small, as padding multiplies in a deep table; geometric after that."""
     if is_roomy:
-        return max(2, capacity + 1) if capacity < 6 else capacity * 3 // 2
+        return max(2, capacity + 1) if capacity < 6 else capacity + max(min(capacity, 512), capacity // 2)
     return capacity + 1 if capacity < 16 else capacity + capacity // 4
 
 

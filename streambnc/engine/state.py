@@ -184,8 +184,8 @@ class State:
             for start in range(0, cells.shape[1], step):
                 part = np.ascontiguousarray(cells[: self.schema.n_columns, start : start + step])
                 self.count(as_block(part, self.schema.states(part, variables)[0]), 0, keys)
-        for key in self.store.index.keys() & keys:
-            self.store.columns(key).faster[:] = 0
+            for key in self.store.index.keys() & keys:
+                self.store.columns(key).faster[:] = 0
 
     def _take(self, filled: TableStore, empty: list[TableKey]) -> list[TableKey]:
         """Returns the tables that are still empty."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import threading
 from typing import NamedTuple
 
@@ -19,7 +20,13 @@ from streambnc.scoring.terms import Model
 
 _VARIANCES = ("alone_variance", "deep_variance", "smooth_variance")
 # Such small matrices gain nothing from threads, whose number would also show in the last bits.
-_LIBRARIES, _LOCK = functools.cache(ThreadpoolController), threading.Lock()
+_LOCK = threading.Lock()
+
+
+@functools.cache
+def _libraries() -> ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # it finds only those that are loaded
+    return ThreadpoolController()
 
 
 class Head(NamedTuple):
@@ -50,7 +57,7 @@ def refitted(head: Head, model: Model, inputs: Inputs, constants: Constants) -> 
     if not status["is_fitted"] or n_classes < 2 or not len(places):
         return head
     head = head._replace(weights=head.weights.copy(), squares=head.squares.copy())
-    with _LOCK, _LIBRARIES().limit(limits=1, user_api="blas"):
+    with _LOCK, _libraries().limit(limits=1, user_api="blas"):
         problem = _problem(head, model, inputs, constants, places, terms)
         chances = _fit(head, problem, terms, inputs.of_numbers)
     kept = head.kept._replace(chances=head.kept.chances.copy(), rows=head.kept.rows.copy())

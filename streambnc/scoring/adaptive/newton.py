@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 # The groups of weights that share a spread. Those of the last two are fixed.
 ALONE, DEEP, SMOOTH, INTERCEPT, FREQUENCIES = range(5)
@@ -108,7 +108,9 @@ def solve(problem: Problem, weights: np.ndarray, variances: np.ndarray) -> tuple
             break
         # How far the rows have settled each weight, and how far that has taken it from its mean.
         settled = (
-            1 - np.square(lapack.dtrtri(factor, lower=True)[0]).sum(axis=0) * precision.diagonal()[is_free]
+            1
+            - np.square(scipy.linalg.lapack.dtrtri(factor, lower=True)[0]).sum(axis=0)
+            * precision.diagonal()[is_free]
         )
         squares = (np.square(pull * variances[groups]) * problem.shares)[is_free]
         n_settled, sums = (np.bincount(groups[is_free], each, len(variances)) for each in (settled, squares))
@@ -129,8 +131,10 @@ def _bounded_step(
     curvature = curvature + np.diag(1e-4 * curvature.diagonal())
     for _ in range(3):
         is_free, step = ~is_held, np.where(is_held, -weights, 0)
-        factor = lapack.dpotrf(curvature[is_free][:, is_free].T, lower=True, overwrite_a=True)[0]
-        step[is_free] = lapack.dpotrs(factor, (slopes - curvature @ step)[is_free], lower=True)[0]
+        factor = scipy.linalg.lapack.dpotrf(curvature[is_free][:, is_free].T, lower=True, overwrite_a=True)[0]
+        step[is_free] = scipy.linalg.lapack.dpotrs(factor, (slopes - curvature @ step)[is_free], lower=True)[
+            0
+        ]
         if not (is_below := is_bounded & is_free & (weights + step < 0)).any():
             break
         is_held = is_held | is_below
