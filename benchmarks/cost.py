@@ -23,7 +23,7 @@ import pandas as pd
 from adaptive import rivers, row_loop
 from common import cpu_seconds, least_seconds, load, print_table, quality
 from river import naive_bayes
-from streams import TEN, Stream, first_rows, real_stream
+from streams import LOGS, TEN, Stream, first_rows, log_rows, real_stream
 
 import streambnc as sb
 
@@ -58,12 +58,16 @@ def adaptive() -> sb.AdaptiveKDBClassifier:
 KINDS = {"adaptive": adaptive, "kDB": sb.KDBClassifier, "AODE": sb.AnDEClassifier}
 
 
+def stream_of(name: str) -> Stream:
+    return log_rows(name) if name in LOGS else first_rows(name)
+
+
 def stream_seconds(names: list[str]) -> list[float]:
     def seconds(stream: Stream) -> float:
         model = warm(adaptive)
         return cpu_seconds(lambda: model.predict_then_learn_many(stream.X, stream.y))[0]
 
-    return [seconds(shortened(first_rows(name))) for name in names]
+    return [seconds(shortened(stream_of(name))) for name in names]
 
 
 def wabbit_seconds(stream: Stream) -> float:
@@ -90,14 +94,18 @@ def wabbit_seconds(stream: Stream) -> float:
 
 
 def ten() -> None:
-    names = list(TEN[:1] if QUICK else TEN)
+    names = [TEN[0]] if QUICK else [*TEN, *LOGS]
     columns = {"adaptive": stream_seconds(names)}
     if not QUICK:
-        columns["Vowpal Wabbit"] = [wabbit_seconds(first_rows(name)) for name in names]
+        columns["Vowpal Wabbit"] = [wabbit_seconds(stream_of(name)) for name in names]
     if RELEASE:
         columns["other version"] = in_child("stream_seconds", names, folder=RELEASE)
     table = pd.DataFrame(columns, names)
-    table.loc["**total**"] = table.sum()
+    total = table[: len(TEN)].sum()
+    table.loc["**adaptive over this, geometric mean**"] = np.exp(
+        np.log(table.rdiv(table["adaptive"], axis=0)).mean()
+    )
+    table.loc["**total of the ten streams**"] = total
     print_table(["CPU seconds", *table], table.round(2).itertuples())
 
 

@@ -18,19 +18,12 @@ import pandas as pd
 from boosting import boosted, cached, first_scored, refitted, with_history
 from common import data_folder, load, manifest, print_table, quality, with_mean
 from delayed_labels import streambnc
-from streams import TEN, first_rows
+from streams import LOGS, TEN, first_rows
 
 import streambnc as sb
 
 QUICK = "--quick" in sys.argv
 BLOCK, MOST_ROWS = 1000, 3000 if QUICK else 100_000
-LOGS = (
-    "events/algebra",
-    "events/movielens",
-    "events/retail",
-    "events/simulated_card_fraud",
-    "streams/flights-timed",
-)[: 1 if QUICK else None]
 
 
 def ours(**parameters: Any) -> sb.AdaptiveKDBClassifier:
@@ -71,7 +64,7 @@ def joined(log: pd.DataFrame) -> pd.DataFrame:
 
 def logs() -> Iterator[list[str]]:
     ratios = []
-    for path in LOGS:
+    for path in LOGS[: 1 if QUICK else None]:
         log, name = pd.read_parquet(data_folder() / f"{path}.parquet")[:MOST_ROWS], path.partition("/")[2]
         X, first = log.drop(columns=["predicted_at", "labelled_at", "class"]), first_scored(log)
         y = log["class"][first:]

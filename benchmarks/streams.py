@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from common import load
+from common import data_folder, load
 from river.datasets import synth
 
 REAL = ("electricity", "noaa-weather", "bank-marketing", "connect-4", "poker-hand-test-part", "covertype")
@@ -22,6 +22,13 @@ TEN = (
     "eeg-eye-state",
     "gas-drift",
     "kdd99",
+)
+LOGS = (
+    "events/algebra",
+    "events/movielens",
+    "events/retail",
+    "events/simulated_card_fraud",
+    "streams/flights-timed",
 )
 SYNTHETIC_ROWS = 30_000
 _GRADUAL_ROWS = 4000
@@ -44,6 +51,12 @@ def real_stream(name: str) -> Stream:
 def first_rows(name: str) -> Stream:
     X, y = load("streams", name)
     return Stream(X[:30_000], y[:30_000], [])
+
+
+def log_rows(path: str) -> Stream:
+    """Without its times."""
+    log = pd.read_parquet(data_folder() / f"{path}.parquet")[:100_000]
+    return Stream(log.drop(columns=["predicted_at", "labelled_at", "class"]), log["class"], [])
 
 
 def _drifting(concepts: list[Any], width: int, seed: int) -> list[Any]:

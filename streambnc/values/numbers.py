@@ -51,6 +51,8 @@ def parse(text: str, takes_amounts: bool = True) -> Number | None:
     """Amounts are such as $5, (12.00), 12.00-, $-, 5% and 1:30:00."""
     if len(text) > _LONGEST:
         return None
+    if text.isascii() and text.isdigit():  # most are
+        return Number(whole := _value(text), whole, "")
     digits, unit = text if text.isascii() else _in_ascii(text), ""
     if takes_amounts:
         if (seconds := _duration(digits)) is not None:

@@ -434,6 +434,9 @@ class AdaptiveScorer(Scorer):
 
     def next_gap(self, gap: int) -> int:
         n_offered, classes = self.status["n_offered"].item(), self.memory.kept.classes
+        # Labels that are learned from at once make up for tables that come a little later.
+        if self.status["regime"] == PROMPT:
+            return gap
         gap = min(gap, max(16, int((n_offered - self.status["n_before"].item()) * self.constants.gap_share)))
         # In a sorted table, each class or segment calls for its own tables, and the last has few rows left.
         status, run = self.status[0], classes[classes["recent_share"] > 0.9]
