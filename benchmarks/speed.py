@@ -1,17 +1,17 @@
-"""Speed beside scikit-learn, pgmpy, River and pyarrow, as ratios of CPU time in one run.
+"""Speed beside scikit-learn, River and pyarrow, as ratios of CPU time in one run.
 
-python benchmarks/speed.py [--quick]
+python benchmarks/speed.py [poker] [strings] [covertype] [csv] [--quick]
 
-The covertype rows need STREAMBNC_DATA, and are left out without it.
+The covertype rows need STREAMBNC_DATA.
 """
 
 from __future__ import annotations
 
-import os
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,7 @@ MODELS: dict[str, tuple[Callable[[], Any], float]] = {
     "tan": (sb.TANClassifier, 1),
     "rkdb": (lambda: sb.RandomKDBClassifier(seed=0), 1),
     "ande": (sb.AnDEClassifier, 1),
-    "adaptive": (lambda: sb.AdaptiveKDBClassifier(seed=0), 0.1),
+    "adaptive": (lambda: sb.AdaptiveKDBClassifier(seed=0), 0.05),
 }
 
 
@@ -53,16 +53,6 @@ def as_codes(X: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def pgmpy_tan(frame: pd.DataFrame) -> None:
-    from pgmpy.estimators import TreeSearch
-    from pgmpy.models import DiscreteBayesianNetwork
-
-    search = TreeSearch(frame, root_node=frame.columns[0], n_jobs=1)
-    DiscreteBayesianNetwork(search.estimate("tan", class_node="class", show_progress=False).edges()).fit(
-        frame
-    )
-
-
 def model_jobs(make: Callable[[], Any], X: pd.DataFrame, y: pd.Series, rows: Rows) -> dict[str, Job]:
     fitted = make()
     fitted.learn_many(X, y)
@@ -75,22 +65,20 @@ def model_jobs(make: Callable[[], Any], X: pd.DataFrame, y: pd.Series, rows: Row
     }
 
 
-def peer_jobs(X: pd.DataFrame, y: pd.Series, rows: Rows, n_pgmpy: int) -> dict[str, Job]:
+def peer_jobs(X: pd.DataFrame, y: pd.Series, rows: Rows) -> dict[str, Job]:
     codes, peer = as_codes(X), CategoricalNB()
-    sample = codes[:n_pgmpy].assign(**{"class": y[:n_pgmpy]})
     array, labels = codes.to_numpy(), y.to_numpy()
     text = list(X.select_dtypes(exclude="number")) or None  # text takes the tree out of its native code
     return {
-        "tan": (lambda: pgmpy_tan(sample), len(sample)),
         "learn": (lambda: peer.fit(array, labels), len(X)),
         "predict": (lambda: peer.predict_proba(array), len(X)),
         "loop": (lambda: row_loop(tree.HoeffdingTreeClassifier(nominal_attributes=text), rows), len(rows)),
     }
 
 
-def in_memory(X: pd.DataFrame, y: pd.Series, n_looped: int, n_pgmpy: int) -> Iterator[list[str]]:
+def in_memory(X: pd.DataFrame, y: pd.Series, n_looped: int) -> Iterator[list[str]]:
     rows = list(zip(X[:n_looped].to_dict("records"), y[:n_looped].tolist(), strict=True))
-    learners = {"peers": peer_jobs(X, y, rows, n_pgmpy)}
+    learners = {"peers": peer_jobs(X, y, rows)}
     for name, (make, share) in MODELS.items():
         n_rows = int(len(X) * share)
         learners[name] = model_jobs(make, X[:n_rows], y[:n_rows], rows)
@@ -100,29 +88,12 @@ def in_memory(X: pd.DataFrame, y: pd.Series, n_looped: int, n_pgmpy: int) -> Ite
     def micros(name: str, *works: str) -> list[float]:
         return [seconds[name, work] / learners[name][work][1] * 1e6 for work in works]
 
-    tan, fit, predict, hoeffding = micros("peers", "tan", "learn", "predict", "loop")
-    yield [
-        "the peers",
-        f"{fit:.3f}",
-        "CategoricalNB.fit",
-        f"pgmpy TAN: {tan:.1f}",
-        f"{predict:.3f}",
-        "CategoricalNB",
-        f"{hoeffding:.1f}",
-        "Hoeffding tree",
-    ]
+    fit, predict, hoeffding = micros("peers", "learn", "predict", "loop")
+    yield ["The peers", f"{fit:.2f}", "", f"{predict:.2f}", "", f"{hoeffding:.1f}", ""]
     for name in MODELS:
-        learning, scoring, looping = micros(name, "learn", "predict", "loop")
-        faster = [f"{ratio:.3g}x" for ratio in (fit / learning, tan / learning, predict / scoring)]
-        yield [
-            name,
-            f"{learning:.3f}",
-            *faster[:2],
-            f"{scoring:.3f}",
-            faster[2],
-            f"{looping:.1f}",
-            f"{looping / hoeffding:.2f}",
-        ]
+        own, theirs = micros(name, "learn", "predict", "loop"), (fit, predict, hoeffding)
+        pairs = ((f"{ours:.3g}", f"{peers / ours:.2g}x") for ours, peers in zip(own, theirs, strict=True))
+        yield [f"`{name}`", *chain.from_iterable(pairs)]
 
 
 def from_csv(folder: Path) -> Iterator[list[str]]:
@@ -144,38 +115,25 @@ def main() -> None:
     warnings.simplefilter("ignore", FutureWarning)
     X = sb.datasets.PokerHands(int(3_000_000 * SCALE), seed=0).to_arrow().to_pandas().astype("int64")
     y = X.pop("class")
-    n_looped, n_pgmpy = int(200_000 * SCALE), int(200_000 * SCALE)
-    cases = {"Poker hands": lambda: (X, y, n_looped, n_pgmpy)}
-    if not QUICK:
-        cases["Poker hands as strings"] = lambda: (
-            X[:1_000_000].astype(str),
-            y[:1_000_000],
-            n_looped // 10,
-            n_pgmpy // 4,
-        )
-        if os.environ.get("STREAMBNC_DATA"):
-            cases["Covertype"] = lambda: (
-                *(part.astype("int64") for part in load("streams", "covertype")),
-                n_looped // 10,
-                n_pgmpy // 20,
-            )
-    header = [
-        "model",
-        "learn_many, µs a row",
-        "speed-up",
-        "over pgmpy",
-        "predict_proba_many, µs",
-        "speed-up",
-        "row loop, µs",
-        "time ratio",
-    ]
-    for title, case in cases.items():
-        arguments = case()
-        print(f"{title}: {len(arguments[0]):,} rows, {arguments[0].shape[1]} features\n")
+    known, n_looped = ["poker", "strings", "covertype", "csv"], int(100_000 * SCALE)
+    parts = [word for word in sys.argv if word in known] or (["poker", "csv"] if QUICK else known)
+    cases = {
+        "poker": lambda: (X, y, n_looped),
+        "strings": lambda: (X[:1_000_000].astype(str), y[:1_000_000], n_looped // 5),
+        "covertype": lambda: (
+            *(part.astype("int64") for part in load("streams", "covertype")),
+            n_looped // 5,
+        ),
+    }
+    for name in filter(cases.get, parts):
+        arguments = cases[name]()
+        header = [f"{name}, {len(arguments[0]):,} rows"]
+        header += [cell for work in ("Learn", "Predict", "Row loop") for cell in (f"{work}, µs", "Speed-up")]
         print_table(header, in_memory(*arguments))
-    print(f"`learn --no-score` on a CSV of {int(20_000_000 * SCALE):,} poker hands, whole processes\n")
-    with tempfile.TemporaryDirectory() as folder:
-        print_table(["model", "CPU seconds", "time ratio", "wall seconds"], from_csv(Path(folder)))
+    if "csv" in parts:
+        print(f"`learn --no-score` on a CSV of {int(20_000_000 * SCALE):,} poker hands, whole processes\n")
+        with tempfile.TemporaryDirectory() as folder:
+            print_table(["model", "CPU seconds", "time ratio", "wall seconds"], from_csv(Path(folder)))
 
 
 if __name__ == "__main__":
