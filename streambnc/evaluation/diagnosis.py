@@ -239,8 +239,7 @@ class Diagnosis:
         remedy = self._best(forgetful, rows=self._most)
         if remedy is None and (needs_cure or not rise):
             return None
-        # Forgetting also smooths, which can help on rows in any order.
-        if remedy and not rise and self._shuffled_gain(remedy, self._most).size > remedy.gain.size / 2:
+        if remedy and not rise and self._owed_to_order(remedy) < remedy.gain.size / 2:
             return None
         untried = _FIND_THE_CHANGE
         if self._is_ours and not self._is_adaptive and not self._is_whole:
@@ -249,9 +248,18 @@ class Diagnosis:
         evidence = rise or "Old rows mislead it: it does better without them, but not once rows are shuffled."
         return Finding("drift", evidence, self._advice(remedy, untried), remedy and remedy.model)
 
+    def _owed_to_order(self, remedy: _Remedy) -> float:
+        """Forgetting also smooths, in any order of rows, and a trial's new bins may be better by luck.
+
+        So count what it gains on an equally new model, and what the model has lost since it was that new.
+        """
+        anew = self._gain(self._losses(self._model), self._losses(remedy.model), self._most).size
+        young = self._history.mean(*self._history.ends.searchsorted([self._most.start, self._trials.n_rows]))
+        return anew + max(0.0, remedy.gain.before - young) - self._shuffled_gain(remedy, self._most).size
+
     def _rise(self) -> str | None:
         """The clearest rise of the log loss over its level just before. Learning alone only lowers it."""
-        history, rises = self._history, []
+        history, rises = LossHistory._make(each[self._history.n_rows > 0] for each in self._history), []
         end = len(history.ends)
         # A quiet spell understates the noise of a model that is now and then sure and wrong.
         usual = np.diff(history.means(end // 8, end)).std() / math.sqrt(2)

@@ -5,12 +5,14 @@ import os
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
-from river import naive_bayes
+from river import datasets, naive_bayes
 
 import streambnc as sb
 from streambnc.evaluation import Tracker, diagnosis, trials
+from streambnc.evaluation.recorder import Recorder
 from tests.evaluation.streams import chunks
 
 every_seed = pytest.mark.parametrize("seed", range(int(os.environ.get("STREAMBNC_SEEDS", 1))))
@@ -174,3 +176,26 @@ def test_few_rows_one_class_and_other_models():
     assert kinds(run(naive_bayes.GaussianNB(), X, y)) == ["worse_than_frequencies"]
     assert Tracker(NB, diagnose=True).diagnosis() == []
     assert Tracker(NB).diagnosis() is None
+
+
+@pytest.mark.slow
+def test_the_luck_of_new_bins_is_no_drift():
+    X = pd.read_csv(datasets.Shuttle().path)  # its rows are shuffled
+    assert kinds(run(NB, X, X.pop("anomaly").to_numpy())) == ["too_simple"]
+
+
+def test_a_slow_drift_from_before_the_kept_rows_is_found(monkeypatch):
+    monkeypatch.setattr(trials, "_MOST_ROWS", 2000)
+    X, y = healthy(rng := np.random.default_rng(0), 40_000)
+    X["size"] = rng.normal(y * np.linspace(2, -1, len(y)))
+    (finding,) = run(NB, X, y).diagnosis()
+    assert finding.evidence.startswith("Old rows mislead it")
+
+
+def test_the_end_of_an_unscored_start_is_no_rise():
+    X, y = healthy(np.random.default_rng(0))
+    for column in X.values():  # the first rows to be scored are easy ones
+        column[1200:1212] = y[1200:1212]
+    (recorder := Recorder(NB.clone(), diagnose=True)).update_many(pa.table(X), y)
+    recorder.narrow(np.arange(len(y)) >= 1200)
+    assert kinds(recorder) == []
