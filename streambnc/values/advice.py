@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streambnc.encoding.hidden import is_hidden, without_addresses
+from streambnc.encoding.hidden import is_hidden
 from streambnc.encoding.values import RARE_KEYS
 from streambnc.values.dates import DATE, ISO
-from streambnc.values.faults import listed, shown
+from streambnc.values.faults import for_the_log, listed, shown
 from streambnc.values.names import CODE_NAME, FEWEST_IDS, FEWEST_VALUES, TIME_NAME, is_an_id
 
 _ENOUGH_ROWS = 2000
@@ -144,7 +144,7 @@ class Advisor:
         for topic, message in advice:
             if topic not in self._given:
                 self._given.add(topic)
-                messages.append(without_addresses(message))
+                messages.append(for_the_log(message))
         return messages
 
 
@@ -239,7 +239,7 @@ def _about_scale(name: Any, values: list[Any], span: Span) -> _Advice:
     sizes = [abs(value) for value in values if value and not isinstance(value, str)]
     if not sizes:
         return
-    rows = f"column {shown(name)} has values such as {sizes[0]:g}, but the model learned"
+    rows = f"column {shown(name)} has values such as '{sizes[0]:g}', but the model learned"
     if span.low >= _EARLIEST / 2 and min(sizes) > _FIRST_SERIAL and max(sizes) < _LAST_SERIAL:
         yield (
             f"column {name}",

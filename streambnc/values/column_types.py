@@ -24,6 +24,7 @@ from streambnc.encoding.words import Packed
 from streambnc.errors import DataError, DataWarning, MergeError, warn
 from streambnc.values import dates
 from streambnc.values import reading as rules
+from streambnc.values.faults import for_the_log
 from streambnc.values.limits import MAX_COLUMNS
 from streambnc.values.names import flattened, fold
 from streambnc.values.options import BOOLEAN, NUMBER, TEXT, TIME
@@ -294,7 +295,7 @@ class ColumnTypes:
         if name not in self._warned and (not is_learned or (isinstance(raw, str) and rules.has_digit(raw))):
             self._warned.add(name)
             outcome = "is learned as a category" if is_learned else "counts as a value that is not known"
-            warn(f"{misfit.about(name, raw)}, so it {outcome}", DataWarning)
+            warn(f"{for_the_log(misfit.about(name, raw))}, so it {outcome}", DataWarning)
 
     def read_frame(self, X: Any, changes: Changes | None = None, weights: np.ndarray | None = None) -> Frame:
         """The frame's values. The rows that have `weights` are to be learned, and add to `changes`."""

@@ -1,5 +1,6 @@
 """What is said about rows that cannot be used."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from streambnc.errors import first_few
 from streambnc.escapes import quoted
 
 _LONGEST_EXCERPT = 4096
+_QUOTED, _LONG_NUMBER = re.compile(r"""(?<!\w)(['"]).*?\1"""), re.compile(r"(?<!\w)\d(?:[ .,']?\d){4,}")
 
 
 class Fault(NamedTuple):
@@ -23,6 +25,15 @@ def shown(value: object, width: int = 40) -> str:
     """A value from the data for a one-line message: short, escaped, and with no e-mail address."""
     text = without_addresses(str(value)[:_LONGEST_EXCERPT])
     return quoted(text if len(text) <= width else text[: width - 3] + "...")
+
+
+def for_the_log(message: str) -> str:
+    """A quoted number of five digits or more may be someone's amount or account, so only its form is kept."""
+
+    def masked(number: re.Match[str]) -> str:
+        return number[0][0] + re.sub(r"\d", "#", number[0][1:])
+
+    return _QUOTED.sub(lambda cell: _LONG_NUMBER.sub(masked, cell[0]), without_addresses(message))
 
 
 def listed(values: Sequence[object], most: int = 8) -> str:

@@ -191,3 +191,14 @@ def test_versions_keep_their_private_files_and_a_missing_one_is_told(cli):
     os.remove("m.sbnc.private")
     for command in ("learn rows --target left --out n.sbnc --start-from m.sbnc", learn):
         assert (result := cli(command)).status == 0 and "m.sbnc.private is missing" in result.err
+
+
+def test_a_warning_gives_only_the_form_of_an_amount(cli):
+    rows = list(people(60))
+    rows[40]["salary"] = "51234.56 gross"
+    write_csv("rows.csv", rows)
+    said = cli("learn rows.csv --target left --out m.sbnc --model nb").err
+    assert "line 42: '5####.## gross' in column 'salary'" in said and "51234" not in said
+    assert "'51234.56 gross'" in Path("m.sbnc.rejects.jsonl").read_text()
+    with pytest.warns(DataWarning, match="'5####.## gross' in column"):
+        sb.load("m.sbnc").predict_one(rows[40])

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from streambnc.encoding.hidden import without_addresses
+from streambnc.values.faults import for_the_log
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.sinks import FileSink, Sink
 from streambnc_connectors.pipeline.source import EMPTY_ROW, Reject
@@ -92,7 +92,7 @@ class RejectCounter:
             self.sink.write(_Rejects(rejects))
         # With nowhere to keep them, the log is their only record.
         for reject in rejects if self.sink is None else rejects[: max(0, _SHOWN - self._n_shown)]:
-            log.warning("rejected %s: %s", reject.where, without_addresses(reject.reason))
+            log.warning("rejected %s: %s", reject.where, for_the_log(reject.reason))
             self._n_shown += 1
 
     def flush(self) -> None:
@@ -104,7 +104,7 @@ class RejectCounter:
             kept = f" They are in {self.sink}." if self.sink is not None else ""
             raise RunError(
                 f"stopped because {self._n_rejected:,} of the last {self._n_rows:,} rows were rejected, "
-                f"such as {self._latest.where}: {without_addresses(self._latest.reason)}.{kept} "
+                f"such as {self._latest.where}: {for_the_log(self._latest.reason)}.{kept} "
                 "Pass --max-rejected 1 to go on regardless"
             )
 
