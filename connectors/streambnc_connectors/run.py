@@ -12,6 +12,7 @@ import pyarrow as pa
 from streambnc.engine import end_of_block
 from streambnc.errors import DataError
 from streambnc.values.advice import Advisor
+from streambnc.values.tables import in_usual_forms
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.pipeline.checkpoints import Checkpoints
 from streambnc_connectors.pipeline.labelled import LabelledRows
@@ -122,6 +123,9 @@ class Run(Learner, Processor):
     def decode(self, origin: Input, chunk: Chunk) -> tuple[LabelledRows, dict[int, str]]:
         self._record.target = self._source.target
         target, weight = str(self._record.target), self._source.options.weight
+        if (place := chunk.table.schema.get_field_index(target)) >= 0:
+            forms = in_usual_forms(chunk.table[place], self._declared_classes or self.model.classes)
+            chunk.table = chunk.table.set_column(place, target, forms)
         for person in self._forgotten:
             if self._n_read < person.until:
                 person.leave_out(chunk, self.model, target)

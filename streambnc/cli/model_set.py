@@ -91,6 +91,7 @@ class ModelSet:
         self.entrants = dict(entrants)
         self.trackers = {name: track(model) for name, model in entrants.items()} if track else {}
         self.metadata: dict[str, Any] = {}
+        self.classes = {label for name in filter(is_saved, entrants) for label in entrants[name].classes}
         # The columns of the rows' times and of their labels', which are no features.
         self.time_columns = list(times) if len(times) == 2 else []
         self.hidden = [*times, *(backtest.hidden if backtest else ())]
@@ -129,6 +130,7 @@ class ModelSet:
                 if place == 0 and isinstance(error, DataError):
                     raise  # nothing has learned these rows, so the run can go on without the bad ones
                 raise StreamBNCError(f"the model {name} cannot learn these rows: {error}") from error
+        self.classes.update(batch.y.values)
         self.n_unlabelled += int((~batch.scored).sum())
         if self._backtest:
             self._backtest.add(kept, batch.scored | (self._default is not None), moments)

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import filterfalse
 from typing import Any
 
@@ -102,8 +102,8 @@ class TableReader:
         raw = self._flat_columns(table)
         columns = self._read_columns({name: raw[name] for name in filter(self._reads, raw)})
         values = {column.name: column.values for column in columns if column.values is not None}
-        if (target := self.roles.target) in values and pa.types.is_dictionary(values[target].type):
-            values[target] = _in_usual_forms(values[target])
+        if (target := self.roles.target) in values:
+            values[target] = in_usual_forms(values[target])
         faults = [fault for column in columns if self._needs(column.name) for fault in column.faults]
         faults += self._label_and_weight_faults(values, table.num_rows)
         types = {
@@ -224,14 +224,18 @@ class TableReader:
         return faults
 
 
-def _in_usual_forms(labels: pa.DictionaryArray) -> pa.DictionaryArray:
-    """A class is given back as it was written, so of its forms the commonest stands for the others."""
-    if not pc.string_is_ascii(labels.dictionary).false_count:
+def in_usual_forms(labels: Any, classes: Collection[Any] = ()) -> Any:
+    """A class is given back as it was written: in the form that `classes` have, or else its commonest."""
+    if not pa.types.is_dictionary(labels.type):
         return labels
-    distinct = labels.dictionary.to_pylist()
-    counts = np.bincount(labels.indices.drop_null(), minlength=len(distinct))
-    usual = {tidy(distinct[index]): distinct[index] for index in np.argsort(counts, kind="stable")}
-    return pa.array([usual[tidy(label)] for label in distinct]).dictionary_encode().take(labels.indices)
+    whole = labels.combine_chunks() if isinstance(labels, pa.ChunkedArray) else labels
+    distinct = whole.dictionary.to_pylist()
+    if all(str(label).isascii() for label in (*distinct, *classes)):
+        return labels
+    order = np.argsort(np.bincount(whole.indices.drop_null(), minlength=len(distinct)), kind="stable")
+    usual = {tidy(str(label)): label for label in (*(distinct[index] for index in order), *classes)}
+    forms = [label if label in classes else str(usual[tidy(label)]) for label in distinct]
+    return pa.array(forms).dictionary_encode().take(whole.indices)
 
 
 def kept_column(table: pa.Table, name: str) -> pa.ChunkedArray:

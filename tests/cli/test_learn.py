@@ -236,3 +236,24 @@ def test_the_scale_of_the_weight_column_does_not_matter_to_the_default_model(cli
         assert cli("learn w.csv --target play --out m.sbnc --weight w --set seed=0 --overwrite").status == 0
         answers.append(sb.load("m.sbnc").predict_proba_one({"sky": "sun"}))
     assert answers[1] == pytest.approx(answers[0], abs=1e-4)
+
+
+@pytest.mark.parametrize("forms", [("on time", "on\u00a0time"), ("\uff2f\uff2b", "OK")])
+def test_a_class_keeps_its_form_from_file_to_file(cli, forms):
+    Path("rows").mkdir()
+    for n, form in enumerate(forms):
+        write_csv(
+            f"rows/{n}.csv", [{"id": f"{n}-{i}", "x": i, "y": form if i % 2 else "late"} for i in range(20)]
+        )
+        assert cli("learn rows --target y --ignore id --model nb --out m.sbnc --resume").status == 0
+    write_csv("events.csv", [{"id": f"{n}-{i}", "x": i} for n in range(2) for i in range(20)])
+    assert cli("learn events.csv --labels rows --key id --target y --model nb --out j.sbnc").status == 0
+    scored = cli("evaluate rows --target y --model nb --replicas 0 --no-diagnosis --json").json["models"][
+        "nb"
+    ]
+    for classes in (
+        sb.load("m.sbnc").classes,
+        sb.load("j.sbnc").classes,
+        [c["label"] for c in scored["classes"]],
+    ):
+        assert set(classes) == {forms[0], "late"}

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from streambnc.values.reading import tidy
+
 
 def spelt(value: Any) -> str:
     """The way that a file has it."""
@@ -11,8 +13,8 @@ def spelt(value: Any) -> str:
 
 
 def spelling(label: Any) -> str:
-    """Labels that share this are one class, as 1 and "1" are, or True and "TRUE"."""
-    text = spelt(label)
+    """Labels that share this are one class, as 1 and "1" are, True and "TRUE", or two forms of a letter."""
+    text = tidy(spelt(label))
     return text.lower() if text.lower() in ("true", "false") else text
 
 
