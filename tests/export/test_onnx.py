@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 import subprocess
+import unicodedata
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import cache
@@ -286,3 +287,17 @@ def test_the_manuals_java_program_agrees(tmp_path):
     assert list(labels) == model.predict_many(rows).tolist()
     expected = model.predict_proba_many(rows).to_numpy()
     np.testing.assert_allclose(list(map(json.loads, chances)), expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "apart",
+    ["\u0995\u09c7\u09be", "\u0627\u0654", "\u0627\u064e\u0654", "\u0628\u0651\u064e", "\u1100\u1161"],
+    ids=["Bengali", "hamza", "hamza after a vowel", "marks out of order", "Korean"],
+)
+def test_marks_in_any_script(apart, path):
+    X = pd.DataFrame({"name": [unicodedata.normalize("NFC", apart), "other"] * 5})
+    model = learned(sb.NaiveBayesClassifier(), X, X["name"] == "other")
+    unseen = ["\u09ac\u09be\u0982\u09b2\u09be", "\u0645\u064e\u0651", "\u0e19\u0e49"]
+    session = assert_agrees(model, pd.DataFrame({"name": [X["name"][0], *unseen]}), path)
+    with pytest.raises(Exception, match="column 'name' has a value that this graph cannot read"):
+        run(session, pd.DataFrame({"name": [apart]}))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+import unicodedata
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cache, reduce
 from typing import Any
 
@@ -198,9 +199,20 @@ def _find_hidden(graph: Graph, rare: Mapping[_Column, list[Any]]) -> None:
 def _untidy(keeps_forms: bool) -> str:
     """What the model would tidy, and no operator can. No character beyond the third plane has other forms."""
     texts = (f"|{chr(point)}|" for point in range(0x30000))
-    changed = [ord(text[1]) for text in texts if rules.tidy(text, keeps_forms) != text]
-    spaces, others = ("".join(as_ranges(np.sort(each))) for each in (list(map(ord, rules.SPACES)), changed))
-    return f"(?s)[{spaces}].*|.*[{spaces}]|.*[{others}{_MARKS}].*"
+    forms = [_any_of(text[1] for text in texts if rules.tidy(text, keeps_forms) != text), f"[{_MARKS}]"]
+    # From Hebrew to Burmese most words have marks, so only those count that join a letter or change places.
+    ranks = {chr(point): unicodedata.combining(chr(point)) for point in range(0x590, 0x10A0)}
+    for letter in ranks:
+        if len(parts := unicodedata.normalize("NFD", letter)) > 1 and rules.tidy(letter) == letter:
+            forms.append(rules.tidy(parts[:-1]) + r"[\x{64b}-\x{652}]*" + parts[-1])  # past Arabic vowels
+    for rank in sorted(set(ranks.values()))[2:]:
+        sooner = _any_of(mark for mark in ranks if 0 < ranks[mark] < rank)
+        forms.append(_any_of(mark for mark in ranks if ranks[mark] == rank) + sooner)
+    return f"(?s){_any_of(rules.SPACES)}.*|.*{_any_of(rules.SPACES)}|.*({'|'.join(forms)}).*"
+
+
+def _any_of(letters: Iterable[str]) -> str:
+    return f"[{''.join(as_ranges(np.sort(list(map(ord, letters)))))}]"
 
 
 def _plain_number(reading: Reading) -> str:
