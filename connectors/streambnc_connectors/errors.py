@@ -3,7 +3,6 @@
 from streambnc.errors import DataError, StreamBNCError
 
 __all__ = ["DataLossError", "KafkaError", "RunError"]
-from streambnc.errors import missing_extra as missing_extra
 
 
 class RunError(StreamBNCError):

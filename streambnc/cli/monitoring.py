@@ -9,8 +9,7 @@ from typing import Any
 
 from streambnc.cli import console
 from streambnc.cli.flags import Group, flag
-from streambnc.errors import StreamBNCError
-from streambnc_connectors.errors import missing_extra
+from streambnc.errors import StreamBNCError, missing_extra
 
 
 class MetricsFlags(Group):

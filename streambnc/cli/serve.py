@@ -19,8 +19,7 @@ from streambnc.cli.monitoring import MetricsFlags
 from streambnc.cli.predict import ThresholdFlags
 from streambnc.cli.reading import RequestFlags, TypeFlags
 from streambnc.cli.timeouts import TimeoutFlags, timeout_of
-from streambnc.errors import StreamBNCError
-from streambnc_connectors.errors import missing_extra
+from streambnc.errors import StreamBNCError, missing_extra
 
 if TYPE_CHECKING:
     from streambnc_connectors.serving.service import Service

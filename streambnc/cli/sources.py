@@ -15,9 +15,8 @@ import typer
 
 from streambnc.cli import console
 from streambnc.cli.flags import Group, flag, switch
-from streambnc.errors import StreamBNCError
+from streambnc.errors import StreamBNCError, missing_extra
 from streambnc.storage.stores import Address, locate
-from streambnc_connectors.errors import missing_extra
 
 if TYPE_CHECKING:
     from streambnc.values.options import ReadOptions

@@ -2,7 +2,8 @@
 
 from importlib.util import find_spec
 
-from streambnc_connectors.errors import DataLossError, KafkaError, missing_extra
+from streambnc.errors import missing_extra
+from streambnc_connectors.errors import DataLossError, KafkaError
 
 if find_spec("kafka") is None:
     raise ImportError(missing_extra("Kafka", "kafka"), name="kafka")

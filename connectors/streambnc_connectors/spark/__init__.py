@@ -5,7 +5,7 @@ The stages for `pyspark.ml` are in `streambnc_connectors.spark.ml`.
 
 from importlib.util import find_spec
 
-from streambnc_connectors.errors import missing_extra
+from streambnc.errors import missing_extra
 
 if find_spec("pyspark") is None or find_spec("pandas") is None:
     raise ImportError(missing_extra("Spark", "spark"), name="pyspark")
