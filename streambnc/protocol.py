@@ -69,7 +69,7 @@ def is_sparse(model: Any) -> bool:
     return model._engine.state.schema.is_sparse
 
 
-def marginals_of(model: Any, most_features: int) -> Marginals:
+def marginals_of(model: Any, most_features: int | None = None) -> Marginals:
     return model._marginals(most_features)
 
 

@@ -7,7 +7,7 @@ import os
 import secrets
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -73,6 +73,7 @@ from streambnc.structure.networks import NamedEdge, Network, refuse_cycles
 from streambnc.structure.statistics import StructureStatistics
 from streambnc.threads import shallow
 from streambnc.values.column_types import Changes, ColumnTypes
+from streambnc.values.options import TIME
 
 StructureFunction = Callable[[StructureStatistics], list[Network]]
 
@@ -467,9 +468,10 @@ class NetworkClassifier(Saving, base.MiniBatchClassifier):
         return self._engine.inspect(summarize)
 
     def _overview(self) -> Overview:
-        return overview_of(self._engine.snapshot())
+        times = [name for name, reading in self._columns.readings.items() if reading.kind == TIME]
+        return replace(overview_of(self._engine.snapshot()), times=times)
 
-    def _marginals(self, most_features: int) -> Marginals:
+    def _marginals(self, most_features: int | None) -> Marginals:
         return self._engine.inspect(partial(marginals, most_features=most_features))
 
 

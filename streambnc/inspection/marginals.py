@@ -35,7 +35,7 @@ class Marginals:
     features: list[Marginal]
 
 
-def marginals(state: State, most_features: int) -> Marginals:
+def marginals(state: State, most_features: int | None) -> Marginals:
     """The pair counts must have caught up."""
     schema, pairs = state.schema, state.pairs
     if not state.n_rows:

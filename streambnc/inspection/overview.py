@@ -6,7 +6,7 @@ A feature's worth is the log loss that comes back when its column is shuffled. d
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,6 +63,7 @@ class Overview:
     interactions: list[Worth]
     # Of the best features.
     effects: list[Effect]
+    times: Collection[Hashable] = ()  # the features whose numbers are seconds since 1970
 
 
 class _Trial:

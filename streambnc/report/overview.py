@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -184,12 +184,12 @@ def _draw_effects(
 ) -> None:
     panels = part.subplots(*shape, squeeze=False).ravel()
     for axes, effect in zip(panels, overview.effects, strict=False):
-        _draw_effect(axes, effect, classes)
+        _draw_effect(axes, effect, classes, _time if effect.name in overview.times else _value)
     for axes in panels[len(overview.effects) :]:
         axes.remove()
 
 
-def _draw_effect(axes: Axes, effect: Effect, classes: Sequence[int]) -> None:
+def _draw_effect(axes: Axes, effect: Effect, classes: Sequence[int], name: Callable[[Any], str]) -> None:
     """Numbers run along the bottom, a step for each bin. Categories, and a few numbers, are listed."""
     log_odds, n = effect.log_odds[:, classes], effect.n_numbers
     reach = max(float(np.abs(log_odds).max()), 0.2)
@@ -199,7 +199,7 @@ def _draw_effect(axes: Axes, effect: Effect, classes: Sequence[int]) -> None:
         for curve, colour in zip(log_odds.T, SERIES, strict=False):
             axes.plot(places[:n], curve[:n], color=colour, lw=1.8, marker="o", ms=2.5)
             axes.plot(places[n:], curve[n:], "o", color=colour, ms=5)
-        names = [_value(value) for value in effect.values]
+        names = list(map(name, effect.values))
         n_ticks = max(2, min(n, 30 // (max(map(len, names[:n])) + 2) - (len(names) - n)))
         ticks = [*np.unique(np.linspace(0, n - 1, n_ticks).round().astype(int)), *range(n, len(names))]
         axes.set_xticks(places[ticks], [names[i] for i in ticks])
@@ -213,7 +213,7 @@ def _draw_effect(axes: Axes, effect: Effect, classes: Sequence[int]) -> None:
         height = 0.75 / len(classes)
         for i, (sizes, colour) in enumerate(zip(log_odds[order].T, SERIES, strict=False)):
             axes.barh(np.arange(len(order)) + height * (i + 0.5) - 0.375, sizes, height, color=colour)
-        axes.set_yticks(range(len(order)), [_value(effect.values[i]) for i in order], color=INK)
+        axes.set_yticks(range(len(order)), [name(effect.values[i]) for i in order], color=INK)
         axes.axvline(0, color=MUTED, lw=0.8)
         for place in range(0, len(order) * (len(classes) > 1), 2):
             axes.axhspan(place - 0.5, place + 0.5, color=FAINT, alpha=0.45, lw=0, zorder=0)
@@ -234,7 +234,7 @@ def _mark_factors(axis: Axis, reach: float) -> None:
     """At round factors, whose last fits within `reach`."""
     fitting = [factors for factors in FACTORS if math.log(factors[-1]) <= 1.1 * reach]
     ticks = {0.0: f"{TIMES}1"}
-    for factor in fitting[-1]:
+    for factor in fitting[-1][isinstance(axis, XAxis) :]:  # side by side, five would overlap
         ticks |= {math.log(factor): f"{TIMES}{factor:,}", -math.log(factor): f"{DIVIDED}{factor:,}"}
     axis.set_ticks(list(ticks), list(ticks.values()))
 
@@ -243,3 +243,9 @@ def _value(value: Hashable) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
     return "(missing)" if value is None else visible(value, LONGEST_VALUE)
+
+
+def _time(value: Hashable) -> str:
+    return (
+        str(np.datetime64(int(value), "s"))[:16].replace("T", "\n") if type(value) is float else _value(value)
+    )

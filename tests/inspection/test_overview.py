@@ -12,6 +12,7 @@ import streambnc as sb
 from streambnc import protocol
 from streambnc.engine import score_cells, without
 from streambnc.inspection.trials import folded_rows
+from streambnc.report.overview import draw
 from tests.streams import CLASSIFIERS, build, by_chunks, unruly_stream
 
 
@@ -125,6 +126,16 @@ def test_the_odds_move_as_they_were_planted():
     assert dict(zip(colour.values, colour.log_odds[:, 1], strict=True)) == pytest.approx(
         {"red": 0.7, "blue": -0.7}, abs=0.2
     )
+
+
+def test_times_are_drawn_as_dates():
+    days, model = (
+        pd.date_range("2024-01-01", periods=300).to_series().sample(frac=1, random_state=0),
+        sb.NaiveBayesClassifier(),
+    )
+    model.learn_many(days.to_frame("day"), days > "2024-06-01")
+    ticks = [tick.get_text() for tick in draw(protocol.overview_of(model)).axes[-1].get_xticklabels()]
+    assert ticks[0].startswith("2024-0") and ticks[-1].startswith("2024-")
 
 
 def test_without_its_rows_a_model_is_judged_by_its_counts(tmp_path):

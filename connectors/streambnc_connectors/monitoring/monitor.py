@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import sys
 import time
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable
@@ -82,7 +81,7 @@ class Monitor:
         """From now on this model answers, and learns nothing. The rows so far may have been another's."""
         if not keeps_rows:
             self._empty()
-        self._baselines = [(0, protocol.marginals_of(model, sys.maxsize))] * 2
+        self._baselines = [(0, protocol.marginals_of(model))] * 2
 
     def follow(self, model: Any) -> None:
         """Note the model's counts now and then. Call it before the model learns the rows that come next."""
@@ -91,7 +90,7 @@ class Monitor:
             return
         began = time.monotonic()
         if not newest.n_rows or (self.n_rows - seen >= self.window and began >= self._baseline_due):
-            taken = self.n_rows, protocol.marginals_of(model, sys.maxsize)
+            taken = self.n_rows, protocol.marginals_of(model)
             self._baselines = [self._baselines[1] if newest.n_rows else taken, taken]
             self._baseline_due = began + _WORK_PER_BASELINE * min(time.monotonic() - began, 0.1)
 
@@ -172,9 +171,8 @@ class Monitor:
             return Frame({}, 0)
         if self._singles:
             latest = list(self._singles)[-most_rows:]
-            return frame_of_rows(
-                [dict(zip(keys[0], values, strict=True)) for keys, values, *_ in latest], names
-            )
+            rows = [dict(zip(keys[0], values, strict=True)) for keys, values, *_ in latest]
+            return frame_of_rows(rows, names)
         if self._events:
             return frame_of_rows(parsed(list(self._events)[-most_rows:]), names)
         if not (tables := [table.slice(skipped) for skipped, table in self._tables.pieces()]):
