@@ -58,9 +58,8 @@ def forget(path: str | os.PathLike[str], column: str, text: str, rejects: Sequen
         try:
             stack.enter_context(checkpoints := Checkpoints(path, resume=True))
         except RunError as error:
-            raise RunError(
-                str(error).replace("or choose another --out", "or it would write them back")
-            ) from None
+            reason = str(error).replace("or choose another --out", "or it would write them back")
+            raise RunError(reason) from None
         try:
             store = stack.enter_context(closing(Store(store_path(Path(place))))) if has_join else None
             return _Forgetting(checkpoints, store, column, text).run(rejects)
@@ -167,9 +166,8 @@ def _column_meant(model: Any, store: Store | None, column: str) -> str:
         names |= {*record.reading.get("ignore", ()), *(model.text_attributes or ())}
     (column,) = respell([column], known := sorted(map(str, names)))
     if column not in known and not (model is not None and protocol.is_sparse(model)):
-        hint = (
-            f"did you mean {shown(near)}?" if (near := nearest(column, known)) else f"it has {listed(known)}"
-        )
+        near = nearest(column, known)
+        hint = f"did you mean {shown(near)}?" if near else f"it has {listed(known)}"
         raise RunError(f"the model keeps no column {shown(column)}; {hint}")
     return column
 

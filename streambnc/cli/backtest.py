@@ -112,19 +112,10 @@ class BacktestRows:
             for way in flags.by or ()
         }
         amounts = self._kept[flags.cost_column].to_numpy() if flags.cost_column else None
-        baseline = (
-            (flags.baseline + " (column)" * (flags.baseline in recorders), scores[is_kept])
-            if flags.baseline
-            else None
-        )
-        result = Backtest(
-            recorders,
-            baseline,
-            segments,
-            self._share,
-            None if amounts is None else np.where(np.isfinite(amounts) & (amounts > 0), amounts, 0.0),
-            miss_cost or 1.0,
-        )
+        amounts = None if amounts is None else np.where(np.isfinite(amounts) & (amounts > 0), amounts, 0.0)
+        name = flags.baseline
+        baseline = (name + " (column)" * (name in recorders), scores[is_kept]) if name else None
+        result = Backtest(recorders, baseline, segments, self._share, amounts, miss_cost or 1.0)
         result.summary["left_out"] = left_out
         if result.summary["positive"] is None and (flags.baseline or flags.cost_column or self._share):
             console.warn("--baseline, --review-share and --cost-column need a class, named by --positive")
@@ -144,12 +135,8 @@ class BacktestRows:
             for start in range(0, len(labels), _ROWS_AT_A_TIME):
                 rows = slice(start, start + _ROWS_AT_A_TIME)
                 part = {column: pa.table({"": cells[rows]})[0] for column, cells in kept.items()}
-                answers = (
-                    recorder.chosen[rows],
-                    scores.probabilities[rows],
-                    recorder.model_rows[rows].tolist(),
-                )
-                sink.write(Predictions(part, scores.classes, *answers))
+                answers = scores.classes, recorder.chosen[rows], scores.probabilities[rows]
+                sink.write(Predictions(part, *answers, recorder.model_rows[rows].tolist()))
         sink.flush()
 
 

@@ -84,11 +84,8 @@ def evaluate(
     source, names = model_set.sources_and_models(source, model or [])
     source, options = list(map(sources.safe_to_show, source)), columns.options()
     saved = list(filter(model_set.is_saved, names))
-    asked = [
-        *backtest.given(),
-        *(f"--{name}" for name in ("labels", "key", "predictions") if getattr(late, name)),
-    ]
-    asked += [f"--model {name}" for name in saved]
+    of_the_join = [f"--{name}" for name in ("labels", "key", "predictions") if getattr(late, name)]
+    asked = [*backtest.given(), *of_the_join, *(f"--model {name}" for name in saved)]
     replicas = (0 if asked else 10) if replicas is None else replicas
     _check_flags(replicas=replicas, cv=cv, delay=delay, weight=columns.weight)
     refuse(asked if cv else [], "cannot be used with --cv")
@@ -318,9 +315,8 @@ def _run(
             options = replace(options, label_optional=bool(entered.time_columns))
             rows = stack.enter_context(inputs.open(source, as_learned(reader, options) if saved else options))
         for name, model in saved.items():
-            if (record := RunRecord.of(model)) and record.source.get(
-                "events", record.source
-            ) == rows.identity():
+            record = RunRecord.of(model)
+            if record and record.source.get("events", record.source) == rows.identity():
                 console.warn(f"{name} learned from this source, so it is scored on rows that it has seen")
         entered.nominal = lambda: rows.options.nominal
         run = Run(rows, entered, score=False, **bad)

@@ -29,19 +29,15 @@ def forget(
         console.print_json(asdict(report))
         return
     for place, counts in report.removed.items():
-        said = (
-            f"{count:,} {kind.removesuffix('s') if count == 1 else kind}" for kind, count in counts.items()
-        )
+        said = (f"{n:,} {kind.removesuffix('s') if n == 1 else kind}" for kind, n in counts.items())
         console.say(f"{place}: removed {' and '.join(said)}")
     if report.removed:
         console.say("What stays: their share in the scores, row counts, fitted weights and edges of bins.")
     else:
         console.say(f"That value of {column} was found nowhere.")
     if report.is_column_full:
-        console.say(
-            f"The model had no room for every value of {column}, so it may hold rows of theirs without"
-        )
-        console.say("one. Also forget their value of another column, such as an exact amount.")
+        console.say(f"The model had no room for every value of {column}, so rows of theirs may lack one.")
+        console.say("Also forget their value of another column, such as an exact amount.")
     if report.has_older_rows:
         console.say(
             "The model has counted more rows than it keeps. Any of theirs among those stay in the other "

@@ -45,11 +45,10 @@ def print_figures(summaries: Summaries, backtest: dict[str, Any] | None = None) 
         console.say()
         console.say(f"The PR area is for the class {first['positive']}.")
     if backtest is not None:
-        for table in [
-            *tables.differences(backtest),
-            *(tables.segments(backtest, way) for way in backtest["by"]),
-        ]:
+        for table in tables.differences(backtest):
             _print(table)
+        for way in backtest["by"]:
+            _print(tables.segments(backtest, way))
         if note := tables.about(backtest):
             console.say()
             console.say(note)

@@ -56,11 +56,8 @@ class Backtest:
         if baseline is not None and self._is_case is not None:
             self._entrants[baseline[0]] = _incumbent(baseline[1], self._is_case, len(classes))
         for name, each in recorders.items():
-            scores = (
-                None
-                if positive is None
-                else each.scores.probabilities[:, each.scores.classes.index(positive)]
-            )
+            own = each.scores
+            scores = None if positive is None else own.probabilities[:, own.classes.index(positive)]
             self._entrants[name] = _Entrant(scores, each.losses, each.chosen == each.truth)
         self.summary = {
             "positive": positive,

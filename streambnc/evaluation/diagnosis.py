@@ -138,16 +138,12 @@ class Diagnosis:
 
     def findings(self) -> list[Finding]:
         found = self._causes()
-        if (
-            not found
-            and (found := worse_than_frequencies(self._summary))
-            and self._n_features <= _MOST_FEATURES
-        ):
-            remedy = self._best([*self._default(), *self._shallower()], rows=self._most, is_strict=False)
-            return [
-                replace(found[0], advice=self._advice(remedy, found[0].advice), model=remedy and remedy.model)
-            ]
-        return found
+        if found or not (found := worse_than_frequencies(self._summary)) or self._n_features > _MOST_FEATURES:
+            return found
+        remedy = self._best([*self._default(), *self._shallower()], rows=self._most, is_strict=False)
+        return [
+            replace(f, advice=self._advice(remedy, f.advice), model=remedy and remedy.model) for f in found
+        ]
 
     def _causes(self) -> list[Finding]:
         if self._summary["rows"] < _FEWEST_ROWS:
@@ -191,10 +187,8 @@ class Diagnosis:
         untold = np.nanmean(without[self._later]) / -np.log(shares[rows.y.indices]).mean()
         if not untold >= _UNTOLD:
             return None
-        names, is_one = (
-            " and ".join(quoted(name) if isinstance(name, str) else repr(name) for name in leaks),
-            len(leaks) == 1,
-        )
+        names = " and ".join(quoted(name) if isinstance(name, str) else repr(name) for name in leaks)
+        is_one = len(leaks) == 1
         return Finding(
             "leak",
             f"{'The column' if is_one else 'Each of'} {names} alone removes {told[leaks[-1]]:.0%} "

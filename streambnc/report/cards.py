@@ -120,17 +120,8 @@ def network_and_features(summary: ModelSummary) -> list[Html]:
     explanation = "An arrow goes from a parent to its child: the child is read in the light of the parent."
     if len(summary.networks) > 1:
         explanation += f" This is the first of {len(summary.networks):,} members."
-    return [
-        card(
-            "Network",
-            explanation,
-            either_width(
-                lambda narrow=False: draw(summary, narrow=True) if narrow else picture, "The network"
-            ),
-            wide=is_wide,
-        ),
-        _features(summary, is_wide),
-    ]
+    both = either_width(lambda narrow=False: draw(summary, narrow=True) if narrow else picture, "The network")
+    return [card("Network", explanation, both, wide=is_wide), _features(summary, is_wide)]
 
 
 def whole_model(summary: ModelSummary, whole: Overview) -> list[Html]:

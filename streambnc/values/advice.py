@@ -241,10 +241,8 @@ def _about_scale(name: Any, values: list[Any], span: Span) -> _Advice:
         return
     rows = f"column {shown(name)} has values such as '{sizes[0]:g}', but the model learned"
     if span.low >= _EARLIEST / 2 and min(sizes) > _FIRST_SERIAL and max(sizes) < _LAST_SERIAL:
-        yield (
-            f"column {name}",
-            f"{rows} dates; if they are a spreadsheet's serial numbers, format them as dates",
-        )
+        remedy = "if they are a spreadsheet's serial numbers, format them as dates"
+        yield f"column {name}", f"{rows} dates; {remedy}"
     elif len(sizes) >= 5 and (
         min(sizes) > _OFF_SCALE * max(-span.low, span.high) > 0 or _OFF_SCALE * max(sizes) < span.low
     ):

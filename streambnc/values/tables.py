@@ -150,11 +150,8 @@ class TableReader:
         roles, options = self.roles, self.options
         is_number = name in roles.number or name == roles.weight
         asked = NUMBER if is_number else TEXT if name in roles.text or name == RARE_KEYS else None
-        asked = (
-            TIME
-            if name in options.calendar
-            else asked or (options.label_type if name == roles.target else None)
-        )
+        asked = asked or (options.label_type if name == roles.target else None)
+        asked = TIME if name in options.calendar else asked
         keeps_forms = reading.keeps_forms or name == roles.target or name in options.words
         if asked and (reading.kind != asked or not reading.is_declared):
             reading = Reading(asked, is_declared=True)

@@ -57,10 +57,8 @@ class JoinErasure:
 
     def rows_for(self, model: Any) -> KnownRows | None:
         """The model notes which it was given, so that after a kill none is taken out twice."""
-        done, by_id = (
-            model.metadata.get(_DONE_KEY, ()),
-            {f"{self._notes['id']}:{e.number}": e for e in self._events},
-        )
+        done = model.metadata.get(_DONE_KEY, ())
+        by_id = {f"{self._notes['id']}:{e.number}": e for e in self._events}
         events = [e for name, e in by_id.items() if name not in done and e.row and (e.at or e.learned >= 0)]
         if not events:
             return None

@@ -48,12 +48,8 @@ class LabelledRows:
         is_good = np.array([label is not None for label in meant])[indices]
         origins = np.arange(len(self)) if self.origins is None else self.origins.to_numpy()
         allowed = listed(class_names(classes))
-        faults = {
-            int(
-                origins[row]
-            ): f"the label {shown(spelt(values[indices[row]]))} is not one of the classes {allowed}"
-            for row in np.flatnonzero(~is_good)
-        }
+        reasons = [f"the label {shown(spelt(each))} is not one of the classes {allowed}" for each in values]
+        faults = {int(origins[row]): reasons[indices[row]] for row in np.flatnonzero(~is_good)}
         place = self.table.column_names.index(self.target)
         table = self.table.set_column(place, self.target, pa.array(meant).take(indices)).filter(is_good)
         return replace(self, table=table, origins=pa.array(origins[is_good])), faults

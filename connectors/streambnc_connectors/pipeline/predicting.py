@@ -140,10 +140,8 @@ class Predictor(Processor):
         self._input = origin = Input(source, rejects)
         self.inputs, self.sinks = [origin], {"predictions": sink, "rejects": rejects.sink}
         if origin.live:
-            origin.position, self.schedule = (
-                origin.live.committed(),
-                CommitPolicy(every_seconds=_COMMIT_SECONDS),
-            )
+            origin.position = origin.live.committed()
+            self.schedule = CommitPolicy(every_seconds=_COMMIT_SECONDS)
         self.goes_on = origin.position is not None  # from where its consumer group had come to
         self.monitor: Any = None  # set a `Monitor` to have the features watched
         self.rows = self.rejected = 0

@@ -141,9 +141,8 @@ class History:
     def _remove_all(self) -> None:
         for path in self._folder.glob("*.*"):
             number, _, suffix = path.name.partition(".")
-            if path.name in (GUARD_FILE, FORGOTTEN_FILE) or (
-                number.isdecimal() and f".{suffix}" in _SUFFIXES
-            ):
+            is_version = number.isdecimal() and f".{suffix}" in _SUFFIXES
+            if is_version or path.name in (GUARD_FILE, FORGOTTEN_FILE):
                 path.unlink()
         self._stored = {}
 

@@ -111,10 +111,8 @@ class _Column:
             self.code = graph.Max(self.code, number.looked_up(known))
         for missing in sorted(self.reading.missing_numbers):
             is_gap = graph.Equal(number, missing)
-            self.code, number = (
-                graph.Where(is_gap, self.gap, self.code),
-                graph.Where(is_gap, math.nan, number),
-            )
+            self.code = graph.Where(is_gap, self.gap, self.code)
+            number = graph.Where(is_gap, math.nan, number)
         if not self.is_nominal:
             self.number = number
             self.code = graph.Where(graph.IsNaN(number), self.code, len(self.feature.codes))
