@@ -57,3 +57,15 @@ def test_a_save_waits_for_readers_as_on_windows(tmp_path, monkeypatch):
     with pytest.raises(PermissionError):
         model.save(tmp_path / "m")
     assert sb.load(tmp_path / "m").n_rows == 1
+
+
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(tmp_path):
+    class Failing(fs.SubTreeFileSystem):
+        def get_file_info(self, selector):
+            """As HDFS does."""
+            if selector.allow_not_found:
+                return []
+            raise OSError("the node is down")
+
+    with pytest.raises(OSError, match="the node is down"):
+        Address.on(Failing(str(tmp_path), fs.LocalFileSystem()), "rows").below()
