@@ -38,6 +38,7 @@ STATUS = floats_and_ints(
         "alike_share",  # of the latest labels: those that were only near a prediction
         "newest_share",  # and of those that could tell: the ones near the newest
         "steps_owed",  # to the steady head
+        "steps_after_check",  # those that it is owed once the next row is learned
         "prompt_share",  # of the latest labels
         "fresh_share",  # of the latest labels with a prediction: those with one made since the label before
         "lateness",  # of the latest late labels, in rows
@@ -178,9 +179,10 @@ class Constants(NamedTuple):
     alarm: float = 6.0
     # Where it scores rows at a lag for itself, the steady head takes so many steps a row to pay for that.
     lagged_steps: float = 0.75
-    # In a sorted table, what it has to learn keeps changing. Fitting all of it takes so many steps a row.
-    sorted_passes: float = 10.0
-    most_sorted_steps: float = 128_000.0
+    # In a sorted table, what it has to learn keeps changing. It takes so many steps a row as they come,
+    # and as many again after the next check.
+    sorted_passes: float = 5.0
+    most_sorted_steps: float = 64_000.0
 
 
 class Track(NamedTuple):

@@ -27,6 +27,8 @@ from streambnc._kernels.row_loop import mask_unseen
 from streambnc._kernels.words import sum_words
 
 _FEW_ROWS = 128
+# The steps' length suits weights of about this variance.
+_USUAL_VARIANCE, _MOST_PACE = 0.04, 4.0
 
 
 @helper
@@ -75,6 +77,7 @@ def owe_steps(bound: Bound) -> None:
         share = (1 - classes[status.last_label].n_offered / total) / max(total * status.impurity, ROUND)
         n_steps = max(n_steps, share * min(constants.sorted_passes * total, constants.most_sorted_steps))
     status.steps_owed += constants.prompt_steps if status.regime == PROMPT else n_steps
+    status.steps_owed, status.steps_after_check = status.steps_owed + status.steps_after_check, 0.0
 
 
 @inlined
@@ -119,7 +122,8 @@ def _step_steady(bound: Bound) -> None:
     copy_bytes(bound.other_cells, kept.cells[place], kept.cells.strides[0])
     row_to_states(rows.grids, bound.other_cells, bound.other_states)
     mask_unseen(rows.grids.variables, bound.other_states, 0, bound.other_known)
-    is_grown = status.n_offered > constants.steady_rates_rows or status.changed_at > 0
+    is_grown = status.n_offered > constants.steady_rates_rows and not (status.is_fitted and status.whole_from)
+    is_grown |= status.changed_at > 0
     n_rates, learned_at = n_steady_rates(bound) if is_grown else 1, kept.rows[place].clock
     read_counts(rows.tables, reading, bound.other_known, clock, n_rates)
     for rate in range(n_rates if age < bound.window else 0):
@@ -136,7 +140,9 @@ def _step_steady(bound: Bound) -> None:
     softmax(chances)
     note_chances(bound, place, chances)
     weight = min(weight / status.mean_weight, 1e4)
-    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, bound.steps[STEADY], 1.0)
+    # A sorted table's late tables have few rows in which to get weights as large as the whole fit found.
+    pace = min(max(status.deep_variance / _USUAL_VARIANCE * (status.whole_from > 0), 1.0) ** 0.5, _MOST_PACE)
+    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, bound.steps[STEADY], pace)
     if status.n_steady % ROUND == 0:
         # Leaving a row out makes a table of noise seem to speak against its label, which is no use.
         shared = heads.weights[STEADY, -1]

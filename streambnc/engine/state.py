@@ -133,6 +133,10 @@ class State:
         return np.array([prior[label] for label in self.schema.class_codes] if prior else [], float)
 
     @property
+    def check_gap(self) -> int:
+        return self.schedule.check_gap
+
+    @property
     def can_borrow_pairs(self) -> bool:
         """Pair counts cover the whole stream, so a new table of one parent is better off with them."""
         return len(self.store.half_lives) == 1 and not self.history.window

@@ -38,6 +38,9 @@ class Model(Protocol):
     @property
     def class_prior(self) -> np.ndarray: ...
 
+    @property
+    def check_gap(self) -> int: ...
+
 
 def plan_of(model: Model) -> Plan:
     return model.index.plan(model.schema.class_order, model.rules)

@@ -38,6 +38,7 @@ _LONGEST_LAG = 4096
 _FIRST_ROWS = 64
 _JUDGED_CELLS = 100_000
 _LONGEST_TRIAL, _GAP_IN_A_RUN = 3000, 64
+_SORTED_AGE, _MOST_CHECK_STEPS = 2000, 3000
 # Each regime's powers and caution before there is evidence.
 _FIRST_POOLS = {PROMPT: ((1, 0.1, 0.9), 0.01), LATE: ((1, 0.6, 0.2), 0.02), UNPREDICTED: ((1, 1, 0), 0)}
 
@@ -355,7 +356,10 @@ class AdaptiveScorer(Scorer):
             n_candidates = int(constants.n_candidates)
             candidates = growth.drawn_candidates(schema, worth, self.options.k, n_candidates, random)
             candidates = growth.allowed(schema, statistics, candidates)
-            margin = constants.margin * min(n_offered / constants.margin_rows, 1)
+            # What a sorted table calls for is always new, so it stays young while there is room for trials.
+            is_young = self.status["whole_from"] and len(untried) < constants.most_deep_tables / 2
+            age = min(n_offered, _SORTED_AGE) if is_young else n_offered
+            margin = constants.margin * min(age / constants.margin_rows, 1)
             for chain in (
                 growth.best_candidates(schema, candidates, rows, margin, constants) if candidates else ()
             ):
@@ -431,6 +435,10 @@ class AdaptiveScorer(Scorer):
                 head, model, self.inputs, self.constants
             )
             self.memory = self.memory._replace(kept=kept)
+        if self.status["whole_from"] and not self.status["is_fitted"]:
+            # Tables that come and go upset the head, and a sorted table may end before its steps mend that.
+            self.status, n_steps = self.status.copy(), self.constants.sorted_passes * model.check_gap
+            self.status["steps_after_check"] = min(n_steps, _MOST_CHECK_STEPS)
 
     def next_gap(self, gap: int) -> int:
         n_offered, classes = self.status["n_offered"].item(), self.memory.kept.classes
