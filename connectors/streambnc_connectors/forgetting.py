@@ -32,7 +32,7 @@ from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.guard import remove_rows
 from streambnc_connectors.pipeline.persons import Person, forgotten, values_of
 from streambnc_connectors.pipeline.replicas import change_replicas
-from streambnc_connectors.pipeline.versions import FORGOTTEN_FILE, GUARD_FILE, folder_of
+from streambnc_connectors.pipeline.versions import FORGOTTEN_FILE, GUARD_FILE, VERSION_KEY, folder_of
 
 
 @dataclass
@@ -124,6 +124,8 @@ class _Forgetting:
             self._person.until = max(self._person.until, record.rows + record.rejected + record.unlabelled)
         n_rows, n_values = self._erase(model)
         if n_rows or n_values:
+            if isinstance(version := model.metadata.get(VERSION_KEY), dict):
+                version["n_erasures"] = version.get("n_erasures", 0) + 1
             model.save(path, replay=bool(len(replay)) or private_file(path).exists())
             self._report.add(path, rows=n_rows, values=n_values)
 

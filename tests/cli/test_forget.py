@@ -13,6 +13,7 @@ import streambnc as sb
 from streambnc import protocol
 from streambnc_connectors.forgetting import forget
 from streambnc_connectors.join import LabelJoin
+from streambnc_connectors.pipeline.stamps import Stamp
 from streambnc_connectors.run import Checkpoints
 from tests.cli.running import json_lines, write_csv
 from tests.cli.test_privacy import JOIN, STORE, people, traces, unpacked, write_join
@@ -140,7 +141,10 @@ def test_neither_resuming_nor_a_rollback_brings_them_back(cli):
     inputs = list(Path("rows").iterdir())
     shutil.copy("m.sbnc.private", "m.sbnc.versions/9.sbnc.private")  # as a kill leaves them
     shutil.copy("m.sbnc.private", ".m.sbnc.private.next.0123abcd.partial")
+    before = Stamp.of(sb.load("m.sbnc"), Path("m.sbnc"))
     removed = cli(f"forget m.sbnc --json --where email={person['email']}").json["removed"]
+    after = Stamp.of(sb.load("m.sbnc"), Path("m.sbnc"))
+    assert after.number == before.number > 0 and after.checksum != before.checksum
     assert removed[os.path.abspath("kept/bad.jsonl")] == {"rows": 3} and "m.sbnc.replicas" in removed
     for command in (LEARN, "rollback m.sbnc 1", LEARN):
         assert cli(command).status == 0

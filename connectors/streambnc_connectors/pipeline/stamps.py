@@ -34,7 +34,7 @@ class Stamp:
         number, checksum, saved = 0, 0, None
         if isinstance(stored, dict) and (is_learning or stored["rows"] == model.n_rows):
             number, saved = stored["number"], stored["time"]
-            checksum = zlib.crc32(repr(saved).encode())
+            checksum = zlib.crc32(repr(saved).encode(), stored.get("n_erasures", 0))
         elif isinstance(path, Address):
             size, nanoseconds = path.stamp() or (0, 0)
             checksum, saved = zlib.crc32(repr((size, nanoseconds)).encode()), nanoseconds / 1e9 or None

@@ -35,6 +35,7 @@ class Version:
     held: str | None = None  # why it was not served
     instead: list[float] | None = None  # the id of the version that was
     restores: int | None = None
+    n_erasures: int = 0  # each makes it another model under the same number
 
     @property
     def id(self) -> list[float]:
