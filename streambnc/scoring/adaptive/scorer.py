@@ -357,7 +357,7 @@ class AdaptiveScorer(Scorer):
             candidates = growth.drawn_candidates(schema, worth, self.options.k, n_candidates, random)
             candidates = growth.allowed(schema, statistics, candidates)
             # What a sorted table calls for is always new, so it stays young while there is room for trials.
-            is_young = self.status["whole_from"] and len(untried) < constants.most_deep_tables / 2
+            is_young = neighbours.is_table(self.status) and len(untried) < constants.most_deep_tables / 2
             age = min(n_offered, _SORTED_AGE) if is_young else n_offered
             margin = constants.margin * min(age / constants.margin_rows, 1)
             for chain in (
