@@ -18,12 +18,13 @@ from common import cpu_seconds, print_table, run_child
 
 import streambnc as sb
 
-SCALE = 0.002 if "--quick" in sys.argv else 1
+QUICK = "--quick" in sys.argv
+SCALE = 0.002 if QUICK else 1
 
 
 def long_streams(folder: Path) -> Iterator[list[str]]:
     part = sb.datasets.PokerHands(int(5_000_000 * SCALE), seed=0).to_arrow()
-    for n_parts in (2, 20):
+    for n_parts in [2] if QUICK else [2, 20]:
         path = folder / f"{n_parts}.parquet"
         with pq.ParquetWriter(path, part.schema) as writer:
             for _ in range(n_parts):
@@ -64,7 +65,8 @@ def main() -> None:
     print("`learn --model kdb --no-score` on poker hands in Parquet\n")
     with tempfile.TemporaryDirectory() as folder:
         print_table(["rows", "peak memory, MiB", "CPU seconds", "wall seconds"], long_streams(Path(folder)))
-    print(f"`streambnc --help`: {min(run_child('-m', 'streambnc', '--help').wall for _ in range(5)):.2f} s")
+    seconds = min(run_child("-m", "streambnc", "--help").wall for _ in range(1 if QUICK else 5))
+    print(f"`streambnc --help`: {seconds:.2f} s")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def main() -> int:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--quick", action="store_true")
     arguments = parser.parse_args()
-    n_rows = 20_000 if arguments.quick else arguments.rows
+    n_rows = 2000 if arguments.quick else arguments.rows
 
     measure(1000, repeats=1)  # compiles the kernels
     seconds = measure(n_rows, repeats=1 if arguments.quick else 3)

@@ -25,7 +25,7 @@ import streambnc as sb
 
 QUICK = "--quick" in sys.argv
 SCALE = 0.002 if QUICK else 1
-ROUNDS = 1 if QUICK else 4
+ROUNDS, STARTS = (1, 1) if QUICK else (4, 2)
 Rows = list[tuple[dict[str, Any], Any]]
 # Some work, and the number of rows in it.
 Job = tuple[Callable[[], Any], int]
@@ -101,12 +101,12 @@ def from_csv(folder: Path) -> Iterator[list[str]]:
     pyarrow.csv.write_csv(sb.datasets.PokerHands(n_rows, seed=0).to_arrow(), path)
     reading = min(
         run_child("-c", "import sys, pyarrow.csv; pyarrow.csv.read_csv(sys.argv[1])", path).cpu
-        for _ in range(2)
+        for _ in range(STARTS)
     )
     yield ["pyarrow.csv.read_csv", f"{reading:.2f}", "1", ""]
     for name in ["kdb"] if QUICK else [name for name, (_, share) in MODELS.items() if share == 1]:
         command = "-m", "streambnc", "learn", path, "--target", "class", "--model", name, "--no-score"
-        runs = [run_child(*command, "--out", folder / f"{name}{i}.sbnc") for i in range(2)]
+        runs = [run_child(*command, "--out", folder / f"{name}{i}.sbnc") for i in range(STARTS)]
         best = min(runs, key=lambda run: run.cpu)
         yield [name, f"{best.cpu:.2f}", f"{best.cpu / reading:.2f}", f"{best.wall:.2f}"]
 

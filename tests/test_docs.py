@@ -14,12 +14,14 @@ README = ROOT / "README.md"
 PAGES = [ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The connectors' own tests run these, against their broker and their Spark session.
 NEEDS_A_SERVICE = {"kafka.md", "spark.md", "spark_job.py"}
-SLOW = {"adaptive.md", "evaluation.md", "mlflow.md", "bias_variance.py", "diabetes.py"}
+SLOW = {"adaptive", "bias_variance", "cli", "diabetes", "evaluation", "mlflow", "models", "versions"}
+# Pages run the demo for its data alone. Its steps are run by cli/test_demo.py.
+SHORT_DEMO = "__import__('streambnc.cli.demo').cli.demo.STEPS.clear()\n"
 
 
 def cases(paths):
     return [
-        pytest.param(path, id=path.name, marks=[pytest.mark.slow] if path.name in SLOW else [])
+        pytest.param(path, id=path.name, marks=[pytest.mark.slow] if path.stem in SLOW else [])
         for path in paths
         if path.name not in NEEDS_A_SERVICE
     ]
@@ -65,7 +67,7 @@ def test_the_readme_in_fresh_processes(tmp_path):
 
 @pytest.mark.parametrize("page", cases(filter(script_of, PAGES)))
 def test_snippets(page, tmp_path):
-    (tmp_path / "snippets.py").write_text(script_of(page, without_a_new_process))
+    (tmp_path / "snippets.py").write_text(SHORT_DEMO + script_of(page, without_a_new_process))
     run_script(tmp_path / "snippets.py", folder=tmp_path)
 
 

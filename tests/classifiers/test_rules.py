@@ -13,8 +13,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from river import checks
 
 import streambnc as sb
@@ -56,20 +54,14 @@ def test_passes_rivers_checks(kind):
 
 
 @every_classifier
-@settings(max_examples=10)
-@given(
-    seed=st.integers(0, 99),
-    options=st.sampled_from(OPTIONS),
-    size=st.integers(2, 150),
-    stop=st.integers(0, 200),
-)
-def test_chunks_key_order_and_a_restart_do_not_matter(kind, seed, options, size, stop, tmp_path_factory):
-    rows, labels = unruly_stream(200, seed)
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_chunks_key_order_and_a_restart_do_not_matter(kind, options, tmp_path):
+    rng, path = random.Random(f"{kind.__name__} {options}"), tmp_path / "model.sbnc"
+    rows, labels = unruly_stream(200, rng.randrange(100))
     plain = by_rows(build(kind, **options), rows, labels)
 
-    rng = random.Random(seed)
+    size, stop = rng.choice([2, 7, 19, 33, 64, 101, 150]), rng.choice([0, 200, *range(1, 200, 17)])
     shuffled = [dict(rng.sample(list(row.items()), len(row))) for row in rows]
-    path = tmp_path_factory.mktemp("models") / "model.sbnc"
     by_chunks(build(kind, **options), shuffled[:stop], labels[:stop], size).save(path)
     resumed = by_chunks(sb.load(path), shuffled[stop:], labels[stop:], size)
     assert_same_model(plain, resumed, rows[::7])
