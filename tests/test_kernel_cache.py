@@ -81,6 +81,7 @@ def run_read_only(package):
     return run
 
 
+@pytest.mark.slow
 def test_a_read_only_install_caches_in_the_users_folder(run_read_only, tmp_path):
     assert [run_read_only(tmp_path / "home") for _ in range(2)] == [0, 1]
 
@@ -104,6 +105,7 @@ def test_a_change_in_any_kernel_file_drops_the_cache(package, run_read_only, tmp
     assert len(stamps) == len(sources) + 1
 
 
+@pytest.mark.slow
 def test_an_upgrade_opens_no_old_file_and_leaves_none(package, run_read_only, tmp_path):
     assert run_read_only(tmp_path / "home") == 0
     (old,) = (tmp_path / "home").rglob("*.nbc")
@@ -113,6 +115,7 @@ def test_an_upgrade_opens_no_old_file_and_leaves_none(package, run_read_only, tm
     assert not old.exists()
 
 
+@pytest.mark.slow
 def test_a_file_that_was_cut_short_is_compiled_again(run_read_only, tmp_path):
     assert run_read_only(tmp_path / "home") == 0
     (file,) = (tmp_path / "home").rglob("*.nbc")
@@ -120,6 +123,7 @@ def test_a_file_that_was_cut_short_is_compiled_again(run_read_only, tmp_path):
     assert run_read_only(tmp_path / "home") == 0
 
 
+@pytest.mark.slow
 def test_a_read_only_container_uses_the_kernels_that_were_built_in(package, run_read_only, tmp_path):
     assert run_read_only(tmp_path / "builder") == 0
     (file,) = (tmp_path / "builder").rglob("*.nbc")

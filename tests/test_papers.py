@@ -26,6 +26,7 @@ def test_quick_modes(name, request, monkeypatch, capsys, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == IMAGES.get(name, [])
 
 
+@pytest.mark.slow
 def test_the_table_of_costs_has_every_classifier(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["model_costs", "--quick"])
     runpy.run_module("benchmarks.model_costs", run_name="__main__")
@@ -38,6 +39,7 @@ def test_the_ice_cream_network_is_learned_from_its_samples():
     assert example["was_hot"] == pytest.approx(0.793, abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "least"),
     [

@@ -240,6 +240,7 @@ def test_trust_in_prompt_labels_ends_with_a_file_of_chargebacks():
     assert log_loss(model.predict_proba_many(later[:10_000]), truth[:10_000]) < 1.1 * before
 
 
+@pytest.mark.slow
 def test_a_table_sorted_by_class_is_learned_as_well_as_a_shuffled_one():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(40_000, 4)))

@@ -81,6 +81,7 @@ def test_it_stays_calibrated_under_provisional_labels(odds, period):
     log.assert_near(log.answers(new(), log.provisional_steps(period)), log.chances, 14, 0.05)
 
 
+@pytest.mark.slow
 def test_a_file_of_corrections_counts_in_full_though_no_room_is_left_for_predictions():
     log = Payments(0.4, 50)
     said = log.answers(new(), log.provisional_steps(10))

@@ -49,6 +49,7 @@ def wandering(n_rows, seed):
     return X.assign(y=np.cumsum(rng.random(n_rows) < 1 / 100) % 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("time", [None, "row number", "seconds"])
 def test_a_flip_is_followed(time):
     table = blobs(26_000, 0.5, 0, apart=2)
@@ -74,6 +75,7 @@ def test_new_shares_are_followed_and_the_reasons_and_the_export_know_it():
     )
 
 
+@pytest.mark.slow
 def test_rows_in_the_order_of_their_dates_are_a_stream():
     table = pd.concat([blobs(20_000, 0.05, 0, 0.5), blobs(10_000, 0.6, 1, 0.5)], ignore_index=True)
     model = learned(table.assign(day=pd.Timestamp("2024") + pd.to_timedelta(table.index // 500, "D")))

@@ -73,6 +73,7 @@ def test_a_depth_beyond_the_features_costs_nothing():
     assert (huge.structure, huge._raw_memory_usage) == (enough.structure, enough._raw_memory_usage)
 
 
+@pytest.mark.slow
 def test_it_is_within_half_a_point_of_the_best_fixed_depth_on_poker_hands():
     learned, tested = (sb.datasets.PokerHands(20_000, seed).to_arrow().to_pandas() for seed in (0, 1))
 

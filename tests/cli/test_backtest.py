@@ -104,6 +104,7 @@ def test_labels_from_a_second_source_score_as_in_one_table(cli, default):
     assert written["outcome"].tolist() == LOG.set_index("id")["outcome"][written["id"]].tolist()
 
 
+@pytest.mark.slow
 def test_weights_reach_the_model_through_the_join(cli):
     LOG.drop(columns=["outcome", "told"]).to_csv("events.csv", index=False)
     LOG.dropna()[["id", "outcome", "told"]].to_csv("labels.csv", index=False)

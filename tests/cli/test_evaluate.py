@@ -65,6 +65,7 @@ def test_the_tables_show_the_figures_the_baselines_and_the_classes(evaluate):
     assert ["yes", str(yes["rows"]), f"{yes['precision']:.2%}", f"{yes['recall']:.2%}"] in lines
 
 
+@pytest.mark.slow
 def test_cross_validation_covers_all_the_files(cli):
     write_csv("a.csv", ROWS[:150])
     write_csv("b.csv", ROWS[150:])
@@ -79,6 +80,7 @@ def test_cross_validation_covers_all_the_files(cli):
     assert f"{expected.variance:.2%}" in page.texts("td")
 
 
+@pytest.mark.slow
 def test_a_report_is_written_without_disturbing_the_json(evaluate):
     result = evaluate("--model nb tan --replicas 2 --report r.html --json").json
     page = Page(Path("r.html").read_text(encoding="utf-8"))
@@ -110,6 +112,7 @@ def test_thresholds_are_those_of_the_tracker_in_each_form(evaluate):
     assert "need two classes" in evaluate("--model nb --replicas 0 --target sky --thresholds").err
 
 
+@pytest.mark.slow
 def test_the_loss_of_the_probabilities_is_split(evaluate):
     expected = bias_variance(sb.AnDEClassifier(), X, Y, repeats=2, seed=0, loss="brier")
     result = evaluate("--model ande --cv --repeats 2 --loss brier --json").json
@@ -123,6 +126,7 @@ def test_the_loss_of_the_probabilities_is_split(evaluate):
     assert {"Log loss, bias and variance over time", "Members and ensemble"} <= set(page.texts("h3"))
 
 
+@pytest.mark.slow
 def test_the_flags_of_a_diagnosis_can_be_pasted(cli):
     name = "<b>paid 'out'"
     write_csv("a.csv", [row | {name: row["play"] == "yes"} for row in weather(600)])
@@ -139,6 +143,7 @@ def test_the_flags_of_a_diagnosis_can_be_pasted(cli):
     assert after["log_loss"] < 0.9 * before["models"]["nb"]["log_loss"]
 
 
+@pytest.mark.slow
 def test_bad_rows_are_counted_and_no_model_learns_them(cli):
     rows = [row | {"w": 1} for row in ROWS]
     rows[5]["w"], rows[9]["play"] = -1, ""

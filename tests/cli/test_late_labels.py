@@ -75,6 +75,7 @@ def test_a_sorted_file_gives_a_model_that_is_right_later(cli):
     assert sum(model.predict_one(features(row)) == row["play"] for row in later) > 0.88 * len(later)
 
 
+@pytest.mark.slow
 def test_evaluate_takes_the_times_from_columns(cli):
     start, tracker, rows = dt.datetime(2024, 1, 1), Tracker(sb.KDBClassifier()), []
     for i, row in enumerate(ROWS):

@@ -67,6 +67,7 @@ def test_columns_can_be_ignored_nominal_or_the_weight(cli):
     assert cli(command, "--resume", "--json").json["new_rows"] == 0
 
 
+@pytest.mark.slow
 def test_metrics_bias_and_variance_and_the_report(cli):
     result = cli(
         LEARN, *["--bias-variance", "--metrics", "m.jsonl", "--metrics-every", "250", "--report", "r.html"]

@@ -56,6 +56,7 @@ def test_the_text_and_the_report_say_what_is_left_out(cli):
     assert (young.status, "over 0 rows" in young.out) == (0, True)
 
 
+@pytest.mark.slow
 def test_the_spelling_of_the_log_changes_nothing(cli):
     log = reports(2000)
     log.to_csv("plain.csv", index=False)

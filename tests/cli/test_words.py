@@ -35,6 +35,7 @@ def test_a_wrong_column_of_words_is_refused(cli, flag, cause):
     assert cause in cli(f"learn notes.csv --target y --words {flag} --out m").error
 
 
+@pytest.mark.slow
 def test_evaluate_passes_words_and_nominal_columns_on(cli):
     rows, labels = texts(900)
     codes = [3 * (i % 20) + "abc".index(label) for i, label in enumerate(labels)]

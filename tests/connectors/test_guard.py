@@ -112,6 +112,7 @@ def test_a_hold_is_short_while_the_served_answers_beat_chance(tmp_path):
     assert holds(tmp_path / "m", noisier, False, clean) == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_changed", "is_held"), [(150, False), (3000, True)])
 def test_labels_that_are_changed_are_held_only_in_bulk(tmp_path, n_changed, is_held):
     y = np.where(np.random.default_rng(1).random(6000) < 0.5, "b", "a")

@@ -147,6 +147,7 @@ def test_a_check_or_a_merge_is_whole_or_has_not_happened(name, prepare, n_points
             )
 
 
+@pytest.mark.slow
 def test_long_blocks_that_are_counted_by_histograms_on_two_threads(monkeypatch, tmp_path):
     monkeypatch.setattr(core, "_WORK_FOR_THREADS", 0)
     X = sb.datasets.PokerHands(45_000, seed=0).to_arrow().to_pandas()

@@ -143,6 +143,7 @@ def test_the_default_model_is_told_of_what_it_copes_with(stream, expected, seed)
     assert kinds(run(DEFAULT, *stream(np.random.default_rng(seed)))) == expected
 
 
+@pytest.mark.slow
 def test_a_change_before_the_kept_rows_is_found_and_placed(monkeypatch):
     monkeypatch.setattr(trials, "_MOST_ROWS", 1000)
     X, y = flipping(np.random.default_rng(0))

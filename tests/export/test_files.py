@@ -134,6 +134,7 @@ def test_the_format_comes_from_the_suffix_unless_given(tmp_path):
         write(model, tmp_path / "b.bif", format="uai")
 
 
+@pytest.mark.slow
 @given(st.lists(st.text(max_size=6) | st.integers() | st.floats(allow_nan=False), unique=True), st.booleans())
 def test_safe_names_are_distinct_identifiers(names, of_nodes):
     safe = Namer(is_safe=True, of_nodes=of_nodes).claim(names)

@@ -129,6 +129,7 @@ def test_evidence_that_pgmpy_would_underflow_on_is_announced():
         model.to_evidence(x)
 
 
+@pytest.mark.slow
 def test_an_ensemble_too_wide_for_one_network_gives_its_members():
     model = trained_wide("rkdb", k=0, n_models=6)
     ensemble, x = model.to_pgmpy(), wide_rows(1, seed=1)[0][0]

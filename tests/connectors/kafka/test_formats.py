@@ -425,6 +425,7 @@ def test_messages_that_do_not_fit_are_rejected_alone(cluster, cli, registry):
     assert_learned(ROWS)
 
 
+@pytest.mark.slow
 def test_any_damaged_message_is_a_row_a_tombstone_or_a_reject(registry):
     samples = [WRITERS[name](registry, [])[0] for name in ("debezium in avro", "protobuf", "json schema")]
     samples.append(TYPED_ENVELOPE.read_bytes())

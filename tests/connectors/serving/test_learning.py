@@ -41,6 +41,7 @@ def outcomes(reply):
     return [each["outcome"] for each in reply.json]
 
 
+@pytest.mark.slow
 def test_from_nothing_to_the_model_of_its_labelled_events(serve):
     server, rows = (
         serve("m.sbnc --learn --model kdb --threshold 0.2 --positive fraud --checkpoint-seconds 1000"),
