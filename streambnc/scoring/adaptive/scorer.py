@@ -37,7 +37,7 @@ _LONGEST_LAG = 4096
 # So early, columns are still getting their bins, and weights are set afresh for each new layout.
 _FIRST_ROWS = 64
 _JUDGED_CELLS = 100_000
-_LONGEST_TRIAL, _GAP_IN_A_RUN = 3000, 64
+_LONGEST_TRIAL, _GAP_IN_A_RUN, _GAP_IN_FIRST_RUN = 3000, 64, 1000
 _SORTED_AGE, _MOST_CHECK_STEPS = 2000, 3000
 # Each regime's powers and caution before there is evidence.
 _FIRST_POOLS = {PROMPT: ((1, 0.1, 0.9), 0.01), LATE: ((1, 0.6, 0.2), 0.02), UNPREDICTED: ((1, 1, 0), 0)}
@@ -449,6 +449,8 @@ class AdaptiveScorer(Scorer):
         # In a sorted table, each class or segment calls for its own tables, and the last has few rows left.
         status, run = self.status[0], classes[classes["recent_share"] > 0.9]
         is_new = (run["n_offered"] < 0.7 * classes["n_offered"].sum()).any()
+        if status["is_alone"] and np.count_nonzero(classes["n_offered"]) == 1:
+            gap = min(gap, _GAP_IN_FIRST_RUN)  # it shows that it is sorted only when the next class comes
         if status["regime"] != UNPREDICTED or not (is_new or status["is_sorted"]):
             return gap
         if status["is_sorted"] and status["order"] == BY_CLASS and len(run):
