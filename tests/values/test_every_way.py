@@ -11,6 +11,7 @@ import streambnc as sb
 from streambnc import export
 from streambnc.sklearn import StreamBNCClassifier
 from streambnc.values.options import ReadOptions
+from streambnc_connectors.pipeline.stamps import Stamp
 from streambnc_connectors.serving.answers import Served
 from streambnc_connectors.serving.request_rows import request_options
 from tests.values.ways import AMOUNTS, DAYS, GAPS, printed, raw_table
@@ -65,7 +66,7 @@ def answers(model, table, cli):
     yield "scikit-learn", estimator.predict_proba(pd.DataFrame(table.cells))
     for suffix in FILES:
         yield suffix, printed(cli(f"predict m.sbnc {table.write(suffix)}").rows)
-    served = Served(model, request_options(model, ReadOptions()))
+    served = Served(model, Stamp("m.sbnc"), request_options(model, ReadOptions()), None)
     for way, records in {"request": table.records, "request of text": table.cells}.items():
         yield way, of_dicts(answer[1] for answer in served.answer_many(records, True, 0))
 

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import os
+import unicodedata
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -129,14 +130,20 @@ def soup(*pieces):
     return st.lists(st.sampled_from(pieces), max_size=40).map("".join)
 
 
+def is_harmless(text):
+    """Spaces, joiners, and characters that are private or newer than Python's tables may be shown."""
+    others = (char for char in text if char not in "\u200c\u200d")
+    return all(char.isprintable() or unicodedata.category(char) in ("Zs", "Cn", "Co") for char in others)
+
+
 def assert_result_or_our_error(read, content, name, options):
     try:
         result = read(content, name, **options)
     except DataError as error:
-        assert str(error).isprintable()
+        assert is_harmless(str(error))
     else:
         assert all(isinstance(value, int | float | str) for row in result.rows for value in row.values())
-        assert all(reject.reason.isprintable() for reject in result.rejects)
+        assert all(is_harmless(reject.reason) for reject in result.rejects)
 
 
 @fuzz
