@@ -25,7 +25,7 @@ _N_COALITIONS = 2**_MOST_AXES
 _SLOTS_FOR_A_KEY = 2
 # Means cost thousands of predictions. They are taken after every change until that has cost some seconds, and
 # from then on when the rows have grown by an eighth. Work is in cells, and a term costs some beside its own.
-_FREE_WORK, _TERM_WORK, _GROWTH = 5_000_000, 1500, 8
+_FREE_WORK, _TERM_WORK, _GROWTH = 5_000_000, 300, 8
 _UNWEIGHTED = np.zeros((0, 2))
 
 # A table's cells that have rows, and each one's share of all rows.
