@@ -1,5 +1,6 @@
 import copy
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +26,29 @@ def without_rows(model, tmp_path):
 
 @every_classifier
 def test_a_shard_that_still_has_its_rows_merges_as_if_they_came_next(kind):
+    """The default model promises that only if it forgets."""
     rows, labels = unruly_stream(300)
-    other = by_rows(build(kind), rows[100:], labels[100:])
+    new = partial(build, kind, **({"half_life": 10**6} if kind is sb.AdaptiveKDBClassifier else {}))
+    other = by_rows(new(), rows[100:], labels[100:])
     untouched = copy.deepcopy(other)
-    merged = by_rows(build(kind), rows[:100], labels[:100]).merge(other)
-    assert_same_model(merged, by_rows(build(kind), rows, labels), rows[::10])
+    merged = by_rows(new(), rows[:100], labels[:100]).merge(other)
+    assert_same_model(merged, by_rows(new(), rows, labels), rows[::10])
     assert_same_model(other, untouched, rows[::10])
+
+
+def test_the_default_model_takes_such_a_shard_with_no_loss():
+    rows, labels = unruly_stream(600)
+    new = partial(build, sb.AdaptiveKDBClassifier)
+    merged = by_rows(new(), rows[:100], labels[:100]).merge(by_rows(new(), rows[100:300], labels[100:300]))
+
+    def loss(model):
+        chances = (
+            model.predict_proba_one(x).get(y, 0) for x, y in zip(rows[300:], labels[300:], strict=True)
+        )
+        return -np.log(np.maximum(list(chances), 1e-3)).mean()
+
+    assert merged.n_rows == 300
+    assert loss(merged) < 1.04 * loss(by_rows(new(), rows[:300], labels[:300]))
 
 
 @pytest.mark.parametrize("options", [{}, {"half_life": 400}], ids=str)
