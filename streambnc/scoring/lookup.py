@@ -18,6 +18,11 @@ from streambnc.scoring.terms import Model, plan_of, tabulate, term_values
 _MAX_LOOKUP_CELLS = 4_000_000
 # Tabulating a cell sets every variable's state. So many cost as much as looking up one row's term saves.
 _VARIABLES_FOR_A_ROW = 16
+# More products would not stay in the cache, and each network then makes its own.
+_MOST_SHARED_RUNS = 40
+
+# The networks that use some terms, and those terms.
+Run = tuple[list[int], list[int]]
 
 
 def build_lookup(model: Model, n_rows: int) -> Lookup | None:
@@ -44,25 +49,32 @@ def build_lookup(model: Model, n_rows: int) -> Lookup | None:
         spec_of[term] = [start + sum(strides), *chain.from_iterable(zip(scope, strides, strict=True))]
         smallest[term] = values[-1].min()
         start += len(values[-1])
-    runs = _in_runs(users, smallest)
-    specs = np.zeros((len(users), max(map(len, spec_of.values()))), np.int32)
-    for spec, term in zip(specs, chain.from_iterable(runs), strict=True):
+    runs = _in_runs(plan, users, smallest)
+    leaves = [term for _, run in runs for term in run]
+    specs = np.zeros((len(leaves), max(map(len, spec_of.values()))), np.int32)
+    for spec, term in zip(specs, leaves, strict=True):
         spec[: len(spec_of[term])] = spec_of[term]
-    bounds, over_runs = np.cumsum([0, *map(len, runs)]), _over_runs(plan, [users[run[0]] for run in runs])
+    bounds = np.cumsum([0, *(len(run) for _, run in runs)])
+    over_runs = _over_runs(plan, [its_users for its_users, _ in runs])
     return Lookup(np.concatenate([*values, np.ones(DOUBLE_LANES)]), specs, bounds, over_runs, variables)
 
 
-def _in_runs(users: dict[int, list[int]], smallest: dict[int, float]) -> list[list[int]]:
+def _in_runs(plan: Plan, users: dict[int, list[int]], smallest: dict[int, float]) -> list[Run]:
     """Terms that the same networks use are multiplied once for all of them, as far as cannot underflow."""
-    runs: list[list[int]] = []
-    for _, shared in groupby(sorted(users, key=users.__getitem__), users.__getitem__):
+    ordered = sorted(users, key=users.__getitem__)
+    groups = [(networks, list(terms)) for networks, terms in groupby(ordered, users.__getitem__)]
+    if len(groups) > _MOST_SHARED_RUNS:
+        spans = enumerate(plan.networks.tolist())
+        groups = [([network], plan.items[first:end].tolist()) for network, (first, end, *_) in spans]
+    runs: list[Run] = []
+    for networks, terms in groups:
         product = 0.0
-        for term in shared:
+        for term in terms:
             product *= smallest[term]
             if product < TINY:
-                runs.append([])
+                runs.append((networks, []))
                 product = smallest[term]
-            runs[-1].append(term)
+            runs[-1][1].append(term)
     return runs
 
 

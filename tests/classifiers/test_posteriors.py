@@ -181,3 +181,14 @@ def test_tables_of_one_parent_cover_the_whole_stream_with_no_replay_buffer():
     assert len(model._engine.snapshot().history.replay) < 2000
     structure = model.structure
     assert_posteriors(model, rows, lambda x: counts.posterior(x, structure, "backoff"))
+
+
+@pytest.mark.parametrize("n_columns", [4, 30])
+def test_a_large_batch_is_scored_as_its_rows_are_however_much_the_members_share(n_columns):
+    random = np.random.default_rng(0)
+    y = random.integers(3, size=2500)
+    X = pd.DataFrame((random.random((len(y), n_columns)) < 0.3 + 0.1 * y[:, None]).astype(int))
+    model = sb.RandomKDBClassifier(parent_fraction=0.3, seed=0)
+    model.learn_many(X, pd.Series(y))
+    by_rows = pd.DataFrame([model.predict_proba_one(x) for x in X[-50:].to_dict("records")])
+    np.testing.assert_allclose(model.predict_proba_many(X)[-50:], by_rows, rtol=1e-12)
