@@ -12,7 +12,8 @@ import socket
 import subprocess
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -67,8 +68,7 @@ class ApacheKafka:
             shared["listener.security.protocol.map"] += f",{name}:{protocol}"
             shared["listeners"] += f",{name}://"
             shared["advertised.listeners"] += f",{name}://"
-        wanted = [(node, name) for node in self.nodes for name in _names(shared["listeners"])]
-        self._ports = dict(zip(wanted, _free_ports(len(wanted)), strict=True))
+        self._ports = {(n, name): free_port() for n in self.nodes for name in _names(shared["listeners"])}
         self.servers = ",".join(map(self.address, self.nodes))
         for node in self.nodes:
             properties = shared | self._placed(node, shared) | dict(settings or {})
@@ -162,14 +162,15 @@ def _names(listeners: str) -> list[str]:
     return [listener.partition(":")[0] for listener in listeners.split(",")]
 
 
-def _free_ports(count: int) -> Iterable[int]:
-    """Below the range that the system hands out, so that nothing takes a port while its broker is down."""
-    ports: set[int] = set()
-    while len(ports) < count:
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port := random.SystemRandom().randrange(20_000, 32_000)))
-            except OSError:
-                continue
-        ports.add(port)
-    return ports
+def free_port() -> int:
+    """A port that nothing else takes before its server is up, or while it is down.
+
+    It is below the range that the system hands out, and is claimed among callers by holding its UDP twin.
+    """
+    while True:
+        address = "127.0.0.1", random.SystemRandom().randrange(20_000, 32_000)
+        with suppress(OSError), socket.socket() as probe, socket.socket(type=socket.SOCK_DGRAM) as claim:
+            claim.bind(address)
+            probe.bind(address)
+            claim.detach()  # so it stays open until this process ends
+            return address[1]

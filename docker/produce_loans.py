@@ -71,7 +71,19 @@ def ask(url, rows):
         answer.read()
 
 
-def produce(producer, options):
+def noted_signals():
+    """A list that SIGINT and SIGTERM are added to, in place of ending the program.
+
+    KeyboardInterrupt would not do. Once it has passed through an `eval`, as the generator makes for every
+    row, Python ends by SIGINT even though the exception was caught.
+    """
+    noted = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _frame: noted.append(number))
+    return noted
+
+
+def produce(producer, options, signals):
     draw, pending, unasked, began = random.Random(0), [], [], time.monotonic()
     for number, (x, y) in enumerate(applications(options.drift_every), start=1):
         row, now = application(number, x), number / options.rate
@@ -90,6 +102,8 @@ def produce(producer, options):
                 ask(options.ask, unasked)
             unasked = []
         time.sleep(max(0, began + now - time.monotonic()))
+        if signals:
+            return
 
 
 def main():
@@ -104,12 +118,8 @@ def main():
     options = parser.parse_args()
     version = options.api_version and tuple(map(int, options.api_version.split(".")))
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with (
-        KafkaProducer(bootstrap_servers=options.servers, api_version=version, linger_ms=50) as producer,
-        contextlib.suppress(KeyboardInterrupt),
-    ):
-        produce(producer, options)
+    with KafkaProducer(bootstrap_servers=options.servers, api_version=version, linger_ms=50) as producer:
+        produce(producer, options, noted_signals())
 
 
 if __name__ == "__main__":

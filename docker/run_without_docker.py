@@ -7,7 +7,6 @@ Where `make jars` has not fetched Apache Kafka, an embedded mock stands in for i
 import argparse
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -76,19 +75,11 @@ def run(folder, port, is_over):
 
         start("producer")
         start("learner")
-        try:
-            while not is_over() and all(process.poll() is None for process in services.values()):
-                if "predictor" not in services and (folder / "loans.sbnc").exists():
-                    start("predictor")
-                time.sleep(0.2)
-        except KeyboardInterrupt:
-            pass
+        while not is_over() and all(process.poll() is None for process in services.values()):
+            if "predictor" not in services and (folder / "loans.sbnc").exists():
+                start("predictor")
+            time.sleep(0.2)
     return {service: process.returncode for service, process in services.items()}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def main():
@@ -99,13 +90,12 @@ def main():
     # The broker's messages go when it does, so each demo starts a new model.
     Path("streambnc-demo").mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="kafka-", dir="streambnc-demo")).resolve()
-    port = free_port()
+    port = apache_kafka.free_port()
     print(
         f"The page will be at http://127.0.0.1:{port}/ once there is a model. Stop with Ctrl-C.", flush=True
     )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    deadline = time.monotonic() + seconds
-    statuses = run(folder, port, lambda: time.monotonic() > deadline)
+    signals, deadline = produce_loans.noted_signals(), time.monotonic() + seconds
+    statuses = run(folder, port, lambda: signals or time.monotonic() > deadline)
     # A service that was still starting up is ended by the signal itself, and that is no failure.
     if failed := [service for service, status in statuses.items() if status not in (0, -signal.SIGTERM)]:
         sys.exit(f"the {' and the '.join(failed)} failed")

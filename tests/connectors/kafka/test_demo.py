@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import streambnc as sb
-from docker.apache_kafka import compose_service
+from docker.apache_kafka import compose_service, free_port
 from tests.connectors.kafka.brokers import need_apache_kafka
 from tests.connectors.processes import PATIENCE, ROOT
 from tests.skips import is_ci
@@ -74,7 +74,7 @@ def test_the_compose_files_commands_work_together(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(DOCKER)
     import run_without_docker
 
-    port, deadline, shown = run_without_docker.free_port(), time.monotonic() + 2 * PATIENCE, {}
+    port, deadline, shown = free_port(), time.monotonic() + 2 * PATIENCE, {}
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def all_have_worked():
