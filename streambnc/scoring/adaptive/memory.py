@@ -21,6 +21,8 @@ from streambnc._kernels.memory import (
     Kept,
     Predictions,
 )
+from streambnc.counts.replay import recoded
+from streambnc.scoring.scorer import Change
 
 # For each memory: its share of the budget, and the fewest and the most rows that it holds.
 _KEPT, _PREDICTIONS, _TRACK = (1 / 16, 16, 16_384), (1 / 16, 4, 8192), (1 / 64, 8, 16_384)
@@ -184,3 +186,10 @@ def _padded(array: np.ndarray, *shape: int) -> np.ndarray:
     padded = np.zeros(shape, array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
+
+
+def recoded_cells(cells: np.ndarray, change: Change) -> np.ndarray:
+    cells = cells.copy() if change.code_maps else cells
+    for column, codes in change.code_maps.items():
+        cells[:, column] = recoded(cells[:, column], codes)
+    return cells if change.columns is None else cells[:, change.columns]

@@ -11,24 +11,20 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streambnc._kernels import adaptive, corrections, lag, votes
-from streambnc._kernels.adaptive_state import STAND_INS, STATUS, WORD_SCALE, Arguments, Constants
+from streambnc._kernels.adaptive_state import STAND_INS, STATUS, Arguments, Constants
 from streambnc._kernels.binding import Binding, Callee
 from streambnc._kernels.changes import BY_CLASS
-from streambnc._kernels.entities import N_PARTS, OTHERS, Pasts
-from streambnc._kernels.heads import LATE, OF_STEADY, POOL, PROMPT, STEADY, STEADY_MEAN, UNPREDICTED, Heads
-from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
+from streambnc._kernels.entities import Pasts
+from streambnc._kernels.heads import LATE, POOL, PROMPT, UNPREDICTED, Heads
+from streambnc._kernels.records import WEIGHT_COLUMN, Block
 from streambnc._kernels.row_loop import Rows
-from streambnc.counts.replay import recoded
 from streambnc.counts.store import TableKey
-from streambnc.encoding.bins import CODE_GRID
-from streambnc.scoring.adaptive import entities, fitting, growth, memory, neighbours, recurring, saving
-from streambnc.scoring.adaptive.growth import Chain
-from streambnc.scoring.adaptive.inputs import Inputs, smooth_terms, tabulated
+from streambnc.scoring.adaptive import contributions, entities, fitting, memory, neighbours, proposing, saving
+from streambnc.scoring.adaptive.inputs import Inputs, smooth_terms
 from streambnc.scoring.scorer import Caution, Change, Scorer
 from streambnc.scoring.term_index import TermIndex
 from streambnc.scoring.terms import Model, product_arguments
 from streambnc.structure.networks import Network
-from streambnc.structure.packing import packed_kdbs
 from streambnc.structure.statistics import StructureStatistics
 from streambnc.threads import Call
 
@@ -36,9 +32,7 @@ _CALLEES = {"vote": votes.vote, "take_out_latest": lag.take_out_latest}
 _LONGEST_LAG = 4096
 # So early, columns are still getting their bins, and weights are set afresh for each new layout.
 _FIRST_ROWS = 64
-_JUDGED_CELLS = 100_000
-_LONGEST_TRIAL, _GAP_IN_A_RUN, _GAP_IN_FIRST_RUN = 3000, 64, 1000
-_SORTED_AGE, _MOST_CHECK_STEPS = 2000, 3000
+_GAP_IN_A_RUN, _GAP_IN_FIRST_RUN, _MOST_CHECK_STEPS = 64, 1000, 3000
 # Each regime's powers and caution before there is evidence.
 _FIRST_POOLS = {PROMPT: ((1, 0.1, 0.9), 0.01), LATE: ((1, 0.6, 0.2), 0.02), UNPREDICTED: ((1, 1, 0), 0)}
 
@@ -151,7 +145,7 @@ class AdaptiveScorer(Scorer):
             self.memory.predictions,
             self.memory.track,
             self._lag(model, rows),
-            self._pasts(model),
+            self.pasts(model),
             _number_columns(model),
             model.class_prior,
             model.store.first_rows[model.index.term_rows["table"]] * self._has_met_every_row(model, rows),
@@ -168,15 +162,11 @@ class AdaptiveScorer(Scorer):
             np.empty(len(self.memory.predictions.fingerprints)),
         )
 
-    def _pasts(self, model: Model) -> Pasts:
+    def pasts(self, model: Model) -> Pasts:
         return self.entities.arguments(model, self.status["unit"], self.options.label_delay <= 0)
 
-    def _past_weights(self) -> np.ndarray:
-        is_timed = self.options.label_delay <= 0 and not self.status["is_alone"]
-        return self.entities.weights[self.status["regime"].item() if is_timed else UNPREDICTED]
-
     def dense_terms(self, model: Model) -> list[int]:
-        slots = self._pasts(model).slots
+        slots = self.pasts(model).slots
         return [*slots["term"][slots["number"] >= 0].tolist(), *(self.inputs.smooth if self.inputs else ())]
 
     def _has_met_every_row(self, model: Model, rows: Rows | None = None) -> bool:
@@ -187,7 +177,7 @@ class AdaptiveScorer(Scorer):
     def whole_sample(self, model: Model, change: Change) -> np.ndarray | None:
         if not self.status["whole_from"] or not self.status["n_kept"]:
             return None
-        cells = _recoded(self.used().kept_cells, change)
+        cells = memory.recoded_cells(self.used().kept_cells, change)
         return np.ascontiguousarray(cells[cells[:, WEIGHT_COLUMN] > 0].T)
 
     def stand_in(self, model: Model, keys: list[TableKey]) -> np.ndarray | None:
@@ -218,7 +208,7 @@ class AdaptiveScorer(Scorer):
             self.pools,
             _number_columns(model),
             self.sizes.fading,
-            self._pasts(model),
+            self.pasts(model),
             model.store.tables,
             variables,
             np.empty(len(variables), np.int64),
@@ -271,7 +261,7 @@ class AdaptiveScorer(Scorer):
         if is_same and sizes == self.sizes and not has_other_cells:
             return
         used = self.used()
-        used = used._replace(kept_cells=_recoded(used.kept_cells, change))
+        used = used._replace(kept_cells=memory.recoded_cells(used.kept_cells, change))
         if change.columns is not None:
             used = used._replace(kept_columns=used.kept_columns[change.columns])
         sources = np.full(sizes.n_inputs, -1) if old is None else inputs.sources(old)
@@ -305,126 +295,14 @@ class AdaptiveScorer(Scorer):
             )
         self.weights, self.squares, self.born = weights, squares, born
 
-    def worth(self) -> np.ndarray:
-        """For each term, about how much log loss it saves: its weights squared, times their curvature."""
-        assert self.inputs is not None
-        status, total = self.status[0], np.zeros(self.sizes.n_inputs)
-        spans = {
-            STEADY: min(status["n_steady"], self.constants.steady_memory_steps),
-            PROMPT: min(status["n_prompt"], self.constants.memory_steps),
-        }
-        for head, n_steps in spans.items():
-            if head == STEADY or status["regime"] == PROMPT:
-                saved = np.einsum("ci,ci,ci->i", self.weights[head], self.weights[head], self.squares[head])
-                total += saved / (2 * max(n_steps, 1))
-        return np.bincount(self.inputs.term_of, total)[: len(self.born)]
-
     def propose(self, model: Model, statistics: StructureStatistics, change: Change) -> list[Network]:
-        schema, constants, n_offered = model.schema, self.constants, self.status["n_offered"].item()
-        worth: dict[Chain, float] = {
-            (v,): 0.0 for feature in schema.features for v in feature.variables_in_use()
-        }
-        untried, before = set[Chain](), set[Chain]()
-        # A grid that has gone out of use gives way to its feature's main bins.
-        in_use = [
-            v if (v,) in worth else schema.features[each.feature].main
-            for v, each in enumerate(schema.variables)
-        ]
-        trial = min(n_offered // 3, _LONGEST_TRIAL)
-        if self.inputs is not None:
-            for term, value, born in zip(
-                self.inputs.terms, self.worth().tolist(), self.born.tolist(), strict=True
-            ):
-                if term.child >= 0:
-                    chain = tuple(map(in_use.__getitem__, (term.child, *term.parents)))
-                    worth[chain] = value
-                    before.add(chain)
-                    if n_offered - born < trial:
-                        untried.add(chain)
-        self._choose_entities(model, statistics, change)
-        for chain in [*growth.required_chains(schema, statistics), *self.entities.chains]:
-            for depth in range(2, len(chain) + 1):
-                worth.setdefault(chain[:depth], 0.0)
-                untried.add(chain[:depth])
-        rows = self._residuals(model, change)
-        if rows is not None:
-            # In a merge, several checks come at one row.
-            n_steps = self.status["n_steady"].item() * bool(self.status["merged_order"])
-            random = np.random.default_rng(
-                [self.seed, model.n_rows + n_steps * bool(model.history.replay.first)]
-            )
-            n_candidates = int(constants.n_candidates)
-            candidates = growth.drawn_candidates(schema, worth, self.options.k, n_candidates, random)
-            candidates = growth.allowed(schema, statistics, candidates)
-            # What a sorted table calls for is always new, so it stays young while there is room for trials.
-            is_young = neighbours.is_table(self.status) and len(untried) < constants.most_deep_tables / 2
-            age = min(n_offered, _SORTED_AGE) if is_young else n_offered
-            margin = constants.margin * min(age / constants.margin_rows, 1)
-            for chain in (
-                growth.best_candidates(schema, candidates, rows, margin, constants) if candidates else ()
-            ):
-                for depth in range(2, len(chain) + 1):
-                    worth.setdefault(chain[:depth], 0.0)
-                    untried.add(chain[:depth])
-            worth = growth.pruned(worth, untried, constants)
-        if model.networks and set(worth) == before and model.networks == model.index.networks:
-            return model.networks
-        return self._networks(model, statistics, worth)
-
-    def _choose_entities(self, model: Model, statistics: StructureStatistics, change: Change) -> None:
-        """A window promises that older rows have no say, so it has none."""
-        schema, used, options = model.schema, self.used(), self.options
-        if model.history.window or not recurring.candidates(schema) or not len(used.kept_rows):
-            return
-        slots = np.argsort(-used.kept_rows["clock"], kind="stable")[: _JUDGED_CELLS // len(schema.classes)]
-        if not len(slots := slots[used.kept_cells[slots, WEIGHT_COLUMN] > 0]):
-            return
-        cells = np.ascontiguousarray(_recoded(used.kept_cells[slots], change).T)
-        chances = used.kept_chances[slots, : len(schema.classes)] * (
-            used.kept_rows["scored_clock"][slots, None] >= 0
-        )
-        random, edges = np.random.default_rng([self.seed, model.n_rows]), statistics if options.k else None
-        chosen = recurring.chosen(self.entities, schema, edges, cells, chances, change.state_maps, random)
-        self.take_entities(self.entities.holding(chosen, model, options.max_bytes))
+        return proposing.networks(self, model, statistics, change)
 
     def take_entities(self, new: entities.Entities) -> None:
         self.entities = new
         if new.n_parts != self.sizes.n_parts:
             self.sizes = self.sizes._replace(n_parts=new.n_parts)
             self.hold(self.used(), is_as_long=True)
-
-    def _residuals(self, model: Model, change: Change) -> growth.Residuals | None:
-        used, n_classes = self.used(), len(model.schema.classes)
-        clocks = used.kept_rows["scored_clock"]
-        n_rows = min(
-            int(self.constants.n_judging_rows), _JUDGED_CELLS // max(n_classes, 1), int((clocks >= 0).sum())
-        )
-        if n_rows < 20 or n_classes < 2:
-            return None
-        slots = np.argsort(np.arange(len(clocks)) - clocks * len(clocks))[:n_rows]
-        cells = np.ascontiguousarray(_recoded(used.kept_cells[slots], change).T)
-        states = model.schema.states(cells)[0]
-        return growth.Residuals(
-            states, cells[LABEL_COLUMN], cells[WEIGHT_COLUMN], used.kept_chances[slots, :n_classes]
-        )
-
-    def _networks(
-        self, model: Model, statistics: StructureStatistics, worth: dict[Chain, float]
-    ) -> list[Network]:
-        schema, options, ends = model.schema, self.options, growth.chain_ends(worth)
-        ends.sort(key=lambda chain: -sum(worth.get(chain[:depth], 0.0) for depth in range(2, len(chain) + 1)))
-        seen = {
-            v: (f, n_bins)
-            for f, feature in enumerate(schema.features)
-            for n_bins, v in feature.variables.items()
-        }
-        # Each copy of a required family goes to another member.
-        required = growth.required_chains(schema, statistics)
-        ends = required * options.n_members + [chain for chain in ends if chain not in required]
-        families = ([seen[v] for v in chain] for chain in ends)
-        has_codes = any(CODE_GRID in feature.variables for feature in model.schema.features)
-        grids = (*options.grids, *[CODE_GRID] * has_codes)
-        return packed_kdbs(statistics.features, families, options.n_members, grids)
 
     def finish_check(self, model: Model, is_explicit: bool) -> None:
         if self.options.label_delay < 0:
@@ -460,71 +338,16 @@ class AdaptiveScorer(Scorer):
     def may_restructure_freely(self, model: Model) -> bool:
         return model.history.replay.first == 0
 
-    def _inputs(
-        self, model: Model, states: np.ndarray, variables: np.ndarray | None, term: int | None
-    ) -> Any:
-        """Rows by class codes by inputs, and which inputs those are."""
-        assert self.inputs is not None
-        reading, which = self.inputs.reading(model, self.constants, self.status["unit"], term)
-        return tabulated(model, reading, states, variables), which
-
-    def pooled_weights(self, n_classes: int) -> np.ndarray:
-        """By class code and input: the one weighted sum that the pool makes of the heads."""
-        regime = self.status["regime"].item()
-        of_frequencies, of_steady, of_timely = self.pools["powers"][regime]
-        steady, timely = (
-            (head[:n_classes] + head[-1]).astype(float)
-            for head in self.weights[[STEADY_MEAN, min(regime, LATE)]]
-        )
-        weights = of_steady * steady + of_timely * timely
-        weights[:, 0] += of_frequencies - of_steady - of_timely
-        weights[:, 0] += self.memory.kept.classes["doubt"][:n_classes] * (1 - weights[:, 0])
-        return weights
-
     def contributions(
         self, model: Model, states: np.ndarray, variables: np.ndarray | None = None, term: int | None = None
     ) -> np.ndarray:
-        assert self.inputs is not None
-        inputs, which = self._inputs(model, states, variables, term)
-        n_classes, weights = inputs.shape[1], self.pooled_weights(inputs.shape[1])
-        products, terms = (inputs * weights[:, which]).transpose(0, 2, 1), self.inputs.term_of[which]
-        if len(numbers := np.flatnonzero(np.isin(which, np.r_[self.inputs.of_numbers]))):
-            presence = (inputs[:, 0, numbers[:-1], None] != 0) * self.inputs.presence
-            smooth = products[:, numbers[:-1]] + presence * weights[:, which[numbers[-1]]]
-            products[:, numbers] = 0
-            products[:, np.searchsorted(which[: numbers[0]], terms[numbers[:-1]])] += smooth
-        if not term and len(model.class_prior):
-            products[:, 0] += np.log(model.class_prior) - inputs[:, :, 0]
-        elif not term:
-            classes, status = self.memory.kept.classes[:n_classes], self.status[0]
-            power = self.pools["powers"][status["regime"], OF_STEADY] * (1 - status["drift_explained"])
-            products[:, 0] += classes["shift"] + power * classes["drift"]
-        if term is not None:
-            scores = products[:, terms == term].sum(axis=1, keepdims=True)
-        else:
-            scores = np.zeros((len(inputs), self.inputs.starts[1], n_classes))
-            for start, stop in zip(self.inputs.starts[:-1], self.inputs.starts[1:], strict=True):
-                scores[:, : stop - start] += products[:, start:stop]
-            scores = scores[:, : len(self.born)]
-        if self.sizes.n_parts > N_PARTS and len(inputs):
-            pasts, frequencies = self._pasts(model), inputs[0, :, 0]
-            entities.correct(scores, term, pasts, self._past_weights(), model, states, variables, frequencies)
-        return scores
+        return contributions.of_terms(self, model, states, variables, term)
 
     def word_contributions(self, model: Model, codes: np.ndarray) -> np.ndarray:
-        assert self.inputs is not None
-        reading = self.inputs.word_reading(model, self.constants, self.status["unit"])
-        ratios = model.words.log_ratios(reading, codes, model.n_rows)
-        weights = self.pooled_weights(len(model.schema.classes))[:, self.inputs.of_words]
-        scale = WORD_SCALE * (1 + self._past_weights()[OTHERS])
-        return np.einsum("iwc,ci->wc", ratios[: weights.shape[1]], weights) * scale
+        return contributions.of_words(self, model, codes)
 
     def caution(self, model: Model) -> Caution | None:
-        if not (share := self.pools["caution"][self.status["regime"].item()].item()):
-            return None
-        no_row = np.full((len(model.schema.variables), 1), -1, np.int32)
-        odds = np.exp(self._inputs(model, no_row, None, 0)[0][0, :, 0].astype(float))
-        return Caution(share, model.class_prior if len(model.class_prior) else odds / odds.sum())
+        return contributions.caution(self, model)
 
     def state(self, model: Model, with_rows: bool) -> dict[str, Any]:
         twin = copy.copy(self)
@@ -593,10 +416,3 @@ def stand_in_weight(n_rows: float, order: int) -> float:
 
 def _number_columns(model: Model) -> np.ndarray:
     return np.array(sorted(f.number_column for f in model.schema.features if f.number_column >= 0), np.int64)
-
-
-def _recoded(cells: np.ndarray, change: Change) -> np.ndarray:
-    cells = cells.copy() if change.code_maps else cells
-    for column, codes in change.code_maps.items():
-        cells[:, column] = recoded(cells[:, column], codes)
-    return cells if change.columns is None else cells[:, change.columns]
