@@ -7,6 +7,7 @@ result never depends on how the rows are cut into batches.
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -38,6 +39,7 @@ _FLOAT_LIMIT = 1e300
 _FIRST_ROWS = 64
 _PYTHON_TYPES = {"b": bool, "f": float}
 _UNSET = object()
+_is_plain_whole = re.compile("0|[1-9][0-9]{0,17}").fullmatch
 
 
 class Parser(dict[Any, Any]):
@@ -70,6 +72,12 @@ class Parser(dict[Any, Any]):
         if after is not self.reading:
             raise KeyError(raw)
         return value
+
+    def as_integers(self, values: list[Any]) -> list[int] | None:
+        """A quick reading of texts, such as many ids, if `int` reads them all as the rules would."""
+        is_plain = int in self.passes and self.reading.kind != TIME and self.reading.unit is None
+        is_plain = is_plain and set(map(type, values)) == {str} and all(map(_is_plain_whole, values))
+        return list(map(int, values)) if is_plain else None
 
     def keeps(self, values: list[Any]) -> bool:
         """A quick test of whether reading would change none of them."""
@@ -114,7 +122,7 @@ class ColumnTypes:
         self._parsers: dict[Hashable, Parser] = {}
         # For the columns of sources, which match names in any letter case and flatten what is nested.
         self._by_folded: dict[str, str] = {}
-        self._nested: set[str] = set()
+        self.nested: set[str] = set()
         self._calendars: tuple[Hashable, ...] = ()
         # The columns whose values are not expected to be a model's as they come.
         self.converted: dict[Hashable, Parser] = {}
@@ -181,7 +189,7 @@ class ColumnTypes:
         parsers = {name: _parser(reading) for name, reading in changes.items()}
         declared = [name for name, each in changes.items() if each.is_declared and isinstance(name, str)]
         self._by_folded = {fold(name): name for name in declared} | self._by_folded
-        self._nested = self._nested | {name.partition(".")[0] for name in declared if "." in name}
+        self.nested = self.nested | {name.partition(".")[0] for name in declared if "." in name}
         self._calendars = tuple(
             dict.fromkeys([*self._calendars, *(n for n in changes if changes[n].is_calendar)])
         )
@@ -237,7 +245,7 @@ class ColumnTypes:
     def _read_new(self, name: Hashable, value: Any, x: Any, changes: Changes | None) -> dict[Hashable, Any]:
         if name == RARE_KEYS:  # these settle nothing
             return {} if (text := checked(value, name)) is None else self.read_row(unpacked(text))
-        if name in self._nested and isinstance(value, dict | list):
+        if name in self.nested and isinstance(value, dict | list):
             return self.read_row(flattened({name: value}), changes)
         if (value := checked(value, name)) is not None:
             name = self._as_known(name, x)
@@ -370,6 +378,8 @@ class ColumnTypes:
             indices, values = values_present(rest, categories.values)
             if parser.keeps(values) and not parts:
                 return column, reading
+            if not parts and (integers := parser.as_integers(values)):
+                return from_dictionary(indices, integers, name), reading
             attempts = [_attempt(parser, value) for value in values]
             n_rows, notable = len(rest), [i for i, each in enumerate(attempts) if each[1] != parser.reading]
             if weights is None:

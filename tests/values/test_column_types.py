@@ -20,6 +20,7 @@ from streambnc import protocol
 from streambnc.encoding.hidden import hidden
 from streambnc.errors import DataWarning
 from streambnc.sklearn import StreamBNCClassifier
+from streambnc.values.column_types import ColumnTypes
 from tests.cli.running import write_csv
 from tests.streams import assert_same_model, by_rows
 
@@ -270,3 +271,15 @@ def test_a_model_that_a_release_learned_in_python_takes_values_as_they_come():
     model = sb.load(STORED / "format2/KDBClassifier.sbnc")
     assert {"1", "n/a"} <= set(features(model)["mixed"].categories)
     assert len({model.predict_proba_one({"mixed": value})["a"] for value in (1, "1", "n/a", None)}) == 4
+
+
+@pytest.mark.parametrize("nominal", [(), ("n",)])
+@pytest.mark.parametrize("odd", ["7", "007", "-0", "7\n8", "9" * 19])
+def test_whole_numbers_in_text_are_read_in_bulk_as_one_by_one(nominal, odd):
+    cells, types = ["12", "0", None, odd], ColumnTypes(nominal)
+    types.read_row({"n": "3"}, changes := {})
+    types.commit(changes)
+    with warnings.catch_warnings(action="ignore"):
+        column = types.read_frame(pd.DataFrame({"n": cells})).columns["n"]
+        expected = [types.read_row({"n": cell}).get("n") for cell in cells]
+    assert [None if gap else column.value(row) for row, gap in enumerate(column.gaps())] == expected
