@@ -17,6 +17,7 @@ import streambnc
 from streambnc import protocol
 from streambnc.encoding.frames import series_like
 from streambnc.errors import DataError, missing_extra
+from streambnc.values.names import flattened
 from streambnc.values.options import NUMBER, TEXT
 from streambnc.values.reading import Reading
 
@@ -90,8 +91,9 @@ class _Predictor:
         return self.model
 
     def predict(self, rows: Any, params: Any = None) -> pd.DataFrame:
-        """With the columns of `streambnc predict`."""
         rows = pd.DataFrame(rows)
+        if not protocol.columns_of(self.model).nested.isdisjoint(rows.columns):
+            rows = pd.DataFrame(list(map(flattened, rows.to_dict("records"))), rows.index)
         scores = protocol.score(self.model, rows)
         answers = pd.DataFrame(scores.probabilities, rows.index, [f"p_{label}" for label in scores.classes])
         answers.insert(0, "prediction", series_like(rows, scores.predictions(), scores.classes))
@@ -104,7 +106,8 @@ def _load_pyfunc(folder: str) -> _Predictor:
 
 def _signature(model: Any) -> ModelSignature:
     """No column is required. A sparse model lists none, since MLflow drops those that are not listed."""
-    names = [] if protocol.is_sparse(model) else protocol.input_names(model)
+    every = dict.fromkeys([*protocol.input_names(model), *sorted(protocol.columns_of(model).nested)])
+    names = [] if protocol.is_sparse(model) else every
     inputs: Any = [ColSpec(_type_of(model, name), name, required=False) for name in names]  # type: ignore[arg-type]
     answers = _Predictor(model).predict(pd.DataFrame(dict.fromkeys(protocol.input_names(model)), index=[0]))
     return ModelSignature(Schema(inputs) if inputs else None, infer_signature(answers).inputs)

@@ -9,6 +9,8 @@ import pytest
 
 import streambnc as sb
 from streambnc.mlflow import load_model, log_model, save_model
+from streambnc_connectors.files import FileSource
+from streambnc_connectors.values import ReadOptions
 from tests.connectors.processes import ROOT, run_script
 
 random = np.random.default_rng(0)
@@ -101,3 +103,15 @@ def test_the_missing_extra_is_named():
     code = "import sys; sys.modules['mlflow'] = None; import streambnc.mlflow"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert "pip install '.[mlflow]'" in done.stderr
+
+
+def test_nested_rows_reach_a_model_that_learned_them(tmp_path):
+    rows = [{"user": {"kind": "ab"[i % 2], "tags": [i % 3]}, "y": i % 2} for i in range(30)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    model = sb.NaiveBayesClassifier()
+    for chunk in FileSource([str(tmp_path / "a.jsonl")], ReadOptions(target="y")).chunks():
+        model.learn_many(chunk.table.drop_columns("y"), chunk.table["y"])
+    save_model(model, tmp_path / "m")
+    found = mlflow.pyfunc.load_model(tmp_path / "m").predict([{"user": row["user"]} for row in rows[:2]])
+    assert found["p_1"].tolist() == pytest.approx([model.predict_proba_one(row)[1] for row in rows[:2]])
+    assert found["prediction"].tolist() == [0, 1]
