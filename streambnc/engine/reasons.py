@@ -114,13 +114,12 @@ def _size(reason: Reason) -> float:
 
 
 def row_reasons(engine: Engine, x: Mapping[Any, Any], reader: RowReader = AS_READ) -> RowReasons:
-    path = engine.path
+    path, is_read = engine.path, bool(reader.converted)
+    x = reader.read_row(x) if is_read else x  # reasons show the values as they are read
     if path is not None and (explainer := path.explainer) is not None:
         n_arrivals = path.n_arrivals
-        # Reasons show the values as they are read.
-        x = reader.read_row(x) if reader.converted else x
         if not (packed := path.pack_known(x)):
-            x = reader.read_row(x)
+            x, is_read = x if is_read else reader.read_row(x), True
             packed = path.pack_unknown(x)[0]
         if packed is None:  # it has more words than the path has room for
             return engine.read(partial(_explain_apart, engine, row=x))
@@ -128,7 +127,7 @@ def row_reasons(engine: Engine, x: Mapping[Any, Any], reader: RowReader = AS_REA
         # A category that was packed as unknown may have been learned by another thread since.
         if why is not None and path.n_arrivals == n_arrivals:
             return why
-    row = reader.read_row(x)
+    row = x if is_read else reader.read_row(x)
     if not engine.n_rows:
         return None, None, 0.0, 0.0, [], ()
     _prepare(engine)

@@ -305,3 +305,14 @@ def test_many_reasons_come_in_order_hold_their_values_and_leak_nothing():
     assert {name: shown for name, shown, _ in reasons} == row | {6: None}
     assert set(reasons) == set(map(tuple, model.explain_one(row).reasons))
     assert sys.getrefcount(value) == n_references
+
+
+def test_a_row_with_converted_columns_is_read_once(monkeypatch):
+    model, read = sb.NaiveBayesClassifier(), []
+    by_rows(model, [{"cost": f"${i}.50", "shop": "a"} for i in range(4)], [0, 0, 1, 1])
+    columns = protocol.columns_of(model)
+    read_row = columns.read_row
+    monkeypatch.setattr(columns, "read_row", lambda x: read.append(x) or read_row(x))
+    rows = [{"cost": "$3.50", "shop": shop} for shop in ("a", "a", "new")]
+    assert [model.explain_one(row).reasons[0].value for row in rows] == [3.5] * 3
+    assert read == rows
