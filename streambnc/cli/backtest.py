@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from streambnc.evaluation.backtest import Backtest
 from streambnc.report.tables import left_out_of
 from streambnc.values import dates, typed
 from streambnc.values.faults import listed
-from streambnc.values.names import fold, respell
+from streambnc.values.names import fold, named_in, respell
 from streambnc.values.options import ReadOptions
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.pipeline.predictions import PREDICTION, Predictions
@@ -44,14 +43,10 @@ class BacktestRows:
         named = [("--key", key), *(("--by", way) for way in ways)]
         named += [("--baseline", flags.baseline), ("--cost-column", flags.cost_column)]
         self._roles = {name: role for role, name in named if name}
-        # A column that is ignored must still be read, if it is one of these.
-        own, ignored = set(map(fold, self._roles)), [n for each in options.ignore for n in each.split(",")]
-        if fold(str(options.target)) in own:
+        if fold(str(options.target)) in map(fold, self._roles):
             raise StreamBNCError(f"{options.target!r} is the label, so no flag of a backtest can name it")
-        self.hidden = [*filter(None, [key, flags.baseline]), *(name for name in ignored if fold(name) in own)]
-        if own & set(map(fold, ignored)):
-            options = replace(options, ignore=tuple(name for name in ignored if fold(name) not in own))
-        self.options = options
+        self.columns = list(self._roles)
+        self.hidden = [*filter(None, [key, flags.baseline]), *named_in(options.ignore, self.columns)]
         self._parts: dict[str, list[Any]] = defaultdict(list)
         self._places: list[Any] = []  # of the rows that may be scored
         self._moments: list[Any] = []

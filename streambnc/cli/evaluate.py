@@ -107,6 +107,7 @@ def evaluate(
     from streambnc.evaluation.recorder import Recorder
     from streambnc.evaluation.tracker import share_trials
     from streambnc.report import write_report
+    from streambnc.values.names import named_in
     from streambnc_connectors.join.log import TIME_COLUMNS
     from streambnc_connectors.pipeline.predictions import prediction_file
 
@@ -132,7 +133,10 @@ def evaluate(
     sink = None if not predictions or sources.is_kafka(predictions) else prediction_file(predictions)
     # These need all of their rows first, so they cannot wait on a topic for ever.
     inputs.until_end |= cv or bool(asked)
-    signal, status = _run(source, kept.options if kept else options, inputs, late, entered, timeout, default)
+    if needed := named_in(options.ignore, [*times, *(kept.columns if kept else ())]):  # they are no features
+        ignored = (name for each in options.ignore for name in each.split(",") if name not in needed)
+        options = replace(options, ignore=tuple(ignored))
+    signal, status = _run(source, options, inputs, late, entered, timeout, default)
     trackers = entered.trackers
     for tracker in trackers.values() if is_timed else ():
         tracker.flush()
@@ -290,6 +294,7 @@ def _run(
 ) -> tuple[int | None, dict[str, Any]]:
     """The one pass. Returns the signal that stopped it, if one did, and its counts."""
     from streambnc import NaiveBayesClassifier
+    from streambnc.values.names import named_in
     from streambnc.values.sources import as_learned
     from streambnc_connectors.join.log import JoinedLog
     from streambnc_connectors.pipeline.checkpoints import RunRecord
@@ -313,7 +318,11 @@ def _run(
             signal, joined, bad = Runner(rows).run([progress]), rows.status(), {}
         else:
             options = replace(options, label_optional=bool(entered.time_columns))
-            rows = stack.enter_context(inputs.open(source, as_learned(reader, options) if saved else options))
+            options = as_learned(reader, options) if saved else options
+            # A time that gives way to its calendar's parts is kept as it is written.
+            parted = (name.removesuffix(".hour") for name in options.column_types if name.endswith(".hour"))
+            kept = named_in([*options.calendar, *parted], filter(None, [late.time, late.label_time]))
+            rows = stack.enter_context(inputs.open(source, replace(options, keep_text=tuple(kept))))
         for name, model in saved.items():
             record = RunRecord.of(model)
             if record and record.source.get("events", record.source) == rows.identity():

@@ -149,9 +149,11 @@ class ModelSet:
         import pyarrow as pa
 
         from streambnc.values.dates import days, epoch_seconds
+        from streambnc.values.names import respell
 
         times = {}
         for role, name in zip(("time", "label_time"), self.time_columns, strict=True):
+            (name,) = respell([name], X.column_names)
             if name not in X.column_names and role == "label_time" and set(batch.y.values) <= {self._default}:
                 times[role] = pa.nulls(len(X), pa.float64())  # JSON leaves out what has not come
             else:
@@ -186,8 +188,17 @@ class ModelSet:
 
 
 def _times_in(X: Any, name: str) -> Any:
+    import pyarrow as pa
+
+    from streambnc.values import column_types, names, typed
+
+    (name,) = names.respell([name], X.column_names)
     if name not in X.column_names:
         raise StreamBNCError(
             f"there is no column {name!r} for the times; there are {', '.join(X.column_names)}"
         )
-    return X[name]
+    if f"{name}.hour" not in X.column_names:
+        return X[name]
+    (types := column_types.ColumnTypes()).adopt(X)
+    order = reading.order if (reading := types.reading_of(name)) else None
+    return pa.chunked_array([pa.array(typed.times(X[name].combine_chunks(), order)[0], from_pandas=True)])

@@ -57,11 +57,24 @@ def respell(names: Sequence[str], known: Iterable[str]) -> list[str]:
     return [name if name in known else absent.pop(fold(name), name) for name in names]
 
 
-def nearest(name: object, names: Iterable[object]) -> str | None:
-    """The name that was probably meant."""
-    by_folded = {fold(str(each)): str(each) for each in names if len(str(each)) < 200}
+def named_in(flags: Iterable[str], columns: Iterable[str]) -> list[str]:
+    """The names in flags such as "id,date" that are among these columns."""
+    wanted = set(map(fold, columns))
+    return [name for flag in flags for name in flag.split(",") if fold(name) in wanted]
+
+
+def nearest(name: object, names: Iterable[Any]) -> Any:
+    """The name that was probably meant, or None."""
+    by_folded = {fold(str(each)): each for each in names if len(str(each)) < 200}
     close = difflib.get_close_matches(fold(str(name)[:200]), by_folded, n=1)
     return by_folded[close[0]] if close else None
+
+
+def suggestion(name: object, names: Iterable[Any], otherwise: str = "") -> str:
+    """The end of a message about a name that is none of these."""
+    if (near := nearest(name, names)) is None:
+        return otherwise and f"; {otherwise}"
+    return f"; did you mean {shown(near) if isinstance(near, str) else repr(near)}?"
 
 
 def is_an_id(name: str, values: Sequence[Any]) -> bool:
@@ -202,8 +215,7 @@ class Roles:
             return f"there is no header, so give a position from 1 to {len(columns)}, or pass --header"
         if len(columns) == 1:
             return f"the only column is {shown(columns[0])}; for more, pass --delimiter or --sheet"
-        guess = f"; did you mean {shown(close)}?" if (close := nearest(given, columns)) else ""
-        return f"the columns are {listed(columns, 12)}{guess}"
+        return f"the columns are {listed(columns, 12)}{suggestion(given, columns)}"
 
 
 class _Finder:

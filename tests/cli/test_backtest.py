@@ -225,3 +225,15 @@ def test_many_classes_are_compared_by_log_loss(cli):
 )
 def test_a_mistake_gets_one_line(cli, flags, message):
     assert message in cli(f"{EVALUATE} plain.csv --model nb {flags}").error
+
+
+def test_the_time_may_also_be_a_calendar_or_ignored(cli):
+    log = LOG[:200].drop(columns=["id", "told"]).assign(at=LOG["at"] + pd.Timedelta("25D"))
+    log.to_csv("a.csv", index=False, date_format="%d/%m/%Y %H:%M")
+    cli("learn a.csv --target outcome --calendar at --model nb --no-score --out m.sbnc")
+    scores = {}
+    for flags in ("nb", "nb --ignore old,AT", "nb --calendar at", "m.sbnc"):
+        result = cli(f"{EVALUATE} a.csv --time At --by month --baseline old --json --model {flags}").json
+        assert result["backtest"]["by"]["month"]["2024-02"]["rows"] == (log["at"].dt.month == 2).sum()
+        scores[flags] = result["models"][flags.split()[0]]["log_loss"]
+    assert scores["nb"] == scores["nb --ignore old,AT"] != scores["nb --calendar at"]
