@@ -24,7 +24,7 @@ from streambnc.storage.files import replace_atomically
 from streambnc.storage.private import private_file, settle
 from streambnc.storage.stores import locate
 from streambnc.values.faults import listed, shown
-from streambnc.values.names import nearest, respell
+from streambnc.values.names import respell, suggestion
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join.erasure import JoinErasure, columns_of
 from streambnc_connectors.join.store import Store, store_path
@@ -32,7 +32,7 @@ from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.guard import remove_rows
 from streambnc_connectors.pipeline.persons import Person, forgotten, values_of
 from streambnc_connectors.pipeline.replicas import change_replicas
-from streambnc_connectors.pipeline.versions import FORGOTTEN_FILE, GUARD_FILE, VERSION_KEY, folder_of
+from streambnc_connectors.pipeline.versions import FORGOTTEN_FILE, GUARD_FILE, folder_of, note_erasure
 
 
 @dataclass
@@ -43,6 +43,7 @@ class Report:
     missed: list[str] = field(default_factory=list)
     has_older_rows: bool = False
     is_column_full: bool = False  # so that some of its values were never told apart
+    is_column_kept: bool = True  # or it finds only bad rows
 
     def add(self, place: object, **counts: int) -> None:
         if any(counts.values()):
@@ -73,10 +74,11 @@ class _Forgetting:
     def __init__(self, checkpoints: Checkpoints, store: Store | None, column: str, text: str) -> None:
         self._checkpoints, self._path, self._store, self._text = checkpoints, checkpoints.path, store, text
         self._model = model = _opened(self._path) if self._path.exists() else None
-        self._person = person = Person.of(model, _column_meant(model, store, column), text)
+        column, is_kept = _column_meant(model, store, column)
+        self._person = person = Person.of(model, column, text)
         if not person.marks:
             raise RunError(f"{shown(text)} counts as missing in {shown(person.column)}, so it names nobody")
-        self._matches, self._report = person.matcher(model), Report()
+        self._matches, self._report = person.matcher(model), Report(is_column_kept=is_kept)
         self._join = JoinErasure(store, person.column, text, self._matches) if store else None
         self._marks: list[Any] = [{"name": f"{self._path.name}.rejects.jsonl", "bytes": 0}]  # of bad rows
         self._marks += [self._join.rejects_mark] if self._join else []
@@ -124,8 +126,7 @@ class _Forgetting:
             self._person.until = max(self._person.until, record.rows + record.rejected + record.unlabelled)
         n_rows, n_values = self._erase(model)
         if n_rows or n_values:
-            if isinstance(version := model.metadata.get(VERSION_KEY), dict):
-                version["n_erasures"] = version.get("n_erasures", 0) + 1
+            note_erasure(model)
             model.save(path, replay=bool(len(replay)) or private_file(path).exists())
             self._report.add(path, rows=n_rows, values=n_values)
 
@@ -160,18 +161,20 @@ def _opened(path: Any) -> Any:
     return model
 
 
-def _column_meant(model: Any, store: Store | None, column: str) -> str:
-    names: set[Any] = columns_of(store) if store else set()
+def _column_meant(model: Any, store: Store | None, column: str) -> tuple[str, bool]:
+    """Its spelling, and whether rows are kept with it: not if it is ignored, or read as a calendar."""
+    kept: set[Any] = columns_of(store) if store else set()
+    read: set[Any] = set()
     if model is not None:
-        record = RunRecord.of(model) or RunRecord({}, {})
-        names |= {*protocol.columns_of(model).readings, *protocol.engine_of(model).current().schema.names}
-        names |= {*record.reading.get("ignore", ()), *(model.text_attributes or ())}
-    (column,) = respell([column], known := sorted(map(str, names)))
-    if column not in known and not (model is not None and protocol.is_sparse(model)):
-        near = nearest(column, known)
-        hint = f"did you mean {shown(near)}?" if near else f"it has {listed(known)}"
-        raise RunError(f"the model keeps no column {shown(column)}; {hint}")
-    return column
+        ignored = (RunRecord.of(model) or RunRecord({}, {})).reading.get("ignore", ())
+        kept |= {*protocol.engine_of(model).current().schema.names, *(model.text_attributes or ())}
+        read = {*protocol.columns_of(model).readings, *(name for each in ignored for name in each.split(","))}
+    (column,) = respell([column], known := sorted(map(str, kept | read)))
+    is_sparse = model is not None and protocol.is_sparse(model)
+    if column not in known and not is_sparse:
+        hint = suggestion(column, known, f"it has {listed(known)}")
+        raise RunError(f"the model keeps no column {shown(column)}{hint}")
+    return column, column not in read - kept or is_sparse
 
 
 def _leftovers(path: Path) -> Iterator[Path]:

@@ -33,8 +33,10 @@ def forget(
         console.say(f"{place}: removed {' and '.join(said)}")
     if report.removed:
         console.say("What stays: their share in the scores, row counts, fitted weights and edges of bins.")
-    else:
+    elif report.is_column_kept:
         console.say(f"That value of {column} was found nowhere.")
+    if not report.is_column_kept:
+        console.warn(f"rows are kept without {column}, so any of theirs remain; find them by another column")
     if report.is_column_full:
         console.say(f"The model had no room for every value of {column}, so rows of theirs may lack one.")
         console.say("Also forget their value of another column, such as an exact amount.")

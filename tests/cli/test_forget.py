@@ -251,3 +251,12 @@ def test_the_files_of_releases(cli, run):
     for path in Path().rglob("*.sbnc*"):
         held = unpacked(path).replace(b"\\", b"").replace(b" ", b"") if path.is_file() else b""
         assert json.dumps({feature.name: value}, separators=",:")[1:-1].encode() not in held
+
+
+def test_a_column_that_rows_are_kept_without_is_not_said_to_lack_them(cli):
+    write_csv("a.csv", [{"id": i, "no": i, "at": f"2024-01-0{i}", "left": i % 2} for i in range(1, 9)])
+    cli("learn a.csv --target left --ignore id,no --calendar at --model nb --no-score --out m.sbnc")
+    for where in ("id=5", "at=2024-01-05"):
+        result = cli(f"forget m.sbnc --where {where}")
+        assert "any of theirs remain" in result.err
+        assert "found nowhere" not in result.out

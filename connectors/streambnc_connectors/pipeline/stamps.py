@@ -13,7 +13,7 @@ from typing import Any
 
 from streambnc.storage.stores import Address
 from streambnc_connectors.pipeline.checkpoints import RunRecord
-from streambnc_connectors.pipeline.versions import VERSION_KEY
+from streambnc_connectors.pipeline.versions import Version
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,10 @@ class Stamp:
     @classmethod
     def of(cls, model: Any, path: Path | Address, is_learning: bool = False) -> Stamp:
         """Unless the model `is_learning`, a number that was given at other rows is an ancestor's."""
-        record, stored = RunRecord.of(model), model.metadata.get(VERSION_KEY)
+        record, version = RunRecord.of(model), Version.of(model)
         number, checksum, saved = 0, 0, None
-        if isinstance(stored, dict) and (is_learning or stored["rows"] == model.n_rows):
-            number, saved = stored["number"], stored["time"]
-            checksum = zlib.crc32(repr(saved).encode(), stored.get("n_erasures", 0))
+        if version and (is_learning or version.rows == model.n_rows):
+            number, checksum, saved = version.number, version.checksum, version.time
         elif isinstance(path, Address):
             size, nanoseconds = path.stamp() or (0, 0)
             checksum, saved = zlib.crc32(repr((size, nanoseconds)).encode()), nanoseconds / 1e9 or None

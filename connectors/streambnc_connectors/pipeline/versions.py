@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 import time
+import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -41,9 +42,24 @@ class Version:
     def id(self) -> list[float]:
         return [self.number, self.time]
 
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(repr(self.time).encode(), self.n_erasures)
+
+    @classmethod
+    def of(cls, model: Any) -> Version | None:
+        stored = model.metadata.get(VERSION_KEY)
+        return cls.from_json(stored) if isinstance(stored, dict) else None
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Version:
         return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+
+
+def note_erasure(model: Any) -> None:
+    if version := Version.of(model):
+        version.n_erasures += 1
+        model.metadata[VERSION_KEY] = asdict(version)
 
 
 def folder_of(model_path: Path) -> Path:
@@ -72,10 +88,8 @@ class History:
                 except (ValueError, TypeError):
                     raise ModelFileError(f"{note} is damaged; remove it") from None
         model = streambnc.load(self._path) if model is None else model
-        if isinstance(stored := model.metadata.get(VERSION_KEY), dict):
-            self.served = Version.from_json(stored)
-        else:
-            self.served = Version(self._next_number(), self._path.stat().st_mtime, model.n_rows)
+        self.served = Version.of(model)
+        self.served = self.served or Version(self._next_number(), self._path.stat().st_mtime, model.n_rows)
         return model
 
     def versions(self) -> list[Version]:
