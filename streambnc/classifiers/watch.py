@@ -15,7 +15,7 @@ from streambnc.encoding.words import Packed
 from streambnc.engine import Settings
 from streambnc.errors import DataWarning, first_few, warn
 from streambnc.values.column_types import ColumnTypes
-from streambnc.values.names import ID_NAME, is_an_id, nearest
+from streambnc.values.names import ID_NAME, is_an_id, nearest, suggestion
 from streambnc.values.options import TIME
 
 _FIRST_LOOK, _MOST_ROWS, _MOST_CELLS = 10, 640, 50_000
@@ -72,7 +72,7 @@ class Watch:
         for name, ranks in list(self._ranks.items()):
             if others := [value for value in self._values.get(name, ()) if value not in ranks]:
                 del self._ranks[name]
-                hint = f"; did you mean {near!r}?" if (near := nearest(others[0], ranks)) else ""
+                hint = suggestion(others[0], ranks)
                 warn(
                     f"ordinal does not list {others[0]!r} for {name!r}, so it stands apart{hint}",
                     DataWarning,
@@ -94,11 +94,9 @@ class Watch:
             self._values.clear()
         for name in list(self._unseen):
             # A column may yet come, unless one is there that looks like it.
-            if (near := nearest(name, others)) or has_every_column or not self.is_on:
-                hint = f"did you mean {near!r}?" if near else f"they have {_listed(others) or 'no others'}"
-                warn(
-                    f"{self._unseen.pop(name)} names {name!r}, which the first rows lack; {hint}", UserWarning
-                )
+            if nearest(name, others) is not None or has_every_column or not self.is_on:
+                hint = suggestion(name, others, f"they have {_listed(others) or 'no others'}")
+                warn(f"{self._unseen.pop(name)} names {name!r}, which the first rows lack{hint}", UserWarning)
         if says_nothing:
             warn(
                 "these rows differ in which keys they have, and hardly in their values, so with missing="

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any, ClassVar, get_type_hints
 
 import typer
 
-from streambnc.errors import StreamBNCError
+from streambnc.errors import StreamBNCError, first_few
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
 REQUIRED = inspect.Parameter.empty
@@ -83,6 +83,14 @@ def refuse(given: list[str], why: str) -> None:
     """For flags that mean nothing here."""
     if given:
         raise StreamBNCError(f"{given[0]} {why}")
+
+
+def check_known(name: str, known: Collection[str], fault: str) -> None:
+    if name not in known:
+        from streambnc.values.names import suggestion  # which --help can do without
+
+        hint = suggestion(name, known, f"choose from {first_few(known, 20)}")
+        raise StreamBNCError(f"{fault} {name!r}{hint}")
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import difflib
 import inspect
 import json
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import streambnc
 from streambnc.cli import console
-from streambnc.cli.flags import Group, flag
+from streambnc.cli.flags import Group, check_known, flag
 from streambnc.errors import DataError, StreamBNCError
 from streambnc.storage.stores import locate
 
@@ -127,8 +126,7 @@ def build_model(name: str, settings: list[str], nominal: Iterable[str] = ()) -> 
     parameters: dict[str, Any] = {"seed": DEFAULT_SEED} if "seed" in known else {}
     for setting in settings:
         key, value = parse_setting(setting)
-        if key not in known:
-            raise StreamBNCError(f"the model {name} has no setting {key!r}; {_choices(key, known)}")
+        check_known(key, known, f"the model {name} has no setting")
         parameters[key] = value
     if columns := sorted({*nominal, *(parameters.get("nominal_attributes") or ())}):
         parameters["nominal_attributes"] = columns
@@ -178,11 +176,5 @@ def short_name(model: object) -> str:
 
 
 def _model_class(name: str) -> Any:
-    if name.lower() not in MODELS:
-        raise StreamBNCError(f"there is no model {name!r}; {_choices(name.lower(), list(MODELS))}")
+    check_known(name.lower(), MODELS, "there is no model")
     return getattr(streambnc, MODELS[name.lower()])
-
-
-def _choices(given: str, known: list[str]) -> str:
-    near = difflib.get_close_matches(given, known, n=1)
-    return f"did you mean {near[0]}?" if near else f"choose from {', '.join(known)}"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import tomllib
-from collections.abc import Collection
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import typer
 
+from streambnc.cli.flags import check_known
 from streambnc.errors import StreamBNCError
 
 
@@ -24,13 +23,14 @@ def read(path: Path, context: typer.Context) -> dict[str, Any]:
     for name, section in sections.items():
         if not isinstance(section, dict):
             raise StreamBNCError(f"{path}: {name!r} must stand under a command's name, such as [{command}]")
-        _check(name, program.list_commands(context), f"{path}: there is no command")
+        check_known(name, program.list_commands(context), f"{path}: there is no command")
     parameters = program.get_command(context, command).params
-    flags = {each.opts[0][2:]: each for each in parameters if each.opts[0].startswith("--")}
+    flags = {opt[2:]: each for each in parameters for opt in each.opts + each.secondary_opts if opt[0] == "-"}
     defaults = {}
     for key, value in sections.get(command, {}).items():
-        _check(spelt := key.replace("_", "-"), flags, f"{path}: [{command}] has no flag")
+        check_known(spelt := key.replace("_", "-"), flags, f"{path}: [{command}] has no flag")
         flag = flags[spelt]
+        value = not value if f"--{spelt}" in flag.secondary_opts and isinstance(value, bool) else value
         values = value if flag.multiple and isinstance(value, list) else [value]
         if any(isinstance(each, list | dict) for each in values):
             takes = "a list of plain values" if flag.multiple else "one value"
@@ -47,9 +47,3 @@ def origin(error: Any) -> str:
         return ""
     variable = f"{context.auto_envvar_prefix}_{flag.name.upper()}"
     return {"ENVIRONMENT": f" (from {variable})", "DEFAULT_MAP": " (from --config)"}.get(source.name, "")
-
-
-def _check(name: str, known: Collection[str], fault: str) -> None:
-    if name not in known:
-        nearest = get_close_matches(name.lower(), known, n=1, cutoff=0)
-        raise StreamBNCError(f"{fault} {name!r}" + "".join(f"; the nearest is {each!r}" for each in nearest))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import reprlib
 from collections.abc import Collection
 from typing import Any
 
 from streambnc.errors import StreamBNCError, first_few
+from streambnc.values.names import suggestion
 
 _MOST_LISTED = 8
 
@@ -18,9 +18,5 @@ class ExportError(StreamBNCError, ValueError):
 
 def unknown(complaint: str, wanted: Any, known: Collection[Any]) -> ExportError:
     """An error that suggests the nearest of the `known` names or values, or else lists some."""
-    by_text = {str(name).casefold(): name for name in known}
-    if close := difflib.get_close_matches(str(wanted).casefold(), by_text, n=1):
-        hint = f"did you mean {by_text[close[0]]!r}?"
-    else:
-        hint = f"it has {first_few(map(reprlib.repr, known), _MOST_LISTED) or 'none'}"
-    return ExportError(f"{complaint} {reprlib.repr(wanted)}; {hint}")
+    hint = suggestion(wanted, known, f"it has {first_few(map(reprlib.repr, known), _MOST_LISTED) or 'none'}")
+    return ExportError(f"{complaint} {reprlib.repr(wanted)}{hint}")

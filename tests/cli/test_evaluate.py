@@ -163,7 +163,7 @@ def test_an_unknown_positive_class_falls_back_with_a_warning(evaluate):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--model adaptiv", "did you mean adaptive"),
+        ("--model adaptiv", "did you mean 'adaptive'"),
         ("--model kdb:kk=3", "no setting 'kk'"),
         ("--model nb tan --set k=3", "none of the models has the setting 'k'"),
         ("--model ht:k=3", "bad setting for the model ht"),

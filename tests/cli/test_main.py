@@ -64,7 +64,7 @@ def test_settings_get_their_types():
     ("name", "setting", "message"),
     [
         ("kbd", "k=1", "there is no model 'kbd'"),
-        ("kdb", "smothing=laplace", "did you mean smoothing"),
+        ("kdb", "smothing=laplace", "did you mean 'smoothing'"),
         ("kdb", "k", "NAME=VALUE"),
         ("kdb", "k=-1", "bad setting for the model kdb"),
         ("kdb", "k=two", "bad setting for the model kdb"),

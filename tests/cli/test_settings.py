@@ -44,8 +44,8 @@ def test_every_flag_has_the_variable_of_its_name(monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[lern]", "s.toml: there is no command 'lern'; the nearest is 'learn'"),
-        ("[learn]\ntraget = 'y'", "s.toml: [learn] has no flag 'traget'; the nearest is 'target'"),
+        ("[lern]", "s.toml: there is no command 'lern'; did you mean 'learn'?"),
+        ("[learn]\ntraget = 'y'", "s.toml: [learn] has no flag 'traget'; did you mean 'target'?"),
         ("target = 'y'", "'target' must stand under a command's name, such as [learn]"),
         ("[learn]\ntarget = ['a', 'b']", "target in [learn] takes one value"),
         ("[learn.set]\nk = 2", "set in [learn] takes a list"),
@@ -62,3 +62,11 @@ def test_a_bad_variable_and_an_absent_file_are_named(cli, monkeypatch):
     monkeypatch.setenv("STREAMBNC_SERVE_PORT", "tcp://service:80")
     assert cli("serve m.sbnc").error.endswith("(from STREAMBNC_SERVE_PORT)")
     assert "absent.toml" in cli("--config absent.toml compile").error
+
+
+@pytest.mark.parametrize("line", ["no-header = true", "header = false"])
+def test_a_switch_is_set_by_either_of_its_names(cli, line):
+    Path("a.csv").write_text("size,kind\n" + "1,a\n2,b\n" * 3)
+    Path("s.toml").write_text(f"[learn]\n{line}")
+    cli("--config s.toml learn a.csv --target 2 --model nb --no-score --out m.sbnc")
+    assert list(sb.load("m.sbnc").structure) == ["c1"]

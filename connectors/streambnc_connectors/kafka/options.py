@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import os
 import re
@@ -14,6 +13,7 @@ from urllib.parse import urlsplit
 import javaproperties
 from kafka import KafkaConsumer, KafkaProducer
 
+from streambnc.values.names import suggestion
 from streambnc_connectors.errors import KafkaError
 
 _DEFAULTS = {**KafkaProducer.DEFAULT_CONFIG, **KafkaConsumer.DEFAULT_CONFIG}
@@ -177,8 +177,7 @@ def _unknown(spelling: str, name: str) -> str:
         return "a Kafka option has a malformed name; write KEY=VALUE"
     if name.startswith(("ssl_truststore", "ssl_keystore")):
         return f"{spelling} is for Java; give PEM files as ssl_cafile, ssl_certfile and ssl_keyfile"
-    near = difflib.get_close_matches(name, _DEFAULTS, n=1)
-    return f"kafka-python has no option {spelling}" + (f"; did you mean {near[0]}?" if near else "")
+    return f"kafka-python has no option {spelling}{suggestion(name, _DEFAULTS)}"
 
 
 def _from_text(name: str, text: str) -> Any:

@@ -13,7 +13,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from streambnc.values.faults import listed, shown
-from streambnc.values.names import nearest
+from streambnc.values.names import suggestion
 from streambnc_connectors.serving import routes
 from streambnc_connectors.serving.access import Access
 from streambnc_connectors.serving.messages import json_response
@@ -49,9 +49,8 @@ def build_app(services: Sequence[Service], access: Access) -> ASGIApp:
         name = request.path_params["rest"].partition("/")[0]
         if name in sites:  # its page's links are relative
             return Response(status_code=307, headers={"location": f"./{quote(name)}/"})
-        near = nearest(name, sites)
-        hint = f"did you mean {shown(near)}?" if near else "/models lists them"
-        return json_response({"error": f"there is no model {shown(name)}; {hint}"}, 404)
+        hint = suggestion(name, sites, "/models lists them")
+        return json_response({"error": f"there is no model {shown(name)}{hint}"}, 404)
 
     shared = [Route("/models", listing), Route("/models/{rest:path}", no_model, methods=["GET", "POST"])]
     if len(services) == 1:

@@ -72,7 +72,7 @@ def test_text_becomes_the_type_that_the_client_wants(given, name, value):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (f"sasl_plain_pasword={SECRET}", "did you mean sasl_plain_password"),
+        (f"sasl_plain_pasword={SECRET}", "did you mean 'sasl_plain_password'"),
         (f"sasl_plain_password:{SECRET}", "takes KEY=VALUE"),
         (f"sasl_plain_password:{SECRET}==", "malformed name"),
         (f"fetch_max_bytes={SECRET}", "must be a number"),
