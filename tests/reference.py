@@ -79,7 +79,11 @@ class Counts:
         count, total = table[*context, x[child]], sum(table[*context, value] for value in self.values[child])
         if smoothing == "laplace" or not parents:
             return (count + 1) / (total + len(self.values[child]))
-        return (count + BACKOFF * self.conditional(x, child, parents[:-1], y, smoothing)) / (total + BACKOFF)
+        mass = BACKOFF
+        if (more := 4 * (len(self.values[child]) - 32)) > 0:
+            n_rows = sum(n for key, n in table.items() if key[1:-1] == context[1:]) / len(self.classes)
+            mass += more**2 / (more + n_rows)
+        return (count + mass * self.conditional(x, child, parents[:-1], y, smoothing)) / (total + mass)
 
     def joint(self, x, structure, smoothing):
         x = self.known(x)

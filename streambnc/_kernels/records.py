@@ -118,6 +118,9 @@ class Tables(NamedTuple):
     has_totals: int
 
 
+FEW_STATES = 32
+
+
 class Rules(NamedTuple):
     """How counts become probabilities."""
 
@@ -126,6 +129,8 @@ class Rules(NamedTuple):
     pseudo_count: float = 1.0
     # The weight of the shorter prefix, in rows. Zero turns back-off off.
     backoff: float = 0.0
+    # So much more for each of the child's states beyond `FEW_STATES`, while its parents' cell has few rows.
+    backoff_a_state: float = 0.0
 
 
 class Plan(NamedTuple):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from streambnc._kernels.compiler import helper, inlined, kernel, unsigned
 from streambnc._kernels.records import (
+    FEW_STATES,
     GIVEN_CLASS,
     JOINT,
     OF_CLASS,
@@ -100,6 +101,12 @@ def _evaluate(
     if is_known:
         if rules.backoff and term.shorter < len(plan.terms):
             carry = mass = rules.backoff
+            if term.kind == GIVEN_CLASS and rules.backoff_a_state:
+                # Among as many states as an id has, a single row would pass for strong evidence.
+                more = rules.backoff_a_state * (_n_states(variables, term.child) - FEW_STATES)
+                if more > 0:
+                    n_rows = _over_classes(counts, total, n_classes) * total_scale / n_classes
+                    carry = mass = mass + more * more / (more + n_rows)
         else:
             n_states = n_classes
             if term.kind == JOINT:

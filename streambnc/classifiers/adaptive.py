@@ -88,6 +88,7 @@ class AdaptiveKDBClassifier(StructureLearner):
         return replace(
             settings,
             scorer=AdaptiveScorer(options),
+            rules=settings.rules._replace(backoff_a_state=0.0),  # its plain networks only answer queries
             uses_bulk_kernels=False,
             defers_numbers=not self.window,
             kernels=("gains", "corrections", "contributions"),

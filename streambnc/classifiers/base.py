@@ -77,7 +77,7 @@ from streambnc.values.options import TIME
 
 StructureFunction = Callable[[StructureStatistics], list[Network]]
 
-_BACKOFF_STRENGTH = 12.0
+_BACKOFF = Rules(backoff=12.0, backoff_a_state=4.0)
 _LONGEST_GRACE_PERIOD, _SHORTEST_GRACE_PERIOD = 250_000, 200
 
 
@@ -215,7 +215,7 @@ class NetworkClassifier(Saving, base.MiniBatchClassifier):
             derive=derive if self._saved_kind() == self._kind() else partial(_acyclic, derive),
             required_edges=self._edges("required_edges"),
             forbidden_edges=self._edges("forbidden_edges"),
-            rules=Rules(backoff=_BACKOFF_STRENGTH if self.smoothing == "backoff" else 0.0),
+            rules=_BACKOFF if self.smoothing == "backoff" else Rules(),
             nominal=(*(() if self.nominal_attributes is None else self.nominal_attributes), *ranks),
             cuts=self.bins,
             ranks=ranks,

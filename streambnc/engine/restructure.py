@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streambnc._kernels.records import FEW_STATES
 from streambnc.counts.history import as_block
 from streambnc.counts.information import Information, information
 from streambnc.encoding.bins import Bins
@@ -24,6 +25,8 @@ from streambnc.threads import shallow
 _MARGIN = 3.0
 # Up to here, while every row is still at hand, a check is cheap and loses nothing, so it is unguarded.
 _UNGUARDED_ROWS = 10_000
+# Chance gives a table up to so much more than its degrees of freedom say, if its cells have a row or two.
+_THIN_CHANCE = 1.2
 # Weights that all lie below this were probably scaled to sum to 1.
 _TINY_WEIGHT = 0.02
 # From so many rows at hand, times tables and rates, filling tables would be a noticeable pause.
@@ -199,6 +202,10 @@ def gather_statistics(state: State, is_explicit: bool = False) -> StructureStati
         known = (sample(binning.sample_rows(n_features)).states >= 0).astype(np.float32)
         together = (known[pairs.paired] @ known[pairs.paired].T)[first, second]
         shares = np.maximum(shares, np.append(known.sum(axis=1), together) / max(known.shape[1], 1))
+    has_many = np.array([len(f.codes) > FEW_STATES for f in schema.features], bool)
+    has_many &= state.rules.backoff_a_state > 0
+    is_thin = np.append(has_many, has_many[pairs.paired][first] | has_many[pairs.paired][second])
+    measured = measured._replace(freedom=measured.freedom * np.where(is_thin, _THIN_CHANCE, 1))
     nats, margins = _scores(measured, shares, unit_weight, not is_batch or state.rules.backoff > 0)
     matrices = np.zeros((2, n_paired + 1, n_paired + 1))
     of_pairs = nats[n_features:], margins[n_features:]
@@ -215,7 +222,7 @@ def gather_statistics(state: State, is_explicit: bool = False) -> StructureStati
         n_states=schema.sizes[mains],
         n_classes=len(schema.classes),
         n_rows=state.n_rows,
-        is_scarce=shares[:n_features] < 0.5,
+        is_scarce=(shares[:n_features] < 0.5) | (has_many & (8 * schema.sizes[mains] > state.n_rows)),
         relevance=nats[:n_features],
         relevance_margin=margins[:n_features],
         pair_slots=slots,

@@ -20,6 +20,7 @@ def upgraded(state: Saved, classifier: str) -> Saved:
     if state["engine"]["scorer"]["kind"] == "weighted":
         state = _without_weighted_scorer(state)
     engine = _with_first_rows(_with_new_keys(state["engine"]))
+    engine["rules"] = engine["rules"] | {"backoff_a_state": 0.0}
     if (scorer := engine["scorer"])["kind"] == "adaptive":
         memory = scorer["memory"] | {"kept_columns": {"last": []}, "sketching": [[]]}
         memory["sketches"] = [[]] * len(memory["fingerprints"])

@@ -32,7 +32,7 @@ class StructureStatistics:
     n_states: np.ndarray
     n_classes: int
     n_rows: int
-    # Whether most rows lack the feature.
+    # Whether most rows lack the feature, or its many values hardly recur.
     is_scarce: np.ndarray
     # I(feature; class).
     relevance: np.ndarray

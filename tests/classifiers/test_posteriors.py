@@ -71,6 +71,14 @@ def test_kdb(k, missing, smoothing):
     assert_posteriors(model, rows, lambda x: counts.posterior(x, structure, smoothing))
 
 
+def test_a_child_of_many_values_backs_off_further():
+    rows, labels = nominal_stream(500)
+    rows = [row | {"shop": f"s{index % 70}"} for index, row in enumerate(rows)]
+    model, counts = fitted(sb.KDBClassifier(2), rows, labels), Counts(rows, labels)
+    assert model.structure["shop"]
+    assert_posteriors(model, rows, lambda x: counts.posterior(x, model.structure, "backoff"))
+
+
 @smoothings
 def test_tan(smoothing):
     import networkx as nx

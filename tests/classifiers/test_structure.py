@@ -38,6 +38,23 @@ def edges_of(member):
     return {(parent, child) for child, parents in member.structure.items() for parent in parents}
 
 
+@pytest.mark.parametrize(
+    "kind", [sb.TANClassifier, sb.KDBClassifier, sb.AnDEClassifier, sb.SelectiveAnDEClassifier]
+)
+def test_an_id_that_says_nothing_costs_little(kind):
+    random = np.random.default_rng(0)
+    y = pd.Series(random.random(4000) < 0.25)
+    X = pd.DataFrame({name: random.binomial(7, 0.4 + 0.1 * y) for name in "abcd"})
+
+    def log_loss(rows):
+        (model := kind()).learn_many(rows[:3000], y[:3000])
+        return -np.log(np.abs(model.predict_proba_many(rows[3000:])[False] - y[3000:])).mean()
+
+    clean = log_loss(X)
+    for n_values in 150, 1200:
+        assert log_loss(X.assign(shop_id=random.integers(n_values, size=len(y)))) < 1.12 * clean
+
+
 @pytest.mark.parametrize("smoothing", ["backoff", "laplace"])
 @pytest.mark.parametrize("kind", [sb.TANClassifier, sb.KDBClassifier, sb.RandomKDBClassifier])
 def test_a_nearly_empty_column_of_noise_costs_under_a_point(kind, smoothing):
