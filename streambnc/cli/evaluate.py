@@ -296,6 +296,7 @@ def _run(
     from streambnc import NaiveBayesClassifier
     from streambnc.values.names import named_in
     from streambnc.values.sources import as_learned
+    from streambnc_connectors.files.source import FileSource, SortedLog
     from streambnc_connectors.join.log import JoinedLog
     from streambnc_connectors.pipeline.checkpoints import RunRecord
     from streambnc_connectors.pipeline.runner import Runner
@@ -322,7 +323,11 @@ def _run(
             # A time that gives way to its calendar's parts is kept as it is written.
             parted = (name.removesuffix(".hour") for name in options.column_types if name.endswith(".hour"))
             kept = named_in([*options.calendar, *parted], filter(None, [late.time, late.label_time]))
-            rows = stack.enter_context(inputs.open(source, replace(options, keep_text=tuple(kept))))
+            options = replace(options, keep_text=tuple(kept))
+            rows = stack.enter_context(inputs.open(source, options))
+            if entered.time_columns and isinstance(rows, FileSource):
+                rows = SortedLog(source, options)
+                rows.time = entered.time_columns[0]
         for name, model in saved.items():
             record = RunRecord.of(model)
             if record and record.source.get("events", record.source) == rows.identity():

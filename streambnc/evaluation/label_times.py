@@ -119,7 +119,7 @@ class LabelQueue:
         if self._n_overtaken == _OVERTAKEN_TO_WARN:
             warn(
                 "many rows come after rows that are later than their labels, so the scores do not hold for "
-                "these times; sort the rows by time, or use `learn --time --label-time`, which does",
+                "these times; sort the rows by time",
                 UserWarning,  # which the command shows, unlike a DataWarning
             )
 

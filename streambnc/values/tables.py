@@ -15,7 +15,7 @@ from streambnc.encoding.values import MAX_WEIGHT, RARE_KEYS
 from streambnc.values import typed
 from streambnc.values.columns import Column, Spelling, settle_decimal
 from streambnc.values.dates import CALENDAR_PARTS
-from streambnc.values.faults import Fault, shown
+from streambnc.values.faults import Fault, for_the_log, shown
 from streambnc.values.limits import check_width
 from streambnc.values.names import Roles, respell
 from streambnc.values.options import NUMBER, TEXT, TIME, ReadOptions
@@ -47,7 +47,7 @@ class TableReader:
             bool(options.column_types) and options.target is None and not options.label_optional
         )
         self._last_names: tuple[list[str], list[str]] | None = None
-        self._warned: set[str] = set()
+        self.warned: set[str] = set()
         self.file_name = ""  # for warnings about its layout
 
     @property
@@ -76,9 +76,9 @@ class TableReader:
 
     def warn(self, topic: str, message: str) -> None:
         """Log a choice that the user may want to overrule, once for each topic."""
-        if topic not in self._warned:
-            self._warned.add(topic)
-            log.warning("%s", message)
+        if topic not in self.warned:
+            self.warned.add(topic)
+            log.warning("%s", for_the_log(message))
 
     def declare(self, kinds: Mapping[str, str]) -> list[str | None]:
         """Take types from a file's header, for columns that have none yet. Returns the types that hold."""
@@ -202,7 +202,7 @@ class TableReader:
 
     def _mention_na(self, column: Column) -> None:
         topic, reading = f"NA {column.name}", column.reading
-        is_new = reading.keeps_na and not reading.is_declared and topic not in self._warned
+        is_new = reading.keeps_na and not reading.is_declared and topic not in self.warned
         if is_new and reading.missing is None and "NA" in column.cells:
             advice = "is read as a code like the others; if it means missing, pass --missing NA"
             self.warn(topic, f"NA in column {shown(column.name)} {advice}")

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score, log_loss
 
+import streambnc as sb
+from streambnc.evaluation import Tracker
 from tests.evaluation.streams import DAY, payments
 
 START = 1_700_000_000
@@ -77,11 +79,23 @@ def test_the_spelling_of_the_log_changes_nothing(cli):
     assert losses == pytest.approx([losses[0]] * 6)
 
 
-def test_a_log_that_is_out_of_order_earns_a_warning(cli):
-    log = reports(500)
-    for rows, is_warned in ((log, False), (log[::-1], True)):
-        rows.to_csv("log.csv", index=False)
-        assert ("sort the rows by time" in cli(f"{EVALUATE} log.csv {REPORTS}").err) == is_warned
+def test_a_log_in_any_order_gets_the_same_scores(cli):
+    (log := reports(1500)).to_csv("log.csv", index=False)
+    expected = cli(f"{EVALUATE} log.csv {REPORTS} --json").json["models"]
+    log[::-1].to_csv("log.csv", index=False)
+    Path("parts").mkdir()
+    log[::2].to_csv("parts/1.csv", index=False)
+    log[1::2].to_json("parts/2.jsonl", orient="records", lines=True, double_precision=15)
+    log[:0].to_csv("parts/3.csv", index=False)
+    for source in "log.csv", "parts":
+        result = cli(f"{EVALUATE} {source} {REPORTS} --json")
+        assert result.json["models"] == expected and "sort the rows" not in result.err
+
+
+def test_rows_that_cannot_be_sorted_earn_a_warning():
+    log, tracker = reports(500)[::-1], Tracker(sb.NaiveBayesClassifier())
+    with pytest.warns(UserWarning, match="sort the rows by time"):
+        tracker.update_many(log[["size"]], log["state"].isna(), time=log["at"], label_time=log["at"] + 1)
 
 
 def test_flags_that_do_not_fit_are_named(cli):

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ import pyarrow as pa
 from streambnc.errors import DataError
 from streambnc.escapes import harmless
 from streambnc.storage.stores import Address, locate
+from streambnc.values import typed
 from streambnc.values.columns import Spelling
-from streambnc.values.faults import Fault, excerpt, listed, shown
+from streambnc.values.faults import Fault, excerpt, for_the_log, listed, shown
 from streambnc.values.options import ReadOptions
 from streambnc.values.sources import as_learned
 from streambnc.values.tables import TableReader
@@ -80,7 +81,8 @@ class FileSource:
                 chunk = coming.result() if coming else next(chunks, None)
 
     def _chunks(self, files: list[File], position: dict[str, Any] | None) -> Generator[Chunk, None, None]:
-        self._reader = reader = TableReader(self._given)
+        reader = TableReader(self._given)
+        self._reader, reader.warned = reader, self._reader.warned
         # Cursors by file. They are replaced and never changed, so that positions can share them.
         done: dict[str, dict[str, Any]] = {}
         if position:
@@ -178,6 +180,29 @@ class FileSource:
             reader.warn("absent", f"{file.name} lacks {listed(absent, 5)}, which earlier files have")
 
 
+class SortedLog(FileSource):
+    """Files that are far from the order of the column `time` are sorted by it, in memory."""
+
+    time: str
+
+    def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
+        first, now, gap = np.inf, -np.inf, 0.0
+        for chunk in super().chunks() if all(file.stamp() for file in find_files(self._paths)) else ():
+            if self.time in chunk.table.column_names:
+                times = typed.times(chunk.table[self.time].combine_chunks())[0]
+                gap = np.fmax.reduce(np.fmax(np.fmax.accumulate(times), now) - times, initial=gap)
+                first, now = np.fmin.reduce(times, initial=first), np.fmax.reduce(times, initial=now)
+        if gap > (now - first) / 1000 > 0:
+            chunks = list(super().chunks())
+            with suppress(pa.ArrowException):  # a column has changed its type, so a warning must do
+                table = pa.concat_tables([each.table for each in chunks], promote_options="permissive")
+                order = np.argsort(typed.times(table[self.time].combine_chunks())[0], kind="stable")
+                table = table.take(order).replace_schema_metadata(chunk.table.schema.metadata)
+                chunks = [Chunk(table, chunk.position, [bad for each in chunks for bad in each.rejects])]
+            return iter(chunks)
+        return super().chunks()
+
+
 def _chunk(
     file: File, rows: Rows, table: pa.Table, value_faults: list[Fault], kept: list, position: dict
 ) -> Chunk:
@@ -185,7 +210,7 @@ def _chunk(
     faults = sorted(rows.faults + [fault._replace(row=numbers[fault.row]) for fault in value_faults])
     for fault in faults:
         if fault.fatal:
-            raise DataError(f"{place} {fault.row}: {fault.reason}")
+            raise DataError(f"{place} {fault.row}: {for_the_log(fault.reason)}")
     cells = {numbers[fault.row]: each for fault, each in zip(value_faults, kept, strict=True)}
     if value_faults:
         numbers = np.delete(numbers, [fault.row for fault in value_faults]).tolist()
