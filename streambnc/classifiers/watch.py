@@ -15,6 +15,7 @@ from streambnc.encoding.words import Packed
 from streambnc.engine import Settings
 from streambnc.errors import DataWarning, first_few, warn
 from streambnc.values.column_types import ColumnTypes
+from streambnc.values.faults import for_the_log
 from streambnc.values.names import ID_NAME, is_an_id, nearest, suggestion
 from streambnc.values.options import TIME
 
@@ -72,11 +73,8 @@ class Watch:
         for name, ranks in list(self._ranks.items()):
             if others := [value for value in self._values.get(name, ()) if value not in ranks]:
                 del self._ranks[name]
-                hint = suggestion(others[0], ranks)
-                warn(
-                    f"ordinal does not list {others[0]!r} for {name!r}, so it stands apart{hint}",
-                    DataWarning,
-                )
+                odd, hint = for_the_log(repr(others[0])), suggestion(others[0], ranks)
+                warn(f"ordinal does not list {odd} for {name!r}, so it stands apart{hint}", DataWarning)
 
     def _look(self, types: ColumnTypes, has_every_column: bool = False) -> None:
         self._check_declared()
@@ -104,7 +102,7 @@ class Watch:
                 DataWarning,
             )
         for name in ids:
-            warn(f"{name!r} looks like an id, which says nothing about new rows; leave it out", DataWarning)
+            warn(f"{name!r} looks like an id; unless its values will come back, leave it out", DataWarning)
 
 
 def _vary_only_by_absence(columns: Collection[Sequence[Any]], n_rows: int) -> bool:

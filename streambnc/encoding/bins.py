@@ -157,10 +157,11 @@ class Quantiles:
 def between(low: np.ndarray, high: np.ndarray, is_blurred: np.ndarray | bool) -> np.ndarray:
     """The very middle would give a number away to whoever knows its neighbour, such as a common 0."""
     with np.errstate(all="ignore"):
+        is_blurred, high = is_blurred | (high == np.inf), np.where(high == np.inf, 3 * abs(low) + 1, high)
         middle, step = low / 2 + high / 2, 10 ** (np.floor(np.log10(high - low)) - 2)
         blurred = np.round(middle / step) * step
         middle = np.where(is_blurred & (np.abs(blurred - middle) > step / 1000), blurred, middle)
-    # An infinity or an adjacent float leaves no number in between.
+    # Minus infinity or an adjacent float leaves no number in between.
     return np.where((low <= middle) & (middle < high), middle, low)
 
 

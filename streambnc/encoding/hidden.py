@@ -16,6 +16,8 @@ from typing import Any
 from streambnc.encoding.values import NUMBER_TYPES, plain, stable_text
 
 DIGEST_BYTES = 10
+# A value that fewer rows have is rare.
+FEWEST_ROWS = 5
 # The letter keeps the value's type, by which a file's column is read.
 _HIDDEN = re.compile(r"\(hidden ([tif])[0-9a-f]{20}\)")
 _EXAMPLES = {"t": "text", "i": 2, "f": 0.5}

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from streambnc.counts.information import state_weights
-from streambnc.encoding.hidden import HashedCodes, hidden, hidden_word, without_addresses
+from streambnc.encoding.hidden import FEWEST_ROWS, HashedCodes, hidden, hidden_word, without_addresses
 from streambnc.encoding.schema import Schema
 from streambnc.engine.state import State
 from streambnc.threads import shallow
 
-_FEWEST_ROWS = 5
 # A column of so many values may name people who come back, so there a value needs more rows, and a share.
 _MANY_VALUES, _FEWEST_AMONG_MANY, _LEAST_SHARE = 100, 50, 0.01
 
@@ -26,7 +25,7 @@ def public_schema(state: State, with_words: bool = True) -> Schema:
         variable = schema.variables[feature.main]
         rows = state_weights(pairs.store, index, pairs.clock)[0].sum(axis=1) / state.unit_weight
         has_many = len(feature.codes) >= _MANY_VALUES
-        least = max(_FEWEST_AMONG_MANY, _LEAST_SHARE * rows.sum()) if has_many else _FEWEST_ROWS
+        least = max(_FEWEST_AMONG_MANY, _LEAST_SHARE * rows.sum()) if has_many else FEWEST_ROWS
         is_rare, hide = (rows.round(6) < least).tolist(), partial(hidden, feature.name)
         values = zip(feature.codes, is_rare[len(variable.bins) :], strict=False)
         feature.codes = HashedCodes((hide(v) if _is_private(v, rare) else v for v, rare in values), hide)
@@ -37,7 +36,7 @@ def public_schema(state: State, with_words: bool = True) -> Schema:
             )
     if with_words and schema.words.codes:
         rows = state.words.at(state.n_rows)[:, 0].sum(axis=1) / state.unit_weight
-        words = zip(schema.words.codes, (rows.round(6) < _FEWEST_ROWS).tolist(), strict=False)
+        words = zip(schema.words.codes, (rows.round(6) < FEWEST_ROWS).tolist(), strict=False)
         veil = partial(hidden_word, schema.text)
         schema.words.codes = HashedCodes(
             (veil(w) if _is_private(str(w), rare) else w for w, rare in words), veil

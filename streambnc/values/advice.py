@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streambnc.encoding.hidden import is_hidden
+from streambnc.encoding.hidden import FEWEST_ROWS, is_hidden
 from streambnc.encoding.values import RARE_KEYS
 from streambnc.values.dates import DATE, ISO
 from streambnc.values.faults import for_the_log, listed, shown
@@ -38,7 +38,7 @@ _END_OF_DAY = 240_000
 # How many times larger or smaller than all that the model has learned a column must be to earn a warning.
 _OFF_SCALE = 20
 
-_AN_ID = "looks like an id, which says nothing about new rows; consider --ignore {}"
+_AN_ID = "looks like an id; unless its values will come back, consider --ignore {}"
 _TIMESTAMP = "looks like a timestamp, which later rows will not repeat"
 
 _Advice = Iterator[tuple[str, str]]
@@ -255,9 +255,9 @@ def _about_categories(name: Any, values: list[Any], categories: Collection[Any])
     categories = categories if isinstance(categories, set | frozenset | dict) else set(categories)
     unseen = [value for value in values if value not in categories]
     if 2 * len(unseen) > len(values) and (len(values) >= 5 or len(unseen) == len(values) > 1):
-        examples = sorted(map(str, spelt))[:3]
+        common = [value for value, n_rows in Counter(unseen).most_common(3) if n_rows >= FEWEST_ROWS]
         yield (
             f"column {name}",
             f"most values in column {shown(name)} are new to the model and count as missing: it knows "
-            f"{listed(examples)}, and these rows have {listed(list(dict.fromkeys(unseen))[:3])}",
+            f"{listed(sorted(map(str, spelt))[:3])}, and these rows have {listed(common) or 'rare others'}",
         )

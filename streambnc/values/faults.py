@@ -9,7 +9,10 @@ from streambnc.errors import first_few
 from streambnc.escapes import quoted
 
 _LONGEST_EXCERPT = 4096
-_QUOTED, _LONG_NUMBER = re.compile(r"""(?<!\w)(['"]).*?\1"""), re.compile(r"(?<!\w)\d(?:[ .,']?\d){4,}")
+# A column's name is left, and so is a date, whose order may be the very fault.
+_QUOTED = re.compile(
+    r"""(column |--\w+ )?(?<!\w)(['"])((?:\d\d?|\d{4})[-/.]\d\d?[-/.]\d\d(?:\d\d)?\b)?.*?\2"""
+)
 
 
 class Fault(NamedTuple):
@@ -28,12 +31,13 @@ def shown(value: object, width: int = 40) -> str:
 
 
 def for_the_log(message: str) -> str:
-    """A quoted number of five digits or more may be someone's amount or account, so only its form is kept."""
+    """A quoted cell with five digits or more may be someone's amount or id, so only its form is kept."""
 
-    def masked(number: re.Match[str]) -> str:
-        return number[0][0] + re.sub(r"\d", "#", number[0][1:])
+    def masked(cell: re.Match[str]) -> str:
+        first, *rest = re.split(r"(?<=\d)", cell[0])
+        return cell[0] if cell[1] or cell[3] or len(rest) < 5 else first + re.sub(r"\d", "#", "".join(rest))
 
-    return _QUOTED.sub(lambda cell: _LONG_NUMBER.sub(masked, cell[0]), without_addresses(message))
+    return _QUOTED.sub(masked, without_addresses(message))
 
 
 def listed(values: Sequence[object], most: int = 8) -> str:

@@ -20,13 +20,16 @@ ID_NAME = re.compile(
 )
 # Narrower, since whole numbers under such a name are read as codes. A bare "id" is the row's own.
 _ENTITIES = "account|card|client|customer|device|item|merchant|product|seller|shop|store|terminal|user"
+_ENTITIES += "|acct|buyer|cust|driver|employee|member|movie|patient|player|student|subscriber|supplier|vendor"
 CODE_NAME = re.compile(
-    r"(?i:[\W_]id$|(^|[\W_])(code|zip|zipcode|postcode|sku|mcc)$"
-    rf"|^({_ENTITIES})([\W_]?(id|key|no|number))?$)|[a-z](Id|ID|Code)$"
+    r"(?i:[\W_]id$|^id[\W_][a-z]|(^|[\W_])(code|zip|zipcode|postcode|sku|mcc|uid)$"
+    rf"|^({_ENTITIES})([\W_]?(id|key|no|nr|number))?$)|[a-z](Id|ID|Code)$"
 )
 TIME_NAME = re.compile(r"(?i)(time|date|stamp|(^|[\W_])(ts|at|epoch))(_[mun]?s)?$")
 # Fewer values than these may all differ, or all rise, by chance.
 FEWEST_IDS, FEWEST_VALUES = 10, 20
+# Customers may take so many rows to come back, and theirs is often the best column.
+_FEWEST_CODES = 500
 _LISTS = {option: f"--{option}" for option in ("nominal", "ignore", "text", "number", "calendar", "words")}
 _LISTS["keep_text"] = "--keep"
 
@@ -79,6 +82,8 @@ def suggestion(name: object, names: Iterable[Any], otherwise: str = "") -> str:
 
 def is_an_id(name: str, values: Sequence[Any]) -> bool:
     """Whether nearly every row has its own value, and that is no measurement."""
+    if len(values) < _FEWEST_CODES and CODE_NAME.search(name):
+        return False
     n_distinct, is_named = len(set(values)), ID_NAME.search(name) is not None
     if n_words := sum(isinstance(value, str) for value in values):
         is_varied = n_distinct > 0.95 * len(values) and (is_named or 2 * n_words > len(values))

@@ -28,10 +28,10 @@ def warnings_of(rows, how, **settings):
 @pytest.mark.parametrize("n_rows", [14, 3000])
 def test_an_id_among_the_numerals_of_rivers_reader_is_named_once(tmp_path, how, n_rows):
     lines = [f"u{index},{DRAW.gauss(0, 1):.3f},{index % 3}" for index in range(n_rows)]
-    (tmp_path / "rows.csv").write_text("\n".join(["user_id,heat,grade", *lines]))
+    (tmp_path / "rows.csv").write_text("\n".join(["id,heat,grade", *lines]))
     rows = [x for x, _ in stream.iter_csv(tmp_path / "rows.csv")]
     [an_id] = warnings_of(rows, how)
-    assert "'user_id' looks like an id" in an_id
+    assert "'id' looks like an id" in an_id
     assert warnings_of(rows, how, nominal_attributes=["heat"]) == [an_id]
 
 
@@ -40,6 +40,13 @@ def test_an_id_among_the_numerals_of_rivers_reader_is_named_once(tmp_path, how, 
 def test_an_id_of_any_name(how, value):
     [warning] = warnings_of([{"x": value(index)} for index in range(200)], how)
     assert "'x' looks like an id" in warning
+
+
+@pytest.mark.parametrize("how", ["rows", "frame"])
+def test_customers_are_given_time_to_come_back(how):
+    assert warnings_of([{"customer_id": index % 400} for index in range(700)], how) == []
+    [warning] = warnings_of([{"order_id": index} for index in range(700)], how)
+    assert "'order_id' looks like an id" in warning
 
 
 @pytest.mark.parametrize("how", ["rows", "frame"])

@@ -193,6 +193,33 @@ def test_versions_keep_their_private_files_and_a_missing_one_is_told(cli):
         assert (result := cli(command)).status == 0 and "m.sbnc.private is missing" in result.err
 
 
+@pytest.mark.parametrize(
+    ("text", "form"),
+    [
+        ("pay,left\n" + "1,no\n2,yes\n" * 10 + "C7031942,no\n", "'C7######'"),
+        ("Account 7031942\n\npay,left\n1,no\n2,yes\n", "'Account 7######'"),
+        ("pay;left\n703,194;no\n2;yes\n", "'7##,###'"),
+    ],
+    ids=["a bad row", "a title", "an error"],
+)
+def test_no_message_spells_an_id(cli, text, form):
+    Path("rows.csv").write_text(text.replace("pay", "pay_12345"))
+    said = cli("learn rows.csv --target left --out m.sbnc --model nb").err
+    assert form in said and "194" not in said and "1####" not in said
+
+
+def test_an_amount_beside_infinity_is_no_edge():
+    model = sb.NaiveBayesClassifier()
+    for amount in 0, 51234.56, np.inf:
+        model.learn_one({"amount": amount}, amount > 1e9)
+    [variable] = model._engine.state.schema.variables
+    assert variable.bins.edges[-1] % 100 == 0 and variable.bins.states_of(variable.bins.values).tolist() == [
+        0,
+        1,
+        2,
+    ]
+
+
 def test_a_warning_gives_only_the_form_of_an_amount(cli):
     rows = list(people(60))
     rows[40]["salary"] = "51234.56 gross"

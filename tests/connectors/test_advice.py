@@ -18,7 +18,7 @@ def about_feature(values, name="x"):
     [
         ("x", np.arange(N), "like an id"),
         ("x", RANDOM.permutation(N), "like an id"),
-        ("customer_id", RANDOM.integers(0, 10**8, N), "like an id"),
+        ("order_no", RANDOM.integers(0, 10**8, N), "like an id"),
         ("x", [f"u{i}" for i in range(N)], "like an id"),
         ("x", 1.7e9 + np.arange(N) * 0.5, "--calendar 'x'"),
         ("x", ["red", "blue", "Red", "red"] * (N // 4), "differ only in letter case"),
@@ -129,3 +129,9 @@ def test_rows_to_predict_that_share_little_with_the_model():
     assert "column 'colour'" in values
     assert "'RED'" in values
     assert advisor.check_predicting(other, known) == []
+
+
+def test_new_values_that_are_rare_are_not_quoted():
+    table = pa.table({"owner": [f"Jane Doe {letter}" for letter in "abcdef"]})
+    [warning] = Advisor().check_predicting(table, {"owner": {"the firm"}})
+    assert "'the firm'" in warning and "Jane" not in warning

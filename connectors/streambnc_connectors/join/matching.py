@@ -67,7 +67,7 @@ def key_text(key: Any) -> str:
     number = Decimal(text)
     exponent = int(number.as_tuple().exponent)
     if abs(number) > 2**53 or (exponent > 0 and number >= 10**11 and "E" in text):
-        raise DataError(f"the key {text} has been rounded, as a float; write keys as whole numbers or text")
+        raise DataError(f"the key {text!r} has been rounded, as a float; write keys as whole numbers or text")
     return str(int(number)) if number == int(number) else text
 
 

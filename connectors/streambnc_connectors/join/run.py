@@ -15,7 +15,6 @@ from streambnc import protocol
 from streambnc.errors import DataError
 from streambnc.scoring.scores import Scores
 from streambnc.values.advice import Advisor
-from streambnc.values.faults import shown
 from streambnc.values.names import fold
 from streambnc.values.reading import from_stored
 from streambnc_connectors.errors import RunError
@@ -308,11 +307,7 @@ class JoinRun(LabelJoin, Processor):
             and not self._has_warned_of_order
         ):
             self._has_warned_of_order = True
-            log.warning(
-                "the event of key %s is %s seconds older than one before it, and counts as coming with that",
-                shown(first[3]),
-                f"{gap:,.0f}",
-            )
+            log.warning("an event is %.0f seconds older than one before it, and counts as coming then", gap)
 
     def _end(self) -> None:
         if (moment := self._label_feed.moment) is not None and self._default is not None:

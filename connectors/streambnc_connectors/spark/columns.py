@@ -18,7 +18,7 @@ from streambnc.distributed.shards import Rows
 from streambnc.encoding.frames import read_labels, read_weights
 from streambnc.errors import DataError
 from streambnc.values.column_types import ColumnTypes
-from streambnc.values.faults import listed, shown
+from streambnc.values.faults import for_the_log, listed, shown
 from streambnc.values.names import fold
 from streambnc.values.options import TEXT, ReadOptions
 from streambnc.values.reading import Reading, as_stored, from_stored
@@ -80,11 +80,11 @@ def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarr
         if corrupt.null_count < len(corrupt):
             is_usable = corrupt.is_null().to_numpy().copy()
             table = table.filter(is_usable)
-            texts = corrupt.filter(pc.not_equal(corrupt, TOMBSTONE))[:REASONS_KEPT].to_pylist()
-            reasons = [f"{shown(text, 80)} does not parse to the schema" for text in texts]
+            if pc.not_equal(corrupt, TOMBSTONE).true_count:  # its text is a whole row, which no log may have
+                reasons = ["a message does not parse to the schema"]
     values, faults = reader.read(table)
     is_usable[np.flatnonzero(is_usable)[[fault.row for fault in faults]]] = False
-    return values, is_usable, reasons + [fault.reason for fault in faults[:REASONS_KEPT]]
+    return values, is_usable, reasons + [for_the_log(fault.reason) for fault in faults[:REASONS_KEPT]]
 
 
 @dataclass

@@ -22,7 +22,6 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from streambnc import protocol
 from streambnc.errors import DataError
-from streambnc.values.faults import shown
 from streambnc.values.options import ReadOptions
 from streambnc.values.tables import TableReader
 from streambnc_connectors.errors import RunError
@@ -213,9 +212,7 @@ class _Spool:
                 texts = table[CORRUPT].drop_null().to_pylist()
                 table = table.filter(table[CORRUPT].is_null()).drop_columns(CORRUPT)
             table, faults = reader.read(table)
-            reasons = [
-                f"{shown(text, 80)} does not parse to the schema" for text in texts if text != TOMBSTONE
-            ]
+            reasons = ["a message does not parse to the schema" for text in texts if text != TOMBSTONE]
             rejects = [
                 Reject(self._where, each, "") for each in (*reasons, *(each.reason for each in faults))
             ]
