@@ -327,7 +327,7 @@ def _run(
             rows = stack.enter_context(inputs.open(source, options))
             if entered.time_columns and isinstance(rows, FileSource):
                 rows = SortedLog(source, options)
-                rows.time = entered.time_columns[0]
+                rows.time_of = partial(model_set.times_in, name=entered.time_columns[0])
         for name, model in saved.items():
             record = RunRecord.of(model)
             if record and record.source.get("events", record.source) == rows.identity():

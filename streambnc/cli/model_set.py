@@ -118,7 +118,7 @@ class ModelSet:
             ]
         times = self._times(X, batch) if self.time_columns else {}
         kept = self._backtest.read(X) if self._backtest else {}
-        moments = _times_in(X, self._time) if self._backtest and self._time else None
+        moments = times_in(X, self._time) if self._backtest and self._time else None
         if not self._has_started:
             self._declare_nominal(batch)
             self._check_saved(features.column_names)
@@ -157,7 +157,7 @@ class ModelSet:
             if name not in X.column_names and role == "label_time" and set(batch.y.values) <= {self._default}:
                 times[role] = pa.nulls(len(X), pa.float64())  # JSON leaves out what has not come
             else:
-                times[role] = _times_in(X, name)
+                times[role] = times_in(X, name)
             kind = times[role].type
             if self._has_timeout and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
                 times[role] = epoch_seconds(days(times[role]))  # the timeout's unit
@@ -187,7 +187,7 @@ class ModelSet:
                     self.trackers[name] = self._track(self.entrants[name])
 
 
-def _times_in(X: Any, name: str) -> Any:
+def times_in(X: Any, name: str) -> Any:
     import pyarrow as pa
 
     from streambnc.values import column_types, names, typed

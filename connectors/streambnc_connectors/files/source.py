@@ -3,7 +3,7 @@
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from typing import Any
@@ -181,24 +181,25 @@ class FileSource:
 
 
 class SortedLog(FileSource):
-    """Files that are far from the order of the column `time` are sorted by it, in memory."""
+    """Files that are far from the order of their times are sorted, in memory."""
 
-    time: str
+    time_of: Callable[[pa.Table], pa.ChunkedArray]
 
     def chunks(self, position: dict[str, Any] | None = None) -> Iterator[Chunk]:
         first, now, gap = np.inf, -np.inf, 0.0
         for chunk in super().chunks() if all(file.stamp() for file in find_files(self._paths)) else ():
-            if self.time in chunk.table.column_names:
-                times = typed.times(chunk.table[self.time].combine_chunks())[0]
+            if chunk.table.num_rows:
+                metadata = chunk.table.schema.metadata
+                times = typed.times(self.time_of(chunk.table).combine_chunks())[0]
                 gap = np.fmax.reduce(np.fmax(np.fmax.accumulate(times), now) - times, initial=gap)
                 first, now = np.fmin.reduce(times, initial=first), np.fmax.reduce(times, initial=now)
         if gap > (now - first) / 1000 > 0:
             chunks = list(super().chunks())
             with suppress(pa.ArrowException):  # a column has changed its type, so a warning must do
                 table = pa.concat_tables([each.table for each in chunks], promote_options="permissive")
-                order = np.argsort(typed.times(table[self.time].combine_chunks())[0], kind="stable")
-                table = table.take(order).replace_schema_metadata(chunk.table.schema.metadata)
-                chunks = [Chunk(table, chunk.position, [bad for each in chunks for bad in each.rejects])]
+                table = table.replace_schema_metadata(metadata)
+                order = np.argsort(typed.times(self.time_of(table).combine_chunks())[0], kind="stable")
+                chunks = [Chunk(table.take(order), {}, [bad for each in chunks for bad in each.rejects])]
             return iter(chunks)
         return super().chunks()
 
