@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 STDIN = "-"
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip)$")
-_BOOKKEEPING = re.compile(r"(^|[/\\])([._]|~\$)|\.rejects\.jsonl$")
+_OURS = r"(rejects|sbnc\.predictions)\.jsonl|versions.(\d+|guard|forgotten)\.json|sbnc(\.lock|\.private)?"
+_BOOKKEEPING = re.compile(rf"(^|[/\\])([._]|~\$)|\.({_OURS})$")
 _PERHAPS_DATA = {"", ".txt", ".dat"}
 _TABLES = {"a Delta": "_delta_log", "a Hudi": ".hoodie", "an Iceberg": "metadata"}
 
@@ -97,7 +98,7 @@ def _walk(folder: str) -> Iterator[str]:
 
 
 def _folder(folder: str) -> list[str]:
-    """The data files at any depth, without the bookkeeping of Spark, Excel and our own rejects."""
+    """The data files at any depth, without the bookkeeping of Spark, Excel and our own runs."""
     found = folder.below() if isinstance(folder, Address) else _walk(folder)
     paths = [path for path in found if not _BOOKKEEPING.search(path[len(folder) :])]
     _refuse_tables(paths)

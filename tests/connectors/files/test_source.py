@@ -22,7 +22,8 @@ def test_folders_and_globs_are_read_in_natural_order(tmp_path, caplog):
     for number in (10, 2, 1):
         write(tmp_path / "parts" / f"part-{number}.csv", f"x,y\n{number},a\n")
     write(tmp_path / "parts/sub/last.JSONL", '{"x": 11, "y": "a"}\n')
-    for name in ("_SUCCESS", ".part-1.csv.crc", "README.txt", "model.sbnc.rejects.jsonl", "part-3.csv"):
+    ours = (f"m.sbnc{end}" for end in ("", ".rejects.jsonl", ".predictions.jsonl", ".versions/guard.json"))
+    for name in ("_SUCCESS", ".part-1.csv.crc", "README.txt", "part-3.csv", "m.sbnc.versions/1.json", *ours):
         write(tmp_path / "parts" / name, "" if name == "part-3.csv" else "not,data\n1,2\n")
     assert read_paths(tmp_path / "parts", target="y").column("x") == [1, 2, 10, 11]
     assert "left out 'README.txt'" in caplog.text
