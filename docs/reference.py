@@ -49,7 +49,8 @@ def call(name: str, thing: Any) -> str:
 
 
 def members(prefix: str, kind: type) -> Iterator[tuple[str, str]]:
-    for name, value in vars(kind).items():
+    beside = (base for base in kind.__mro__[::-1] if base.__module__ == kind.__module__)
+    for name, value in {name: value for base in beside for name, value in vars(base).items()}.items():
         if name[0] != "_" and (inspect.isfunction(value) or isinstance(value, property)) and value.__doc__:
             yield call(f"{prefix}.{name}", value), summary(value.__doc__)
 

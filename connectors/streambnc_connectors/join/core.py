@@ -38,7 +38,129 @@ _CHANGES_FOR_A_ROW = 20  # at most, in the guard's sample
 _WAY_OUT = "Start again with --overwrite"
 
 
-class LabelJoin(Learner):
+class Join(Learner):
+    """Matches events with their labels, in a store. A subclass says what is done with them."""
+
+    def __init__(
+        self,
+        model: Any | None,
+        checkpoints: Checkpoints | None = None,
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        default_label: Any = None,
+        weight: str | None = None,
+        score: bool = True,
+        window: int = 1000,
+    ) -> None:
+        if timeout is not None and not timeout > 0:
+            raise RunError(f"the label timeout must be above 0, not {timeout}")
+        if default_label is not None and timeout is None:
+            raise RunError("a default label needs a label timeout")
+        if checkpoints is not None and not isinstance(checkpoints.path, Path):
+            raise RunError(
+                "waiting events are kept in SQLite beside the model, so it must be on a local disk"
+            )
+        self._timeout, self._weight = math.inf if timeout is None else float(timeout), weight
+        self._default = None if default_label is None else checked_labels([default_label])[0]
+        saved = checkpoints.load() if checkpoints is not None else None
+        record = self._first_record(checkpoints, saved, model)
+        super().__init__(model if saved is None else saved, record, checkpoints, score=score, window=window)
+        if self._default is not None and (declared := self._declared_classes):
+            self._default = {spelling(label): label for label in declared}.get(spelling(self._default))
+            if self._default is None:
+                raise RunError(f"the default label {default_label!r} is none of the classes {declared}")
+        self._path = None if checkpoints is None else store_path(Path(checkpoints.path))
+        self._failure: str | None = None
+        self._n_unsaved, self._is_committed = 0, True
+        self._totals = Totals(classes=checked_labels(self.model.classes))
+        with self._storing():
+            if self._path is not None and checkpoints is not None and checkpoints.overwrite:
+                remove_store(self._path)
+            self._store = Store(self._path)
+            try:
+                self._recover()
+            except BaseException:
+                self.close()
+                raise
+
+    def figures(self) -> dict[str, Any]:
+        """Each case's count over the join's life, what is `waiting` or `open` now, and the lateness."""
+        totals, progress = self._totals, self._schedule.progress
+        lateness = np.quantile(totals.lateness, [0.5, 0.95, 1]).tolist() if totals.lateness else [None] * 3
+        names = ("lateness_median_seconds", "lateness_p95_seconds", "lateness_max_seconds")
+        return {
+            **totals.counts,
+            "waiting": progress.n_waiting,
+            "provisional": progress.n_provisional,
+            "open": progress.n_open,
+            "report_ratio": self._schedule.report_ratio,
+            **dict(zip(names, lateness, strict=True)),
+        }
+
+    def status(self) -> dict[str, Any]:
+        """The figures of `Run.status`, and the join's under "join"."""
+        return {**super().status(), "delay": None, "join": self.figures()}
+
+    def close(self) -> None:
+        """What was offered after the last commit is lost."""
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _n_open(self) -> int:
+        return self._schedule.progress.n_open
+
+    def _watched(self) -> dict[str, Any]:
+        return {**super()._watched(), "join": self.figures()}
+
+    def _first_record(self, checkpoints: Checkpoints | None, saved: Any | None, model: Any) -> RunRecord:
+        """A model from another kind of run keeps its record, which says how its columns are read."""
+        return (saved is not None and RunRecord.of(saved)) or RunRecord({"kind": "join"}, {})
+
+    def _recover(self) -> None:
+        self._read_notes()
+        self._start_matching(None)
+
+    def _read_notes(self) -> None:
+        """For a subclass, whose own notes may be needed before the journal is gone through."""
+
+    def _start_matching(self, state: dict[str, Any] | None) -> Schedule:
+        n_events = state["progress"]["n_events"] if state else 0
+        self._events = Events(self._store, n_events, self.model.n_rows, self._carry_out)
+        self._schedule = schedule = Schedule(self._events, self._timeout, state=state)
+        self._matcher = Matcher(
+            self._store, self._events, schedule, self._totals, self._timeout, self._default
+        )
+        return schedule
+
+    def _offer(self, messages: list[Message]) -> Any:
+        raise NotImplementedError
+
+    def _carry_out(self, work: Work) -> None:
+        self._totals.counts["dropped" if self._default is None else "defaulted"] += work.timed_out
+
+    @contextmanager
+    def _storing(self) -> Iterator[None]:
+        """After a failure in here the model may be ahead of the store, so nothing more may be committed."""
+        if self._failure is not None:
+            raise RunError(self._failure)
+        try:
+            yield
+        except sqlite3.Error as error:
+            self._failure = (
+                f"cannot use {self._path or 'a temporary file'}: {error}; --resume goes on from it"
+            )
+            raise RunError(self._failure) from error
+        except BaseException as error:
+            self._failure = f"the join was stopped in mid-step by {error!r}; open it again to go on"
+            raise
+
+
+class LabelJoin(Join):
     """Predicts each event when it comes, keeps it on disk, and learns it with its latest label.
 
     It corrects for classes whose labels come sooner than others', so a label may be held back, and an event
@@ -80,48 +202,6 @@ class LabelJoin(Learner):
             # On the way out:
             join.checkpoint()
     """
-
-    def __init__(
-        self,
-        model: Any | None,
-        checkpoints: Checkpoints | None = None,
-        *,
-        timeout: float | None = DEFAULT_TIMEOUT,
-        default_label: Any = None,
-        weight: str | None = None,
-        score: bool = True,
-        window: int = 1000,
-    ) -> None:
-        if timeout is not None and not timeout > 0:
-            raise RunError(f"the label timeout must be above 0, not {timeout}")
-        if default_label is not None and timeout is None:
-            raise RunError("a default label needs a label timeout")
-        if checkpoints is not None and not isinstance(checkpoints.path, Path):
-            raise RunError(
-                "waiting events are kept in SQLite beside the model, so it must be on a local disk"
-            )
-        self._timeout, self._weight = math.inf if timeout is None else float(timeout), weight
-        self._default = None if default_label is None else checked_labels([default_label])[0]
-        saved = checkpoints.load() if checkpoints is not None else None
-        record = self._first_record(checkpoints, saved, model)
-        super().__init__(model if saved is None else saved, record, checkpoints, score=score, window=window)
-        if self._default is not None and (declared := self._declared_classes):
-            self._default = {spelling(label): label for label in declared}.get(spelling(self._default))
-            if self._default is None:
-                raise RunError(f"the default label {default_label!r} is none of the classes {declared}")
-        self._path = None if checkpoints is None else store_path(Path(checkpoints.path))
-        self._failure: str | None = None
-        self._n_unsaved, self._is_committed = 0, True
-        self._answers: list[Scores] = []
-        with self._storing():
-            if self._path is not None and checkpoints is not None and checkpoints.overwrite:
-                remove_store(self._path)
-            self._store = Store(self._path)
-            try:
-                self._recover()
-            except BaseException:
-                self.close()
-                raise
 
     @property
     def served_model(self) -> Any:
@@ -188,51 +268,11 @@ class LabelJoin(Learner):
         if self._checkpoints is not None and self._checkpoints.is_due(self._n_unsaved):
             self.checkpoint()
 
-    def figures(self) -> dict[str, Any]:
-        """Each case's count over the join's life, what is `waiting` or `open` now, and the lateness."""
-        totals, progress = self._totals, self._schedule.progress
-        lateness = np.quantile(totals.lateness, [0.5, 0.95, 1]).tolist() if totals.lateness else [None] * 3
-        names = ("lateness_median_seconds", "lateness_p95_seconds", "lateness_max_seconds")
-        return {
-            **totals.counts,
-            "waiting": progress.n_waiting,
-            "provisional": progress.n_provisional,
-            "open": progress.n_open,
-            "report_ratio": self._schedule.report_ratio,
-            **dict(zip(names, lateness, strict=True)),
-        }
-
-    def status(self) -> dict[str, Any]:
-        """The figures of `Run.status`, and the join's under "join"."""
-        return {**super().status(), "delay": None, "join": self.figures()}
-
-    def close(self) -> None:
-        """What was offered after the last commit is lost."""
-        self._store.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _n_open(self) -> int:
-        return self._schedule.progress.n_open
-
-    def _watched(self) -> dict[str, Any]:
-        return {**super()._watched(), "join": self.figures()}
-
-    def _first_record(self, checkpoints: Checkpoints | None, saved: Any | None, model: Any) -> RunRecord:
-        """A model from another kind of run keeps its record, which says how its columns are read."""
-        return (saved is not None and RunRecord.of(saved)) or RunRecord({"kind": "join"}, {})
-
     def _recover(self) -> None:
         """Bring the model up to the store, which is never behind it."""
-        notes = self._store.read("join")
+        notes, self._answers = self._store.read("join"), list[Scores]()
         mark = self._first_mark() if notes is None else self._checked_mark(notes)
-        self._totals = (
-            Totals(**notes["totals"]) if notes else Totals(classes=checked_labels(self.model.classes))
-        )
+        self._totals = Totals(**notes["totals"]) if notes else self._totals
         self._read_notes()
         for stored in self._store.journal(self._step if mark["step"] is None else mark["step"]):
             step = Step(**orjson.loads(stored))
@@ -240,13 +280,7 @@ class LabelJoin(Learner):
             self._score(step)
             self._n_unsaved += max(len(step.codes), 1)
         self._first_row = self.rows
-        state = notes and notes["schedule"]
-        n_events = state["progress"]["n_events"] if state else 0
-        self._events = Events(self._store, n_events, self.model.n_rows, self._carry_out)
-        self._schedule = schedule = Schedule(self._events, self._timeout, state=state)
-        self._matcher = Matcher(
-            self._store, self._events, schedule, self._totals, self._timeout, self._default
-        )
+        schedule = self._start_matching(notes and notes["schedule"])
         if notes is None and self.model.n_rows:
             shares = protocol.marginals_of(self.model, 0).class_shares
             schedule.progress.known = [(self._matcher.code_of(c), share) for c, share in shares.items()]
@@ -287,29 +321,10 @@ class LabelJoin(Learner):
     def _predicted(self, keys: list[str], scores: Scores, model_rows: list[int]) -> None:
         """For a subclass: the answers to new events, and how many rows the model had learned by each."""
 
-    def _read_notes(self) -> None:
-        """For a subclass, whose own notes may be needed before the journal is gone through."""
-
     def _write_notes(self) -> None:
         notes = {"id": self._id, "step": self._step, "first_rows": self._first_rows}
         totals = vars(self._totals) | {"lateness": list(self._totals.lateness)}
         self._store.note("join", {**notes, "totals": totals, "schedule": self._schedule.state()})
-
-    @contextmanager
-    def _storing(self) -> Iterator[None]:
-        """After a failure in here the model may be ahead of the store, so nothing more may be committed."""
-        if self._failure is not None:
-            raise RunError(self._failure)
-        try:
-            yield
-        except sqlite3.Error as error:
-            self._failure = (
-                f"cannot use {self._path or 'a temporary file'}: {error}; --resume goes on from it"
-            )
-            raise RunError(self._failure) from error
-        except BaseException as error:
-            self._failure = f"the join was stopped in mid-step by {error!r}; open it again to go on"
-            raise
 
     def _offer(self, messages: list[Message]) -> tuple[Scores, list[str]]:
         """The predictions of the events, and what became of the labels."""
@@ -332,8 +347,8 @@ class LabelJoin(Learner):
         return Scores(served.classes, answers), outcomes
 
     def _carry_out(self, work: Work) -> None:
+        super()._carry_out(work)
         classes, rows = self._totals.classes, b"[%b]" % b",".join(work.rows)
-        self._totals.counts["dropped" if self._default is None else "defaulted"] += work.timed_out
         scored = [code for _, code in work.scored]
         step = Step(orjson.loads(rows), work.codes, work.unlearned, len(classes), scored)
         scores, is_learned, n_rows = self._run(step)

@@ -10,18 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streambnc.scoring.scores import Scores
 from streambnc_connectors.join.events import STEP, Work
 from streambnc_connectors.join.matching import LABEL, Message
-from streambnc_connectors.join.run import JoinRun
+from streambnc_connectors.join.run import InStep
 from streambnc_connectors.pipeline.json_rows import as_table, parsed
-from streambnc_connectors.pipeline.runner import SinkPositions
 from streambnc_connectors.pipeline.source import Chunk, Position, Source
 
 TIME_COLUMNS = ("(time)", "(label time)")
 
 
-class JoinedLog(JoinRun):
+class JoinedLog(InStep):
     """Run it, and then read it as a `Source`. `model` only says how columns and labels are read."""
 
     def __init__(self, events: Source, labels: Source, model: Any, **settings: Any) -> None:
@@ -60,23 +58,18 @@ class JoinedLog(JoinRun):
                 columns[name] = ticks.cast(pa.timestamp("us"))
             yield Chunk(pa.table(columns, metadata=self._types if is_typed else None), {})
 
-    def save(self, positions: SinkPositions) -> bool:
-        """It lasts only for this run, and must leave the model's own record alone."""
-        return False
-
     def _rows_of(self, chunk: Chunk) -> list[Any]:
         self._types = chunk.table.schema.metadata
         return super()._rows_of(chunk)
 
-    def _offer(self, messages: list[Message]) -> tuple[Scores, list[str]]:
+    def _offer(self, messages: list[Message]) -> None:
         self._label_times += [message[0] for message in messages if message[1] == LABEL]
         with self._storing():
             for start in range(0, len(messages), STEP):
                 self._matcher.take(messages[start : start + STEP])
-        return Scores([], np.zeros((0, 0))), []
 
     def _carry_out(self, work: Work) -> None:
-        self._totals.counts["dropped" if self._default is None else "defaulted"] += work.timed_out
+        super()._carry_out(work)
         self._keys += work.keys
 
     def _advise(self, *_: Any, **__: Any) -> None:

@@ -19,7 +19,7 @@ from streambnc.values.names import fold
 from streambnc.values.reading import from_stored
 from streambnc_connectors.errors import RunError
 from streambnc_connectors.join.buffers import LAST, Frontier
-from streambnc_connectors.join.core import A_REVIEW, DEFAULT_TIMEOUT, LabelJoin, checked_labels
+from streambnc_connectors.join.core import A_REVIEW, DEFAULT_TIMEOUT, Join, LabelJoin, checked_labels
 from streambnc_connectors.join.feeds import KEY, LABEL_TIME, TIME, Faults, Feed
 from streambnc_connectors.join.matching import EVENT, LABEL, TICK, Message
 from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
@@ -44,11 +44,10 @@ _SKIPPED = ("rejected", "unlabelled", "tombstones")
 _Decoded = tuple[list[Message], int, int]
 
 
-class JoinRun(LabelJoin, Processor):
-    """Behind `learn --labels`. Each source's `keep_text` is its key, and then any column of times.
+class InStep(Join, Processor):
+    """Feeds a join from its sources, in step by time. A source's `keep_text` is its key, and then any times.
 
     With no `labels`, the events' rows hold them. `keep_text` is then any key, the time and the label's time.
-    The positions, and the messages that were read ahead, are committed with the waiting events.
     """
 
     def __init__(
@@ -58,13 +57,9 @@ class JoinRun(LabelJoin, Processor):
         model: Any | None,
         checkpoints: Checkpoints | None = None,
         *,
-        timeout: float | None = DEFAULT_TIMEOUT,
-        default_label: Any = None,
-        predictions: Sink | None = None,
-        score: bool = True,
-        window: int = 1000,
         rejects: Sink | None = None,
         max_rejected: float = MAX_REJECTED,
+        **settings: Any,
     ) -> None:
         kept = events.options.keep_text
         # Bad rows are counted apart, so that many good events cannot hide that every label is bad.
@@ -85,18 +80,8 @@ class JoinRun(LabelJoin, Processor):
             side, flag = ("labels", LABEL_TIME) if self._is_timed else ("events", TIME)
             raise RunError(f"the {side} need times too, to be joined in step: name their column with {flag}")
         self.inputs, self.schedule = list(self._feeds.values()), checkpoints
-        self.sinks = {"rejects": rejects, "predictions": predictions}
-        self._predictions = predictions
-        self._sink_positions: SinkPositions = {}
-        super().__init__(
-            model,
-            checkpoints,
-            timeout=timeout,
-            default_label=default_label,
-            weight=events.options.weight,
-            score=score,
-            window=window,
-        )
+        self.sinks = {"rejects": rejects}
+        super().__init__(model, checkpoints, weight=events.options.weight, **settings)
         if not self._is_timed:
             self._schedule.ignore_delays()
             self._matcher.memory = math.inf  # each run ends all waits, however soon its labels follow
@@ -110,20 +95,12 @@ class JoinRun(LabelJoin, Processor):
         self._has_warned_of_order = False
         self._offered_at = time.monotonic()
 
-    @property
-    def n_unsaved(self) -> int:
-        return self._n_unsaved
-
     def start(self) -> SinkPositions:
         self._began = time.monotonic()
         if not self._is_timed and self._event_feed.moment is None:
             self._event_feed.moment = moment = max(time.time(), self._totals.clock or 0.0) + 1
             self._label_feed.moment = moment + 0.001
-        if self._record.skip_before is not None:
-            self._label_feed.skip_labels(self._record.skip_before)
-            self._record.skip_before = None
-            self._checkpoint_now()
-        return self._sink_positions
+        return {}
 
     def due_inputs(self) -> Sequence[Feed]:
         """The side that is further back, and any that has nothing but may get more."""
@@ -185,13 +162,6 @@ class JoinRun(LabelJoin, Processor):
     def finish(self, has_ended: bool) -> None:
         if has_ended:
             self._end()
-        if self._predictions is not None:  # a table's columns are those of the final classes
-            self._predictions.write(Predictions.empty([self._key_name], self.model.classes))
-
-    def save(self, positions: SinkPositions) -> bool:
-        self._sink_positions = dict(positions)
-        self.checkpoint()
-        return self._checkpoints is not None
 
     @property
     def _key_name(self) -> str:
@@ -205,51 +175,12 @@ class JoinRun(LabelJoin, Processor):
         lags = [feed.lag for feed in self._feeds.values() if feed.lag is not None]
         return sum(lags) if lags else None
 
-    def _first_record(self, checkpoints: Checkpoints | None, saved: Any | None, model: Any) -> RunRecord:
-        of_events, of_labels = self._event_feed, self._label_feed
-        events, labels = new_record(of_events.source), new_record(of_labels.source)
-        roles = {"key": of_events.column(KEY), "time": of_events.column(TIME)}
-        roles |= {"label_time": of_labels.column(LABEL_TIME), "target": labels.reading["target"]}
-        self._asked = RunRecord(
-            {"kind": "join", "events": events.source, "labels": labels.source}, events.reading | roles
-        )
-        if checkpoints is None or saved is None:
-            return self._asked
-        return resumed_record(checkpoints.path, saved, self._asked, model)
-
     def _read_notes(self) -> None:
         notes = self._store.read("run")
         for name, feed in self._feeds.items():
             feed.open(self._store, name, notes and notes.get(name))
         if notes is None:
             self._read_as_learned(self._event_feed.source)
-            return
-        # The first labels may be weeks away, and until then there is no model file to hold the record.
-        check_same_run(self._path, RunRecord(notes["source"], notes["reading"]), self._asked)
-        self._sink_positions = notes["marks"]
-        vars(self._record).update(notes["record"])
-        if not self.model.n_rows:
-            self._declare_nominal(self._record.nominal or [])
-        # The stored events may be ahead of the model's file, and so may the types of their columns.
-        values = (self._event_feed.position or {}).get("values") or {"columns": []}
-        others = {fold(str(name)) for name in (self._record.target, self._weight)}
-        readings = {
-            name: each for name, each in from_stored(values["columns"]).items() if fold(name) not in others
-        }
-        if protocol.has_engine(self.model):
-            columns = protocol.columns_of(self.model)
-            columns.commit(columns.settled_by(readings))
-
-    def _write_notes(self) -> None:
-        super()._write_notes()
-        record = self._record
-        notes = {
-            "source": record.source,
-            "reading": record.reading,
-            "marks": self._sink_positions,
-            "record": {name: getattr(record, name) for name in (*_SKIPPED, "nominal", "target")},
-        }
-        self._store.note("run", notes | {name: feed.state() for name, feed in self._feeds.items()})
 
     def _rows_of(self, chunk: Chunk) -> list[Any]:
         options, others = self._event_feed.source.options, self._label_feed.source.options
@@ -332,6 +263,80 @@ class JoinRun(LabelJoin, Processor):
                 "the labels end long before the events do, so timeouts wait for a later file of labels"
             )
         self._caught_up()
+
+
+class JoinRun(InStep, LabelJoin):
+    """Behind `learn --labels`. Positions, and what was read ahead, are committed with the events."""
+
+    def __init__(self, *arguments: Any, predictions: Sink | None = None, **settings: Any) -> None:
+        self._predictions, self._sink_positions = predictions, SinkPositions()
+        super().__init__(*arguments, **settings)
+        self.sinks = {**self.sinks, "predictions": predictions}
+
+    @property
+    def n_unsaved(self) -> int:
+        return self._n_unsaved
+
+    def start(self) -> SinkPositions:
+        super().start()
+        if self._record.skip_before is not None:
+            self._label_feed.skip_labels(self._record.skip_before)
+            self._record.skip_before = None
+            self._checkpoint_now()
+        return self._sink_positions
+
+    def finish(self, has_ended: bool) -> None:
+        super().finish(has_ended)
+        if self._predictions is not None:  # a table's columns are those of the final classes
+            self._predictions.write(Predictions.empty([self._key_name], self.model.classes))
+
+    def save(self, positions: SinkPositions) -> bool:
+        self._sink_positions = dict(positions)
+        self.checkpoint()
+        return self._checkpoints is not None
+
+    def _first_record(self, checkpoints: Checkpoints | None, saved: Any | None, model: Any) -> RunRecord:
+        of_events, of_labels = self._event_feed, self._label_feed
+        events, labels = new_record(of_events.source), new_record(of_labels.source)
+        roles = {"key": of_events.column(KEY), "time": of_events.column(TIME)}
+        roles |= {"label_time": of_labels.column(LABEL_TIME), "target": labels.reading["target"]}
+        self._asked = RunRecord(
+            {"kind": "join", "events": events.source, "labels": labels.source}, events.reading | roles
+        )
+        if checkpoints is None or saved is None:
+            return self._asked
+        return resumed_record(checkpoints.path, saved, self._asked, model)
+
+    def _read_notes(self) -> None:
+        super()._read_notes()
+        if (notes := self._store.read("run")) is None:
+            return
+        # The first labels may be weeks away, and until then there is no model file to hold the record.
+        check_same_run(self._path, RunRecord(notes["source"], notes["reading"]), self._asked)
+        self._sink_positions = notes["marks"]
+        vars(self._record).update(notes["record"])
+        if not self.model.n_rows:
+            self._declare_nominal(self._record.nominal or [])
+        # The stored events may be ahead of the model's file, and so may the types of their columns.
+        values = (self._event_feed.position or {}).get("values") or {"columns": []}
+        others = {fold(str(name)) for name in (self._record.target, self._weight)}
+        readings = {
+            name: each for name, each in from_stored(values["columns"]).items() if fold(name) not in others
+        }
+        if protocol.has_engine(self.model):
+            columns = protocol.columns_of(self.model)
+            columns.commit(columns.settled_by(readings))
+
+    def _write_notes(self) -> None:
+        super()._write_notes()
+        record = self._record
+        notes = {
+            "source": record.source,
+            "reading": record.reading,
+            "marks": self._sink_positions,
+            "record": {name: getattr(record, name) for name in (*_SKIPPED, "nominal", "target")},
+        }
+        self._store.note("run", notes | {name: feed.state() for name, feed in self._feeds.items()})
 
     def _predicted(self, keys: list[str], scores: Scores, model_rows: list[int]) -> None:
         if self._predictions is not None and keys:
