@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
-from matplotlib.path import Path
 from numpy.typing import NDArray
 from rich.cells import cell_len
 
@@ -104,23 +103,17 @@ def _draw_network(axes: Axes, features: list[FeatureSummary], network: NetworkSu
     for feature, point, angle, share, dot in zip(features, points, angles, shares, dots, strict=True):
         ends, gaps = [np.zeros(2), point], (CLASS_RADIUS, dot)
         if feature.name in network.class_parents:
-            _arrow(axes, ends[::-1], gaps[::-1], 1 + 2 * share, ORANGE, 1)
+            _arrow(axes, ends[::-1], gaps[::-1], 1 + 2 * share, ORANGE)
         elif feature.name in network.class_children:
-            _arrow(axes, ends, gaps, 0.7 + 1.1 * share, SPOKE_COLOURS(share), 1)
+            _arrow(axes, ends, gaps, 0.7 + 1.1 * share, SPOKE_COLOURS(share))
         axes.plot(*point, "o", ms=2 * dot, mfc=NODE_COLOURS(share), mec="#a8650f", mew=0.8, zorder=4)
         name = folded(feature.name, NARROW_NAME) if narrow else visible(feature.name, LONGEST_NAME)
         _name(axes, name, angle, radius + (dots.max() if is_crowded else dot) + NAME_GAP, is_crowded)
 
     for (parent, child, _), share in zip(edges, _shares([edge[2] for edge in edges]), strict=True):
-        curve = [points[parent], radius * ring.bend(angles[parent], angles[child]), points[child]]
-        _arrow(
-            axes,
-            curve,
-            (dots[parent], dots[child]),
-            0.6 + heaviest * share**2,
-            EDGE_COLOURS(share),
-            2 + share,
-        )
+        ends, gaps = [points[parent], points[child]], (dots[parent], dots[child])
+        bend = ring.bend(angles[parent], angles[child])
+        _arrow(axes, ends, gaps, 0.6 + heaviest * share**2, EDGE_COLOURS(share), 2 + share, bend)
     return max((edge[2] for edge in edges), default=0.0)
 
 
@@ -131,26 +124,17 @@ def _shares(informations: list[float]) -> NDArray[np.float64]:
 
 
 def _arrow(
-    axes: Axes, points: list[Any], gaps: tuple[float, ...], width: float, colour: Any, layer: float
+    axes: Axes, ends: Any, gaps: Any, width: float, colour: Any, layer: float = 1, bend: float = 0
 ) -> None:
-    """A straight arrow between two points or a curved one by three, which stops short of each end."""
-    start, end = points[0], points[-1]
-    control = points[1] if len(points) == 3 else (start + end) / 2
-    # matplotlib ignores the gaps on a given path, so the curve is sampled and cut here.
-    t = np.linspace(0, 1, 400)[:, np.newaxis]
-    curve = (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
-    clear = (np.hypot(*(curve - start).T) > gaps[0]) & (np.hypot(*(curve - end).T) > gaps[1] + 1)
-    if not clear.any():
-        return
-    first, last = t[clear][[0, -1], 0]
-    middle = (1 - first) * ((1 - last) * start + last * control) + first * ((1 - last) * control + last * end)
-    path = Path([curve[clear][0], middle, curve[clear][-1]], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
+    """It stops short of each end."""
     style = (
         f"simple,tail_width={width:.2f},head_width={3.6 + 1.7 * width:.2f},head_length={5 + 1.5 * width:.2f}"
     )
-    axes.add_artist(
-        FancyArrowPatch(path=path, arrowstyle=style, color=colour, lw=0, zorder=layer, clip_on=False)
+    course: Any = {"connectionstyle": f"arc3,rad={bend}", "shrinkA": gaps[0], "shrinkB": gaps[1] + 1}
+    arrow = FancyArrowPatch(
+        *ends, arrowstyle=style, color=colour, lw=0, zorder=layer, clip_on=False, **course
     )
+    axes.add_artist(arrow)
 
 
 def _name(axes: Axes, name: str, angle: float, radius: float, outwards: bool) -> None:

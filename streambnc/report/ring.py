@@ -39,9 +39,9 @@ def on_ring(angle: float, radius: float = 1.0) -> NDArray[np.float64]:
     return radius * np.array([math.cos(angle), math.sin(angle)])
 
 
-def bend(start: float, end: float) -> NDArray[np.float64]:
-    """The control point of a quadratic curve between two angles: shallow if they are near, else deep."""
+def bend(start: float, end: float) -> float:
+    """Matplotlib's `rad` for an arc between two angles: shallow if they are near, else deep."""
     turn = math.remainder(end - start, 2 * math.pi)
     chord_radius = math.cos(turn / 2)
     curve_radius = CLEARANCE + (SHALLOWEST - CLEARANCE) * (1 - abs(turn) / math.pi) ** 2
-    return on_ring(start + turn / 2, 2 * curve_radius - chord_radius)
+    return (curve_radius - chord_radius) / math.sin(turn / 2)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from matplotlib.patches import FancyArrowPatch
+from matplotlib.patches import ConnectionStyle, FancyArrowPatch
 from matplotlib.transforms import Bbox
 from rich.cells import cell_len
 
@@ -40,7 +40,7 @@ def arrows(picture):
     places = {text.get_text(): text.get_position() for text in axes.texts}
     found = {}
     for arrow in axes.findobj(FancyArrowPatch):
-        points = arrow._path_original.vertices[[0, -1]]
+        points = arrow._posA_posB
         ends = tuple(min(places, key=lambda name: math.dist(places[name], point)) for point in points)
         found[ends] = arrow.get_arrowstyle().tail_width
     return found
@@ -128,15 +128,11 @@ def test_every_node_gets_one_place_on_the_ring(edges):
     assert sorted(ring.ring_order(8, acyclic)) == list(range(8))
 
 
-@given(st.floats(-7, 7), st.floats(-7, 7))
-def test_edges_stay_inside_the_ring_and_clear_of_the_class(start, end):
-    t = np.linspace(0, 1, 50)[:, np.newaxis]
-    curve = (
-        (1 - t) ** 2 * ring.on_ring(start)
-        + 2 * t * (1 - t) * ring.bend(start, end)
-        + t**2 * ring.on_ring(end)
-    )
-    distances = np.hypot(*curve.T)
+@given(st.floats(-7, 7), st.floats(0.05, 6.23))
+def test_edges_stay_inside_the_ring_and_clear_of_the_class(start, turn):
+    arc = ConnectionStyle.Arc3(ring.bend(start, start + turn))
+    *_, (curve, _) = arc.connect(ring.on_ring(start), ring.on_ring(start + turn)).iter_bezier()
+    distances = np.hypot(*curve(np.linspace(0, 1, 50)).T)
     assert distances.min() > 0.25
     assert distances.max() < 1 + 1e-9
 
