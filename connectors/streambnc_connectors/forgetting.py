@@ -55,12 +55,7 @@ def forget(path: str | os.PathLike[str], column: str, text: str, rejects: Sequen
     has_join = isinstance(place, Path) and store_path(place).exists()
     if not has_join and not place.exists():
         raise RunError(f"there is no model {place}")
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(checkpoints := Checkpoints(path, resume=True))
-        except RunError as error:
-            reason = str(error).replace("or choose another --out", "or it would write them back")
-            raise RunError(reason) from None
+    with Checkpoints(path, resume=True) as checkpoints, ExitStack() as stack:
         try:
             store = stack.enter_context(closing(Store(store_path(Path(place))))) if has_join else None
             return _Forgetting(checkpoints, store, column, text).run(rejects)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from streambnc.cli import console, model_set, models, reading, scoreboard, sources
+from streambnc.cli import console, models, reading, scoreboard, sources
 from streambnc.cli.flags import Group, flag, json_switch, refuse
 from streambnc.cli.joining import JoinFlags, print_figures
 from streambnc.cli.models import DEFAULT_SEED
@@ -19,19 +18,9 @@ from streambnc.cli.timeouts import TimeoutFlags, timeout_of
 from streambnc.errors import StreamBNCError, first_few
 
 if TYPE_CHECKING:
+    from streambnc.cli.model_set import ModelSet
     from streambnc.evaluation import Finding, Threshold, Thresholds, Tracker
     from streambnc.values.options import ReadOptions
-
-
-class Definition(StrEnum):
-    paper = "paper"
-    by_row = "by_row"
-
-
-class Loss(StrEnum):
-    zero_one = "zero_one"
-    log = "log"
-    brier = "brier"
 
 
 class BacktestFlags(Group):
@@ -45,6 +34,8 @@ class BacktestFlags(Group):
     cost_column: str | None = flag("What missing each row costs, if a false alarm costs 1.", "COLUMN")
 
 
+Definition = Literal["paper", "by_row"]
+Loss = Literal["zero_one", "log", "brier"]
 _scoring = partial(flag, rich_help_panel="Scores")
 _splitting = partial(flag, rich_help_panel="Bias and variance")
 _deciding = partial(flag, rich_help_panel="Thresholds, for two classes")
@@ -58,7 +49,7 @@ def evaluate(
     late: JoinFlags,
     backtest: BacktestFlags,
     model: list[str] | None = flag(
-        f"One or more of {', '.join(model_set.NAMES)}, each with any settings of its own, as in kdb:k=3."
+        f"One or more of {', '.join(models.NAMES)}, each with any settings of its own, as in kdb:k=3."
         f" A FILE.sbnc is scored as it was saved. The default is {models.DEFAULT_MODEL}.",
         "NAME...",
     ),
@@ -81,9 +72,9 @@ def evaluate(
     seed: int = _splitting("Fixes the folds, and the rows replicas learn.", "N", default=DEFAULT_SEED, min=0),
 ) -> None:
     """Run models side by side in one pass, and show how well they do and why they err."""
-    source, names = model_set.sources_and_models(source, model or [])
+    source, names = models.sources_and_models(source, model or [])
     source, options = list(map(sources.safe_to_show, source)), columns.options()
-    saved = list(filter(model_set.is_saved, names))
+    saved = list(filter(models.is_saved, names))
     of_the_join = [f"--{name}" for name in ("labels", "key", "predictions") if getattr(late, name)]
     asked = [*backtest.given(), *of_the_join, *(f"--model {name}" for name in saved)]
     replicas = (0 if asked else 10) if replicas is None else replicas
@@ -100,9 +91,9 @@ def evaluate(
     predictions = late.predictions and sources.safe_to_show(late.predictions)
     taken = [*source, *(late.labels or ()), *saved]
     sources.check_outputs(taken, rejects=inputs.rejects, report=report, predictions=predictions)
-    entrants = model_set.build_models(names, [*columns.model_settings(), *(shared.settings or [])])
 
     from streambnc.cli.backtest import BacktestRows
+    from streambnc.cli.model_set import ModelSet, build_models
     from streambnc.evaluation import Tracker, bias_variance
     from streambnc.evaluation.recorder import Recorder
     from streambnc.evaluation.tracker import share_trials
@@ -111,7 +102,8 @@ def evaluate(
     from streambnc_connectors.join.log import TIME_COLUMNS
     from streambnc_connectors.pipeline.predictions import prediction_file
 
-    splitting: dict[str, Any] = {"seed": seed, "definition": definition.value, "loss": loss.value}
+    entrants = build_models(names, [*columns.model_settings(), *(shared.settings or [])])
+    splitting: dict[str, Any] = {"seed": seed, "definition": definition, "loss": loss}
     track = partial(
         Recorder if asked else Tracker,
         window=window,
@@ -127,7 +119,7 @@ def evaluate(
     kept = (
         BacktestRows(backtest, options, late.key, late.time or "time" if times else None) if asked else None
     )
-    entered = model_set.ModelSet(
+    entered = ModelSet(
         entrants, track if report or not cv else None, cv, times, timeout is not None, default, kept
     )
     sink = None if not predictions or sources.is_kafka(predictions) else prediction_file(predictions)
@@ -160,7 +152,7 @@ def evaluate(
     figures: dict[str, dict[str, Any]]
     if cv:
         figures = {
-            name: ({"accuracy": 1 - result.error} if loss is Loss.zero_one else {}) | result.to_dict()
+            name: ({"accuracy": 1 - result.error} if loss == "zero_one" else {}) | result.to_dict()
             for name, result in cross_validated.items()
         }
     else:
@@ -288,12 +280,13 @@ def _run(
     options: ReadOptions,
     inputs: sources.SourceFlags,
     late: JoinFlags,
-    entered: model_set.ModelSet,
+    entered: ModelSet,
     timeout: float | None,
     default: Any,
 ) -> tuple[int | None, dict[str, Any]]:
     """The one pass. Returns the signal that stopped it, if one did, and its counts."""
     from streambnc import NaiveBayesClassifier
+    from streambnc.cli.model_set import times_in
     from streambnc.values.names import named_in
     from streambnc.values.sources import as_learned
     from streambnc_connectors.files.source import FileSource, SortedLog
@@ -302,7 +295,7 @@ def _run(
     from streambnc_connectors.pipeline.runner import Runner
     from streambnc_connectors.run import Run
 
-    saved = {name: model for name, model in entered.entrants.items() if model_set.is_saved(name)}
+    saved = {name: model for name, model in entered.entrants.items() if models.is_saved(name)}
     reader, signal, joined = next(iter(saved.values()), NaiveBayesClassifier()), None, {}
     with ExitStack() as stack:
         bad: dict[str, Any] = {"rejects": stack.enter_context(inputs.open_rejects())}
@@ -327,7 +320,7 @@ def _run(
             rows = stack.enter_context(inputs.open(source, options))
             if entered.time_columns and isinstance(rows, FileSource):
                 rows = SortedLog(source, options)
-                rows.time_of = partial(model_set.times_in, name=entered.time_columns[0])
+                rows.time_of = partial(times_in, name=entered.time_columns[0])
         for name, model in saved.items():
             record = RunRecord.of(model)
             if record and record.source.get("events", record.source) == rows.identity():

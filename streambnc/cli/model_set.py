@@ -5,40 +5,25 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pyarrow as pa
 
 import streambnc
 from streambnc import protocol
 from streambnc.cli import console, models
-from streambnc.cli.sources import safe_to_show
+from streambnc.cli.backtest import BacktestRows
+from streambnc.cli.models import BASELINES, is_saved
+from streambnc.encoding.frames import read_frame
+from streambnc.encoding.values import NUMBER_TYPES
 from streambnc.errors import DataError, StreamBNCError, first_few
-
-if TYPE_CHECKING:
-    from streambnc.cli.backtest import BacktestRows
-    from streambnc.evaluation import Tracker
-    from streambnc.evaluation.batch import Batch
-
-# River's models to measure ours against.
-BASELINES = {"ht": ("river.tree", "HoeffdingTreeClassifier"), "arf": ("river.forest", "ARFClassifier")}
-NAMES = [*models.MODELS, *BASELINES]
-
-
-def sources_and_models(arguments: Sequence[str], flags: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The parser hands over the later names of `--model nb kdb` as sources. This takes them back."""
-    names = [name.strip() for flag in flags for name in ([flag] if ":" in flag else flag.split(","))]
-    places: list[str] = []
-    for argument in arguments:
-        is_kind = argument.partition(":")[0].lower() in NAMES and not Path(argument).exists()
-        (names if flags and (is_kind or argument.lower().endswith(".sbnc")) else places).append(argument)
-    if not places:
-        raise StreamBNCError("name a file, folder or topic to read")
-    return places, list(dict.fromkeys(map(safe_to_show, names))) or [models.DEFAULT_MODEL]
-
-
-def is_saved(name: str) -> bool:
-    is_kind = name.partition(":")[0].lower() in NAMES
-    return not is_kind and (name.lower().endswith(".sbnc") or Path(name).is_file())
+from streambnc.evaluation import Tracker
+from streambnc.evaluation.batch import Batch, join, read_batch
+from streambnc.values import typed
+from streambnc.values.column_types import ColumnTypes
+from streambnc.values.dates import days, epoch_seconds
+from streambnc.values.names import respell
+from streambnc_connectors.pipeline.class_names import spelt
 
 
 def build_models(specifications: Sequence[str], shared: Sequence[str]) -> dict[str, Any]:
@@ -105,10 +90,6 @@ class ModelSet:
         self.nominal: Callable[[], Sequence[str]] = tuple
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
-        from streambnc.evaluation.batch import read_batch
-        from streambnc.values.names import respell
-        from streambnc_connectors.pipeline.class_names import spelt
-
         hidden = [*self.hidden, *respell(self.hidden, X.column_names)]
         features = X.select([name for name in X.column_names if name not in hidden])
         batch = read_batch(features, y, w, may_lack=bool(self.time_columns))
@@ -139,18 +120,11 @@ class ModelSet:
 
     def kept_rows(self) -> tuple[Any, Any]:
         """The features and labels of all rows so far."""
-        from streambnc.evaluation.batch import join
-
         assert self._kept
         self._kept[:] = [join(self._kept)]
         return self._kept[0].X, self._kept[0].y
 
     def _times(self, X: Any, batch: Batch) -> dict[str, Any]:
-        import pyarrow as pa
-
-        from streambnc.values.dates import days, epoch_seconds
-        from streambnc.values.names import respell
-
         times = {}
         for role, name in zip(("time", "label_time"), self.time_columns, strict=True):
             (name,) = respell([name], X.column_names)
@@ -171,9 +145,6 @@ class ModelSet:
 
     def _declare_nominal(self, batch: Batch) -> None:
         """River's trees fail on text in a column that they were not told is nominal."""
-        from streambnc.encoding.frames import read_frame
-        from streambnc.encoding.values import NUMBER_TYPES
-
         columns = read_frame(batch.X).columns
         text = [
             name for name in columns if not all(isinstance(v, NUMBER_TYPES) for v in columns[name].values)
@@ -188,17 +159,13 @@ class ModelSet:
 
 
 def times_in(X: Any, name: str) -> Any:
-    import pyarrow as pa
-
-    from streambnc.values import column_types, names, typed
-
-    (name,) = names.respell([name], X.column_names)
+    (name,) = respell([name], X.column_names)
     if name not in X.column_names:
         raise StreamBNCError(
             f"there is no column {name!r} for the times; there are {', '.join(X.column_names)}"
         )
     if f"{name}.hour" not in X.column_names:
         return X[name]
-    (types := column_types.ColumnTypes()).adopt(X)
+    (types := ColumnTypes()).adopt(X)
     order = reading.order if (reading := types.reading_of(name)) else None
     return pa.chunked_array([pa.array(typed.times(X[name].combine_chunks(), order)[0], from_pandas=True)])

@@ -5,13 +5,14 @@ from __future__ import annotations
 import csv
 import inspect
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import streambnc
 from streambnc.cli import console
 from streambnc.cli.flags import Group, check_known, flag
+from streambnc.cli.sources import safe_to_show
 from streambnc.errors import DataError, StreamBNCError
 from streambnc.storage.stores import locate
 
@@ -31,6 +32,9 @@ MODELS = {
     "kdf": "KDependenceForestClassifier",
     "bn": "BayesianNetworkClassifier",
 }
+# River's models to measure ours against.
+BASELINES = {"ht": ("river.tree", "HoeffdingTreeClassifier"), "arf": ("river.forest", "ARFClassifier")}
+NAMES = [*MODELS, *BASELINES]
 DEFAULT_MODEL = "adaptive"
 DEFAULT_SEED = 0
 
@@ -173,6 +177,23 @@ def short_name(model: object) -> str:
     """The name that --model knows `model` by."""
     class_name = type(model).__name__
     return next((name for name, known in MODELS.items() if known == class_name), class_name)
+
+
+def sources_and_models(arguments: Sequence[str], flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The parser hands over the later names of `--model nb kdb` as sources. This takes them back."""
+    names = [name.strip() for flag in flags for name in ([flag] if ":" in flag else flag.split(","))]
+    places: list[str] = []
+    for argument in arguments:
+        is_kind = argument.partition(":")[0].lower() in NAMES and not Path(argument).exists()
+        (names if flags and (is_kind or argument.lower().endswith(".sbnc")) else places).append(argument)
+    if not places:
+        raise StreamBNCError("name a file, folder or topic to read")
+    return places, list(dict.fromkeys(map(safe_to_show, names))) or [DEFAULT_MODEL]
+
+
+def is_saved(name: str) -> bool:
+    is_kind = name.partition(":")[0].lower() in NAMES
+    return not is_kind and (name.lower().endswith(".sbnc") or Path(name).is_file())
 
 
 def _model_class(name: str) -> Any:

@@ -12,7 +12,7 @@ from streambnc.encoding.frames import Frame, frame_like
 from streambnc.encoding.word_cells import OTHER_KEYS
 from streambnc.engine import Engine, frame_reasons
 from streambnc.errors import DataError
-from streambnc.inspection.phrases import printable
+from streambnc.inspection.explanation import printable
 
 # A frame of reasons has columns for so many keys of a sparse stream, and one for all the others.
 _MOST_KEYS = 1000

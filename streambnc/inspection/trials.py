@@ -5,11 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from streambnc.encoding.schema import Feature, Schema
-from streambnc.engine import (
-    LABEL_COLUMN,
-    WEIGHT_COLUMN,
-    State,
-)
+from streambnc.engine import LABEL_COLUMN, WEIGHT_COLUMN, State
 
 N_FOLDS, _N_STRETCHES = 5, 25
 _MOST_ROWS, _MOST_CELLS = 100_000, 4_000_000

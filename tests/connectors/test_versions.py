@@ -172,7 +172,7 @@ def test_nothing_is_held_before_the_learner_has_caught_up(cli):
 def test_a_damaged_model_is_restored_but_not_under_a_running_learner(cli, day):
     day(n_rows=100), day(n_rows=100)
     with Checkpoints("m.sbnc", resume=True):
-        assert "stop it, and then roll back" in cli("rollback m.sbnc 1").error
+        assert "stop it first" in cli("rollback m.sbnc 1").error
     Path("m.sbnc").write_bytes(b"oops")
     assert "cannot be read" in cli("versions m.sbnc").err
     assert cli("rollback m.sbnc 1").status == 0

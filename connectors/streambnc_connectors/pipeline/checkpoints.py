@@ -127,9 +127,7 @@ class Checkpoints(CommitPolicy):
         try:
             self._lock.acquire()
         except Timeout:
-            raise RunError(
-                f"another learner is writing {self.path}; stop it, or choose another --out"
-            ) from None
+            raise RunError(f"another learner is writing {self.path}; stop it first") from None
         except OSError as error:
             raise RunError(f"cannot write {self.path}: {error.strerror}") from error
         if self.path.exists() and not (self.resume or self.overwrite):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import time
@@ -35,11 +34,7 @@ def roll_back(
 ) -> tuple[Version, RunRecord | None]:
     """Serve a copy of that version as a new one, which the learner goes on from."""
     read_history(path)  # before a lock file is made
-    with contextlib.ExitStack() as stack:
-        try:
-            checkpoints = stack.enter_context(Checkpoints(path, resume=True))
-        except RunError as error:
-            raise RunError(str(error).replace("or choose another --out", "and then roll back")) from None
+    with Checkpoints(path, resume=True) as checkpoints:
         history = read_history(path)
         known = {version.number: version for version in history.versions()}
         if number not in known:

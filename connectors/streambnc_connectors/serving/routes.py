@@ -114,12 +114,6 @@ def site_of(service: Service, access: Access, batches: anyio.CapacityLimiter) ->
     async def metrics(_: Request) -> Response:
         return await metrics_of([(service, traffic)])
 
-    def status(_: Request) -> Response:
-        return json_response(service.figures())
-
-    def model(_: Request) -> Response:
-        return json_response(describing.facts(service.served))
-
     def description(_: Request) -> Response:
         learns = learning is not None
         return json_response(openapi(service.served, learns=learns, needs_token=access.needs_token))
@@ -136,8 +130,8 @@ def site_of(service: Service, access: Access, batches: anyio.CapacityLimiter) ->
     routes = [
         Route("/health", health),
         Route("/metrics", metrics),
-        Route("/status", status),
-        Route("/model", model),
+        Route("/status", lambda _: json_response(service.figures())),
+        Route("/model", lambda _: json_response(describing.facts(service.served))),
         Route("/openapi.json", description),
         Route("/network.svg", drawing(is_overview=False)),
         Route("/overview.svg", drawing(is_overview=True)),
@@ -163,12 +157,7 @@ def page_file(name: str) -> bytes:
 
 def file_route(path: str) -> Route:
     name, media_type = _FILES[path]
-    content = page_file(name)
-
-    async def send(_: Request) -> Response:
-        return Response(content, headers=PAGE_HEADERS, media_type=media_type)
-
-    return Route(path, send)
+    return Route(path, Response(page_file(name), 200, PAGE_HEADERS, media_type), methods=["GET"])
 
 
 def starlette(routes: Sequence[BaseRoute], hint: str) -> Starlette:
