@@ -11,6 +11,7 @@ import pytest
 import streambnc as sb
 from streambnc.evaluation import Tracker
 from streambnc_connectors.run import Checkpoints
+from tests.classifiers.test_saved_model import loss, wandering
 from tests.cli.running import assert_same_model, learned, weather, write_csv
 
 LEARN = "learn rows.csv --target play --out m.sbnc --overwrite"
@@ -66,6 +67,12 @@ def test_a_checkpoint_holds_the_rows_whose_labels_are_held_back(cli, monkeypatch
 def test_resuming_with_another_delay_is_refused(cli):
     cli(LEARN)
     assert "without --delay" in cli("learn rows.csv --target play --out m.sbnc --resume --delay 5").error
+
+
+def test_the_printed_loss_forecasts_the_files_though_neighbours_share_their_labels(cli):
+    (table := wandering(14_000, 0))[:8000].to_csv("sensor.csv", index=False)
+    printed = cli("learn sensor.csv --target y --out m.sbnc --json").json["log_loss"]
+    assert loss(sb.load("m.sbnc"), table[8000:]) == pytest.approx(printed, rel=0.15)
 
 
 def test_a_sorted_file_gives_a_model_that_is_right_later(cli):
