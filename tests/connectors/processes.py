@@ -83,6 +83,7 @@ class Command:
     def __init__(self, arguments, log, file_size_limit):
         self._log = log
         log.touch()
+        self._began = file_version(log)
         self._process = _fork(_run, arguments, os.getcwd(), log, file_size_limit)
 
     @property
@@ -109,9 +110,8 @@ class Command:
 
     def kill_at_work(self, model, draw: random.Random):
         """SIGKILL, mostly soon after a checkpoint so that the run moves on, but sometimes before any."""
-        version = file_version(model)
-        if draw.random() < 0.8:
-            self.wait_for(lambda: file_version(model) != version)
+        if draw.random() < 0.8:  # its only checkpoint may be older than this call
+            self.wait_for(lambda: file_version(model) > self._began)
         time.sleep(draw.uniform(0, 0.1))
         return self.end(9)
 

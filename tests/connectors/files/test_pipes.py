@@ -82,7 +82,7 @@ def test_a_pipe_after_a_file_is_not_opened_before_its_turn(tmp_path):
     """Opening it would wait for a writer, and so would closing the chunks."""
     (tmp_path / "a.csv").write_text("x,y\n1,a\n2,b\n")
     os.mkfifo(tmp_path / "pipe")
-    n_threads, chunks = threading.active_count(), FileSource([tmp_path / "a.csv", tmp_path / "pipe"]).chunks()
+    before, chunks = set(threading.enumerate()), FileSource([tmp_path / "a.csv", tmp_path / "pipe"]).chunks()
     assert len(next(chunks).table) == 2
-    assert threading.active_count() == n_threads
+    assert set(threading.enumerate()) <= before
     chunks.close()

@@ -164,15 +164,15 @@ def test_every_public_set_reads_in_full(data_dir):
 def test_reading_ahead_gives_every_row_before_a_fault_and_leaves_no_thread(tmp_path):
     write(tmp_path / "1.csv", "x,y\n" + "".join(f"{i},a\n" for i in range(500)))
     write(tmp_path / "2.csv.gz", gzip.compress(b"x,y\n1,a\n")[:12])
-    n_threads, seen = threading.active_count(), []
+    before, seen = set(threading.enumerate()), []
     with pytest.raises(DataError, match=r"2\.csv\.gz"):
         seen.extend(x for chunk in FileSource([tmp_path]).chunks() for x in chunk.table["x"].to_pylist())
     assert seen == list(range(500))
 
     chunks = FileSource([tmp_path]).chunks()
     first = next(chunks)
-    assert threading.active_count() == n_threads + 1
+    assert len(set(threading.enumerate()) - before) == 1
     chunks.close()
-    assert threading.active_count() == n_threads
+    assert set(threading.enumerate()) <= before
     rest = read_paths(tmp_path / "1.csv", position=first.position)
     assert first.table["x"].to_pylist() + rest.column("x") == seen

@@ -84,11 +84,14 @@ def test_the_compose_files_commands_work_together(tmp_path, monkeypatch):
             direct.open(f"http://127.0.0.1:{port}/status", timeout=5) as answer,
         ):
             shown.update(json.load(answer))
-        return shown.get("predictions") and shown["learner"]["rows"] > 100
+        if not shown.get("predictions"):
+            return False
+        # On a busy machine the first hundreds of events come before any model, and are not scored.
+        return shown["learner"]["rows"] > 100 and shown["learner"]["rolling"]["log_loss"]
 
     statuses = run_without_docker.run(tmp_path, port, all_have_worked)
     assert statuses == {"producer": 0, "learner": 0, "predictor": 0}
-    assert shown["learner"]["join"]["waiting"] and shown["learner"]["rolling"]["log_loss"]
+    assert shown["learner"]["join"]["waiting"]
     assert shown["rejected"] == 0
     model = sb.load(tmp_path / "loans.sbnc")
     assert model.classes == ["approved", "declined"]
