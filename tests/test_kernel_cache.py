@@ -82,8 +82,11 @@ def run_read_only(package):
 
 
 @pytest.mark.slow
-def test_a_read_only_install_caches_in_the_users_folder(run_read_only, tmp_path):
+def test_a_read_only_install_caches_in_the_users_folder_and_mends_it(run_read_only, tmp_path):
     assert [run_read_only(tmp_path / "home") for _ in range(2)] == [0, 1]
+    (file,) = (tmp_path / "home").rglob("*.nbc")
+    file.write_bytes(file.read_bytes()[:500])
+    assert run_read_only(tmp_path / "home") == 0
 
 
 def test_it_still_runs_with_nowhere_to_cache(run_read_only, tmp_path):
@@ -95,7 +98,7 @@ def test_it_still_runs_with_nowhere_to_cache(run_read_only, tmp_path):
 def test_a_change_in_any_kernel_file_drops_the_cache(package, run_read_only, tmp_path):
     """One is tried by running it. For the others, the stamp that does it is seen to change."""
     home, sources = tmp_path / "home", sorted((package / "_kernels").glob("*.py"))
-    assert [run_read_only(home) for _ in range(2)] == [0, 1]
+    assert run_read_only(home) == 0
     stamps = {cache.stamp_of(package / "_kernels")}
     for source in sources:
         source.write_text(source.read_text() + "# edited\n")
@@ -113,14 +116,6 @@ def test_an_upgrade_opens_no_old_file_and_leaves_none(package, run_read_only, tm
     (package / "_kernels" / "added.py").write_text("# an upgrade")
     assert run_read_only(tmp_path / "home") == 0
     assert not old.exists()
-
-
-@pytest.mark.slow
-def test_a_file_that_was_cut_short_is_compiled_again(run_read_only, tmp_path):
-    assert run_read_only(tmp_path / "home") == 0
-    (file,) = (tmp_path / "home").rglob("*.nbc")
-    file.write_bytes(file.read_bytes()[:500])
-    assert run_read_only(tmp_path / "home") == 0
 
 
 @pytest.mark.slow

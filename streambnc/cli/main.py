@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -62,11 +63,15 @@ def _program(
         context.default_map = settings.read(config, context)
 
 
+# Making the parser of every flag takes longer than many a command does.
+_parser = cache(lambda: typer.main.get_command(app))
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
     try:
         with console.one_line_notices():
-            status = app(list(arguments) or ["--help"], prog_name="streambnc", standalone_mode=False)
+            status = _parser()(list(arguments) or ["--help"], prog_name="streambnc", standalone_mode=False)
         sys.stdout.flush()
     except typer.TyperException as error:
         return _fail(" ".join(error.format_message().split()) + settings.origin(error), error.exit_code)

@@ -1,7 +1,8 @@
-"""The code of docs/spark.md."""
+"""The code of docs/spark.md, and its example."""
 
 import json
 import re
+import runpy
 import time
 
 import pytest
@@ -38,6 +39,18 @@ def learned_by(query, folder):
 def test_the_pages_snippets_run(session, tmp_path, monkeypatch):
     monkeypatch.setattr("streambnc_connectors.spark.session", lambda: session)
     assert run(BLOCKS, tmp_path)["fitted"].stages[0].classifier.n_rows == 30_000
+
+
+def test_the_example_learns_its_own_poker_hands(session, tmp_path, monkeypatch, capsys):
+    """test_compose_job.py runs it under spark-submit."""
+    monkeypatch.setattr("streambnc_connectors.spark.session", lambda config: session)
+    monkeypatch.setattr("sys.argv", ["spark_job.py"])
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples" / "spark_job.py"), run_name="__main__")
+    assert "batch 2: 300,000 rows learned, 0 rejected, rolling error 0." in capsys.readouterr().out
+    model = sb.load(tmp_path / "streambnc-demo" / "spark" / "model.sbnc")
+    assert model.n_rows == 300_000
+    assert spark.status(model)["scores"]["accuracy"] > 0.7
 
 
 def test_the_kafka_recipe_learns_committed_rows_only(cluster, recipes, tmp_path):
