@@ -12,7 +12,7 @@ _LEAST_NATS = 10.0
 _SHARE_A_FEATURE, _MOST_SHARE = 0.001, 0.05
 # The shares of the rows below the cuts that are tried first. They crowd towards both ends.
 _SHARES = 1 / (1 + np.exp(-np.sinh(np.linspace(-2.9, 2.9, 96))))
-_FINER = np.linspace(0, 1, 64)
+_FINER, _NEARBY = np.linspace(0, 1, 64), np.arange(-8, 9)
 
 
 class Cuts:
@@ -36,11 +36,14 @@ class Cuts:
         for _ in range(n_bins // 2):
             cuts = self.numbers.searchsorted(edges, "right")
             trials = self._at(_SHARES * self.below[-1])
-            if (gains := self._gains(trials, cuts)).max() < 0.75 * least_gain:
+            gains, worths = np.split(self._gains(np.append(trials, cuts), cuts), [len(trials)])
+            gains[np.isin(trials, cuts)] = 0  # that is what the edge is worth already
+            if gains.max() < 0.75 * least_gain:
+                edges = self._sharpened(edges, cuts, worths * (worths > least_gain))
                 break
             low, _, high = self.below[np.r_[0, trials, n_rows][gains.argmax() :][:3]]
             trials = self._at(low + _FINER * (high - low))
-            gains = self._gains(trials, cuts)
+            gains = self._gains(trials, cuts) * ~np.isin(trials, cuts)
             best, gain = trials[gains.argmax()], gains.max()
             if gain < least_gain:
                 break
@@ -53,11 +56,25 @@ class Cuts:
                     break
                 moved = np.delete(moved, 1 + losses.argmin())
             edges = moved
-        if edges is bins.edges:
+        if np.array_equal(edges, bins.edges):
             return bins
         return Bins(
             edges, None, self.below[self.numbers.searchsorted(edges, "right")] / self.below[-1], n_rows
         )
+
+    def _sharpened(self, edges: np.ndarray, cuts: np.ndarray, worths: np.ndarray) -> np.ndarray:
+        """An edge worth a nat for each row on one side goes to the middle of the best gap near it."""
+        edges, bounds = edges.copy(), np.r_[0, cuts, len(self.numbers)]
+        sizes = np.diff(self.below[bounds])
+        for i in np.flatnonzero(worths > np.minimum(sizes[:-1], sizes[1:])):
+            trials = np.append(bounds[i + 1], self._at(self.below[bounds[i + 1]] + _NEARBY))
+            trials = trials[(bounds[i] < trials) & (trials < bounds[i + 2])]
+            best = bounds[i + 1] = trials[self._gains(trials, np.delete(bounds, i + 1)).argmax()]
+            low, high = self.numbers[best - 1 : best + 1]
+            # Any move has the column's tables filled again.
+            if not 0.7 * low + 0.3 * high <= edges[i] <= 0.3 * low + 0.7 * high:
+                edges[i] = between(low, high, True)
+        return edges
 
     def _at(self, weights: np.ndarray) -> np.ndarray:
         """The cuts just above the values at which so much weight is reached."""

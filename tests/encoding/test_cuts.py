@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
-from streambnc.encoding.bins import quantile_bins
+from streambnc.encoding.bins import Bins, quantile_bins
 from streambnc.encoding.cuts import Cuts
 
 N_ROWS = 5000
@@ -21,6 +21,14 @@ def edges(labels, parents=NO_PARENT):
 def test_an_edge_moves_to_a_threshold_and_the_others_stay(threshold):
     found = edges(threshold < NUMBERS)
     assert len(found) == 7 and np.setdiff1d(found, EVEN.edges).tolist() == [pytest.approx(threshold, abs=2)]
+
+
+@pytest.mark.parametrize("first", [4977.5, 4979.01, 4979.99, 4980.5, *np.arange(4982.5, 4999)])
+def test_an_edge_that_fewer_rows_put_near_a_threshold_goes_there(first):
+    bins = Bins(np.append(EVEN.edges[:-1], first), None, EVEN.shares)
+    found = Cuts(NUMBERS, ONES, (NUMBERS > 4979.5).astype(int), NO_PARENT).improved(bins, 8, 1).edges
+    assert 4979.5 in found
+    assert np.diff(found).min() >= 1
 
 
 def test_noise_moves_no_edge():
