@@ -104,32 +104,26 @@ def _score(bound: Bound, is_lagged: bool, is_remembered: bool) -> None:
     if len(scores) > N_PARTS:
         read_pasts(bound.pasts, rows.tables, rows.known, rows.progress[0].clock, scores)
         pooled(bound.pools, regime, scores, scores[N_PARTS + OTHERS])
+        # With the class's own term, which offsets the others' mean. Or scaling them would move the rate.
         for c in range(scores.shape[1]):
-            for rate in range(n_rates):  # the class's own term is none of the others
-                i = reading.starts[rate]
-                scores[N_PARTS + OTHERS, c] -= _pooled_weight(bound, c, i) * reading.inputs[c, i]
-
-
-@helper
-def _pooled_weight(bound: Bound, c: int, i: int) -> float:
-    regime, weights = bound.status[0].regime, bound.heads.weights
-    powers = bound.pools[regime].powers
-    power = powers[FREQUENCIES] * (i == 0)
-    for head, part in ((STEADY_MEAN, OF_STEADY), (min(regime, LATE), OF_TIMELY)):
-        power += powers[part] * (np.float64(weights[head, c, i] + weights[head, -1, i]) - (i == 0))
-    return power
+            scores[N_PARTS + OTHERS, c] -= scores[FREQUENCIES, c]
 
 
 @helper
 def class_shift(bound: Bound, c: int) -> float:
     """What is added to the pool's log odds of a class that has drifted, is reported early, or is rare."""
-    of_class, powers = bound.kept.classes[c], bound.pools[bound.status[0].regime].powers
+    regime, weights = bound.status[0].regime, bound.heads.weights
+    of_class, powers = bound.kept.classes[c], bound.pools[regime].powers
     shift = of_class.shift + of_class.drift * powers[OF_STEADY] * (1 - bound.status[0].drift_explained)
     if len(bound.class_prior):
         shift = np.log(bound.class_prior[c]) - bound.scores[FREQUENCIES, c]
     if not of_class.doubt:
         return shift
-    return shift + of_class.doubt * (1 - _pooled_weight(bound, c, 0)) * bound.scores[FREQUENCIES, c]
+    excess = powers[FREQUENCIES] - 1
+    for head, part in ((STEADY_MEAN, OF_STEADY), (min(regime, LATE), OF_TIMELY)):
+        excess += powers[part] * (np.float64(weights[head, c, 0] + weights[head, -1, 0]) - 1)
+    excess *= 1 + bound.pasts.weights[regime_of(bound.pasts, regime, bound.status[0].is_alone), OTHERS]
+    return shift - of_class.doubt * excess * bound.scores[FREQUENCIES, c]
 
 
 @inlined

@@ -44,7 +44,8 @@ def forget_rows(memories: Memories, block: Block, rows: Unlearned, clock: int) -
         late, pasts = -1, memories.pasts
         if len(pasts.slots):
             mask_unseen(memories.variables, block.states, i, memories.known)
-            unvisit(pasts, memories.tables, memories.known, clock, label, in_rows(pasts.unit, weight))
+            age = (clock - 1 - row.clock) * (not row.is_guess)
+            unvisit(pasts, memories.tables, memories.known, clock, label, in_rows(pasts.unit, weight), age)
         if not row.is_guess:
             status.n_unlearned += 1
             _lighten_kept(memories.kept, status.n_kept, row.clock, label, weight, status.n_unlearned)

@@ -29,16 +29,17 @@ N_SLOTS = 8
 # In a row's scores, the inputs follow the pool's parts.
 N_PARTS = OF_TIMELY + 1
 # A cell's sums by class: the labels at each half-life, then at the first two, the chances that were expected.
-HALF_LIVES = (2.0, 24.0, 4000.0)
+HALF_LIVES = (1.0, 24.0, 4000.0)
 LASTING, EXPECTED, N_SUMS = 2, 3, 5
 _KEPT = tuple(2 ** (-1 / visits) for visits in HALF_LIVES)
-# A slot has an input for each half-life. The last input is the sum of the other terms, which these overlap.
+# A slot has an input for each half-life. The last input is what the pool adds to the log frequencies.
 N_SPANS = len(HALF_LIVES)
 OTHERS = N_SLOTS * N_SPANS
 N_INPUTS = OTHERS + 1
 # A deviation is cut into steps, so many on each side of the usual. That is known after a few rows.
 MOST_STEPS, FEWEST_ROWS = 16, 2.5
-_BACKOFF = 32.0
+# Added to the labels and to those expected; and the weight of the frequencies in a lasting share.
+_PRIORS, _BACKOFF = (0.5, 2.0), 32.0
 # The variance of a weight before there is evidence, and how far it may wander at each step.
 FIRST_VARIANCE, _WANDERING = 0.2, 2e-8
 
@@ -108,7 +109,8 @@ def read_pasts(pasts: Pasts, tables: Tables, known: Ints, clock: int, scores: Fl
         for c in range(n_classes * (cell >= 0)):
             sums = pasts.cells[cell]
             for span in range(LASTING):
-                scores[first + span, c] = np.log((sums[span, c] + 1.0) / (sums[EXPECTED + span, c] + 1.0))
+                met, expected = sums[span, c] + _PRIORS[span], sums[EXPECTED + span, c] + _PRIORS[span]
+                scores[first + span, c] = np.log(met / expected)
             scores[first + LASTING, c] = np.log((sums[LASTING, c] / shares[c] + _BACKOFF) / total)
 
 
@@ -139,14 +141,18 @@ def visit(
 
 
 @helper
-def unvisit(pasts: Pasts, tables: Tables, known: Ints, clock: int, label: int, weight: float) -> None:
-    """How far a label has faded is not known, so all of it goes, as far as the cell holds it."""
+def unvisit(
+    pasts: Pasts, tables: Tables, known: Ints, clock: int, label: int, weight: float, age: int
+) -> None:
+    """A label has faded by the visits since, which are taken to be spread evenly over the stream."""
     for j in range(N_SLOTS):
         cell = _cell(pasts, j, tables, known, clock)
         if cell >= 0:
-            sums = pasts.cells[cell]
+            sums, n_since = pasts.cells[cell], 0.0
+            for c in range(sums.shape[1]):
+                n_since += sums[LASTING, c] * age / clock
             for span in range(N_SPANS):
-                taken, total = min(weight, sums[span, label]), 1e-30
+                taken, total = min(weight * _KEPT[span] ** np.floor(n_since), sums[span, label]), 1e-30
                 for c in range(sums.shape[1]):
                     total += sums[span, c]
                 sums[span, label] -= taken

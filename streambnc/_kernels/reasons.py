@@ -133,14 +133,15 @@ def of_adaptive(packed: Bytes, label: int, bound: Bound, sharing: Sharing, answe
             parts[t] += powers[part] * (slope * x[at] + intercept * reading.presence * (x[at] != 0))
     of_frequencies = powers[FREQUENCIES] - powers[OF_STEADY] - powers[OF_TIMELY]
     parts[0] += of_frequencies * (np.float64(inputs[ours, 0]) - inputs[theirs, 0])
-    parts[0] += class_shift(bound, ours) - class_shift(bound, theirs)
     if len(bound.scores) > N_PARTS:
         of_pasts = bound.pasts.weights[regime_of(bound.pasts, regime, bound.status[0].is_alone)]
-        for t in range(1, len(parts)):
+        for t in range(len(parts)):
             parts[t] *= 1 + of_pasts[OTHERS]
+        parts[0] -= of_pasts[OTHERS] * (np.float64(inputs[ours, 0]) - inputs[theirs, 0])
         for k in range(OTHERS):
             odds = bound.scores[N_PARTS + k, ours] - bound.scores[N_PARTS + k, theirs]
             parts[bound.pasts.slots[k // N_SPANS].term] += of_pasts[k] * odds
+    parts[0] += class_shift(bound, ours) - class_shift(bound, theirs)
     for t in range(len(parts)):
         sharing.uses[t] = 1
     _share(bound.rows, sharing, answer)

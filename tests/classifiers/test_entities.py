@@ -8,7 +8,7 @@ import pytest
 from scipy.special import softmax
 
 import streambnc as sb
-from streambnc._kernels.entities import LASTING
+from streambnc._kernels.entities import LASTING, OTHERS
 from streambnc_connectors.forgetting import forget
 from tests.export.test_onnx import assert_agrees
 
@@ -132,6 +132,22 @@ def test_a_corrected_label_leaves_no_trace_in_the_cell(model):
     assert not cells_of(model, "shop", "new").any()
     model.learn_many(rows, [False] * 4)
     assert chance(model, "new") < 0.2
+
+
+def test_unlearning_an_old_label_leaves_the_latest_ones(model):
+    said = model.predict_proba_one(row := {"shop": "s0"})[True]
+    latest = cells_of(model, "shop", "s0")[0].copy()
+    first = X.index[X["shop"] == "s0"][:20]
+    model.unlearn_many(X.loc[first], Y[first], at=first.to_numpy())
+    np.testing.assert_allclose(cells_of(model, "shop", "s0")[0], latest, atol=1e-6)
+    assert model.predict_proba_one(row)[True] == pytest.approx(said, rel=0.1)
+
+
+def test_distrust_of_the_tables_leads_to_the_rate_and_not_past_it(model):
+    weights = model._engine.current().scorer.entities.weights
+    weights[:] = 0
+    weights[:, OTHERS] = -1
+    np.testing.assert_allclose(model.predict_proba_many(ALL[-50:])[True], Y.mean(), rtol=0.01)
 
 
 def test_a_merge_keeps_the_cells_of_both():

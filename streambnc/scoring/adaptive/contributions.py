@@ -33,7 +33,7 @@ def _inputs(
 
 
 def _pooled_weights(scorer: AdaptiveScorer, n_classes: int) -> np.ndarray:
-    """By class code and input: the one weighted sum that the pool makes of the heads."""
+    """By class code and input: the one weighted sum that the pool and the entities make of the heads."""
     regime = scorer.status["regime"].item()
     of_frequencies, of_steady, of_timely = scorer.pools["powers"][regime]
     steady, timely = (
@@ -42,6 +42,8 @@ def _pooled_weights(scorer: AdaptiveScorer, n_classes: int) -> np.ndarray:
     )
     weights = of_steady * steady + of_timely * timely
     weights[:, 0] += of_frequencies - of_steady - of_timely
+    weights *= 1 + (of_others := _past_weights(scorer)[OTHERS])
+    weights[:, 0] -= of_others
     weights[:, 0] += scorer.memory.kept.classes["doubt"][:n_classes] * (1 - weights[:, 0])
     return weights
 
@@ -86,8 +88,7 @@ def of_words(scorer: AdaptiveScorer, model: Model, codes: np.ndarray) -> np.ndar
     reading = scorer.inputs.word_reading(model, scorer.constants, scorer.status["unit"])
     ratios = model.words.log_ratios(reading, codes, model.n_rows)
     weights = _pooled_weights(scorer, len(model.schema.classes))[:, scorer.inputs.of_words]
-    scale = WORD_SCALE * (1 + _past_weights(scorer)[OTHERS])
-    return np.einsum("iwc,ci->wc", ratios[: weights.shape[1]], weights) * scale
+    return np.einsum("iwc,ci->wc", ratios[: weights.shape[1]], weights) * WORD_SCALE
 
 
 def caution(scorer: AdaptiveScorer, model: Model) -> Caution | None:

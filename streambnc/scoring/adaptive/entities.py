@@ -19,6 +19,7 @@ from streambnc._kernels.entities import (
     SLOT,
     Pasts,
 )
+from streambnc._kernels.heads import LATE
 from streambnc._kernels.records import GIVEN_CLASS
 from streambnc.counts.store import MANY_CLASSES
 from streambnc.encoding.bins import Bins
@@ -31,6 +32,8 @@ from streambnc.scoring.terms import Model
 _STEPS_IN_A_DEVIATION, N_SIZES = 4, 2 * MOST_STEPS + 1
 # Of `max_size`. An entity's later states go without cells.
 _SHARE = 1 / 16
+# A number has proved itself, so it need not wait for late labels to give its lasting input a weight.
+_FIRST_NUMBER_WEIGHT = 0.5
 
 
 class Entities(NamedTuple):
@@ -78,7 +81,16 @@ class Entities(NamedTuple):
         is_same = [old == chain for old, chain in zip(self.chains, chains, strict=True)]
         stays, fresh = np.append(np.repeat(is_same, N_SPANS), bool(cells)), Entities.none()
         covariances = np.where(np.outer(stays, stays), self.covariances, fresh.covariances)
-        return Entities(chains, bounds, held, self.weights * stays, covariances)
+        weights = np.where(stays, self.weights, _first_weights(chains))
+        return Entities(chains, bounds, held, weights, covariances)
+
+    def aged(self, ratio: float) -> Entities:
+        """The errors of a younger model are not today's, so they fade by the `ratio` of the two ages."""
+        kept, first = ratio**2, _first_weights(self.chains)
+        evidence = kept * np.linalg.inv(self.covariances)
+        covariances = np.linalg.inv(evidence + (1 - kept) / kernels.FIRST_VARIANCE * np.eye(N_INPUTS))
+        weights = first + (covariances @ evidence @ (self.weights - first)[:, :, None])[:, :, 0]
+        return self._replace(weights=weights, covariances=covariances)
 
     def translated(self, variables: Mapping[int, int], states: Mapping[int, np.ndarray]) -> Entities:
         """In other variables and states, either of which may be -1 for none. Call `holding` next."""
@@ -170,6 +182,12 @@ class Entities(NamedTuple):
         return own
 
 
+def _first_weights(chains: tuple[Chain, ...]) -> np.ndarray:
+    weights = np.zeros((3, N_INPUTS))
+    weights[LATE, kernels.LASTING :: N_SPANS] = [_FIRST_NUMBER_WEIGHT * (len(c) == 2) for c in chains]
+    return weights
+
+
 def correct(
     scores: np.ndarray,
     term: int | None,
@@ -181,7 +199,6 @@ def correct(
     frequencies: np.ndarray,
 ) -> None:
     """Bring the entities into the contributions of all terms, or of one."""
-    scores[:, int(not term) :] *= 1 + weights[kernels.OTHERS]
     if slots := [j for j, slot in enumerate(pasts.slots) if slot["n_cells"] and term in (None, slot["term"])]:
         variables = model.schema.grids.variables if variables is None else variables
         inputs, known = np.zeros((N_PARTS + N_INPUTS, len(frequencies))), np.empty(len(variables), np.int64)

@@ -107,7 +107,8 @@ def _choose_entities(
     )
     random, edges = np.random.default_rng([scorer.seed, model.n_rows]), statistics if options.k else None
     chosen = recurring.chosen(scorer.entities, schema, edges, cells, chances, change.state_maps, random)
-    scorer.take_entities(scorer.entities.holding(chosen, model, options.max_bytes))
+    held = scorer.entities.holding(chosen, model, options.max_bytes)
+    scorer.take_entities(held.aged(model.n_rows / (model.n_rows + model.check_gap)))
 
 
 def _residuals(scorer: AdaptiveScorer, model: Model, change: Change) -> growth.Residuals | None:
