@@ -190,10 +190,11 @@ def guarded(tmp_path_factory):
     (folder / "token").write_text(TOKEN + "\n")
     taught(sb.NaiveBayesClassifier(), payments(100)).save(folder / "m.sbnc")
     server = Server.of(folder / "m.sbnc", f"--learn --allow-host fraud.test --token-file {folder / 'token'}")
+    server.n_taken = 0
     yield server
     counts = server.get("/status").json["join"]
     assert server.command.end(signal.SIGTERM) == 0
-    assert (counts["events"], counts["labels"]) == (1, 1), "only one test sends what may be taken"
+    assert counts["events"] == counts["labels"] == server.n_taken, "what was refused must leave nothing"
 
 
 def test_learning_needs_the_token_and_json_from_no_other_site(guarded):
@@ -209,6 +210,7 @@ def test_learning_needs_the_token_and_json_from_no_other_site(guarded):
         ):
             assert send(guarded, rows, **right | wrong).status == status
         assert send(guarded, rows, **right).status == 200
+    guarded.n_taken += 1
     assert "access-control-allow-origin" not in guarded.ask("OPTIONS", "/label", origin="null").headers
     assert guarded.post("/predict", {}).status == 200
     assert TOKEN not in guarded.command.output
