@@ -6,7 +6,6 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Hashable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,8 +17,6 @@ from streambnc import protocol
 from streambnc.encoding.frames import series_like
 from streambnc.errors import DataError, missing_extra
 from streambnc.values.names import flattened
-from streambnc.values.options import NUMBER, TEXT
-from streambnc.values.reading import Reading
 
 if find_spec("mlflow") is None:
     raise ImportError(missing_extra("MLflow", "mlflow"), name="mlflow")
@@ -105,23 +102,12 @@ def _load_pyfunc(folder: str) -> _Predictor:
 
 
 def _signature(model: Any) -> ModelSignature:
-    """No column is required. A sparse model lists none, since MLflow drops those that are not listed."""
-    every = dict.fromkeys([*protocol.input_names(model), *sorted(protocol.columns_of(model).nested)])
-    names = [] if protocol.is_sparse(model) else every
-    inputs: Any = [ColSpec(_type_of(model, name), name, required=False) for name in names]  # type: ignore[arg-type]
-    answers = _Predictor(model).predict(pd.DataFrame(dict.fromkeys(protocol.input_names(model)), index=[0]))
+    """MLflow drops the columns that are not listed, so only a required one cannot be misspelt unnoticed.
+
+    It refuses integers for doubles and NaN for text, so the types are left to the model.
+    """
+    names = protocol.input_names(model)
+    has_free_keys = protocol.is_sparse(model) or protocol.columns_of(model).nested
+    inputs: Any = [] if has_free_keys else [ColSpec(AnyType(), name) for name in names]  # type: ignore[arg-type]
+    answers = _Predictor(model).predict(pd.DataFrame(dict.fromkeys(names), index=[0]))
     return ModelSignature(Schema(inputs) if inputs else None, infer_signature(answers).inputs)
-
-
-def _type_of(model: Any, name: Hashable) -> Any:
-    """MLflow refuses integers for doubles, and either for text. A column that may be such has any type."""
-    schema = protocol.engine_of(model).current().schema
-    reading, feature = protocol.columns_of(model).readings.get(name, Reading()), schema.by_name.get(name)
-    if feature is None or reading.is_nominal or reading.is_converted:
-        return "string" if name in schema.text else AnyType()
-    if reading.kind == TEXT and reading.code_width is None and feature.number_column < 0:
-        return "string"
-    bins = schema.variables[feature.main].bins
-    has_fractions = (2 * bins.edges % 1 if bins.values is None else bins.values % 1).any()
-    is_plain = reading.kind == NUMBER and not (reading.is_mixed or reading.unit or reading.decimal == ",")
-    return "double" if is_plain and has_fractions and name not in schema.cuts else AnyType()

@@ -26,7 +26,7 @@ X = pd.DataFrame(
     }
 )
 Y = pd.Series(np.where((X["amount"] > 40) | (X["shop_id"] == 1), "fraud", "ok"))
-WITH_GAPS = X.mask(random.random(X.shape) < 0.2).drop(columns="at")
+WITH_GAPS = X.mask(random.random(X.shape) < 0.2)
 
 
 @pytest.fixture(scope="module")
@@ -65,20 +65,33 @@ def test_the_signature_takes_the_learned_rows_and_gaps(model, tmp_path):
     save_model(model, tmp_path / "m", extra_pip_requirements=["polars"])
     loaded = mlflow.pyfunc.load_model(tmp_path / "m")
     inputs, outputs = loaded.metadata.signature.inputs, loaded.metadata.signature.outputs
-    types = {each["name"]: each["type"] for each in inputs.to_dict()}
-    assert types == dict.fromkeys(X, "any") | {"amount": "double", "email": "string"}
-    assert inputs.optional_input_names() == list(X)
+    assert inputs.required_input_names() == list(X)
     assert outputs.input_names() == ["prediction", "p_fraud", "p_ok"]
-    for rows in (X, WITH_GAPS):
+    for rows in (X, WITH_GAPS, X.assign(amount=50, email=np.nan)):
         pd.testing.assert_frame_equal(loaded.predict(rows), answers(model, rows), check_like=True)
     assert {f"streambnc=={sb.__version__}", "polars"} < {
         *(tmp_path / "m/requirements.txt").read_text().split()
     }
 
 
+def test_a_column_in_another_case_is_not_dropped(tmp_path):
+    (tmp_path / "a.csv").write_text("kind,y\n" + "u,a\nv,b\n" * 10)
+    model, rows = sb.NaiveBayesClassifier(), pd.DataFrame({"Kind": ["u", "v"]})
+    for chunk in FileSource([str(tmp_path / "a.csv")], ReadOptions(target="y")).chunks():
+        model.learn_many(chunk.table.drop_columns("y"), chunk.table["y"])
+    save_model(model, tmp_path / "m")
+    with pytest.raises(mlflow.MlflowException, match=r"missing inputs \['kind'\].*'Kind'"):
+        mlflow.pyfunc.load_model(tmp_path / "m").predict(rows)
+    save_model(model, tmp_path / "free", signature=False)
+    assert mlflow.pyfunc.load_model(tmp_path / "free").predict(rows)["prediction"].tolist() == ["a", "b"]
+
+
 def test_a_servers_json_passes_the_signature(model, tmp_path):
     save_model(model, tmp_path / "m")
-    rows = [{"amount": 50, "shop_id": 1, "email": None, "at": "2024-01-02T10:00"}, {"income": 7}]
+    rows = [
+        {"amount": 50, "shop_id": 1, "email": None, "at": "2024-01-02T10:00"},
+        dict.fromkeys(X) | {"income": 7},
+    ]
     found = mlflow.models.validate_serving_input(str(tmp_path / "m"), json.dumps({"dataframe_records": rows}))
     assert found["p_ok"].tolist() == pytest.approx([model.predict_proba_one(x)["ok"] for x in rows])
 
