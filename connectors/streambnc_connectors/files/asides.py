@@ -4,8 +4,11 @@ A rare class has a label of its own too, so one sign is never enough.
 """
 
 import re
-from collections import Counter
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import cached_property, partial
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,13 +25,22 @@ from streambnc_connectors.pipeline.source import is_predicting
 
 _NEAR = 3  # the rows on either side of a header that may belong to it
 _ENOUGH_SIGNS = 3
-_MOST_TOTALS, _SHORT_TABLE = 20, 5000
+_MOST_TOTALS, _MOST_ASKED, _SHORT_TABLE = 20, 2000, 5000
 _PUNCTUATION = re.compile(r"[^\w ]")
 _RULE = r"[-=_*]{3,}"
 _QUALTRICS = r'\{"importid":.*'
-_SUM = r"([^ ]+ ){0,2}((sub-?)?totals?|totale?s?|totaal|sum|summe|gesamt|合計|合计):?( [^ ]+){0,2}"
-_MEAN = "(average|mean):?"
-_SUMMARY = f"{_SUM}|{_MEAN}"
+_SUM = r"(sub|sous|grand)?-?tota(l|ls|le|les|al|ux)|s[uo]mm?[ae]?|(gesamt|zwischen)?(summe|ergebnis)|gesamt"
+_SUM += "|razem|celkem|toplam|итого?|всего|сумма|[合小総总][計计]|[합소]계"
+_STATISTICS: dict[str, Callable[..., Any]] = {
+    f"([^ ]+ ){{0,2}}({_SUM}):?( [^ ]+){{0,2}}": np.sum,
+    "([^ ]+ )?(count|anzahl|nombre|recuento|cuenta|conta?[gt]+(em|io)|aantal|количество|件数|计数)": len,
+    "([^ ]+ )?(average|avg|mean|mittelwert|durchschnitt|moyenne|m[eé]dia|promedio|среднее|平均)": np.mean,
+    "m[eé]dian[ae]?": np.median,
+    "m[ií]n(imum|imo)?": np.min,
+    "m[aá]x(imum|imo)?": np.max,
+    "sd|std|std?[. ]*dev|standard deviation": partial(np.std, ddof=1),
+}
+_SUMMARY = f"({'|'.join(_STATISTICS)})[.:]?"
 
 
 class _Column:
@@ -56,18 +68,38 @@ class _Column:
     def holds_categories(self) -> bool:
         return 2 * sum(n for n in Counter(self.sample).values() if n > 1) >= max(len(self.sample), 1)
 
+    def cell(self, row: int) -> str:
+        return (typed.as_text(self.raw[row : row + 1])[0].as_py() or "").strip()
+
     def rows_like(self, pattern: str) -> dict[int, str]:
         distinct = self.raw.unique()
         found = distinct.filter(typed.matches(distinct, rf"(?is)^[\s\x{{feff}}]*({pattern})\s*$"))
         rows = np.flatnonzero(pc.is_in(self.raw, found)) if len(found) else np.empty(0, int)
         return dict(zip(rows.tolist(), self.raw.take(rows).to_pylist(), strict=True))
 
-    def amounts(self, n_rows: int) -> np.ndarray:
-        spelling, text = self._reader.spelling, self.text[:n_rows]
+    @cached_property
+    def amounts(self) -> np.ndarray:
+        if pa.types.is_integer(self.raw.type) or pa.types.is_floating(self.raw.type):
+            return np.array(self.raw.cast("f8", safe=False))
+        spelling, text = self._reader.spelling, self.text
         is_comma = spelling.decimal == "," or not (spelling.decimal or spelling.usually_point)
         mark = "," if is_comma and self.is_text else "."
         digits = pc.replace_substring(pc.replace_substring_regex(text, rf"[^-\d{mark}]", ""), mark, ".")
         return np.array(pc.if_else(typed.matches(digits, r"^-?\d+(\.\d+)?$"), digits, None).cast("f8"))
+
+    def has(self, statistic: Callable[..., Any], of: np.ndarray, row: int, is_loose: bool) -> bool:
+        """Whether the cell in `row` is that of the rows `of`. If `is_loose`, roughly will do."""
+        value, part = self.amounts[row], self.amounts[of]
+        part = part[~np.isnan(part)]
+        if statistic is len:
+            return value in (len(of), len(part) or pc.not_equal(self.text.take(of), "").true_count)
+        if len(part) < 2:
+            return statistic is np.sum and value in part
+        if statistic is np.sum:  # it may have begun in an earlier chunk
+            is_beyond = is_loose and len(part) >= _MOST_TOTALS and value > part.sum() > 0
+            return is_beyond or (value not in part and np.isclose(value, part.sum(), 1e-3))
+        is_rounded = value not in part and any(value == round(statistic(part), n) for n in range(16))
+        return (is_loose or is_rounded) and abs(value - statistic(part)) <= 0.05 * part.std()
 
 
 def without_asides(rows: Rows, reader: TableReader, is_top: bool) -> Rows:
@@ -107,8 +139,8 @@ def _asides(table: pa.Table, reader: TableReader, is_top: bool) -> dict[int, str
             found[row] = "it is a ruled line"
     if is_predicting(reader.options) or not len(table):  # the model has the types, and a row may have gaps
         return found
-    totals = {row: words[cell] for row, cell in marked.items() if cell in summaries and row not in found}
-    found |= dict.fromkeys(_totals(columns, totals, found), "it sums up other rows")
+    totals = {row: cell for row, cell in marked.items() if cell in summaries and row not in found}
+    found |= dict.fromkeys(_totals(columns, totals, found, is_top), "it sums up other rows")
     found |= _strangers(columns, tops, found)
     for target in (each for each in columns if each.is_target and not reader.options.label_optional):
         if any(each.kind is None for each in columns):  # these rows would be rejected, but only after a vote
@@ -121,34 +153,66 @@ def _cells(columns: list[_Column], rows: list[int]) -> list[tuple[str, ...]]:
     return list(zip(*(each.text.take(rows).to_pylist() for each in columns), strict=True)) if rows else []
 
 
-def _totals(columns: list[_Column], words: dict[int, str], found: dict[int, str]) -> list[int]:
-    """The rows under a word such as Total, and a last row under none, if their numbers bear that out."""
-    n_rows, asked = len(columns[0].raw), sorted(words)[:_MOST_TOTALS]
-    if len(words) > len(asked):
-        n_rows = asked[-1] + 1
-    elif n_rows - 1 not in found | words and (n_rows < _SHORT_TABLE or not columns[0].raw[-1].as_py()):
-        asked.append(n_rows - 1)
-    n_numbers, n_hits = Counter[int](), Counter[int]()
-    for column in [each for each in columns if asked and each.holds_numbers][:5]:
-        amounts = column.amounts(n_rows)
-        is_data = ~np.isnan(amounts) & np.isin(np.arange(n_rows), [*words, *found], invert=True)
-        for start, row in zip([0, *asked], asked, strict=False):
-            rest = amounts[is_data & (np.arange(n_rows) != row)]
-            if len(rest) < (2 if row in words else 5) or not (value := np.nan_to_num(amounts[row])):
-                continue
-            n_numbers[row] += 1
-            if re.fullmatch(_MEAN, words.get(row, "")):
-                n_hits[row] += not is_data[row:].any() and abs(value - rest.mean()) <= 0.05 * rest.std()
-                continue
-            parts = rest, amounts[start:row][is_data[start:row]]
-            is_sum = any(value not in part and np.isclose(value, part.sum(), 1e-3) for part in parts)
-            # Its sum may have begun in an earlier chunk.
-            is_beyond = len(rest) >= _MOST_TOTALS and value > rest.sum() > 0
-            n_hits[row] += is_sum or (is_beyond and (row in words or not columns[0].raw[row].as_py()))
-    rows = [row for row in asked if n_hits[row] >= max(n_numbers[row] / 2, 1 if row in words else 2)]
+def _totals(columns: list[_Column], words: dict[int, str], found: dict[int, str], is_top: bool) -> list[int]:
+    """The rows under a word such as Total, and last rows under any other, if their numbers bear that out."""
+    n_rows, n_named = len(columns[0].raw), Counter(words.values())
+    footer, label = n_rows, next((each for each in columns if each.is_target), None)
+    asked = {*words, *[n_rows - 1] * (n_rows < _SHORT_TABLE or not columns[0].cell(n_rows - 1))}
+    while footer > max(n_rows - _MOST_TOTALS, 1) and n_named[words.get(row := footer - 1, "")] < 2:
+        if row not in words and row not in found and (not label or label.cell(row)):
+            if not label or pc.equal(label.raw, label.raw[row]).true_count > 1:
+                break
+            asked.add(row)
+        footer = row  # from here on, no row shares its label
+    is_data, start, verdicts = np.ones(n_rows, bool), 0, defaultdict[Any, list[bool]](list)
+    is_data[list(found)] = False
+    others = np.setdiff1d(np.flatnonzero(is_data), list(words), assume_unique=True)
+    group, may_be_cut = others[:0], not is_top  # the first group may have begun in the chunk before
+    for row in sorted(asked.difference(found)):
+        own = verdicts[words.get(row, row)]
+        if len(own) < _MOST_TOTALS and len(verdicts) < _MOST_ASKED:
+            above = np.flatnonzero(is_data[:row])
+            group = above[above >= start] if is_data[start:row].any() else group
+            parts = group, above, others if row in words else above
+            # The rows that a long file's footer sums up are gone by now.
+            is_late = not is_top and row in words and row >= max(footer, SAMPLE_ROWS)
+            is_below = row >= footer or row == start > 0
+            own.append(_sums_up(columns, row, words.get(row), parts, is_below, is_late))
+        if own and own[-1]:
+            is_data[row], may_be_cut = False, False
+        start = row + 1 if may_be_cut or not is_data[row] else start
     # A word that is mostly data is a category.
-    passed, all_asked = Counter(map(words.get, rows)), Counter(map(words.get, asked))
-    return [row for row in sorted({*rows, *words}) if 2 * passed[words.get(row)] > all_asked[words.get(row)]]
+    passed = {word for word, own in verdicts.items() if 2 * sum(own) > len(own)}
+    if not is_top and len(passed) > 2 and _statistic(first := words.get(min(asked))) is np.sum:
+        passed.add(first)
+    return [row for row in asked if words.get(row, row) in passed]
+
+
+def _statistic(word: str | None) -> Callable[..., Any] | None:
+    word = fold(word or "")
+    return next((own for name, own in _STATISTICS.items() if re.fullmatch(f"({name})[.:]?", word)), None)
+
+
+def _sums_up(columns: list[_Column], row: int, word: Any, parts: tuple, below: bool, late: bool) -> bool:
+    """`parts` are its group, all rows above, and the whole table. It may be `below` a total or all data."""
+    cells = {each: cell for each in columns if (cell := each.cell(row)) not in GAPS}
+    numbers, named = [each for each in cells if NUMBER_OR_DATE.fullmatch(cells[each])], _statistic(word)
+    # All but sums are easily met by chance, so every number must fit, with no other word beside it.
+    is_bare = len(cells) - len(numbers) <= 1
+    guesses = [named] if named not in (None, np.sum) else [np.sum, len, *[np.mean] * (not named)]
+    for statistic, part in product(guesses, parts):
+        own = [each for each in numbers if each.holds_numbers or statistic is len][:5]
+        is_loose = bool(named) and below
+        is_fit = is_bare and len(part) > 2 and (below or (named and (part is parts[0] or not row)))
+        if is_sum := statistic is np.sum:
+            own = [each for each in own if np.nan_to_num(each.amounts[row])]
+            is_loose = part is parts[2] and (bool(named) or columns[0] not in cells)
+        if (is_sum or is_fit) and len(part) >= (5 if not named else 2 if row < 2 else 1):
+            share = 0.5 if is_sum or (is_loose and statistic is np.mean) else 1
+            n_hits = sum(each.has(statistic, part, row, is_loose) for each in own)
+            if n_hits >= max(share * len(own), 1 if named else 2):
+                return True
+    return late and is_bare
 
 
 def _strangers(columns: list[_Column], tops: list[int], found: dict[int, str]) -> dict[int, str]:

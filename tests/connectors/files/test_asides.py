@@ -3,6 +3,7 @@
 import csv
 import io
 import random
+from statistics import mean, median, stdev
 
 import openpyxl
 import pytest
@@ -36,6 +37,20 @@ def with_subtotals(rows):
     ]
 
 
+def in_groups(rows, *lines):
+    size = 5 if len(rows) == 35 else 3
+    groups = [rows[start : start + size] for start in range(0, len(rows), size)]
+    return [
+        row
+        for n, own in enumerate(groups)
+        for row in (*own, *(total(word.format(n), own, of) for word, of in lines))
+    ]
+
+
+def below(rows, **statistics):
+    return [*rows, *(total(word, rows, of) for word, of in statistics.items())]
+
+
 def joined(rows):
     top, end = [QUESTIONS, IMPORT_IDS], note("Confidential")
     return [*top, *rows[:4], end, note("Survey"), HEADER, *top, *rows[4:], end]
@@ -54,6 +69,14 @@ EXPORTS = {
     "bare sums": lambda rows: [*rows, total("Yhteensä", rows)],
     "subtotals": with_subtotals,
     "average": lambda rows: [*rows, total("Total", rows), total("Average", rows, lambda v: sum(v) / len(v))],
+    "count": lambda rows: [*rows, ["Count", *[len(rows)] * 3]],
+    "total that counts": lambda rows: below(rows, Total=len),
+    "statistics": lambda rows: below(
+        rows, Anzahl=len, Mittelwert=mean, Median=median, Min=min, Max=max, SD=stdev
+    ),
+    "unknown words": lambda rows: below(rows, Yhteensä=sum, Määrä=len),
+    "named groups": lambda rows: in_groups(rows, ("G{} Ergebnis", sum)),
+    "counted groups": lambda rows: in_groups(rows, ("小計", sum), ("Count", len), ("Max", max)),
     "footers": lambda rows: [
         *rows,
         note("Source: the office"),
@@ -87,11 +110,14 @@ def test_rows_that_are_no_data_change_nothing(read, export, n, save):
         assert len(result.rejects) == len(rows) - n
 
 
-@pytest.mark.parametrize("export", ["survey", "header again", "sections", "total", "footers"])
+@pytest.mark.parametrize(
+    "export",
+    ["survey", "header again", "sections", "total", "count", "statistics", "named groups", "footers"],
+)
 def test_they_are_found_in_any_chunk(read, monkeypatch, export):
-    monkeypatch.setattr("streambnc_connectors.files.delimited.block_bytes", lambda n_columns: 4000)
-    result = read(as_csv([HEADER, *EXPORTS[export](answers(700))]), target="kind")
-    assert result.column("kind") == ["a", "b"] * 350
+    monkeypatch.setattr("streambnc_connectors.files.delimited.block_bytes", lambda n_columns: 6000)
+    result = read(as_csv([HEADER, *EXPORTS[export](answers(750))]), target="kind")
+    assert result.column("kind") == ["a", "b"] * 375
 
 
 @pytest.mark.parametrize("more", [[["Do you agree?", "Verdict"]], [["Q", "V"], IMPORT_IDS[:2]]])
@@ -110,6 +136,9 @@ def test_a_second_header_over_text_names_its_cause(read, more):
         ["rare", 9, "", ""],
         ["total", 5, 120.5, ""],
         ["average", 2, 11.5, "Xton"],
+        ["count", 3, 7.5, ""],
+        ["max", 5, 20.5, ""],
+        ["min", 1, "", "Xton"],
         ["kind", 1, 2.5, "Yton"],
     ],
 )
@@ -125,6 +154,7 @@ def test_a_rare_class_is_data(read, rare, place):
     [
         [["partial", 1], ["partial", 2], ["total", 3], ["partial", 4], ["total", 900], ["total", 800]],
         [["poor", 1], ["good", 3], ["average", 2]] * 4,
+        [["min", 1, 1], ["mid", 1, 2], ["mid", 2, 1]] * 3 + [["max", 2, 2]] * 3,
         [["a", 1], ["b", 2], ["none", ""], ["a", 3], ["none", ""], ["b", 4]],
         [["US", "USD", "West"], ["DE", "EUR", "Europe"]] * 5 + [["JP", "JPY", "Asia"]],
     ],
@@ -132,6 +162,21 @@ def test_a_rare_class_is_data(read, rare, place):
 def test_classes_that_only_seem_something_else_are_data(read, rows):
     result = read(as_csv([["y", "u", "v"][: len(rows[0])], *rows]), target="y")
     assert result.column("y") == [row[0] for row in rows]
+
+
+def test_a_count_of_text_is_no_class(read):
+    rows = [["uv"[i % 2], "pqr"[i % 3], "ab"[i % 2]] for i in range(12)]
+    result = read(as_csv([["u", "v", "y"], *rows, ["Count", 12, 12]]), target="y")
+    assert (result.column("y"), result.rejected_lines) == (["a", "b"] * 6, [14])
+
+
+def test_a_footer_sums_up_classes_with_any_name(read):
+    rows = [[["poor", "average", "good"][i % 3], *row[1:]] for i, row in enumerate(answers(90))]
+    rows.append(["rare", 2, 3.5, "Xton"])
+    result = read(
+        as_csv([HEADER, *below(rows, Count=len, Summa=sum, Keskiarvo=mean, Average=mean)]), target="kind"
+    )
+    assert result.column("kind") == [row[0] for row in rows]
 
 
 @pytest.mark.parametrize("options", [{"target": "y (1/0)"}, {"column_types": {"x [m]": "text"}}])
