@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from streambnc.evaluation.backtest import Backtest
 from streambnc.report.tables import left_out_of
 from streambnc.values import dates, typed
 from streambnc.values.faults import listed
-from streambnc.values.names import fold, named_in, respell
+from streambnc.values.names import fold, respell
 from streambnc.values.options import ReadOptions
 from streambnc_connectors.pipeline.class_names import class_names
 from streambnc_connectors.pipeline.predictions import PREDICTION, Predictions
@@ -39,24 +40,33 @@ class BacktestRows:
         self._share = None if flags.review_share is None else _share(flags.review_share)
         self._first_row, self._first_time = _start(flags.score_from or "0", options.dates, time)
         self._periods = [way for way in flags.by or () if way in _PERIODS and time]
-        ways = [way for way in flags.by or () if way not in self._periods]
-        named = [("--key", key), *(("--by", way) for way in ways)]
-        named += [("--baseline", flags.baseline), ("--cost-column", flags.cost_column)]
-        self._roles = {name: role for role, name in named if name}
-        if fold(str(options.target)) in map(fold, self._roles):
-            raise StreamBNCError(f"{options.target!r} is the label, so no flag of a backtest can name it")
-        self.columns = list(self._roles)
-        self.hidden = [*filter(None, [key, flags.baseline]), *named_in(options.ignore, self.columns)]
+        self._key, self.hidden = key, list(filter(None, [key, flags.baseline]))
         self._parts: dict[str, list[Any]] = defaultdict(list)
         self._places: list[Any] = []  # of the rows that may be scored
         self._moments: list[Any] = []
         self._n_rows = 0
 
+    @property
+    def roles(self) -> dict[str, str]:
+        """The flag that names each of its columns."""
+        flags = self._flags
+        named = [("--key", self._key), *(("--by", way) for way in flags.by or () if way not in self._periods)]
+        named += [("--baseline", flags.baseline), ("--cost-column", flags.cost_column)]
+        return {name: role for role, name in named if name}
+
+    def name_columns(self, own: Callable[[Any], Any], target: object) -> None:
+        """Before the first batch. A position gives way to the column's `own` name."""
+        flags, self._key, self._time = self._flags, own(self._key), own(self._time)
+        flags.baseline, flags.cost_column = own(flags.baseline), own(flags.cost_column)
+        flags.by = list(map(own, flags.by or ()))
+        if fold(str(target)) in map(fold, self.roles):
+            raise StreamBNCError(f"{target!r} is the label, so no flag of a backtest can name it")
+
     def read(self, table: Any) -> dict[str, Any]:
         """Its columns of a batch, as text or numbers. This comes before any model learns the batch."""
         columns = {}
         for (name, role), own in zip(
-            self._roles.items(), respell([*self._roles], table.column_names), strict=True
+            self.roles.items(), respell([*self.roles], table.column_names), strict=True
         ):
             if own not in table.column_names and not self._n_rows:
                 hint = "; a period needs --time" * (name in _PERIODS)

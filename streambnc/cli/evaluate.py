@@ -98,7 +98,6 @@ def evaluate(
     from streambnc.evaluation.recorder import Recorder
     from streambnc.evaluation.tracker import share_trials
     from streambnc.report import write_report
-    from streambnc.values.names import named_in
     from streambnc_connectors.join.log import TIME_COLUMNS
     from streambnc_connectors.pipeline.predictions import prediction_file
 
@@ -125,9 +124,7 @@ def evaluate(
     sink = None if not predictions or sources.is_kafka(predictions) else prediction_file(predictions)
     # These need all of their rows first, so they cannot wait on a topic for ever.
     inputs.until_end |= cv or bool(asked)
-    if needed := named_in(options.ignore, [*times, *(kept.columns if kept else ())]):  # they are no features
-        ignored = (name for each in options.ignore for name in each.split(",") if name not in needed)
-        options = replace(options, ignore=tuple(ignored))
+    options = replace(options, needed=entered.needed)
     signal, status = _run(source, options, inputs, late, entered, timeout, default)
     trackers = entered.trackers
     for tracker in trackers.values() if is_timed else ():
@@ -320,12 +317,12 @@ def _run(
             rows = stack.enter_context(inputs.open(source, options))
             if entered.time_columns and isinstance(rows, FileSource):
                 rows = SortedLog(source, options)
-                rows.time_of = partial(times_in, name=entered.time_columns[0])
+                rows.time_of = lambda table: times_in(table, entered.own_name(entered.time_columns[0]))
         for name, model in saved.items():
             record = RunRecord.of(model)
             if record and record.source.get("events", record.source) == rows.identity():
                 console.warn(f"{name} learned from this source, so it is scored on rows that it has seen")
-        entered.nominal = lambda: rows.options.nominal
+        entered.options = lambda: rows.options
         run = Run(rows, entered, score=False, **bad)
         signal = run.learn([progress]) or signal
     status = run.status() | {"target": rows.target, "join": joined.get("join")}

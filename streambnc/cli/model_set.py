@@ -23,6 +23,7 @@ from streambnc.values import typed
 from streambnc.values.column_types import ColumnTypes
 from streambnc.values.dates import days, epoch_seconds
 from streambnc.values.names import respell
+from streambnc.values.options import ReadOptions
 from streambnc_connectors.pipeline.class_names import spelt
 
 
@@ -79,17 +80,28 @@ class ModelSet:
         self.classes = {label for name in filter(is_saved, entrants) for label in entrants[name].classes}
         # The columns of the rows' times and of their labels', which are no features.
         self.time_columns = list(times) if len(times) == 2 else []
-        self.hidden = [*times, *(backtest.hidden if backtest else ())]
+        self._hidden = [*times, *(backtest.hidden if backtest else ())]
         self._time, self._backtest = next(iter(times), None), backtest
         self.n_unlabelled = 0
         self._has_timeout, self._default = has_timeout, default_label
         self._track = track
         self._kept: list[Batch] | None = [] if keep_rows else None
         self._has_started = False
-        # The source's nominal columns, which are known as it spells them only once it has given rows.
-        self.nominal: Callable[[], Sequence[str]] = tuple
+        # The source's options, which name columns as it spells them only once it has given rows.
+        self.options: Callable[[], ReadOptions] = ReadOptions
+        self.needed = (*times, *(backtest.roles if backtest else ()))
+
+    @property
+    def hidden(self) -> list[str]:
+        return [*map(self.own_name, self._hidden), *self.options().ignore]
+
+    def own_name(self, given: Any) -> Any:
+        """The name of a needed column, which may be given by its position."""
+        return dict(zip(self.needed, self.options().needed, strict=False)).get(given, given)
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        if self._backtest and not self._has_started:
+            self._backtest.name_columns(self.own_name, self.options().target)
         hidden = [*self.hidden, *respell(self.hidden, X.column_names)]
         features = X.select([name for name in X.column_names if name not in hidden])
         batch = read_batch(features, y, w, may_lack=bool(self.time_columns))
@@ -99,7 +111,7 @@ class ModelSet:
             ]
         times = self._times(X, batch) if self.time_columns else {}
         kept = self._backtest.read(X) if self._backtest else {}
-        moments = times_in(X, self._time) if self._backtest and self._time else None
+        moments = times_in(X, self.own_name(self._time)) if self._backtest and self._time else None
         if not self._has_started:
             self._declare_nominal(batch)
             self._check_saved(features.column_names)
@@ -127,7 +139,7 @@ class ModelSet:
     def _times(self, X: Any, batch: Batch) -> dict[str, Any]:
         times = {}
         for role, name in zip(("time", "label_time"), self.time_columns, strict=True):
-            (name,) = respell([name], X.column_names)
+            (name,) = respell([self.own_name(name)], X.column_names)
             if name not in X.column_names and role == "label_time" and set(batch.y.values) <= {self._default}:
                 times[role] = pa.nulls(len(X), pa.float64())  # JSON leaves out what has not come
             else:
@@ -150,7 +162,7 @@ class ModelSet:
             name for name in columns if not all(isinstance(v, NUMBER_TYPES) for v in columns[name].values)
         ]
         for name, model in self.entrants.items():
-            added = [*self.nominal(), *(text if _rival_class(name.partition(":")[0]) else ())]
+            added = [*self.options().nominal, *(text if _rival_class(name.partition(":")[0]) else ())]
             if added and not is_saved(name):
                 names = list(dict.fromkeys([*(model.nominal_attributes or ()), *added]))
                 self.entrants[name] = model.clone({"nominal_attributes": names})

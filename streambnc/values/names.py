@@ -134,6 +134,7 @@ class Roles:
         self.pinned: dict[str, str] = {}
         self.unmatched: list[tuple[str, str]] = []
         self.columns: list[str] = []
+        self.unasked: set[str] = set()  # ignored, unless a flag names them
         self._index()
 
     def _index(self) -> None:
@@ -144,15 +145,15 @@ class Roles:
             frozenset({*self.options.text, *self.options.words}),
         )
         self.number, self.kept = frozenset(self.options.number), frozenset(self.options.keep_text)
-        self._ignored = frozenset(self.options.ignore)
         self.named = [name for option in _LISTS for name in getattr(self.options, option)]
         self.named += filter(None, (self.target, self.weight))
+        self._ignored = {*self.options.ignore, *self.unasked.difference(self.named)} - {*self.options.needed}
 
     def resolve(self, columns: Sequence[str]) -> None:
         """Look for the options' columns among these."""
         self.columns, self.unmatched = list(columns), []
         options, finder = self.options, _Finder(columns)
-        changes: dict = {}
+        changes: dict = {"needed": tuple(finder.find(name) or name for name in options.needed)}
         for option, flag in _LISTS.items():
             given = [part for name in getattr(options, option) for part in finder.split(name)]
             changes[option] = tuple(self._found(finder, flag, name) for name in given)

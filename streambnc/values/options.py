@@ -52,6 +52,8 @@ class ReadOptions:
         "number", "text" or "boolean", where a model has classes already.
     label_only
         Whether to read only `target` and `keep_text`, so that no other cell can make a bad row.
+    needed
+        Columns to read even if they are ignored. The source's `options` give their names.
     """
 
     target: str | int | None = None
@@ -77,6 +79,7 @@ class ReadOptions:
     label_optional: bool = False
     label_type: str | None = None
     label_only: bool = False
+    needed: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:

@@ -237,3 +237,12 @@ def test_the_time_may_also_be_a_calendar_or_ignored(cli):
         assert result["backtest"]["by"]["month"]["2024-02"]["rows"] == (log["at"].dt.month == 2).sum()
         scores[flags] = result["models"][flags.split()[0]]["log_loss"]
     assert scores["nb"] == scores["nb --ignore old,AT"] != scores["nb --calendar at"]
+
+
+def test_positions_name_the_same_columns(cli):
+    LOG[:300].to_csv("log.csv", index=False)
+    run = f"{EVALUATE} log.csv --model nb --json --default-label fine --label-timeout 5d --ignore shop"
+    flags = "--key {} --time {} --cost-column {} --by {} --baseline {} --label-time {} --predictions {}"
+    by_name = cli(f"{run} " + flags.format("id", "at", "amount", "shop", "old", "told", "a.csv")).json
+    assert cli(f"{run} " + flags.format(1, 2, 3, 4, -3, -1, "b.csv")).json["backtest"] == by_name["backtest"]
+    assert Path("a.csv").read_text() == Path("b.csv").read_text()

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import re
 import struct
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -46,13 +47,13 @@ class Parser:
         self._names = names + [position_name(len(names) + index) for index in range(padding)]
         self._width, self._optional = len(self._names), layout.get("optional", padding)
         self.block_bytes = block_bytes(self._width)
-        if self._optional:
-            reader.roles.pin(self._names[: -self._optional])  # -1 is not an empty column
+        dialect.Layout("", self._names, self._optional, layout.get("row_names", False)).tell(reader)
         # Semicolons are the delimiter of places where 1.234 is a thousand and more.
         reader.spelling = Spelling(options.missing, options.decimal, usually_point=self._delimiter != ";")
         # What Arrow would misread: stray quotes, blank rows, runs of spaces, and 007 or 0x1F as a number.
         mark, quote = (rf"\x{ord(character):02x}" for character in self._delimiter + (self._quote or '"'))
-        cell = rf"(?:{quote}(?:[^{quote}\n]|{quote}{quote})*{quote}|[^{quote}{mark}\n]*)"
+        plain = rf"[^{quote}{mark}\n]*"
+        cell = rf"(?:{quote}(?:[^{quote}\n]|{quote}{quote})*{quote}|{plain}|={quote}{plain}{quote})"
         self._tidy_quotes = rf"\A(?:{cell}[{mark}\n])*\z"
         self._sound_row = re.compile(rf"(?:{cell}{mark}){{{self._width - 1}}}+{cell}".replace("*", "*+"))
         self._blank_row = rf"(?m)^[ \t{mark}{quote}]*\n" + r"|\t|^ | [ \n]" * (self._delimiter == " ")
@@ -135,11 +136,15 @@ class Parser:
         kinds = self._reader.parse_as(self._names) if has_plain_numbers else [pa.string()] * self._width
         converting.column_types = dict(zip(indices, kinds, strict=True))
         try:
-            return read_csv(pa.BufferReader(text), reading, parsing, converting).rename_columns(self._names)
+            columns = read_csv(pa.BufferReader(text), reading, parsing, converting).columns
         except pa.ArrowInvalid:
             if not has_plain_numbers:
                 raise
             return self._table(text, has_plain_numbers=False)
+        if parsing.quote_char and b'="' in text:
+            bare = partial(pc.replace_substring_regex, pattern=dialect.PROTECTED, replacement=r"\1")
+            columns = [bare(each) if each.type == pa.string() else each for each in columns]
+        return pa.table(columns, self._names)
 
 
 def _has(text: bytes, pattern: str) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from streambnc.errors import DataError
 from streambnc.values import limits
 from streambnc.values.faults import shown
-from streambnc.values.names import as_position, clean, fold, position_name
+from streambnc.values.names import FEWEST_IDS, as_position, clean, fold, position_name
 from streambnc.values.reading import ERRORS, MISSING, MISSING_UNLESS_TEXT
 from streambnc.values.tables import TableReader
 
@@ -24,6 +24,7 @@ GAPS = frozenset(MISSING + MISSING_UNLESS_TEXT + ERRORS)
 NUMBER_OR_DATE = re.compile(
     r"[-+($€£¥ ]*[.,]?\d[\d.,' :/T\xa0-]{0,60}([eE][-+]?\d+|Z|[AP]M|[$€£¥%)])?|(?i:true|false|-?inf)"
 )
+PROTECTED = r'^ *="([^"]*)" *$'  # a formula that keeps Excel from turning 007 into 7
 _UNIT_OR_DASHES = re.compile(r"[-=_\u2013\u2014]+|\[\D*\]|\(\D*\)")
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_BYTES + 1))
 
@@ -33,6 +34,13 @@ class Layout(NamedTuple):
     names: list[str]
     # How many last columns have no name and seem empty. A row may fill them, or leave them out.
     optional: int = 0
+    row_names: bool = False  # in the first column, as R and pandas write them
+
+    def tell(self, reader: TableReader) -> None:
+        if self.row_names and self.names[0] not in reader.readings:
+            reader.roles.unasked.add(self.names[0])
+        if self.optional:
+            reader.roles.pin(self.names[: -self.optional])  # -1 is not an empty column
 
 
 class Row(NamedTuple):
@@ -78,7 +86,9 @@ def detect(lines: list[str], reader: TableReader) -> tuple[Layout, int] | None:
             with contextlib.suppress(csv.Error, EOFError):
                 most_cells = len(rows[-1].cells if rows else lines[index]) + VOTING_COLUMNS
                 row = split(lines, index, delimiter, reader.options.quote, most_cells)
-                rows.append(row._replace(cells=list(map(clean, row.cells[: limits.MAX_COLUMNS + 1]))))
+                cells = row.cells[: limits.MAX_COLUMNS + 1]
+                cells = [clean(re.sub(PROTECTED, r"\1", cell) if "=" in cell else cell) for cell in cells]
+                rows.append(row._replace(cells=cells))
     if not rows:
         raise DataError("no line has its quotes closed; if quotes are plain text here, pass --quote none")
     return find_table(delimiter, rows, reader)
@@ -108,21 +118,26 @@ def _wanted(reader: TableReader) -> set[str]:
 def find_table(delimiter: str, rows: list[Row], reader: TableReader) -> tuple[Layout, int]:
     """Among the first rows of a file or sheet. Libraries miss the header of UCI's car and labor tables."""
     sample = _Sample(delimiter, rows, reader)
-    first, has_header = sample.find_start()
+    short = sample.short_header()
+    first, has_header = (short, True) if short else sample.find_start()
     limits.check_width(len(first.cells))
     named = max(_filled_width(first), sample.filled * sample.fits(first))
     width = max(named, sample.width * sample.fits(first))
     cells = (first.cells if has_header else []) + [""] * width
     names = [cell or position_name(index) for index, cell in enumerate(cells[:width])]
-    if not has_header and len(reader.names) == width and not reader.options.column_types:
-        names = reader.names  # a later part of a file that was split
+    if not has_header and not reader.options.column_types:  # a later part of a file that was split
+        names = next((known for known in (reader.roles.columns, reader.names) if len(known) == width), names)
     units = sample.units_row(first) if has_header else None
-    title = rows[0] if rows[0] is not first else None
+    title = rows[0] if rows[0].line != first.line else None
     for what, row in (("the lines above the table", title), ("a units row", units)):
         if row:
             text = shown(delimiter.join(row.cells).rstrip(delimiter))
             reader.warn(what, f"{reader.file_name}: skipped {what}, from {text}; --skip-lines sets the start")
-    layout = Layout(delimiter, names, width - named)
+    row_names = bool(short) or (has_header and not cells[0] and sample.has_row_names(first, FEWEST_IDS))
+    if row_names and not reader.options.column_types and not {names[0], "1"} & {*reader.roles.named}:
+        what = "column 1 has no name, and is taken for row names"
+        reader.warn("row names", f"{reader.file_name}: {what}; to learn it, pass --text 1 or --number 1")
+    layout = Layout(delimiter, names, width - named, row_names)
     return layout, (units or first).next_line if has_header else first.line
 
 
@@ -141,6 +156,24 @@ class _Sample:
 
     def fits(self, row: Row) -> bool:
         return len(row.cells) >= self.filled and _filled_width(row) <= self.width
+
+    def has_row_names(self, header: Row, fewest: int = 1) -> bool:
+        """Whether each row below it starts with a word or a whole number of its own."""
+        cells = [row.cells[0] for row in self._usual if row.line > header.line and row.cells[0]]
+        is_measured = any(NUMBER_OR_DATE.fullmatch(cell) and not cell.isdigit() for cell in cells)
+        return len(set(cells)) == len(cells) >= fewest and not is_measured
+
+    def short_header(self) -> Row | None:
+        """R's write.table leaves the row names' cell out of the header. Here it is put back."""
+        top = self._usual[0]
+        row = self._rows[max(self._rows.index(top) - 1, 0)]
+        if self._options.header is False or not len(row.cells) == _filled_width(row) == self.filled - 1:
+            return None
+        row, is_named = row._replace(cells=["", *row.cells]), self._wanted & set(map(fold, row.cells))
+        # Otherwise it may be a title above a header, or a row that lacks a cell.
+        is_header = is_named or (self.width > 2 and not self._votes(row)[1] and self._votes(top)[1])
+        is_title = self._wanted & set(map(fold, top.cells))
+        return row if is_header and not is_title and self.has_row_names(row) else None
 
     def find_start(self) -> tuple[Row, bool]:
         """The table's first row, and whether that is a header."""

@@ -39,8 +39,7 @@ def read(file: Any, reader: TableReader, n_done: int) -> Iterator[Rows]:
     sample = [dialect.Row(n - 1, n, _texts(row) + [""] * (widest - len(row))) for n, row in top]
     layout, n_above = dialect.find_table(",", sample, reader)
     names, width = layout.names, len(layout.names)
-    if layout.optional:
-        reader.roles.pin(names[: -layout.optional])
+    layout.tell(reader)
     below = zip(*(row.cells for row in sample if row.line >= n_above), strict=True)
     for index, (name, cells) in enumerate(zip(names, below, strict=False)):
         if name != position_name(index) and not any(cells):

@@ -246,3 +246,30 @@ def test_messages_escape_the_data(read):
     with pytest.raises(DataError) as refusal:
         read('"\x1b[31mred\nname",b\n1,2\n', target="y")
     assert str(refusal.value).isprintable()
+
+
+@pytest.mark.parametrize("form", ['="{}"', '"=""{}"""'])
+@pytest.mark.parametrize("mark", ",;\t")
+def test_cells_that_are_protected_from_excel_are_plain(read, small_chunks, form, mark):
+    rows = [["code", "n", "y"], *([f"{i:03}", str(i % 9 or ""), "ab"[i % 2]] for i in range(90))]
+    plain, protected = ("".join(mark.join(map(f.format, row)) + "\n" for row in rows) for f in ("{}", form))
+    result = read(protected, target="y")
+    assert result.rows == read(plain, target="y").rows
+    assert (result.rows[7], result.rejects) == ({"code": "007", "n": 7, "y": "b"}, [])
+
+
+@pytest.mark.parametrize(("mark", "corner"), [(" ", ""), ("\t", ""), (",", ""), (",", '"",'), (";", ";")])
+@pytest.mark.parametrize("target", ["y", "-1"])
+@pytest.mark.parametrize("name", ["{}", "Car {}"])
+def test_row_names_are_no_feature(read, mark, corner, target, name):
+    rows = [{"x": i % 7, "y": "ab"[i > 9]} for i in range(20)]
+    lines = [f'"{name.format(i + 1)}"{mark}{row["x"]}{mark}"{row["y"]}"\n' for i, row in enumerate(rows)]
+    text = f'{corner}"x"{mark}"y"\n' + "".join(lines)
+    assert read(text, target=target).rows == rows
+    assert read(text, target=target, text=["1"]).rows[0] == {"c1": name.format(1), **rows[0]}
+
+
+@pytest.mark.parametrize("target", ["y", "-1"])
+def test_a_title_of_two_cells_is_no_header_without_row_names(read, target):
+    result = read("Export,today\nid,x,y\n" + "".join(f"r{i},{i % 3},a\n" for i in range(12)), target=target)
+    assert result.rows == [{"id": f"r{i}", "x": i % 3, "y": "a"} for i in range(12)]
