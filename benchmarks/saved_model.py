@@ -24,6 +24,7 @@ from streams import TEN
 import streambnc as sb
 
 AFTER_FLIP, AFTER_SHARES, NEXT_ROWS, N_CUTS = 4000, 10_000, 2000, 10
+ENOUGH_NATS = 1000
 
 
 class Table(NamedTuple):
@@ -103,11 +104,20 @@ def against(loss: float, models: Iterator[Any], test: Table) -> list[str]:
 
 
 def orders(name: str, n_rows: int) -> list[str]:
-    table, test = shuffled(name, n_rows).split()
-    keys = [table.y, *(table.X[feature] for feature in strongest(table))]
+    """A few rows may carry a fifth's loss, so others are held out in turn until there is enough to judge."""
+    whole, totals = shuffled(name, n_rows), np.zeros(5)
+    features, fifth = strongest(whole.split()[0]), len(whole.y) // 5
+    for n_folds in range(1, 6):
+        table, test = whole.rows(np.roll(np.arange(len(whole.y)), (n_folds - 1) * fifth)).split()
+        tables = table, *map(table.sorted_by, [table.y, *(table.X[feature] for feature in features)])
+        totals += [tested(learned(each), test)[1] for each in tables]
+        if totals[0] * fifth >= ENOUGH_NATS:
+            break
     return [
         name,
-        *against(tested(learned(table), test)[1], (learned(table.sorted_by(k)) for k in keys), test),
+        str(n_folds),
+        f"{totals[0] / n_folds:.4f}",
+        *(f"{t / totals[0] - 1:+.1%}" for t in totals[1:]),
     ]
 
 
@@ -175,7 +185,15 @@ def main() -> None:
         header = ["table", "accuracy after a flip", "a fresh model's", "log loss after new shares", "fresh"]
         print_table(header, lines(changes, [*tables, "connect-4", "covertype", "normal"], 80_000))
     if "sorted" in options.parts:
-        header = ["table", "log loss, shuffled", "by class", "by the first feature", "second", "third"]
+        header = [
+            "table",
+            "folds",
+            "log loss, shuffled",
+            "by class",
+            "by the first feature",
+            "second",
+            "third",
+        ]
         streams = [name for name in manifest("streams") if name != "flights-timed"]
         print_table(header, lines(orders, tables + streams, 60_000))
     if "long" in options.parts:

@@ -70,6 +70,7 @@ STATUS = floats_and_ints(
         "n_late",  # predictions that have joined the ring
         "n_steady",  # steps of the steady head
         "is_fitted",  # on all rows, at every check so far
+        "is_short",  # at the last check it had few rows, and no predictions to go by
         "n_unpredicted",  # labels in a row
         "n_sampled",  # labels that those two means are over
         "n_excused",  # the labels that may yet find no equal row, before a near one is looked for

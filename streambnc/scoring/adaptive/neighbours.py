@@ -35,11 +35,6 @@ def with_lag(status: np.ndarray, model: Model) -> np.ndarray:
     return status
 
 
-def is_table(status: np.ndarray) -> bool:
-    """Whether the rows are sorted and no more. Like neighbours vouch for tables that only recall them."""
-    return bool(status["whole_from"] and status["closeness"] <= _TIMELY)
-
-
 def are_alike(model: Model) -> bool:
     """Whether the latest rows clearly are, whatever has been predicted."""
     n_rows = min(model.n_rows - model.history.start(model.n_rows), _JUDGED_ROWS)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streambnc._kernels.changes import BY_CLASS
 from streambnc._kernels.heads import PROMPT, STEADY
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc.encoding.bins import CODE_GRID
-from streambnc.scoring.adaptive import growth, memory, neighbours, recurring
+from streambnc.scoring.adaptive import growth, memory, recurring
 from streambnc.scoring.adaptive.growth import Chain
 from streambnc.scoring.scorer import Change
 from streambnc.scoring.terms import Model
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from streambnc.scoring.adaptive.scorer import AdaptiveScorer
 
 _JUDGED_CELLS = 100_000
-_LONGEST_TRIAL, _SORTED_AGE = 3000, 2000
+_LONGEST_TRIAL, _SORTED_TRIAL_CHECKS, _SORTED_AGE = 3000, 2.5, 2000
 
 
 def _worth(scorer: AdaptiveScorer) -> np.ndarray:
@@ -42,7 +43,7 @@ def _worth(scorer: AdaptiveScorer) -> np.ndarray:
 def networks(
     scorer: AdaptiveScorer, model: Model, statistics: StructureStatistics, change: Change
 ) -> list[Network]:
-    schema, constants, n_offered = model.schema, scorer.constants, scorer.status["n_offered"].item()
+    schema, constants, n_offered = model.schema, scorer.present_constants, scorer.status["n_offered"].item()
     worth: dict[Chain, float] = {(v,): 0.0 for feature in schema.features for v in feature.variables_in_use()}
     untried, before = set[Chain](), set[Chain]()
     # A grid that has gone out of use gives way to its feature's main bins.
@@ -50,6 +51,9 @@ def networks(
         v if (v,) in worth else schema.features[each.feature].main for v, each in enumerate(schema.variables)
     ]
     trial = min(n_offered // 3, _LONGEST_TRIAL)
+    if scorer.status["whole_from"]:
+        # Its checks are many, and tables on trial would crowd out those that have proved themselves.
+        trial = min(trial, _SORTED_TRIAL_CHECKS * model.check_gap)
     if scorer.inputs is not None:
         for term, value, born in zip(
             scorer.inputs.terms, _worth(scorer).tolist(), scorer.born.tolist(), strict=True
@@ -75,8 +79,8 @@ def networks(
         n_candidates = int(constants.n_candidates)
         candidates = growth.drawn_candidates(schema, worth, scorer.options.k, n_candidates, random)
         candidates = growth.allowed(schema, statistics, candidates)
-        # What a sorted table calls for is always new, so it stays young while there is room for trials.
-        is_young = neighbours.is_table(scorer.status) and len(untried) < constants.most_deep_tables / 2
+        # Each class that comes calls for tables of its own, and the last leave few checks to find them.
+        is_young = scorer.status["whole_from"] and scorer.status["order"] == BY_CLASS
         age = min(n_offered, _SORTED_AGE) if is_young else n_offered
         margin = constants.margin * min(age / constants.margin_rows, 1)
         for chain in (

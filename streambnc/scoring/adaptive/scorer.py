@@ -32,6 +32,8 @@ _CALLEES = {"vote": votes.vote, "take_out_latest": lag.take_out_latest}
 _LONGEST_LAG = 4096
 # So early, columns are still getting their bins, and weights are set afresh for each new layout.
 _FIRST_ROWS = 64
+# A short table's steps a row, and how many times as many tables it is given at a check and may have.
+_SHORT_ROWS, _SHORT_STEPS, _SHORT_BREADTH, _SHORT_ROOM = 1000, 0.5, 3, 2
 _GAP_IN_A_RUN, _GAP_IN_FIRST_RUN, _MOST_CHECK_STEPS = 64, 1000, 3000
 # Each regime's powers and caution before there is evidence.
 _FIRST_POOLS = {PROMPT: ((1, 0.1, 0.9), 0.01), LATE: ((1, 0.6, 0.2), 0.02), UNPREDICTED: ((1, 1, 0), 0)}
@@ -60,6 +62,7 @@ class AdaptiveScorer(Scorer):
             UNPREDICTED if delay < 0 else PROMPT if delay <= self.constants.prompt_rows else LATE
         )
         self.status["fresh_share"] = self.status["is_fitted"] = 1
+        self.status["is_short"] = delay < 0
         self.pools = np.zeros(3, POOL)
         for regime, (powers, caution) in _FIRST_POOLS.items():
             self.pools["powers"][regime], self.pools["caution"][regime] = powers, caution
@@ -86,6 +89,22 @@ class AdaptiveScorer(Scorer):
     def seed(self) -> int:
         """A few rows leave many models about as good, so while they are fitted whole all draw alike."""
         return 0 if self.status["is_fitted"] else self.options.seed
+
+    @property
+    def present_constants(self) -> Constants:
+        """Weights that are fitted whole need few steps. Few rows are best served by many faint tables."""
+        constants = self.constants
+        if not self.status["is_fitted"]:
+            return constants
+        if not self.status["is_short"]:
+            return constants._replace(most_young_steps=constants.most_fitted_steps)
+        return constants._replace(
+            most_young_steps=_SHORT_STEPS,
+            n_added=constants.n_added * _SHORT_BREADTH,
+            first_deep_weight=constants.first_deep_weight / _SHORT_BREADTH,
+            most_deep_tables=constants.most_deep_tables * _SHORT_ROOM,
+            least_share=0.0,
+        )
 
     @property
     def n_bytes(self) -> int:
@@ -121,12 +140,10 @@ class AdaptiveScorer(Scorer):
 
     def arguments(self, model: Model, rows: Rows) -> Arguments:
         assert self.inputs is not None
-        constants, schema, n_inputs = self.constants, model.schema, self.sizes.n_inputs
+        constants, schema, n_inputs = self.present_constants, model.schema, self.sizes.n_inputs
         n_classes, n_variables = len(schema.classes), len(schema.variables)
         floors = np.full(n_inputs, constants.recent_floor, np.float32)
         floors[: self.inputs.starts[1]] = constants.lasting_floor
-        if self.status["is_fitted"]:
-            constants = constants._replace(most_young_steps=constants.most_fitted_steps)
         first = Constants._fields.index("prompt_step")
         return Arguments(
             rows,
@@ -277,7 +294,7 @@ class AdaptiveScorer(Scorer):
 
     def _carry_weights(self, model: Model, sources: np.ndarray) -> None:
         assert self.inputs is not None
-        inputs, schema, constants = self.inputs, model.schema, self.constants
+        inputs, schema, constants = self.inputs, model.schema, self.present_constants
         n_offered, n_terms = self.status["n_offered"].item(), len(inputs.depths)
         born = np.where(sources[:n_terms] < 0, n_offered, np.append(self.born, 0)[sources[:n_terms]])
         self.stand_ins = np.append(self.stand_ins, np.zeros(1, STAND_INS))[sources[:n_terms]]
@@ -310,9 +327,10 @@ class AdaptiveScorer(Scorer):
         if self.inputs and self.status["is_fitted"]:
             head = fitting.Head(self.status, self.weights, self.squares, self.memory.kept)
             self.status, self.weights, self.squares, kept = fitting.refitted(
-                head, model, self.inputs, self.constants
+                head, model, self.inputs, self.present_constants
             )
             self.memory = self.memory._replace(kept=kept)
+            self.status["is_short"] = self.status["regime"] == UNPREDICTED and model.n_rows < _SHORT_ROWS
         if self.status["whole_from"] and not self.status["is_fitted"]:
             # Tables that come and go upset the head, and a sorted table may end before its steps mend that.
             self.status, n_steps = self.status.copy(), self.constants.sorted_passes * model.check_gap
@@ -331,8 +349,9 @@ class AdaptiveScorer(Scorer):
             gap = min(gap, _GAP_IN_FIRST_RUN)  # it shows that it is sorted only when the next class comes
         if status["regime"] != UNPREDICTED or not (is_new or status["is_sorted"]):
             return gap
-        if status["is_sorted"] and status["order"] == BY_CLASS and len(run):
-            gap = min(gap, max(_GAP_IN_A_RUN, int(run["n_offered"][0]) // 10, n_offered // 150))
+        if status["is_sorted"] and status["order"] == BY_CLASS:
+            n_of_class = int(classes["n_offered"][status["last_label"]])
+            gap = min(gap, max(_GAP_IN_A_RUN, n_of_class // 10, n_offered // 150))
         return min(gap, max(_GAP_IN_A_RUN, n_offered // 25))
 
     def may_restructure_freely(self, model: Model) -> bool:
