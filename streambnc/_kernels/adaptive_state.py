@@ -83,6 +83,7 @@ STATUS = floats_and_ints(
         "order",  # what the rows are sorted by
         "is_sorted",  # by a column of theirs, and not just taken to be
         "merged_order",  # while another model's rows are added, what the two are taken to be sorted by
+        "order_rows",  # for so many more rows that order stands, whatever they show
         "whole_from",  # the clock since which the kept rows are drawn from the whole stream, or 0
         "changed_at",  # the clock at which the concept last changed, or 0
         "n_before",  # and `n_offered` then

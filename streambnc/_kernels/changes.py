@@ -43,7 +43,7 @@ def _is_sorted_by(bound: Bound, i: int, value: float) -> bool:
     status, column = bound.status[0], bound.kept.columns[i]
     step = value - column.last if column.n_values and value == value else 0.0
     if i == LABEL_COLUMN and step:  # classes may have been declared in another order
-        step = 1.0 if bound.kept.classes[int(value)].n_offered <= 1 else -1.0
+        step, column.has_risen = 1.0 if bound.kept.classes[int(value)].n_offered <= 1 else -1.0, 1
     if value == value:
         column.last, column.n_values = value, column.n_values + 1
         column.has_risen, column.has_fallen = column.has_risen | (step > 0), column.has_fallen | (step < 0)
@@ -74,12 +74,15 @@ def follow_order(bound: Bound) -> None:
     # Rows in the order of their dates are a stream.
     if order != BY_FEATURE or is_timed:
         order, status.segment_until = BY_CLASS * (order == BY_CLASS), 0
-    status.order, status.is_sorted = max(order, status.merged_order), order != UNSORTED
+    status.is_sorted, order = order != UNSORTED, max(order, status.merged_order)
+    # When a sorted table ends, the faded counts and the buffer show its order for about as long again.
+    status.order_rows = max(status.order_rows + (1 if order else -1), 0) * (status.whole_from > 0)
+    status.order = max(order, status.order * (status.order_rows > 0))
     # Where old rows are to be forgotten, or the latest ones matter, the kept rows are the latest.
     is_whole = status.order and status.is_alone and bound.fading == 1 and not status.lag_rows
     if not (is_whole and status.whole_from):
         status.whole_from = bound.rows.progress[0].clock if is_whole else 0
-    if status.whole_from:
+    if status.whole_from and order:
         _forget_shares(bound)
 
 
@@ -124,7 +127,8 @@ def is_on_trial(bound: Bound, is_lagged: bool) -> bool:
     status = bound.status[0]
     is_due = is_lagged if status.lag_rows else status.n_offered % int(bound.constants.trial_gap) == 0
     is_due &= status.n_offered > _CONCEPT_ROWS
-    return is_due and status.is_alone > 0 and status.order != BY_CLASS and not status.merged_order
+    is_due &= not (status.is_sorted and status.order == BY_CLASS)
+    return is_due and status.is_alone > 0 and not status.merged_order
 
 
 @inlined

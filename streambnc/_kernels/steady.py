@@ -59,7 +59,7 @@ def note_chances(bound: Bound, place: int, chances: Floats) -> None:
 def owe_steps(bound: Bound) -> None:
     status, constants, classes = bound.status[0], bound.constants, bound.kept.classes
     # After a load without rows, the first few may all be of one class.
-    if status.n_kept < min(status.n_offered, len(bound.kept.rows) // 4):
+    if status.n_kept < min(status.n_offered - status.n_before, len(bound.kept.rows) // 4):
         return
     total = runs = 0.0
     for c in range(len(classes)):
@@ -122,7 +122,7 @@ def _step_steady(bound: Bound) -> None:
     copy_bytes(bound.other_cells, kept.cells[place], kept.cells.strides[0])
     row_to_states(rows.grids, bound.other_cells, bound.other_states)
     mask_unseen(rows.grids.variables, bound.other_states, 0, bound.other_known)
-    is_grown = status.n_offered > constants.steady_rates_rows and not (status.is_fitted and status.whole_from)
+    is_grown = status.n_offered > constants.steady_rates_rows and not status.whole_from
     is_grown |= status.changed_at > 0
     n_rates, learned_at = n_steady_rates(bound) if is_grown else 1, kept.rows[place].clock
     read_counts(rows.tables, reading, bound.other_known, clock, n_rates)
@@ -153,6 +153,11 @@ def _step_steady(bound: Bound) -> None:
             own_weights = heads.weights[STEADY, c]
             for i in range(reading.starts[1] * (kept.classes[c].n_kept < _FEW_ROWS)):
                 own_weights[i] = max(own_weights[i], -shared[i])
+        # In a sorted table, faded counts say only which part came last, so what they were worth wears off.
+        for c in range(len(heads.weights[STEADY]) * (status.whole_from > 0)):
+            for weights in heads.weights[STEADY, c], heads.weights[STEADY_MEAN, c]:
+                for i in range(n_inputs, len(weights)):
+                    weights[i] = weights[i] * single(1 - ROUND / constants.mean_steps) + single(LEAST)
         blend(
             heads.squares[STEADY], heads.squares[STEADY], n_inputs, 1, -ROUND / constants.steady_memory_steps
         )

@@ -109,10 +109,10 @@ def test_a_rare_class_that_comes_last_is_fitted():
     assert loss(learned(table.sort_values("y", kind="stable")), test) < 1.06 * loss(learned(table), test)
 
 
-def clusters(n_rows, n_classes):
+def clusters(n_rows, n_classes, spread=0.3):
     rng = np.random.default_rng(0)
     y = rng.integers(n_classes, size=n_rows)
-    return pd.DataFrame(rng.normal(rng.normal(size=(n_classes, 6))[y], 0.3)).add_prefix("x").assign(y=y)
+    return pd.DataFrame(rng.normal(rng.normal(size=(n_classes, 6))[y], spread)).add_prefix("x").assign(y=y)
 
 
 def test_shuffled_rows_of_many_classes_are_not_taken_for_a_sensors():
@@ -135,6 +135,12 @@ def test_what_only_neighbours_say_is_not_trusted():
         model.learn_many(past.drop(columns="y"), past["y"])
         losses.append(loss(pickle.loads(pickle.dumps(model)), table[cut : cut + 2000]))
     assert np.mean(losses) < 1.03 * math.log(2)
+
+
+def test_a_sensor_whose_first_runs_look_sorted_is_not_trusted_either():
+    table = wandering(4600, 0)
+    table.loc[:1500, "y"] = (table.index[:1501] > 200).astype(int)
+    assert loss(learned(table[:2600]), table[2600:]) < 1.1 * math.log(2)
 
 
 @pytest.mark.parametrize(
@@ -169,6 +175,26 @@ def test_a_merge_is_as_good_as_one_model_in_either_order(key, cut, replay_size):
         merged = pickle.loads(pickle.dumps(copy.deepcopy(first).merge(second)))
         assert merged._summary().classes == whole._summary().classes
         assert loss(merged, test) < 1.04 * loss(whole, test)
+
+
+@pytest.mark.slow
+def test_a_sorted_table_takes_more_rows_by_learning_or_by_a_merge():
+    table, options = clusters(22_000, 4, spread=2), {"replay_size": 0.2}
+    first, more, test = table[:12_000].sort_values("y", kind="stable"), table[12_000:14_000], table[14_000:]
+    whole = loss(learned(table[:14_000], **options), test)
+    model, other = learned(first, **options), learned(more, **options)
+    merged = [copy.deepcopy(model).merge(other), other.merge(model)]
+    model.learn_many(more.drop(columns="y"), more["y"])
+    assert max(loss(each, test) for each in (model, *merged)) < 1.04 * whole
+
+
+def test_a_model_saved_without_its_rows_still_follows_a_flip(tmp_path):
+    table = blobs(12_000, 0.5, 0, apart=2)
+    table.loc[8000:, "y"] ^= True
+    learned(table[:6000]).save(tmp_path / "model.sbnc", replay=False)
+    model, more, test = sb.load(tmp_path / "model.sbnc"), table[6000:10_000], table[10_000:]
+    model.learn_many(more.drop(columns="y"), more["y"])
+    assert (model.predict_many(test.drop(columns="y")) == test["y"]).mean() > 0.9
 
 
 @pytest.mark.slow

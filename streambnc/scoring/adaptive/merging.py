@@ -94,7 +94,7 @@ def pool(
             "changed_at"
         ] = 0
         status["n_offered"] += theirs.status["n_offered"].item()
-        status["order"] = status["merged_order"]
+        status["order"], status["order_rows"] = status["merged_order"], status["order_rows"] + n_theirs
         # The rows before this are as many as would be from before the buffer, had all been drawn evenly.
         status["whole_from"] = np.quantile(rows["clock"], (n_ours + first) / (n_ours + n_theirs)) + 1
     return stand_ins

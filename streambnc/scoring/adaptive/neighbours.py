@@ -28,9 +28,10 @@ def with_lag(status: np.ndarray, model: Model) -> np.ndarray:
         return status
     for name, latest in zip(("closeness", "stickiness"), _likeness(model, n_rows), strict=True):
         counters[name] += (latest - counters[name]) * (1 / 3 if counters[name] else 1)
+    order = counters["order"] if counters["is_sorted"] or counters["merged_order"] else UNSORTED
     # A time is a sorted column too. But a sort by a feature seldom brings both like rows and like labels.
-    is_stream = counters["order"] == UNSORTED or min(counters["closeness"], counters["stickiness"]) > _TIMELY
-    if counters["closeness"] > _CLOSE and is_stream and counters["order"] != BY_CLASS:
+    is_stream = order == UNSORTED or min(counters["closeness"], counters["stickiness"]) > _TIMELY
+    if counters["closeness"] > _CLOSE and is_stream and order != BY_CLASS:
         counters["lag_rows"] = min(LAG_ROWS, int(_LAG_SHARE * end), len(history.replay) // 2)
     return status
 
