@@ -5,13 +5,38 @@ from __future__ import annotations
 import numpy as np
 
 from streambnc._kernels.compiler import helper, inlined, kernel, unsigned
-from streambnc._kernels.records import WEIGHT_COLUMN, Codes, Codes2, Floats, Floats2, Grids, Ints
+from streambnc._kernels.records import (
+    CODE_DIVISOR,
+    CODE_FACTOR,
+    CODE_PRIME,
+    LARGEST_CODE,
+    WEIGHT_COLUMN,
+    Codes,
+    Codes2,
+    Floats,
+    Floats2,
+    Grids,
+    Ints,
+)
 
 CHUNK_ROWS = 1024
 
 
+@helper
+def _code_state(grids: Grids, variable: int, number: float) -> int:
+    key = int(min(max(number, -LARGEST_CODE), LARGEST_CODE)) % CODE_PRIME * CODE_FACTOR % CODE_PRIME
+    first, state, n_left = grids.variables[variable].first_edge, 0, grids.variables[variable].n_numbers
+    while n_left > 1:
+        half = n_left // 2
+        state += half * (key // CODE_DIVISOR > grids.edges[unsigned(first + state + half - 1)])
+        n_left -= half
+    return state
+
+
 @inlined
 def number_state(grids: Grids, variable: int, number: float) -> int:
+    if grids.variables[variable].is_hashed:
+        return _code_state(grids, variable, number)
     first = grids.variables[variable].first_edge
     state = 0
     for edge in range(first, first + grids.variables[variable].n_numbers - 1):
@@ -37,6 +62,10 @@ def cells_to_states(grids: Grids, variables: Ints, cells: Floats2, states: Codes
         if number_column < 0:
             for i in range(n_rows):
                 states[v, i] = -1
+        elif grids.variables[v].is_hashed:
+            for i in range(n_rows):
+                number = cells[number_column, i]
+                states[v, i] = _code_state(grids, v, number) if number == number else -1
         else:
             search(grids, v, cells[number_column], states[v])
             is_sure = not grids.variables[v].is_exact or _are_known(

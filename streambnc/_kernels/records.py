@@ -39,6 +39,9 @@ def floats_and_ints(floats: tuple[str, ...], ints: tuple[str, ...]) -> np.dtype:
 LABEL_COLUMN, WEIGHT_COLUMN = 0, 1
 MISSING_BYTE = 255
 
+# A code's hash: its whole part times the factor, modulo the prime, over the divisor, which makes it lossy.
+CODE_PRIME, CODE_FACTOR, CODE_DIVISOR, LARGEST_CODE = 2**31 - 1, 1_327_217_884, 2**9, 2.0**53
+
 # A variable's states run: numbers, categories, then the one that rare values share.
 VARIABLE = record(
     "number_column",  # or -1
@@ -46,6 +49,7 @@ VARIABLE = record(
     "first_edge",  # in Grids.edges
     "n_numbers",  # states for numbers
     "is_exact",  # whether each of those is one number, and another number must first get its own
+    "is_hashed",  # whether the edges lie between the numbers' hashes
     "n_seen",  # states that counted rows have had
     "n_own",  # those, and the room for more categories
     "n_states",  # those, and the rare state if there is one

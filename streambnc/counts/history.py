@@ -80,7 +80,9 @@ class History:
         states = self.schema.states(cells, variables)[0]
         return Block(states, cells[LABEL_COLUMN].astype(np.int32), cells[WEIGHT_COLUMN])
 
-    def sample(self, max_rows: int, columns: np.ndarray | None = None) -> np.ndarray:
+    def sample(
+        self, max_rows: int, columns: np.ndarray | None = None, is_distinct: bool = False
+    ) -> np.ndarray:
         """The cells of up to `max_rows` rows spread over the buffer, their weights faded by age."""
         end = self.replay.end
         start = self.start(end)
@@ -89,6 +91,7 @@ class History:
         else:
             # One row from each equal stretch. A fixed stride could beat against a periodic column.
             rows = start + (_jittered(max_rows) * ((end - start) / max_rows)).astype(np.int64)
+            rows = np.unique(rows) if is_distinct else rows  # two stretches may share a row
         cells = self.replay.take(rows, self.schema.n_columns, columns)
         if not (is_learned := cells[WEIGHT_COLUMN] > 0).all():
             cells, rows = cells.compress(is_learned, axis=1), rows[is_learned]

@@ -7,9 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from streambnc._kernels.records import CODE_DIVISOR, CODE_FACTOR, CODE_PRIME, LARGEST_CODE
+
 # A column with no more distinct numbers than this, or than its bins, keeps a state for each.
 MAX_EXACT = 16
-# In place of a number of bins: the grid in which each of the commonest whole numbers has a bin to itself.
+# In place of a number of bins: the grid in which each whole number that recurs has a bin to itself.
 CODE_GRID = 1_000_001
 # Further edges leave these parts of an outer bin beyond them, if that is so many rows.
 _TAILS, _FEWEST_TAIL_ROWS = 0.5 ** np.arange(1, 5), 4
@@ -25,12 +27,14 @@ class Bins:
     # The share of the sample at or below each edge, and that sample's size, when the edges were derived.
     shares: np.ndarray
     sample_size: int = 0
+    # Those of codes cut their hashes: no edge then spells one, and new codes spread over the gaps.
+    is_hashed: bool = False
 
     def __len__(self) -> int:
         return len(self.edges) + 1 if self.values is None else len(self.values)
 
     def states_of(self, numbers: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.edges, numbers)
+        return np.searchsorted(self.edges, hashes_of(numbers) if self.is_hashed else numbers)
 
     def round_number(self, number: float) -> float:
         """One in the same state, to show in place of a row's own: of three digits, or as few as will do."""
@@ -98,6 +102,11 @@ class Bins:
             lows, highs = np.floor(lows) + 0.5, np.floor(highs) + 0.5
             low, high = np.ceil(low) - 0.5, np.floor(high) + 0.5
         return np.maximum(lows, low), np.minimum(highs, high)
+
+
+def hashes_of(numbers: np.ndarray) -> np.ndarray:
+    whole = np.clip(numbers, -LARGEST_CODE, LARGEST_CODE).astype(np.int64)
+    return whole % CODE_PRIME * CODE_FACTOR % CODE_PRIME // CODE_DIVISOR
 
 
 def exact_bins(values: np.ndarray) -> Bins:

@@ -143,7 +143,9 @@ class Schema:
             own, seen = n_numbers + feature.capacity, n_numbers + len(feature.codes)
             exact = self.admits_numbers(bins)
             columns = feature.number_column, feature.code_column
-            rows.append((*columns, first_edge, n_numbers, exact, seen, own, own + feature.is_full))
+            rows.append(
+                (*columns, first_edge, n_numbers, exact, bins.is_hashed, seen, own, own + feature.is_full)
+            )
             edges += (bins.edges, bins.values) if exact else (bins.edges,)  # type: ignore[arg-type]
             first_edge += len(bins.edges) + n_numbers * exact
         self.grids = Grids(np.array(rows, VARIABLE), np.concatenate(edges))
@@ -293,7 +295,7 @@ class Schema:
         if feature.number_column < 0:
             feature.number_column = self._new_column()
         categories = len(bins) + np.arange(feature.capacity + feature.is_full)
-        moved = np.append(bins.states_of(variable.bins.middles()), categories)
+        moved = np.append(bins.edges.searchsorted(variable.bins.middles()), categories)
         variable.bins = bins
         return {index: moved}
 
@@ -311,6 +313,11 @@ class Schema:
         """The feature's variable of that many bins, or its main one if it has none."""
         variables = self.features[feature].variables
         return variables.get(n_bins, variables[None])
+
+    def finest(self, feature: Feature) -> int:
+        """The variable that tells most of its numbers apart, in their order."""
+        ordered = (v for v in feature.variables_in_use() if not self.variables[v].bins.is_hashed)
+        return max(ordered, key=lambda v: len(self.variables[v].bins))
 
     def varies(self, feature: Feature) -> bool:
         return len(self.variables[feature.main].bins) + len(feature.codes) > 1

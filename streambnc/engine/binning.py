@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
-from streambnc.encoding.bins import CODE_GRID, MAX_EXACT, Bins, Quantiles, exact_bins
+from streambnc.encoding.bins import MAX_EXACT, Bins, Quantiles, exact_bins
 from streambnc.encoding.cuts import Cuts
 from streambnc.engine.state import State
 from streambnc.scoring.scorer import Change
@@ -114,7 +114,7 @@ def derive_bins(state: State, is_explicit: bool, change: Change) -> dict[int, Bi
         main, is_moved = schema.variables[feature.main].bins, False
         for v in feature.variables_in_use() if is_due else ():
             variable = schema.variables[v]
-            if variable.n_bins == CODE_GRID or (bins := variable.bins).values is not None:
+            if (bins := variable.bins).is_hashed or bins.values is not None:
                 continue
             is_stale = is_exhaustive or (is_moved and column.is_fine(variable.n_bins))
             if is_stale or _is_outgrown(bins, column.quantiles, least_misfit):

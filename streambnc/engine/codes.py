@@ -4,58 +4,94 @@ from __future__ import annotations
 
 import numpy as np
 
-from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
-from streambnc.encoding.bins import CODE_GRID, Bins
+from streambnc._kernels.records import CODE_DIVISOR, CODE_PRIME, LABEL_COLUMN, LARGEST_CODE, WEIGHT_COLUMN
+from streambnc.encoding.bins import CODE_GRID, Bins, hashes_of
 from streambnc.engine.state import State
 
-_MOST_CODES, _FEWEST_ROWS_OF_A_CODE = 256, 3
+_FEWEST_CODES, _FEWEST_ROWS_OF_A_CODE, _N_OTHER_NUMBERS = 16, 3, 8
+# Thousands of codes recur only in a large sample.
+_MOST_ROWS, _MOST_CELLS = 65_536, 200_000
+# Where new codes keep coming, the gaps are cut further, so that few share one until the next grid.
+_GAPS_FOR_A_NEW_CODE, _MOST_SPARE_GAPS = 16, 2048
+# Of `max_size`, for all the grids.
+_SHARE = 1 / 8
 # A grid is derived again once a new one would tell this share of the rows more apart; from more rows, any.
 _WORTH_A_NEW_GRID = 0.05
 
 
-def derive_code_grids(state: State, max_rows: int) -> dict[int, Bins]:
+def derive_code_grids(state: State, n_rows: int) -> dict[int, Bins]:
     """Add the new ones. Returns other bins for the variables whose codes have changed."""
     schema, replaced = state.schema, {}
     binned = [(i, f) for i, f in enumerate(schema.features) if schema.variables[f.main].bins.values is None]
     binned = [(i, f) for i, f in binned if f.name not in schema.cuts and f.name not in schema.ranks]
-    columns = [LABEL_COLUMN, WEIGHT_COLUMN, *(feature.number_column for _, feature in binned)]
-    cells = state.history.sample(max_rows, np.array(columns))
-    for index, feature in binned:
-        numbers, labels = cells[feature.number_column], cells[LABEL_COLUMN]
-        is_known = np.abs(numbers) < 2**51  # beyond that, no edge lies between two codes
-        if not is_known.any() or (numbers[is_known] % 1).any():
-            continue
-        values, places, counts = np.unique(numbers[is_known], return_inverse=True, return_counts=True)
-        commonest = np.argsort(-counts, kind="stable")[:_MOST_CODES]
-        commonest = commonest[counts[commonest] >= _FEWEST_ROWS_OF_A_CODE]
-        edges = _edges_around(values, commonest)
-        bins = Bins(edges, None, np.zeros(len(edges)), len(places))
+    if not (columns := [feature.number_column for _, feature in binned]):
+        return {}
+    n_rows = max(n_rows, min(_MOST_ROWS, _MOST_CELLS // max(len(columns), schema.n_columns // 8)))
+    cells = state.history.sample(n_rows, np.array([LABEL_COLUMN, WEIGHT_COLUMN, *columns]), is_distinct=True)
+    known = {c: np.abs(cells[c]) < LARGEST_CODE for c in columns}
+    are_high = {c: cells[c] > np.median(cells[c, known[c]]) for c in columns if known[c].any()}
+    whole = [
+        (i, f) for i, f in binned if (c := f.number_column) in are_high and not (cells[c, known[c]] % 1).any()
+    ]
+    for index, feature in whole:
+        is_known = known[column := feature.number_column]
+        values, places, counts = np.unique(cells[column, is_known], return_inverse=True, return_counts=True)
+        others = (are_high[c][is_known] for c in list(are_high)[:_N_OTHER_NUMBERS] if c != column)
+        # A code takes two states, with the gap beside it.
+        most = int(state.settings.max_bytes * _SHARE / (2 * state.budget.state_bytes() * len(whole)))
         if (v := feature.variables.get(CODE_GRID)) is not None:
-            states = (old := schema.variables[v].bins).states_of(values)
-            is_apart = are_codes(old)[states] & (np.bincount(states)[states] == 1)
-            least = _WORTH_A_NEW_GRID * len(places) * (len(places) < 1.5 * old.sample_size)
-            if counts[commonest].sum() - counts[is_apart].sum() > least:
+            old = schema.variables[v].bins
+            bins = _grid(values, places, old.middles()[are_codes(old)], most)
+            after, before = (counts @ are_codes(each)[each.states_of(values)] for each in (bins, old))
+            if after - before > _WORTH_A_NEW_GRID * len(places) * (len(places) < 1.5 * old.sample_size):
                 replaced[v] = bins
         elif len(values) > max(schema.n_bins, *state.settings.grids) and (
-            _has_many_peaks(counts) or _do_neighbours_differ(counts, places, labels[is_known])
+            _has_many_peaks(counts)
+            or _are_scattered(values, counts)
+            or _do_neighbours_differ(counts, places, cells[LABEL_COLUMN, is_known])
+            or any(_has_own_levels(counts, places, is_high) for is_high in others)
         ):
-            schema.add_variable(index, CODE_GRID, bins)
+            schema.add_variable(index, CODE_GRID, _grid(values, places, np.empty(0), most))
     return replaced
 
 
-def _edges_around(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """A code may be an account's number, so its bin is as wide as its neighbours allow, and hides its end."""
-    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    nearest = np.minimum(gaps[:-1], gaps[1:])[chosen].clip(2, 2.0**51)
-    widths = 2 ** np.floor(np.log2(nearest / 2))
-    lows = values[chosen] // widths * widths - 0.5
-    return np.union1d(lows, lows + widths)
+def _grid(values: np.ndarray, places: np.ndarray, earlier: np.ndarray, most: int) -> Bins:
+    """While there is room: the values that recur, the commonest first; the `earlier` hashes; spare gaps."""
+    order = np.argsort(-(counts := np.bincount(places)), kind="stable")
+    hashes = np.append(hashes_of(values[recurring := order[counts[order] > 1]]), earlier)
+    hashes = hashes[np.sort(np.unique(hashes, return_index=True)[1])[: max(most, _FEWEST_CODES)]]
+    n_new = np.isin(recurring, places[: len(places) // 2], invert=True).sum()
+    n_spare = np.clip(2 * (most - len(hashes)), 0, min(_GAPS_FOR_A_NEW_CODE * n_new, _MOST_SPARE_GAPS))
+    spare = np.linspace(0, CODE_PRIME // CODE_DIVISOR, n_spare).round()
+    edges = np.unique(np.r_[hashes - 1, hashes, spare]) + 0.5
+    return Bins(edges, None, np.zeros(len(edges)), len(places), is_hashed=True)
 
 
 def are_codes(bins: Bins) -> np.ndarray:
-    """For each bin: whether it is such as a code has, and not the stretch between two."""
-    widths = np.diff(bins.edges)
-    return np.r_[False, (np.frexp(widths)[0] == 0.5) & ((bins.edges[:-1] + 0.5) % widths == 0), False]
+    """For each bin: whether it is a code's, and not the gap between two."""
+    return np.diff(bins.edges, prepend=-np.inf, append=np.inf) == 1
+
+
+def heirs_of(old: Bins, new: Bins) -> np.ndarray:
+    """For each old bin, the new one of a code that lay in it, or -1."""
+    heirs, codes = np.full(len(old), -1), np.flatnonzero(are_codes(new))
+    heirs[old.edges.searchsorted(new.middles()[codes])] = codes
+    return heirs
+
+
+def _are_scattered(values: np.ndarray, counts: np.ndarray) -> bool:
+    """A measurement that recurs has its neighbours a step away on both sides."""
+    gaps = np.diff(values)
+    is_uneven = np.maximum(gaps[1:], gaps[:-1]) > 2 * np.minimum(gaps[1:], gaps[:-1])
+    return counts[1:-1] @ (is_uneven & (counts[1:-1] >= 5)) > 0.25 * counts.sum()
+
+
+def _has_own_levels(counts: np.ndarray, places: np.ndarray, is_high: np.ndarray) -> bool:
+    """Whether two rows of one value agree in another number far more often than those of two neighbours."""
+    shares, counts = (np.bincount(places, is_high) / counts)[counts > 1], counts[counts > 1]
+    within = 2 * shares * (1 - shares) * counts / (counts - 1)
+    excess = shares[1:] + shares[:-1] - 2 * shares[1:] * shares[:-1] - (within[1:] + within[:-1]) / 2
+    return excess.sum() > max(0.15 * len(excess), 8 * np.sqrt(excess @ excess))
 
 
 def _has_many_peaks(counts: np.ndarray) -> bool:
@@ -70,7 +106,9 @@ def _do_neighbours_differ(counts: np.ndarray, places: np.ndarray, labels: np.nda
     is_commonest = labels == np.bincount(labels.astype(np.int64)).argmax()
     recurs = counts >= _FEWEST_ROWS_OF_A_CODE
     shares, counts = (np.bincount(places, is_commonest) / counts)[recurs], counts[recurs]
-    chance = max(is_commonest.var(), 1e-9) * (1 / counts[1:] + 1 / counts[:-1])
+    n_rows = counts[1:] + counts[:-1]
+    pooled = (shares[1:] * counts[1:] + shares[:-1] * counts[:-1]) / n_rows
+    chance = pooled * (1 - pooled) * (1 / counts[1:] + 1 / counts[:-1]) * n_rows / (n_rows - 1)
     # Each is 1 in the mean. They are capped, so that one step in a measurement's effect counts for little.
-    leaps = np.minimum(np.diff(shares) ** 2 / chance, 9)
+    leaps = np.minimum(np.diff(shares)[chance > 0] ** 2 / chance[chance > 0], 9)
     return leaps.sum() > len(leaps) + 5 * np.sqrt(3 * len(leaps))

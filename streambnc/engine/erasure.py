@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -153,9 +154,7 @@ def _drop_code(state: State, feature: Feature, numbers: np.ndarray, state_maps: 
     left = bins.edges[~(is_gone[:-1] | is_gone[1:]) | stays[:-1] | stays[1:]]
     counted = state.store.cells(table, state.n_rows) if table >= 0 else (np.zeros((0, 1), int), np.zeros(0))
     weight = counted[1][np.isin(counted[0][:, 0], np.flatnonzero(is_gone))].sum()
-    _rebin(
-        state.schema, variable, Bins(left, None, np.zeros(len(left)), bins.sample_size), is_gone, state_maps
-    )
+    _rebin(state.schema, variable, replace(bins, edges=left, shares=0 * left), is_gone, state_maps)
     return int(len(left) < len(bins.edges) or weight > _NOTHING * state.unit_weight)
 
 

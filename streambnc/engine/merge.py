@@ -180,7 +180,8 @@ def _add_shared_out(state: State, other: State, translation: Translation, clock:
         other.store.columns(key).slowest[:] /= _N_SHARES
         other.store.columns(key).faster[:] /= _N_SHARES
         numbers = np.sort(cells[:, other.schema.features[theirs.feature].number_column])
-        counts = np.bincount(theirs.bins.states_of(numbers[~np.isnan(numbers)]))
+        states = theirs.bins.states_of(numbers[~np.isnan(numbers)])
+        numbers, counts = numbers[states.argsort(kind="stable")], np.bincount(states)
         met = np.flatnonzero(counts)
         for i, share in enumerate(shares):
             places = (counts.cumsum() - counts * (i + 0.5) / _N_SHARES).astype(int)
@@ -319,7 +320,9 @@ def translation_of(ours: Schema, theirs: Schema) -> Translation:
                 bins, their_bins = ours.variables[variables[v]].bins, theirs.variables[v].bins
                 # Where the edges differ, each of their bins goes whole to the one that holds its middle.
                 is_same = bins.values is None and np.array_equal(bins.edges, their_bins.edges)
-                numbers = np.arange(len(their_bins)) if is_same else bins.states_of(their_bins.middles())
+                numbers = (
+                    np.arange(len(their_bins)) if is_same else bins.edges.searchsorted(their_bins.middles())
+                )
                 states[v] = np.append(numbers, np.where(codes < 0, -1, len(bins) + codes))
     return Translation(
         variables, states, np.array([ours.class_codes[label] for label in theirs.class_codes], np.int64)

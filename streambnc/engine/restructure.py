@@ -13,7 +13,7 @@ from streambnc.encoding.bins import Bins
 from streambnc.encoding.values import sort_key
 from streambnc.engine import binning, eviction
 from streambnc.engine.backfill import FEWEST_PIECE_ROWS, Backfill, Filled
-from streambnc.engine.codes import derive_code_grids
+from streambnc.engine.codes import derive_code_grids, heirs_of
 from streambnc.engine.drift import UPDATE_PERIOD
 from streambnc.engine.state import Postponed, State
 from streambnc.scoring.scorer import Change
@@ -126,7 +126,8 @@ def _is_long(state: State) -> bool:
 
 
 def _rebin(state: State, bins: dict[int, Bins], change: Change, filled: Filled | None = None) -> Change:
-    change = change._replace(cleared=set(bins))
+    heirs = {v: heirs_of(state.schema.variables[v].bins, new) for v, new in bins.items() if new.is_hashed}
+    change = change._replace(cleared=set(bins), heirs=heirs)
     state.schema.replace_bins(bins)
     state.pairs.arrange(change, filled and filled.pairs)
     state.pairs.catch_up(state.n_rows)

@@ -302,13 +302,14 @@ def _bins_state(bins: Bins) -> Saved:
         "values": None if bins.values is None else bins.values.tolist(),
         "shares": bins.shares.tolist(),
         "sample_size": bins.sample_size,
+        "is_hashed": bins.is_hashed,
     }
 
 
 def _bins_from(saved: Saved) -> Bins:
     edges, shares = np.array(saved["edges"], float), np.array(saved["shares"], float)
     values = None if saved["values"] is None else np.array(saved["values"], float)
-    bins = Bins(edges, values, shares, int(saved["sample_size"]))
+    bins = Bins(edges, values, shares, int(saved["sample_size"]), bool(saved.get("is_hashed")))
     _require(
         edges.shape == (max(len(bins) - 1, 0),) and (values is not None or edges.shape == shares.shape),
         "some bins",

@@ -20,7 +20,6 @@ from streambnc.export.matching import Matches, matching_rows, mean_prediction, n
 from streambnc.export.names import Namer
 from streambnc.export.nodes import MAX_SIZE
 from streambnc.export.view import CLASS, MISSING, View
-from streambnc.inspection.trials import finest
 from streambnc.structure.networks import with_ancestors
 
 # The adaptive model's own opinion counts for this many rows.
@@ -145,7 +144,7 @@ def _answer(
     by_network = partial(_posterior, view, asked, list(conditions.values()), words, name_of, max_size, votes)
     if is_own := view.is_additive and not plain:
         closest = {target: CLASS} | {
-            name: finest(schema, features[name]) for name in given if name in features
+            name: schema.finest(features[name]) for name in given if name in features
         }
         conditions = {n: condition_of(view, closest[n], n, given[n], True) for n in given if n in closest}
     wanted = [*conditions.values(), *(Condition(WORD, [Part({code: 1.0})]) for code in words)]

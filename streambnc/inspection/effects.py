@@ -12,7 +12,7 @@ import scipy
 from streambnc.encoding.word_cells import word_name
 from streambnc.engine import WEIGHT_COLUMN, State, score_cells
 from streambnc.inspection.summary import class_weights, counts_of, state_names
-from streambnc.inspection.trials import columns_of, finest
+from streambnc.inspection.trials import columns_of
 
 _MOST_CATEGORIES, _N_CONTEXTS = 10, 100
 _LEAST_CHANCE = 1e-9
@@ -35,7 +35,7 @@ class Effect:
 def effect_in_model(state: State, index: int, cells: np.ndarray) -> Effect:
     """Each value is put into the same rows, whose other features stay as they are."""
     schema, feature = state.schema, state.schema.features[index]
-    variable = finest(schema, feature)
+    variable = schema.finest(feature)
     names, bins = state_names(schema, variable), schema.variables[variable].bins
     states = schema.states(cells, np.array([variable]))[0][variable]
     # The last place is for missing, and for the state that rare values share.

@@ -101,7 +101,7 @@ def state_names(schema: Schema, variable: int) -> list[Any]:
     else:
         bounds = ["-inf", *_short_texts(bins.edges.tolist()), "inf"]
         names = [
-            f"({low}, {high}{']' if i < len(bins) - 1 else ')'}"
+            f"{'hash in ' * bins.is_hashed}({low}, {high}{']' if i < len(bins) - 1 else ')'}"
             for i, (low, high) in enumerate(pairwise(bounds))
         ]
     names += [ABSENT_STATE if category is None else category for category in feature.codes]

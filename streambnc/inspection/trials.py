@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from streambnc.encoding.schema import Feature, Schema
+from streambnc.encoding.schema import Feature
 from streambnc.engine import LABEL_COLUMN, WEIGHT_COLUMN, State
 
 N_FOLDS, _N_STRETCHES = 5, 25
@@ -15,11 +15,6 @@ _HALF_LIVES = 4
 
 def columns_of(feature: Feature) -> list[int]:
     return [column for column in (feature.number_column, feature.code_column) if column >= 0]
-
-
-def finest(schema: Schema, feature: Feature) -> int:
-    """The variable that tells most of the feature's numbers apart."""
-    return max(feature.variables_in_use(), key=lambda v: len(schema.variables[v].bins))
 
 
 def folded_rows(state: State) -> tuple[np.ndarray, np.ndarray]:

@@ -31,6 +31,8 @@ class Change(NamedTuple):
     code_maps: Mapping[int, np.ndarray] = {}
     # If features were removed: the old columns that stay. The terms `before` then have the new variables.
     columns: np.ndarray | None = None
+    # Old state to new state or -1, for the codes of a variable that is `cleared`.
+    heirs: Mapping[int, np.ndarray] = {}
 
     def has_seen(self, key: TableKey) -> bool:
         return self.unseen.isdisjoint(key.children + key.parents)

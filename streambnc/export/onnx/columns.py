@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from streambnc.encoding.bins import CODE_DIVISOR, CODE_FACTOR, CODE_PRIME, LARGEST_CODE, Bins
 from streambnc.encoding.hidden import example_of, is_hidden
 from streambnc.encoding.schema import Feature, Schema
 from streambnc.encoding.values import NUMBER_TYPES
@@ -140,9 +141,20 @@ class _Column:
             bins = schema.variables[variable].bins
             states[variable] = code + len(bins)
             if len(bins) and number is not None:
-                binned = (number.with_axis() > np.append(bins.edges, math.inf)).to(INT).sum(1)
-                states[variable] = graph.Where(is_number, binned, states[variable])
+                states[variable] = graph.Where(is_number, _bin(graph, number, bins), states[variable])
         return states
+
+
+def _bin(graph: Graph, number: Any, bins: Bins) -> Any:
+    if not bins.is_hashed:
+        return (number.with_axis() > np.append(bins.edges, math.inf)).to(INT).sum(1)
+    whole = graph.Clip(number, -LARGEST_CODE, LARGEST_CODE).to(INT)
+    key = (whole % CODE_PRIME * CODE_FACTOR % CODE_PRIME / CODE_DIVISOR).to(DOUBLE).with_axis()
+    # Codes have many edges, so these are laid in a square, whose row is found first.
+    side = math.isqrt(len(bins)) + 1
+    square = np.append(bins.edges, [math.inf] * (side**2 - len(bins.edges))).reshape(side, side)
+    row = (key > square[:, -1]).to(INT).sum(1)
+    return row * side + (key > graph.Gather(square, row)).to(INT).sum(1)
 
 
 def read_states(graph: Graph, schema: Schema, private: Schema, readings: Mapping[Hashable, Reading]) -> Any:

@@ -128,7 +128,8 @@ class Entities(NamedTuple):
             for v, moved in change.state_maps.items()
             if v < len(n_seen)
         }
-        moved = self.translated(variables, states | dict.fromkeys(change.cleared, np.zeros(0, np.int64)))
+        states |= {v: change.heirs.get(v, np.zeros(0, np.int64)) for v in change.cleared}
+        moved = self.translated(variables, states)
         return moved.holding(moved.by_chain(), model, max_bytes)
 
     def joined(self, other: Entities, classes: np.ndarray, model: Model, max_bytes: float) -> Entities:

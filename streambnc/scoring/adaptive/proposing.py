@@ -110,7 +110,8 @@ def _choose_entities(
         used.kept_rows["scored_clock"][slots, None] >= 0
     )
     random, edges = np.random.default_rng([scorer.seed, model.n_rows]), statistics if options.k else None
-    chosen = recurring.chosen(scorer.entities, schema, edges, cells, chances, change.state_maps, random)
+    moved = {*change.state_maps, *change.heirs}
+    chosen = recurring.chosen(scorer.entities, schema, edges, cells, chances, moved, random)
     held = scorer.entities.holding(chosen, model, options.max_bytes)
     scorer.take_entities(held.aged(model.n_rows / (model.n_rows + model.check_gap)))
 

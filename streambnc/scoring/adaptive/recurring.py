@@ -91,9 +91,7 @@ def _best_pair(
 
 def _finest_variables(schema: Schema) -> list[int]:
     """Of each number that has more than a few values."""
-    ordered = ([v for v in f.variables_in_use() if v != f.variables.get(CODE_GRID)] for f in schema.features)
-    finest = (max(variables, key=lambda v: len(schema.variables[v].bins)) for variables in ordered)
-    return [v for v in finest if len(schema.variables[v].bins) > 3]
+    return [v for v in map(schema.finest, schema.features) if len(schema.variables[v].bins) > 3]
 
 
 def _counted(schema: Schema, cells: np.ndarray, states: np.ndarray) -> np.ndarray:
