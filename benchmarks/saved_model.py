@@ -11,7 +11,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,44 +99,47 @@ def changes(name: str, n_rows: int) -> list[str]:
     return [name, *(f"{accuracy:.1f}" for accuracy in accuracies), *losses]
 
 
-def against(loss: float, models: Iterator[Any], test: Table) -> list[str]:
-    return [f"{loss:.3f}", *(f"{tested(model, test)[1] / loss - 1:+.1%}" for model in models)]
+def in_folds(whole: Table, models: Callable[[Table], Iterator[Any]]) -> list[str]:
+    """The number of folds, the first model's log loss, and how far the others' are above it.
+
+    A few rows may carry a fifth's loss, so others are held out in turn until there is enough to judge.
+    """
+    losses, fifth = [], len(whole.y) // 5
+    while len(losses) < 5 and sum(fold[0] for fold in losses) * fifth < ENOUGH_NATS:
+        table, test = whole.rows(np.roll(np.arange(len(whole.y)), len(losses) * fifth)).split()
+        losses.append([tested(model, test)[1] for model in models(table)])
+    first, *others = np.mean(losses, axis=0)
+    return [str(len(losses)), f"{first:.4f}", *(f"{loss / first - 1:+.1%}" for loss in others)]
 
 
 def orders(name: str, n_rows: int) -> list[str]:
-    """A few rows may carry a fifth's loss, so others are held out in turn until there is enough to judge."""
-    whole, totals = shuffled(name, n_rows), np.zeros(5)
-    features, fifth = strongest(whole.split()[0]), len(whole.y) // 5
-    for n_folds in range(1, 6):
-        table, test = whole.rows(np.roll(np.arange(len(whole.y)), (n_folds - 1) * fifth)).split()
-        tables = table, *map(table.sorted_by, [table.y, *(table.X[feature] for feature in features)])
-        totals += [tested(learned(each), test)[1] for each in tables]
-        if totals[0] * fifth >= ENOUGH_NATS:
-            break
-    return [
-        name,
-        str(n_folds),
-        f"{totals[0] / n_folds:.4f}",
-        *(f"{t / totals[0] - 1:+.1%}" for t in totals[1:]),
-    ]
+    whole = shuffled(name, n_rows)
+    features = strongest(whole.split()[0])
+
+    def models(table: Table) -> Iterator[Any]:
+        yield learned(table)
+        for key in table.y, *(table.X[feature] for feature in features):
+            yield learned(table.sorted_by(key))
+
+    return [name, *in_folds(whole, models)]
 
 
 def long(name: str, n_rows: int) -> list[str]:
     """The buffer holds a fifth of the rows. Merged are halves sorted by class, and 100 rows with the rest."""
-    table, test = shuffled(name, n_rows).split()
-    row_bytes = learned(table.rows(slice(2000)))._engine.current().history.replay.row_bytes
-    size = {"replay_size": len(table.y) * row_bytes / 5 / 2**20}
-    by_class, half = table.sorted_by(table.y), len(table.y) // 2
+    whole = shuffled(name, n_rows)
+    row_bytes = learned(whole.rows(slice(2000)))._engine.current().history.replay.row_bytes
 
-    def models() -> Iterator[Any]:
-        yield learned(by_class, **size)
-        yield learned(table.sorted_by(table.X[strongest(table)[0]]), **size)
+    def models(table: Table) -> Iterator[Any]:
+        size = {"replay_size": len(table.y) * row_bytes / 5 / 2**20}
+        by_class, half = table.sorted_by(table.y), len(table.y) // 2
+        for rows in table, by_class, table.sorted_by(table.X[strongest(table)[0]]):
+            yield learned(rows, **size)
         for rows, cut in (by_class, half), (table, 100):
             first, second = (learned(rows.rows(part), **size) for part in (slice(cut), slice(cut, None)))
             yield copy.deepcopy(first).merge(second)
             yield second.merge(first)
 
-    return [name, *against(tested(learned(table, **size), test)[1], models(), test)]
+    return [name, *in_folds(whole, models)]
 
 
 def forecast(name: str, n_rows: int) -> list[float]:
@@ -199,6 +202,7 @@ def main() -> None:
     if "long" in options.parts:
         header = [
             "table",
+            "folds",
             "shuffled",
             "by class",
             "by a feature",
