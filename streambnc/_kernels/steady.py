@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from streambnc._kernels.adaptive_state import ROUND, WORD_SCALE, Bound
 from streambnc._kernels.binding import copy_bytes
+from streambnc._kernels.changes import BY_CLASS
 from streambnc._kernels.compiler import helper, inlined
 from streambnc._kernels.encode import row_to_states
 from streambnc._kernels.heads import (
@@ -142,7 +143,10 @@ def _step_steady(bound: Bound) -> None:
     weight = min(weight / status.mean_weight, 1e4)
     # A sorted table's late tables have few rows in which to get weights as large as the whole fit found.
     pace = min(max(status.deep_variance / _USUAL_VARIANCE * (status.whole_from > 0), 1.0) ** 0.5, _MOST_PACE)
-    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, bound.steps[STEADY], pace)
+    steps = bound.steps[
+        STEADY + (status.is_sorted > 0 and status.whole_from > 0 and status.order == BY_CLASS)
+    ]
+    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, steps, pace)
     if status.n_steady % ROUND == 0:
         # Leaving a row out makes a table of noise seem to speak against its label, which is no use.
         shared = heads.weights[STEADY, -1]
