@@ -81,7 +81,8 @@ def _effect(log_odds: float) -> str:
 
 
 def printable(value: Any, longest: int = 40) -> str:
-    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    # A whole number may be an id, which is no use rounded.
+    text = f"{value:.{16 if value.is_integer() else 6}g}" if isinstance(value, float) else str(value)
     text = text if harmless(text) == text else quoted(text)
     return text if len(text) <= longest else text[: longest - 1] + "…"
 

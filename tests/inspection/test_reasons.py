@@ -248,6 +248,13 @@ def test_the_short_form_is_in_words_and_the_users_values():
     assert "\x1b" not in str(model.explain_one({"sky": "sun"})._replace(prediction="\x1b[2J"))
 
 
+def test_a_long_whole_number_is_shown_in_full():
+    model = sb.NaiveBayesClassifier()
+    model.learn_many(pd.DataFrame({"n": [8180851234.0, 1 / 3] * 20}), ["a", "b"] * 20)
+    assert "8180851234" in str(model.explain_one({"n": 8180851234.0}))
+    assert "0.333333 " in str(model.explain_one({"n": 1 / 3}))
+
+
 def test_a_unanimous_vote_has_finite_reasons():
     rows, labels = nominal_stream(300)
     model = by_rows(sb.AnDEClassifier(combine="vote"), rows, labels)
