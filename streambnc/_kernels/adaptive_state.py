@@ -159,6 +159,8 @@ class Constants(NamedTuple):
     # Up to so many rows of a rare class, its frequency counts as it is, whatever that of others was worth.
     rare_rows: float = 8.0
     most_caution: float = 0.1
+    # Rows that it scores for itself are of kinds that it has met, so caution is at least this many's share.
+    unmet_rows: float = 64.0
     # However little the heads are trusted, the steady one still ranks the classes.
     least_power: float = 0.05
     # A check draws so many tables, judges them on so many rows, and adds a few of the best.

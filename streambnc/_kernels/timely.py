@@ -229,6 +229,10 @@ def judge(bound: Bound, slot: int, lateness: int, place: int, n_spared: int) -> 
                 target[i] = single(source[i]) * single(INPUT_STEP)
     if regime == LATE:
         weigh(heads.weights[LATE], inputs, inputs.shape[1], chances)
+        # It answers beside the steady head, so it is fitted there, and learns what that one lacks.
+        scores, share = predictions.scores[slot], min(pool.powers[OF_STEADY], 0.5)
+        for c in range(len(chances)):
+            chances[c] += share * (scores[FREQUENCIES, c] + scores[OF_STEADY, c] - chances[c])
         softmax(chances)
     steps, pace = bound.steps[regime], maturity_of(bound, regime, record.clock)
     descend(heads, regime, inputs, inputs.shape[1], chances, record.label, record.weight, steps, pace)
@@ -256,7 +260,8 @@ def _fit_pool(bound: Bound, regime: int) -> None:
     of_row = (1 - pool.caution) * chances[label]
     share = of_row / (of_row + pool.caution * np.exp(scores[FREQUENCIES, label]) / len(chances))
     rate = min(record.weight / min(pool.n_steps + 50, constants.pool_memory_steps / 4), 0.5)
-    pool.caution = min(max(pool.caution + (1 - share - pool.caution) * rate, 1e-4), constants.most_caution)
+    least = max(status.is_alone * constants.unmet_rows / status.n_offered, 1e-4)
+    pool.caution = min(max(pool.caution + (1 - share - pool.caution) * rate, least), constants.most_caution)
 
     memory, maturity = constants.pool_memory_steps, maturity_of(bound, regime, record.clock)
     calm = min(status.impurity / constants.calm_impurity, 1.0)
