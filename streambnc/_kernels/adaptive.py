@@ -102,6 +102,9 @@ def _score(bound: Bound, is_lagged: bool, is_remembered: bool) -> None:
         scores[OF_STEADY, c] -= reading.inputs[c, 0]
         scores[OF_TIMELY, c] -= reading.inputs[c, 0]
     if len(scores) > N_PARTS:
+        # A busy cell has the latest class shares, and the answer must not count those twice.
+        for c in range(scores.shape[1]):
+            scores[N_PARTS + OTHERS, c] = scores[FREQUENCIES, c] + bound.kept.classes[c].drift
         read_pasts(bound.pasts, rows.tables, rows.known, rows.progress[0].clock, scores)
         pooled(bound.pools, regime, scores, scores[N_PARTS + OTHERS])
         # With the class's own term, which offsets the others' mean. Or scaling them would move the rate.
@@ -202,6 +205,8 @@ def _learn_pasts(bound: Bound, slot: int, sampled_weight: float, is_withheld: bo
         expected = expected[:0]
         if pasts.has_numbers and not (is_withheld or (status.is_sorted and status.order == BY_CLASS)):
             _score(bound, False, False)
+            for c, of_class in enumerate(bound.kept.classes):
+                scores[OF_STEADY, c] += of_class.drift * (1 - status.drift_explained)
             fit_pasts(pasts, UNPREDICTED, bound.pools, pool, scores, n_classes, label, weight)
     pooled(bound.pools, pool, scores, expected)
     softmax(expected)

@@ -44,7 +44,7 @@ def tabulate_pasts(
     scores: Floats2,
     out: Floats3,
 ) -> None:
-    """Add each slot's weighted inputs. `scores` begins with the log frequencies."""
+    """Add each slot's weighted inputs. `scores` ends with the log frequencies."""
     for row in range(len(out)):
         mask_unseen(variables, states, row, known)
         read_pasts(pasts, tables, known, clock, scores)

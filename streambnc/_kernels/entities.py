@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from streambnc._kernels.compiler import array_of, helper, inlined
-from streambnc._kernels.heads import FREQUENCIES, OF_TIMELY, UNPREDICTED, Pools, pooled, softmax
+from streambnc._kernels.heads import OF_TIMELY, UNPREDICTED, Pools, pooled, softmax
 from streambnc._kernels.ratios import in_rows
 from streambnc._kernels.records import Floats, Floats2, Floats3, Ints, Singles3, Tables, record
 from streambnc._kernels.tables import epoch_of, find, inflation, staleness
@@ -96,10 +96,10 @@ def _cell(pasts: Pasts, j: int, tables: Tables, known: Ints, clock: int) -> int:
 
 @helper
 def read_pasts(pasts: Pasts, tables: Tables, known: Ints, clock: int, scores: Floats2) -> None:
-    """Fill in the slots' inputs."""
+    """Fill in the slots' inputs. Until then, the last input's place holds the log frequencies."""
     n_classes, shares = scores.shape[1], pasts.chances
     for c in range(n_classes):
-        shares[c] = np.exp(scores[FREQUENCIES, c]) / n_classes
+        shares[c] = np.exp(scores[N_PARTS + OTHERS, c]) / n_classes
     for j in range(N_SLOTS):
         cell, first, total = _cell(pasts, j, tables, known, clock), N_PARTS + j * N_SPANS, _BACKOFF
         for c in range(n_classes):

@@ -62,17 +62,21 @@ def test_a_flip_is_followed(time):
     assert (learned(table[:24_000]).predict_many(test.drop(columns="y")) == test["y"]).mean() > 0.92
 
 
-def test_new_shares_are_followed_and_the_reasons_and_the_export_know_it():
-    after, test = blobs(10_000, 0.6, 1, 0.5), blobs(5000, 0.6, 2, 0.5)
-    model = learned(blobs(30_000, 0.05, 0, 0.5), after)
-    assert loss(model, test) < 1.05 * loss(learned(after), test)
-    state, row = model._engine.current(), {"a": 0.1, "b": 0.2, "c": 0.3}
+def assert_terms_add_up(model, row):
+    state = model._engine.current()
     states = state.schema.states(np.array(state.schema.row_cells(row)).reshape(-1, 1))[0]
     scores, codes = state.scorer.contributions(state, states).sum(axis=1)[0], state.schema.class_codes
     chance = model.predict_proba_one(row)[True]
     assert scores[codes[True]] - scores[codes[False]] == pytest.approx(
         math.log(chance / (1 - chance)), abs=1e-4
     )
+
+
+def test_new_shares_are_followed_and_the_reasons_and_the_export_know_it():
+    after, test = blobs(10_000, 0.6, 1, 0.5), blobs(5000, 0.6, 2, 0.5)
+    model = learned(blobs(30_000, 0.05, 0, 0.5), after)
+    assert loss(model, test) < 1.05 * loss(learned(after), test)
+    assert_terms_add_up(model, {"a": 0.1, "b": 0.2, "c": 0.3})
 
 
 @pytest.mark.slow
@@ -204,3 +208,21 @@ def test_like_neighbours_do_not_hide_a_flip():
     table["week"] = table.index // 300
     test = table[16_000:]
     assert (learned(table[:16_000]).predict_many(test.drop(columns="y")) == test["y"]).mean() > 0.9
+
+
+@pytest.mark.slow
+def test_new_shares_are_not_counted_again_through_an_entitys_numbers():
+    """The cell of a card's usual amount holds most rows, so a young one has the latest shares."""
+
+    def payments(n_rows, share, seed):
+        rng = np.random.default_rng(seed)
+        table, card = blobs(n_rows, share, seed, 0.5), rng.integers(60, size=n_rows)
+        is_large = rng.random(n_rows) < np.where(table["y"], 0.1, 0.01)
+        return table.assign(card=card.astype(str), amount=1.1**card * np.where(is_large, 5, 1))
+
+    after, test = payments(10_000, 0.6, 1), payments(5000, 0.6, 2)
+    model = learned(payments(10_000, 0.02, 0), after)
+    assert any(len(chain) == 2 for chain in model._engine.current().scorer.entities.chains)
+    assert model.predict_proba_many(test.drop(columns="y"))[True].mean() == pytest.approx(0.6, abs=0.03)
+    assert loss(model, test) < 1.05 * loss(learned(after), test)
+    assert_terms_add_up(model, test.drop(columns="y").to_dict("records")[0])

@@ -78,7 +78,8 @@ def of_terms(
             scores[:, : stop - start] += products[:, start:stop]
         scores = scores[:, : len(scorer.born)]
     if scorer.sizes.n_parts > N_PARTS and len(inputs):
-        pasts, frequencies = scorer.pasts(model), inputs[0, :, 0]
+        pasts = scorer.pasts(model)
+        frequencies = inputs[0, :, 0] + scorer.memory.kept.classes["drift"][:n_classes]
         entities.correct(scores, term, pasts, _past_weights(scorer), model, states, variables, frequencies)
     return scores
 

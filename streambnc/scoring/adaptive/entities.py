@@ -203,7 +203,7 @@ def correct(
     if slots := [j for j, slot in enumerate(pasts.slots) if slot["n_cells"] and term in (None, slot["term"])]:
         variables = model.schema.grids.variables if variables is None else variables
         inputs, known = np.zeros((N_PARTS + N_INPUTS, len(frequencies))), np.empty(len(variables), np.int64)
-        inputs[0], out = frequencies, np.zeros((len(scores), N_SLOTS, len(frequencies)))
+        inputs[-1], out = frequencies, np.zeros((len(scores), N_SLOTS, len(frequencies)))
         tabulate_pasts(
             pasts, weights, model.store.tables, variables, known, model.n_rows, states, inputs, out
         )
