@@ -221,7 +221,7 @@ def test_new_shares_are_not_counted_again_through_an_entitys_numbers():
         return table.assign(card=card.astype(str), amount=1.1**card * np.where(is_large, 5, 1))
 
     after, test = payments(10_000, 0.6, 1), payments(5000, 0.6, 2)
-    model = learned(payments(10_000, 0.02, 0), after)
+    model = learned(payments(20_000, 0.02, 0), after)
     assert any(len(chain) == 2 for chain in model._engine.current().scorer.entities.chains)
     assert model.predict_proba_many(test.drop(columns="y"))[True].mean() == pytest.approx(0.6, abs=0.03)
     assert loss(model, test) < 1.05 * loss(learned(after), test)

@@ -80,7 +80,8 @@ def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarr
         if corrupt.null_count < len(corrupt):
             is_usable = corrupt.is_null().to_numpy().copy()
             table = table.filter(is_usable)
-            if pc.not_equal(corrupt, TOMBSTONE).true_count:  # its text is a whole row, which no log may have
+            # Its text is a whole row, which no log may have.
+            if pc.any(pc.not_equal(corrupt, TOMBSTONE)).as_py():
                 reasons = ["a message does not parse to the schema"]
     values, faults = reader.read(table)
     is_usable[np.flatnonzero(is_usable)[[fault.row for fault in faults]]] = False
