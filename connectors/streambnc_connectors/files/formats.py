@@ -9,7 +9,9 @@ from streambnc.errors import DataError
 
 _NUMBER = r"[-+]?[.\d]+(?:[eE][-+]?\d+)?"
 # A label and pairs, but not a number and a time of day.
-_LIBSVM = rf"(?:{_NUMBER}\s+)++(?<=[ \t])(?!\d\d?:\d\d *\n)(qid|0|[1-9]\d*):{_NUMBER}([ \t]+\d+:|\s*[#\n])"
+# Before Python 3.11.5, ++ loses its place after a group that has repeats of its own, so this one is atomic.
+_LIBSVM = rf"(?>(?:{_NUMBER}\s+)+)(?<=[ \t])(?!\d\d?:\d\d *\n)"
+_LIBSVM += rf"(qid|0|[1-9]\d*):{_NUMBER}([ \t]+\d+:|\s*[#\n])"
 # A label, weight and tag, then a bar with features behind it. In a table, spaces follow each bar or none.
 _VOWPAL = r"(?!.* \| .* \|\s)((shared|[-+\d.,:]+) +([-\d.]+ +)*('?\w+ ?)?|(?=.*\n.*\|))\|"
 _VOWPAL += r"([^\s|]* +[^\s|]|\w+\n)|[-+\d.]+\|\w* \w+:[-.\d]"
