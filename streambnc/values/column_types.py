@@ -240,6 +240,9 @@ class ColumnTypes:
         for name in self._calendars:
             if name in row:
                 row.update(dates.calendar_of(name, row.pop(name)))
+            elif name in x:  # as in a table, the time decides its parts even if it is empty
+                for part in dates.CALENDAR_PARTS:
+                    row.pop(f"{name}.{part}", None)
         return row
 
     def _read_new(self, name: Hashable, value: Any, x: Any, changes: Changes | None) -> dict[Hashable, Any]:

@@ -1,7 +1,7 @@
 """The short cut for plain values must read them exactly as the full rules do."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streambnc.encoding.values import RARE_KEYS
@@ -49,6 +49,7 @@ def test_plain_values_are_read_as_the_full_rules_read_them(flags, is_sparse):
 
     @settings(max_examples=300)
     @given(st.lists(ITEMS, min_size=1, max_size=3).map(dict))
+    @example({"when": None, "when.hour": 3})
     def check(record):
         nonlocal n_plain
         if (row := quick.plain(record)) is not None:
