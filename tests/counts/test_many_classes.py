@@ -58,11 +58,13 @@ def test_the_posterior_is_the_slow_implementations(smoothing):
     ],
 )
 def test_lists_give_what_whole_rows_give_however_the_stream_is_cut(kind, forgetting, monkeypatch):
-    model = by_chunks(build(kind, **forgetting), ROWS[:700], LABELS[:700], 333)
+    # So few rows might not earn the adaptive model a table that is large enough for lists.
+    options = forgetting | ({"required_edges": [("a", "b")]} if kind is sb.AdaptiveKDBClassifier else {})
+    model = by_chunks(build(kind, **options), ROWS[:700], LABELS[:700], 333)
     model = by_rows(pickle.loads(pickle.dumps(model)), ROWS[700:], LABELS[700:])
     assert LISTED in forms(model)
     monkeypatch.setattr(store, "MANY_CLASSES", 10**6)
-    whole = by_chunks(build(kind, **forgetting), ROWS, LABELS, 1200)
+    whole = by_chunks(build(kind, **options), ROWS, LABELS, 1200)
     assert LISTED not in forms(whole)
     assert_same_model(model, whole, PROBES, 1e-5 if kind is sb.AdaptiveKDBClassifier else 1e-9)
 

@@ -44,7 +44,7 @@ def test_a_bad_parameter_is_refused_when_set():
 def test_a_saved_model_keeps_its_constants_when_the_defaults_change(monkeypatch):
     model = by_rows(sb.KDBClassifier(), ROWS[:300], LABELS[:300])
     saved = pickle.dumps(model)
-    monkeypatch.setattr(base, "_BACKOFF_STRENGTH", 1.0)
+    monkeypatch.setattr(base, "_BACKOFF", base._BACKOFF._replace(backoff=1.0))
     twin = pickle.loads(saved)
     assert_same_model(*(by_rows(m, ROWS[300:], LABELS[300:]) for m in (model, twin)), ROWS[:9], tolerance=0)
 

@@ -159,7 +159,7 @@ def test_a_query_takes_words_and_tells_missing_from_not_given():
         for kind in KINDS[:2]:
             answer = query(reader(kind), "class", evidence)
             assert (answer.rows, answer.given) == (matching.sum(), evidence)
-            assert answer["spam"] == pytest.approx(rows.spam[matching].mean(), abs=0.1)
+            assert answer["spam"] == pytest.approx(rows.spam[matching].mean(), abs=answer.rows**-0.5)
     assert query(reader(), "sender")["(missing)"] == pytest.approx(rows.sender.isna().mean(), abs=0.01)
     assert query(bagger(), "class", {250: 1}).rows == sum(250 in row for row in bags()[0])
     with pytest.raises(ExportError, match="given but not asked about"):
