@@ -77,7 +77,7 @@ def follow_order(bound: Bound) -> None:
     status.is_sorted, order = order != UNSORTED, max(order, status.merged_order)
     # When a sorted table ends, the faded counts and the buffer show its order for about as long again.
     status.order_rows = max(status.order_rows + (1 if order else -1), 0) * (status.whole_from > 0)
-    status.order = max(order, status.order * (status.order_rows > 0))
+    status.order = max(order, status.order * (status.order_rows > 0 and not status.is_sorted))
     # Where old rows are to be forgotten, or the latest ones matter, the kept rows are the latest.
     is_whole = status.order and status.is_alone and bound.fading == 1 and not status.lag_rows
     if not (is_whole and status.whole_from):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
+from streambnc._kernels.changes import BY_FEATURE
 from tests.classifiers.test_adaptive import log_loss
 from tests.streams import assert_same_model
 
@@ -121,6 +122,12 @@ def clusters(n_rows, n_classes, spread=0.3):
 
 def test_shuffled_rows_of_many_classes_are_not_taken_for_a_sensors():
     assert not learned(clusters(3000, 25))._engine.current().scorer.status["lag_rows"]
+
+
+def test_a_sort_by_a_feature_may_begin_like_one_by_class():
+    table = blobs(3000, 0.5, 0).sort_values("a")
+    table.iloc[:200, -1] = np.arange(200) >= 100
+    assert learned(table)._engine.current().scorer.status["order"] == BY_FEATURE
 
 
 def test_groups_may_come_in_any_order():

@@ -15,7 +15,7 @@ LAG_ROWS, _LAG_SHARE = 1000, 0.25
 _FEWEST_ROWS, _JUDGED_ROWS, _JUDGED_CELLS = 500, 2048, 200_000
 # Neighbours are compared with rows that are so many places apart, in several parts of the latest rows.
 _APART, _N_PARTS = 64, 5
-_CLOSE, _TIMELY = 0.04, 0.15
+_CLOSE, _ALIKE, _TIMELY = 0.04, 0.15, 0.25
 
 
 def with_lag(status: np.ndarray, model: Model) -> np.ndarray:
@@ -39,7 +39,7 @@ def with_lag(status: np.ndarray, model: Model) -> np.ndarray:
 def are_alike(model: Model) -> bool:
     """Whether the latest rows clearly are, whatever has been predicted."""
     n_rows = min(model.n_rows - model.history.start(model.n_rows), _JUDGED_ROWS)
-    return n_rows >= _FEWEST_ROWS and _likeness(model, n_rows)[0] > _TIMELY
+    return n_rows >= _FEWEST_ROWS and _likeness(model, n_rows)[0] > _ALIKE
 
 
 def _likeness(model: Model, n_rows: int) -> tuple[float, float]:
