@@ -2,7 +2,7 @@
 
 python benchmarks/tables.py [errors] [numeric] [tail] [seeds] [--quick]
 
-Constants were chosen on every other table by name, starting with the first. The rest are held out.
+Most constants were chosen on every other table by name, starting with the first. The rest are held out.
 """
 
 from __future__ import annotations
