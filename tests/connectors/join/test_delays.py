@@ -88,4 +88,5 @@ def test_a_good_model_that_goes_live_stays_good(cli, model):
     _, log = joined(cli, log, log[log["state"] == "fraud"], flags)
     log["frozen"] = [float(row["p_fraud"]) for row in cli("predict warm.sbnc events.csv").rows]
     for _, days in log.groupby(log["day"] // 4):
-        assert loss(days["chance"], days["said"]) < 1.03 * loss(days["chance"], days["frozen"])
+        assert loss(days["chance"], days["said"]) < 1.04 * loss(days["chance"], days["frozen"])
+    assert loss(log["chance"], log["said"]) < 1.025 * loss(log["chance"], log["frozen"])

@@ -102,10 +102,12 @@ def test_a_poisoned_topic_is_seen_held_back_and_skipped(real_cluster, cli):
 def test_a_rollback_of_a_join_skips_labels_but_not_events(real_cluster, cli):
     events, labels, rows = real_cluster.topic(), real_cluster.topic(), weather(1500, numbers=False)
     command = f"{join_of(events, labels)} --until-end --json --checkpoint-every 250 --default-label no"
+    # By the broker's times, how fast this test sends would decide which rows take the default for a while.
+    command += " --time at"
 
     def send(numbers, label=None):
-        events.send([{"id": n, **rows[n]} for n in numbers])
-        labels.send([{"id": n, "play": label or rows[n]["play"]} for n in numbers[:-10]])
+        events.send([{"id": n, "at": 10**9 + n, **rows[n]} for n in numbers])
+        labels.send([{"id": n, "at": 10**9 + n, "play": label or rows[n]["play"]} for n in numbers[:-10]])
 
     for start in (0, 400):
         send(range(start, start + 400))
@@ -116,7 +118,7 @@ def test_a_rollback_of_a_join_skips_labels_but_not_events(real_cluster, cli):
     send(range(1200, 1500), "wrong")
     assert cli("rollback m.sbnc --skip-to-end", served).status == 0
     waiting = [n for end in (400, 800, 1200, 1500) for n in range(end - 10, end)]
-    labels.send([{"id": n, "play": rows[n]["play"]} for n in waiting])
+    labels.send([{"id": n, "at": 10**9 + 1500, "play": rows[n]["play"]} for n in waiting])
     result = cli(command).json
     assert (result["join"]["skipped_labels"], result["join"]["waiting"]) == (290, 0)
     expected = learned(sb.NaiveBayesClassifier(), rows[:800] + [rows[n] for n in waiting[20:]])
