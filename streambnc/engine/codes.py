@@ -29,14 +29,17 @@ def derive_code_grids(state: State, n_rows: int) -> dict[int, Bins]:
     n_rows = max(n_rows, min(_MOST_ROWS, _MOST_CELLS // max(len(columns), schema.n_columns // 8)))
     cells = state.history.sample(n_rows, np.array([LABEL_COLUMN, WEIGHT_COLUMN, *columns]), is_distinct=True)
     known = {c: np.abs(cells[c]) < LARGEST_CODE for c in columns}
-    are_high = {c: cells[c] > np.median(cells[c, known[c]]) for c in columns if known[c].any()}
+    filled = [c for c in columns if known[c].any()]
     whole = [
-        (i, f) for i, f in binned if (c := f.number_column) in are_high and not (cells[c, known[c]] % 1).any()
+        (i, f) for i, f in binned if (c := f.number_column) in filled and not (cells[c, known[c]] % 1).any()
     ]
+    if not whole:
+        return {}
+    are_high = {c: cells[c] > np.median(cells[c, known[c]]) for c in filled[:_N_OTHER_NUMBERS]}
     for index, feature in whole:
         is_known = known[column := feature.number_column]
         values, places, counts = np.unique(cells[column, is_known], return_inverse=True, return_counts=True)
-        others = (are_high[c][is_known] for c in list(are_high)[:_N_OTHER_NUMBERS] if c != column)
+        others = (is_high[is_known] for c, is_high in are_high.items() if c != column)
         # A code takes two states, with the gap beside it.
         most = int(state.settings.max_bytes * _SHARE / (2 * state.budget.state_bytes() * len(whole)))
         if (v := feature.variables.get(CODE_GRID)) is not None:
