@@ -108,6 +108,8 @@ class Frame:
 
     def slice(self, start: int, stop: int) -> Frame:
         n_rows = len(range(self.n_rows)[start:stop])
+        if n_rows == self.n_rows:
+            return self
         columns = {name: column[start:stop] for name, column in self.columns.items()}
         return Frame(columns, n_rows, self.types, self.categorical)
 

@@ -21,6 +21,8 @@ from streambnc.scoring.scores import Scores
 from streambnc.threads import n_threads, run_together
 
 _SCORED_BLOCK_ROWS = 8192
+# Each block costs some Python for each column, so those of wide rows are longer than learning's.
+_WIDE_BLOCK_ROWS, _MOST_LENGTHENING = 1000, 8
 _MOST_REMEMBERED = 4096
 # Rows times terms that make a thread pay.
 _WORK_FOR_A_THREAD = 500_000
@@ -48,6 +50,7 @@ def score_frame(state: State, frame: Frame, with_votes: bool = False, is_predict
     if schema.classes:
         frame, quickly = readable(schema, frame), scorer.batch_scorer(state, len(frame))
         step = min(block_rows(schema), _SCORED_BLOCK_ROWS)
+        step = max(step, min(step * _MOST_LENGTHENING, _WIDE_BLOCK_ROWS))
 
         def score_part(first: int, end: int) -> None:
             for start in range(first, end, step):
