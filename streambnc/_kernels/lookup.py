@@ -40,7 +40,19 @@ class Scratch(NamedTuple):
 
 @inlined
 def _multiply(values: Floats, places: Places, n_rows: int, width: int, products: Floats) -> None:
-    for c in range(0, width, DOUBLE_LANES):
+    """Three vectors at a time while there are so many, as each place is then read once for them all."""
+    one, two, three = DOUBLE_LANES, 2 * DOUBLE_LANES, 3 * DOUBLE_LANES
+    for c in range(0, width // three * three, three):
+        for i in range(n_rows):
+            at = places[0, i] + c
+            x, y, z = load(values, at), load(values, at + one), load(values, at + two)
+            for leaf in range(1, len(places)):
+                at = places[unsigned(leaf), i] + c
+                x, y, z = x * load(values, at), y * load(values, at + one), z * load(values, at + two)
+            store(products, i * width + c, x)
+            store(products, i * width + c + one, y)
+            store(products, i * width + c + two, z)
+    for c in range(width // three * three, width, one):
         for i in range(n_rows):
             some = load(values, places[0, i] + c)
             for leaf in range(1, len(places)):
@@ -79,7 +91,14 @@ def _average(plan: Plan, runs: Floats, width: int, sums: Floats, out: Floats2) -
         sums[place] = 0
     for network in plan.networks:
         own = plan.items[network.first_leaf : network.first_required]
-        if not _add_member(runs, own, len(out), width, out.shape[1], sums):
+        # A loop over a few vectors costs more than its work does, unless the compiler knows its length.
+        if width == 2 * DOUBLE_LANES:
+            is_exact = _add_member(runs, own, len(out), 2 * DOUBLE_LANES, out.shape[1], sums)
+        elif width == 3 * DOUBLE_LANES:
+            is_exact = _add_member(runs, own, len(out), 3 * DOUBLE_LANES, out.shape[1], sums)
+        else:
+            is_exact = _add_member(runs, own, len(out), width, out.shape[1], sums)
+        if not is_exact:
             return False
     share = 1 / len(plan.networks)
     for i in range(len(out)):

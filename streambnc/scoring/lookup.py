@@ -93,7 +93,13 @@ def _over_runs(plan: Plan, users: list[list[int]]) -> Plan:
 
 def scratch_for(lookup: Lookup) -> Scratch:
     n_classes = len(lookup.plan.class_order)
-    runs, sums = (np.ones(n * CHUNK_ROWS * (n_classes + DOUBLE_LANES)) for n in (len(lookup.run_bounds), 2))
+    runs, sums = (_aligned(n * CHUNK_ROWS * (n_classes + DOUBLE_LANES)) for n in (len(lookup.run_bounds), 2))
     places = np.empty((np.diff(lookup.run_bounds).max(), CHUNK_ROWS), np.uint32)
     known = np.empty(len(lookup.variables), np.int64)
     return Scratch(runs, sums, places, known, new_products(n_classes))
+
+
+def _aligned(length: int) -> np.ndarray:
+    """Ones from the start of a cache line, so that no vector lies across two."""
+    ones = np.ones(length + 8)
+    return ones[-ones.ctypes.data % 64 // 8 :]

@@ -191,11 +191,11 @@ def test_tables_of_one_parent_cover_the_whole_stream_with_no_replay_buffer():
     assert_posteriors(model, rows, lambda x: counts.posterior(x, structure, "backoff"))
 
 
-@pytest.mark.parametrize("n_columns", [4, 30])
-def test_a_large_batch_is_scored_as_its_rows_are_however_much_the_members_share(n_columns):
+@pytest.mark.parametrize(("n_columns", "n_classes"), [(4, 3), (30, 3), (4, 6), (4, 11), (4, 14)])
+def test_a_large_batch_is_scored_as_its_rows_are_however_much_the_members_share(n_columns, n_classes):
     random = np.random.default_rng(0)
-    y = random.integers(3, size=2500)
-    X = pd.DataFrame((random.random((len(y), n_columns)) < 0.3 + 0.1 * y[:, None]).astype(int))
+    y = random.integers(n_classes, size=2500)
+    X = pd.DataFrame((random.random((len(y), n_columns)) < 0.3 + 0.3 * y[:, None] / n_classes).astype(int))
     model = sb.RandomKDBClassifier(parent_fraction=0.3, seed=0)
     model.learn_many(X, pd.Series(y))
     by_rows = pd.DataFrame([model.predict_proba_one(x) for x in X[-50:].to_dict("records")])
