@@ -27,7 +27,7 @@ class Cuts:
         self.shape = int(parents.max()) + 1, int(labels.max()) + 1
         self.cells = (parents * self.shape[1] + labels).astype(np.int64)[order]
         self.below = np.append(0, self.weights.cumsum())
-        self.entropy = -float(_log_likelihood(np.bincount(labels.astype(np.int64), weights)))
+        self.entropy = -float(_log_likelihood(np.bincount(labels.astype(np.int64), weights)[:, None])[0])
 
     def improved(self, bins: Bins, n_bins: int, n_features: int) -> Bins:
         """While that pays, the best new edge takes the place of the least useful. Else `bins` themselves."""
@@ -91,21 +91,22 @@ class Cuts:
         )
         lows = cuts[np.maximum(cuts.searchsorted(trials) - 1, 0)]
         highs = cuts[np.minimum(cuts.searchsorted(trials, "right"), len(cuts) - 1)]
-        low, own, high = counts[places.searchsorted([lows, trials, highs])]
+        # With the trials innermost, since numpy is slow to sum along a short last axis.
+        low, own, high = counts[places.searchsorted([lows, trials, highs])].transpose(0, 2, 3, 1).copy()
         sides = np.stack([own - low, high - own, high - low])
-        gains = _beyond_chance(sides.sum(axis=2, keepdims=True))
+        gains = _beyond_chance(sides.sum(axis=1, keepdims=True))
         return np.round(np.maximum(gains, _beyond_chance(sides)) if self.shape[0] > 1 else gains, 6)
 
 
 def _log_likelihood(counts: np.ndarray) -> np.ndarray:
-    """Of the classes, along the last axis, at their own shares."""
-    totals = counts.sum(axis=-1)
-    return (counts * np.log(counts + 1e-300)).sum(axis=-1) - totals * np.log(totals + 1e-300)
+    """Of the classes, along the last axis but one, at their own shares."""
+    totals = counts.sum(axis=-2)
+    return (counts * np.log(counts + 1e-300)).sum(axis=-2) - totals * np.log(totals + 1e-300)
 
 
 def _beyond_chance(sides: np.ndarray) -> np.ndarray:
-    """`sides` are the counts below, above and in all; by trial, parent's state and class."""
+    """`sides` are the counts below, above and in all; by parent's state, class and trial."""
     below, above, whole = _log_likelihood(sides)
     is_met = sides > 1e-9
-    freedom = ((is_met[2].sum(axis=-1) - 1) * is_met[:2].any(axis=-1).all(axis=0)).sum(axis=-1)
-    return (below + above - whole).sum(axis=-1) - freedom
+    freedom = ((is_met[2].sum(axis=1) - 1) * is_met[:2].any(axis=2).all(axis=0)).sum(axis=0)
+    return (below + above - whole).sum(axis=0) - freedom
