@@ -39,7 +39,8 @@ class Digits(NamedTuple):
     """A block's states as bytes, with the labels last. Missing is 0, and state s is s + 1."""
 
     values: Octets2
-    has_missing: Ints
+    # For each variable: its lowest state in the block, or -1; and how many from there reach its highest.
+    lowest: Ints
     radix: Ints
     is_unweighted: bool
 
@@ -48,19 +49,22 @@ class Scratch(NamedTuple):
     # A histogram, followed by its sums, which halve in size at least.
     histogram: Histogram
     places: Places
+    # Those of a carrier's variables that vary in the block, innermost first.
+    varying: Ints
     keys: Ints2
     levels: Levels
 
 
 @kernel
-def to_digits(block: Block, variables: Ints, digits: Octets2, has_missing: Ints) -> bool:
+def to_digits(block: Block, variables: Ints, digits: Octets2, lowest: Ints, radix: Ints) -> bool:
     """True if every weight is 1."""
     for v in variables:
-        states, row, signs = block.states[v], digits[v], np.int32(0)
+        states, row = block.states[v], digits[v]
+        low = high = states[0]
         for i in range(len(row)):
             row[i] = states[i] + 1
-            signs = np.int32(signs | states[i])
-        has_missing[v] = signs < 0
+            low, high = min(low, states[i]), max(high, states[i])
+        lowest[v], radix[v] = low, high - low + 1
     row, n_weighted = digits[-1], 0
     for i in range(len(row)):
         row[i] = block.labels[i]
@@ -80,13 +84,16 @@ def add_carried(
     scratch: Scratch,
 ) -> None:
     """With no `weights`, each row counts once."""
-    histogram, places, keys, levels = scratch
+    histogram, places, varying, keys, levels = scratch
     for c in range(len(plan.carriers)):
         depth = 0
         for v in plan.carriers[c]:
             depth += v >= 0
-        carrier = plan.carriers[c, :depth]
-        n_cells = _fill_histogram(carrier, digits, weights, tables.n_classes, histogram, places)
+        carrier, n_varying = plan.carriers[c, :depth], 0
+        for v in carrier[::-1]:
+            varying[n_varying] = v
+            n_varying += digits.radix[v] > 1
+        n_cells = _fill_histogram(varying[:n_varying], digits, weights, tables.n_classes, histogram, places)
         levels[0].start, levels[0].n_kept, levels[0].cell_stride = 0, 1, -1
         for table in plan.tables[plan.bounds[c] : plan.bounds[c + 1]]:
             if rate < n_rates(tables, table):
@@ -98,12 +105,12 @@ def add_carried(
 
 @inlined
 def _fill_histogram(
-    carrier: Ints, digits: Digits, weights: Floats, n_classes: int, histogram: Histogram, places: Places
+    varying: Ints, digits: Digits, weights: Floats, n_classes: int, histogram: Histogram, places: Places
 ) -> int:
-    """The carrier's first variable is outermost, and the class innermost. Returns the number of cells."""
+    """The class is innermost. Returns the number of cells."""
     n_cells, offset = n_classes, 0
-    for v in carrier[::-1]:
-        offset += (1 - digits.has_missing[v]) * n_cells
+    for v in varying:
+        offset += (1 + digits.lowest[v]) * n_cells
         n_cells *= digits.radix[v]
     n_rows = digits.values.shape[1]
     # A run of rows in one cell would wait for each other's sums. So odd rows go to a copy, if that is cheap.
@@ -113,7 +120,7 @@ def _fill_histogram(
     others = histogram[copy:]
     for start in range(0, n_rows, CHUNK_ROWS):
         n = min(CHUNK_ROWS, n_rows - start)
-        _fill_places(carrier, digits, n_classes, offset, start, places[:n])
+        _fill_places(varying, digits, n_classes, offset, start, places[:n])
         if len(weights):
             for i in range(n):
                 histogram[places[i]] += weights[unsigned(start + i)]
@@ -133,18 +140,19 @@ def _fill_histogram(
 
 @inlined
 def _fill_places(
-    carrier: Ints, digits: Digits, n_classes: int, offset: int, start: int, places: Places
+    varying: Ints, digits: Digits, n_classes: int, offset: int, start: int, places: Places
 ) -> None:
     """In 16 bits, which wrap round and back again. Three variables at a time spare passes over the places."""
     labels, stride = digits.values[-1, start:], n_classes
     for i in range(len(places)):
         places[i] = labels[i] - offset
-    for j in range(len(carrier) - 1, -1, -3):
-        u, v, w = carrier[j], carrier[max(j - 1, 0)], carrier[max(j - 2, 0)]
+    last = len(varying) - 1
+    for j in range(0, len(varying), 3):
+        u, v, w = varying[j], varying[min(j + 1, last)], varying[min(j + 2, last)]
         first, second, third = digits.values[u, start:], digits.values[v, start:], digits.values[w, start:]
         a = np.uint16(stride)
-        b = np.uint16(stride * digits.radix[u] * (j > 0))
-        c = np.uint16(stride * digits.radix[u] * digits.radix[v] * (j > 1))
+        b = np.uint16(stride * digits.radix[u] * (j < last))
+        c = np.uint16(stride * digits.radix[u] * digits.radix[v] * (j + 1 < last))
         stride *= digits.radix[u] * digits.radix[v] * digits.radix[w]
         for i in range(len(places)):
             places[i] = add_product(
@@ -196,7 +204,7 @@ def _list_keys(carrier: Ints, digits: Digits, levels: Levels, keys: Ints2) -> in
         v = carrier[j]
         if levels[j].cell_stride:
             for digit in range(digits.radix[v] - 1, -1, -1):
-                state = digit - digits.has_missing[v]
+                state = digit + digits.lowest[v]
                 cell_step = state * levels[j].cell_stride if state >= 0 else _MISSING_KEY
                 for i in range(n_keys):
                     keys[0, unsigned(digit * n_keys + i)] = keys[0, i] + cell_step

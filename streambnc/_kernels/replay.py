@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streambnc._kernels.compiler import kernel, unsigned
-from streambnc._kernels.records import MISSING_BYTE, Floats2, Ints, Octets2, Singles2
+from streambnc._kernels.encode import is_new_number, number_state
+from streambnc._kernels.records import MISSING_BYTE, Codes, Codes2, Floats2, Grids, Ints, Octets2, Singles2
 
 
 class PackedColumns(NamedTuple):
@@ -74,3 +75,40 @@ def unpack_columns(
         else:
             for i in range(len(target)):
                 target[i] = doubles[places[column], unsigned(first + i)]
+
+
+@kernel
+def unpack_states(
+    packed: PackedColumns, grids: Grids, left: Ints, first: int, out: Codes2, at: int, n: int, lookup: Codes
+) -> None:
+    """The states `out[v, at : at + n]`, from bytes. It skips a `left[v]`, or on failing sets it."""
+    for v, spec in enumerate(grids.variables):
+        place = max(spec.number_column, spec.code_column)
+        is_simple = min(spec.number_column, spec.code_column) < 0 <= place < len(packed.kinds)
+        left[v] |= not is_simple or packed.kinds[place] > 0
+        if left[v]:
+            continue
+        column, row = packed.bytes[packed.places[place], first : first + n], out[v, at:]
+        if spec.number_column < 0:
+            for i in range(len(column)):
+                row[i] = -1 if column[i] == MISSING_BYTE else column[i]
+            continue
+        low, high = np.uint8(MISSING_BYTE), np.uint8(0)
+        for i in range(len(column)):
+            low, high = min(low, column[i]), max(high, column[i])
+        is_shift = True
+        for whole in range(low, high + 1):
+            state = number_state(grids, v, float(whole))
+            is_known = whole != MISSING_BYTE and not is_new_number(grids, v, float(whole), state)
+            lookup[whole] = state if is_known else -1
+            is_shift &= is_known and state - whole == lookup[low] - low
+        if is_shift:  # consecutive numbers, such as ranks or flags, need no lookup
+            shift = np.int32(lookup[low] - low)
+            for i in range(len(column)):
+                row[i] = column[i] + shift
+            continue
+        signs = 0
+        for i in range(len(column)):
+            row[i] = lookup[column[i]]
+            signs |= row[i]
+        left[v] = signs < 0

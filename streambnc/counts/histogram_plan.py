@@ -2,43 +2,54 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from streambnc._kernels.histograms import HistogramPlan
 
 # A carrier's states and classes are kept in bytes.
 MAX_RADIX = 255
+# A histogram's places are 16 bits wide, and so it has at most 16 variables.
+_MAX_CELLS, MAX_DEPTH = 2**16, 16
 # In nanoseconds. For a row: counting it into a table, into a histogram, and each variable of either.
 _TABLE_ROW_COST, _HISTOGRAM_ROW_COST, _VARIABLE_COST = 2.0, 0.7, 0.05
 # For a cell: summing it out of a histogram, and adding it to a table.
-_SUM_COST, _ADD_COST = 0.25, 1.2
+_SUM_COST, _ADD_COST = 0.15, 1.2
 
 
 def plan_histograms(
-    variables: np.ndarray, which: np.ndarray, radix: np.ndarray, n_classes: int, n_rows: int, max_cells: int
+    variables: np.ndarray, which: np.ndarray, radix: np.ndarray, used: np.ndarray, n_classes: int, n_rows: int
 ) -> HistogramPlan:
-    """The cheapest plan found for counting `n_rows` rows, by histograms of at most `max_cells` cells.
+    """The cheapest plan found for counting `n_rows` rows. `variables` holds each table's, padded with -1.
 
-    `variables` holds each table's, padded with -1.
+    A block may have `radix` states of each variable, and is likely to have only so many as are `used`.
     """
+    max_cells = min(2 * n_rows, _MAX_CELLS)
     scopes, max_combinations = variables[which], max_cells // n_classes * (n_classes <= MAX_RADIX)
     sizes = np.append(np.where(radix <= MAX_RADIX, radix, max_cells + 1), 1).astype(float)
     savings = n_rows * _TABLE_ROW_COST - _ADD_COST * n_classes * sizes[scopes].prod(axis=1)
-    widest_group = max_combinations ** (1 / max(1, (scopes >= 0).sum(axis=1).max()))
+    arity = max(1, (scopes >= 0).sum(axis=1).max())
+    widest_group = max_combinations ** (1 / arity)
     carriers: list[list[int]] = []
     best_gain, carrier_of = 0.0, np.full(len(which), -1)
-    for share in (0.5, 1) if len(which) > 3 * len(radix) else (0,):
+    for share in (1, 0.5) if arity <= 2 or len(which) > 3 * len(radix) else (0,):
         group_of, groups = _groups(np.unique(scopes[scopes >= 0]), sizes, widest_group * share)
-        group_sizes = np.array([*(sizes[group].prod() for group in groups), 1.0])
+        group_sizes, likely = (
+            np.array([*(math.prod(map(of.__getitem__, group)) for group in groups), 1.0])
+            for of in (sizes.tolist(), used.tolist())
+        )
         hosts, host_of = _hosts(group_of[scopes], group_sizes, max_combinations)
         lengths = np.array([*map(len, groups), 0])[hosts].sum(axis=1)
         counting = n_rows * (_HISTOGRAM_ROW_COST + _VARIABLE_COST * lengths)
-        summing = group_sizes[hosts].prod(axis=1) * n_classes * _SUM_COST * (1 + lengths)
+        summing = likely[hosts].prod(axis=1) * n_classes * _SUM_COST * (1 + lengths)
         gains = np.bincount(host_of + 1, savings, len(hosts) + 1)[1:] - counting - summing
         if (gain := gains[gains > 0].sum()) > best_gain:
             best_gain, pays = gain, np.append(gains > 0, False)
             carrier_of = np.where(pays, np.cumsum(pays) - 1, -1)[host_of]
             carriers = [[v for g in host if g >= 0 for v in groups[g]] for host in hosts[gains > 0].tolist()]
+        if (host_of >= 0).all() and 2 * summing.sum() < counting.sum():
+            break  # smaller groups would save only on the sums
 
     # The widest variable is last, because summing out any other then runs over long stretches.
     place = np.argsort(np.argsort(sizes, kind="stable")).tolist().__getitem__

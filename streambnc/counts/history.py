@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streambnc._kernels.encode import cells_to_states
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN, Block
 from streambnc.counts.replay import Replay
 from streambnc.encoding.schema import Schema
@@ -74,10 +75,12 @@ class History:
         if variables is None:
             cells = self.replay.read(start, stop, self.schema.n_columns)
             return as_block(cells, self.schema.states(cells)[0])
-        specs = self.schema.grids.variables[variables]
-        columns = np.r_[LABEL_COLUMN, WEIGHT_COLUMN, specs["number_column"], specs["code_column"]]
+        grids, states = self.schema.grids, np.empty((len(self.schema.variables), stop - start), np.int32)
+        others = self.replay.read_states(start, grids, variables, states)
+        specs = grids.variables[others]
+        columns = np.array([LABEL_COLUMN, WEIGHT_COLUMN, *specs["number_column"], *specs["code_column"]])
         cells = self.replay.read(start, stop, self.schema.n_columns, np.unique(columns[columns >= 0]))
-        states = self.schema.states(cells, variables)[0]
+        cells_to_states(grids, others, cells, states)
         return Block(states, cells[LABEL_COLUMN].astype(np.int32), cells[WEIGHT_COLUMN])
 
     def sample(

@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from streambnc._kernels.records import WEIGHT_COLUMN
-from streambnc._kernels.replay import PackedColumns, narrowest, pack_columns, unpack_columns
+from streambnc._kernels.records import WEIGHT_COLUMN, Grids
+from streambnc._kernels.replay import PackedColumns, narrowest, pack_columns, unpack_columns, unpack_states
 from streambnc._kernels.unlearning import reweigh_rows
 from streambnc.threads import Call, shallow
 
@@ -132,6 +132,14 @@ class Replay:
         for piece, first, low, high in self._parts(start, stop):
             unpack_columns(piece.columns, wanted, first, cells, low, high)
         return cells
+
+    def read_states(self, start: int, grids: Grids, variables: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """Fill `states` for those `variables` that are held as bytes, with no cells. Returns the others."""
+        left, lookup = np.ones(len(states), np.int64), np.empty(256, np.int32)
+        left[variables] = 0
+        for piece, first, low, high in self._parts(start, start + states.shape[1]):
+            unpack_states(piece.columns, grids, left, first, states, low, high - low, lookup)
+        return variables[left[variables] > 0]
 
     def take(self, rows: np.ndarray, n_columns: int, columns: np.ndarray | None = None) -> np.ndarray:
         """`read`, for a sorted choice of rows."""

@@ -15,24 +15,22 @@ import numpy as np
 from streambnc._kernels.counting import CHUNK_ROWS, add_block
 from streambnc._kernels.histograms import LEVEL, Digits, HistogramPlan, Scratch, add_carried, to_digits
 from streambnc._kernels.records import Block, Tables
-from streambnc.counts.histogram_plan import plan_histograms
+from streambnc.counts.histogram_plan import MAX_DEPTH, plan_histograms
 from streambnc.counts.store import TableStore
 from streambnc.threads import Call
 
 MIN_ROWS_FOR_HISTOGRAMS = 4096
 # Fewer rows repay them if they go into very many tables: at least so many rows, and rows times tables.
 _FEWEST_ROWS, _LEAST_WORK = 256, 1_000_000
-# A histogram's places are 16 bits wide, and so it has at most 16 variables.
-_MAX_CELLS, _MAX_DEPTH = 2**16, 16
 _FORGOTTEN = 60  # halvings
 
 
 def as_digits(block: Block, sizes: np.ndarray, variables: np.ndarray | None = None) -> Digits:
     """Of `variables`, or of all."""
     values = np.empty((len(sizes) + 1, len(block.labels)), np.uint8)
-    has_missing, wanted = np.zeros(len(sizes), np.int64), np.arange(len(sizes))
-    is_unweighted = to_digits(block, wanted if variables is None else variables, values, has_missing)
-    return Digits(values, has_missing, sizes + has_missing, is_unweighted)
+    (lowest, radix), wanted = np.zeros((2, len(sizes)), np.int64), np.arange(len(sizes))
+    is_unweighted = to_digits(block, wanted if variables is None else variables, values, lowest, radix)
+    return Digits(values, lowest, radix, is_unweighted)
 
 
 def repays_histograms(store: TableStore, n_tables: int, n_rows: int) -> bool:
@@ -76,8 +74,9 @@ def tally(
             scratch = Scratch(
                 np.empty(2 * plan.n_cells, np.uint32 if counts_once else np.float64),
                 np.empty(CHUNK_ROWS, np.uint16),
+                np.empty(MAX_DEPTH, np.int64),
                 np.empty((2, plan.n_cells), np.int64),
-                np.empty(_MAX_DEPTH + 1, LEVEL),
+                np.empty(MAX_DEPTH + 1, LEVEL),
             )
             amounts = weights[rate, :0] if counts_once else weights[rate]
             calls.append(partial(add_carried, tables, plan, digits, amounts, rate, last, scratch))
@@ -115,12 +114,12 @@ def _plan(store: TableStore, which: np.ndarray, digits: Digits) -> HistogramPlan
     # Rounded, so that blocks of about one length share a plan.
     n_rows = max(4 ** round(math.log(digits.values.shape[1], 4)), MIN_ROWS_FOR_HISTOGRAMS)
     # A variable of one state takes no room, but it does lengthen its carrier.
-    radix, n_classes = np.maximum(digits.radix, 2), store.tables.n_classes
+    radix, n_classes = np.maximum(store.sizes + (digits.lowest < 0), 2), store.tables.n_classes
     recipe = (n_rows, n_classes, which.tobytes(), radix.tobytes())
     plan = store.cache.get(recipe)
     if not isinstance(plan, HistogramPlan):
         if len(store.cache) > 8:
             store.cache.clear()
-        plan = plan_histograms(store.variables, which, radix, n_classes, n_rows, min(2 * n_rows, _MAX_CELLS))
+        plan = plan_histograms(store.variables, which, radix, digits.radix, n_classes, n_rows)
         store.cache[recipe] = plan
     return plan

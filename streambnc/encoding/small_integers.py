@@ -8,7 +8,8 @@ from __future__ import annotations
 import numpy as np
 
 from streambnc._kernels.records import LABEL_COLUMN, MISSING_BYTE, WEIGHT_COLUMN
-from streambnc._kernels.small_integers import WHOLE_TYPES, bytes_to_states, look_up, narrow
+from streambnc._kernels.replay import PackedColumns, unpack_states
+from streambnc._kernels.small_integers import WHOLE_TYPES, look_up, narrow
 from streambnc.encoding.frames import Frame, Labels
 from streambnc.encoding.schema import Schema
 
@@ -47,8 +48,11 @@ def encode_small(
             fits = fits and _recode(column.indices, column.values, feature.codes, cells[feature.code_column])
         if not fits:
             return None
-    states = np.empty((len(schema.variables), len(frame)), np.int32)
-    return (cells, states) if bytes_to_states(schema.grids, cells, states, np.empty(256, np.int32)) else None
+    states, left = np.empty((len(schema.variables), len(frame)), np.int32), np.zeros_like(schema.sizes)
+    places, wider = np.arange(len(cells)), (np.empty((0, 0), kind) for kind in (np.float32, np.float64))
+    packed = PackedColumns(0 * places, places, cells, *wider)
+    unpack_states(packed, schema.grids, left, 0, states, 0, len(frame), np.empty(256, np.int32))
+    return None if left.any() else (cells, states)
 
 
 def _recode(indices: np.ndarray, values: list[object], codes: dict[object, int], column: np.ndarray) -> bool:

@@ -128,7 +128,10 @@ def count_block(
     Returns the rows that are left, their clock, and whether a table is crowded.
     """
     progress, n_rows = new_progress(clock), len(block.labels)
-    which = np.array([store.index[key] for key in keys if key in store.index], int)
+    if keys is store.keys:
+        which = np.arange(len(keys))
+    else:
+        which = np.array([store.index[key] for key in keys if key in store.index], int)
     calls, dense = count_sparse(store, which, block, progress)
     run_calls(calls)
     n_done = progress["row"].item()

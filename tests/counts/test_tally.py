@@ -15,12 +15,14 @@ from streambnc.counts.tally import tally
 from streambnc.threads import run_calls
 
 
-def counted(sizes, n_classes, keys, missing, is_weighted, half_life, n_rows, seed=0):
+def counted(sizes, n_classes, keys, missing, is_weighted, half_life, n_rows, narrowed=(), seed=0):
     """A store that has tallied a random block, the block, and each row's faded weight."""
     rng = np.random.default_rng(seed)
     states = np.array([rng.integers(size, size=n_rows) for size in sizes], np.int32)
     for v in missing:
         states[v, rng.random(n_rows) < 0.2] = -1
+    for v in narrowed:
+        states[v] = states[v].clip(*np.sort(rng.choice(states[v], 2)))
     weights = rng.random(n_rows) + 0.5 if is_weighted else np.ones(n_rows)
     block = Block(states, rng.integers(n_classes, size=n_rows).astype(np.int32), weights)
     store = TableStore([half_life])
@@ -63,6 +65,7 @@ def jobs(draw):
         "n_classes": draw(st.integers(1, 5)),
         "keys": sorted(keys),
         "missing": draw(st.sets(variable)),
+        "narrowed": draw(st.sets(variable)),
         "is_weighted": draw(st.booleans()),
         "half_life": draw(st.sampled_from([math.inf, 3000.0])),
         "n_rows": draw(st.sampled_from([100, 4096, 9001, 40_000])),
@@ -92,6 +95,14 @@ def test_at_the_limits_of_bytes_and_depth(sizes, n_classes, missing):
     pairs = [TableKey((b,), (a,)) for b in range(len(sizes)) for a in range(b)]
     store, block, weights = counted(sizes, n_classes, singles + pairs, missing, False, math.inf, 65_536)
     assert n_carried(store)
+    assert_counts_are_right(store, block, weights)
+
+
+def test_a_block_that_has_only_some_states_of_each_variable():
+    sizes = [250, 9, 3, *[2] * 12]
+    pairs = [TableKey((b,), (a,)) for b in range(len(sizes)) for a in range(b)]
+    store, block, weights = counted(sizes, 3, pairs, [2, 3, 4], False, math.inf, 65_536, range(len(sizes)))
+    assert n_carried(store) and (np.ptp(block.states, axis=1) == 0).any() and block.states[0].min() > 0
     assert_counts_are_right(store, block, weights)
 
 
