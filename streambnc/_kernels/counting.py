@@ -5,7 +5,7 @@ from __future__ import annotations
 from streambnc._kernels.compiler import inlined, kernel, scalar_kernel, unsigned
 from streambnc._kernels.records import Block, Codes, Codes2, Floats, Floats2, Ints, Ints2, Tables
 from streambnc._kernels.row_loop import Progress
-from streambnc._kernels.tables import add_row, bring_into, epoch_of, find_keys, inflation, n_rates
+from streambnc._kernels.tables import add_noted, bring_into, epoch_of, inflation, n_rates, note_sparse
 
 CHUNK_ROWS = 2048
 
@@ -17,19 +17,17 @@ def add_sparse(
     """Row by row until a table is crowded, so that it grows at the same row however the stream was cut."""
     done = progress[0]
     while done.row < len(block.labels) and not done.is_crowded:
-        for v in range(len(state)):
-            state[v] = block.states[v, done.row]
-        for rate in range(len(amounts)):
-            amounts[rate] = block.weights[done.row] * inflation(tables, rate, done.clock)
-        label, epoch, wanted = (
-            block.labels[done.row],
-            epoch_of(tables, done.clock),
-            which[: len(which) * (block.weights[done.row] != 0)],
-        )
-        for table in wanted:
-            find_keys(tables, table, state, label, keys)
-        for table in wanted:
-            done.is_crowded |= add_row(tables, table, keys, label, amounts, epoch)
+        weight = block.weights[done.row]
+        if weight != 0:
+            for rate in range(len(amounts)):
+                amounts[rate] = weight * inflation(tables, rate, done.clock)
+            n_noted, label = 0, block.labels[done.row]
+            for table in which:
+                for j in range(tables.layout[table].arity):
+                    v = unsigned(tables.axes[table, j].variable)
+                    state[v] = block.states[v, done.row]
+                n_noted = note_sparse(tables, table, state, keys, n_noted)
+            done.is_crowded = add_noted(tables, keys, n_noted, label, amounts, epoch_of(tables, done.clock))
         done.clock += block.weights[done.row] >= 0  # a row that was unlearned keeps its place
         done.row += 1
 

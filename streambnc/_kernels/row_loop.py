@@ -9,8 +9,9 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from streambnc._kernels.compiler import array_of, helper, inlined
+from streambnc._kernels.compiler import array_of, helper, inlined, unsigned
 from streambnc._kernels.records import (
+    DENSE,
     Block,
     Codes2,
     Floats,
@@ -23,7 +24,15 @@ from streambnc._kernels.records import (
     Variables,
     record,
 )
-from streambnc._kernels.tables import add_plainly, add_row, epoch_of, find_keys, inflation, remove_row
+from streambnc._kernels.tables import (
+    add_dense,
+    add_noted,
+    add_plainly,
+    epoch_of,
+    inflation,
+    note_sparse,
+    remove_row,
+)
 from streambnc._kernels.words import Words, add_words
 
 PROGRESS = record(
@@ -73,7 +82,7 @@ class Rows(NamedTuple):
     known: Ints
     # Its weight as stored at each rate.
     amounts: Floats
-    # In each table, its cell's key and its total's.
+    # Sparse tables, each with the keys of its cell and its total.
     keys: Ints2
 
 
@@ -114,13 +123,13 @@ def finish_row(rows: Rows) -> None:
         variable.n_seen += (state[v] == variable.n_seen) & (state[v] < variable.n_own)
     for rate in range(len(tables.rates)):
         rows.amounts[rate] = weight * inflation(tables, rate, clock)
-    is_crowded, epoch = False, epoch_of(tables, clock)
-    n_plain = add_plainly(tables, state, label, weight)
-    for table in range(n_plain, len(tables.layout)):
-        find_keys(tables, table, state, label, rows.keys)
-    for table in range(n_plain, len(tables.layout)):
-        is_crowded |= add_row(tables, table, rows.keys, label, rows.amounts, epoch)
-    progress.is_crowded = is_crowded
+    n_sparse, epoch = 0, epoch_of(tables, clock)
+    for table in range(add_plainly(tables, state, label, weight), len(tables.layout)):
+        if tables.layout[unsigned(table)].form == DENSE:
+            add_dense(tables, table, state, label, rows.amounts, epoch)
+        else:
+            n_sparse = note_sparse(tables, table, state, rows.keys, n_sparse)
+    progress.is_crowded = add_noted(tables, rows.keys, n_sparse, label, rows.amounts, epoch)
     if len(rows.words.columns):
         add_words(rows.words, rows.block.cells, row, 1.0, clock)
     if clock >= progress.leaving_clock:

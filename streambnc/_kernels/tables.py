@@ -165,15 +165,22 @@ def staleness(tables: Tables, row_stamp: int, rate: int, epoch: float) -> float:
     return np.exp2((stamp - epoch) * tables.epoch_rows * tables.rates[unsigned(rate)])
 
 
-@helper
+@inlined
 def _restamp(tables: Tables, table: int, row: int, epoch: float) -> None:
+    stamp = unsigned(row + tables.layout[unsigned(table)].n_classes)
+    if tables.counts[stamp]:
+        _fade(tables, table, row, epoch)
+    tables.counts[stamp] = epoch
+
+
+@helper
+def _fade(tables: Tables, table: int, row: int, epoch: float) -> None:
     n_classes = tables.layout[unsigned(table)].n_classes
     for rate in range(n_rates(tables, table)):
         factor, first = staleness(tables, row + n_classes, rate, epoch), row + rate_start(n_classes, rate)
         for cell in range(first, first + n_classes):
             count = tables.counts[cell] * factor
             tables.counts[cell] = count if count > 1e-100 else 0.0  # subnormal numbers are slow
-    tables.counts[row + n_classes] = epoch
 
 
 @helper
@@ -203,25 +210,19 @@ def bring_into(tables: Tables, table: int, row: int, epoch: float) -> None:
 
 
 @inlined
-def _ask_for(tables: Tables, table: int, key: int, label: int) -> None:
-    """Start to fetch a row's count of one class at the slowest rate, or where a search for that begins."""
+def ask_for(tables: Tables, table: int, key: int) -> None:
+    """Start to fetch both ends of a key's row, or of the one where a search for it begins."""
     spec = tables.layout[unsigned(table)]
-    if spec.form == DENSE:
-        prefetch(tables.counts, spec.start + key * spec.row_width + label)
-    else:
-        prefetch(tables.counts, spec.start + (home_of(tables, table, key) + 1) * spec.row_width - 1)
+    row = spec.start + (key if spec.form == DENSE else home_of(tables, table, key)) * spec.row_width
+    prefetch(tables.counts, row)
+    prefetch(tables.counts, row + spec.row_width - 1)
 
 
 @inlined
-def _add_to(
-    tables: Tables, table: int, key: int, label: int, amounts: Floats, n_added: int, epoch: float
+def _add_at(
+    tables: Tables, table: int, row: int, label: int, amounts: Floats, n_added: int, epoch: float
 ) -> None:
-    spec, counts = tables.layout[unsigned(table)], tables.counts
-    if spec.form == DENSE:
-        row = spec.start + key * spec.row_width
-    else:
-        row, label = claim(tables, table, key, label), column_of(tables, table, label)
-    n_classes = spec.n_classes
+    counts, n_classes = tables.counts, tables.layout[unsigned(table)].n_classes
     if tables.rates[unsigned(n_added - 1)] and counts[unsigned(row + n_classes)] != epoch:
         _restamp(tables, table, row, epoch)
     counts[unsigned(row + label)] += amounts[0]
@@ -245,23 +246,38 @@ def add_plainly(tables: Tables, state: Ints, label: int, weight: float) -> int:
 
 
 @inlined
-def add_row(tables: Tables, table: int, keys: Ints2, label: int, amounts: Floats, epoch: float) -> bool:
-    """Add `amounts`, one for each rate, at the table's `keys_of`. True if it is sparse and now needs room."""
-    spec, its_rates = tables.layout[unsigned(table)], n_rates(tables, table)
-    if keys[unsigned(table), 0] < 0:
-        return False
-    _add_to(tables, table, keys[unsigned(table), 0], label, amounts, its_rates, epoch)
-    if tables.has_totals:
-        _add_to(tables, table, keys[unsigned(table), 1], label, amounts, 1, epoch)
-    return 4 * spec.n_used >= 3 * spec.n_slots
+def add_dense(tables: Tables, table: int, state: Ints, label: int, amounts: Floats, epoch: float) -> None:
+    """Add `amounts`, one for each rate."""
+    spec, (cell, total) = tables.layout[unsigned(table)], keys_of(tables, table, state)
+    cell_row, total_row = spec.start + cell * spec.row_width, spec.start + total * spec.row_width
+    if cell >= 0:
+        _add_at(tables, table, cell_row, label, amounts, n_rates(tables, table), epoch)
+        if tables.has_totals:
+            _add_at(tables, table, total_row, label, amounts, 1, epoch)
 
 
 @inlined
-def find_keys(tables: Tables, table: int, state: Ints, label: int, keys: Ints2) -> None:
-    """Do this for all tables before `add_row` for any, and their rows are fetched side by side."""
-    keys[unsigned(table), 0], keys[unsigned(table), 1] = cell_key, total_key = keys_of(tables, table, state)
-    _ask_for(tables, table, cell_key, label)
-    _ask_for(tables, table, total_key, label)
+def note_sparse(tables: Tables, table: int, state: Ints, keys: Ints2, n_noted: int) -> int:
+    """Ask for a row's cell and total, and list them in `keys` unless a state is missing. Returns the count."""
+    (cell, total), at = keys_of(tables, table, state), unsigned(n_noted)
+    keys[at, 0], keys[at, 1], keys[at, 2] = table, cell, total
+    ask_for(tables, table, cell)
+    ask_for(tables, table, total)
+    return n_noted + (cell >= 0)
+
+
+@inlined
+def add_noted(tables: Tables, keys: Ints2, n_noted: int, label: int, amounts: Floats, epoch: float) -> bool:
+    """Their rows have meanwhile been fetched side by side. True if a table now needs room."""
+    is_crowded = False
+    for i in range(n_noted):
+        table = keys[i, 0]
+        spec, column = tables.layout[unsigned(table)], column_of(tables, table, label)
+        for part in range(1 + tables.has_totals):
+            row = claim(tables, table, keys[i, 1 + part], label)
+            _add_at(tables, table, row, column, amounts, 1 if part else n_rates(tables, table), epoch)
+        is_crowded |= 4 * spec.n_used >= 3 * spec.n_slots
+    return is_crowded
 
 
 @inlined

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
-from streambnc._kernels.compiler import array_of, helper, kernel, scalar_kernel
+from streambnc._kernels.compiler import array_of, helper, inlined, kernel, scalar_kernel, unsigned
 from streambnc._kernels.records import LISTED, Floats, Ints, Ints2, Tables, record
 from streambnc._kernels.tables import (
     FADED,
+    ask_for,
     bring_into,
     claim,
-    column_of,
     epoch_of,
     inflation,
     is_listed,
@@ -28,22 +28,20 @@ SOURCE_VARIABLE = record(
     "target",  # the target's variable
     "first_state",  # in `state_maps`, where a state mapped to -1 is dropped
 )
+# A row of the source and the first class that it holds; the keys of its cell and its total in the target.
+MOVE = record("row", "label", "cell", "total")
 
 
-@helper
+@inlined
 def _is_live(tables: Tables, table: int, row: int, clock: int) -> bool:
-    n_classes = tables.layout[table].n_classes
-    for rate in range(n_rates(tables, table)):
-        total = 0.0
-        for label in range(n_classes):
-            total += tables.counts[row + rate_start(n_classes, rate) + label]
-        if total > 0:
-            if tables.rates[rate] == 0:
-                return True
-            total *= staleness(tables, row + n_classes, rate, epoch_of(tables, clock))
-            if total > FADED * inflation(tables, rate, clock):
-                return True
-    return False
+    """No faster rate recalls more than the slowest."""
+    n_classes, total = tables.layout[unsigned(table)].n_classes, 0.0
+    for label in range(n_classes):
+        total += tables.counts[unsigned(row + label)]
+    if total <= 0 or tables.rates[0] == 0:
+        return total > 0
+    total *= staleness(tables, row + n_classes, 0, epoch_of(tables, clock))
+    return total > FADED * inflation(tables, 0, clock)
 
 
 @helper
@@ -87,49 +85,70 @@ def transfer(
     target_clock: int,
     rescaling: Floats,
     state: Ints,
+    moves: Annotated[np.ndarray, array_of(MOVE)],
 ) -> None:
-    """Add each source table of `pairs` to its target, which must have the room."""
-    source_epoch, target_epoch = epoch_of(source, source_clock), epoch_of(target, target_clock)
+    """Add each source table of `pairs` to its target, which must have the room.
+
+    The targets of as many rows as `moves` holds are fetched side by side.
+    """
+    epochs = epoch_of(source, source_clock), epoch_of(target, target_clock)
     for rate in range(len(source.rates)):
         rescaling[rate] = inflation(target, rate, target_clock) / inflation(source, rate, source_clock)
     for pair in range(len(pairs)):
-        spec, table = source.layout[pairs[pair, 0]], pairs[pair, 1]
-        for slot in range(spec.n_slots):
-            row = spec.start + slot * spec.row_width
-            if not _is_live(source, pairs[pair, 0], row, source_clock):
-                continue
-            key, first_label = key_and_label(source, pairs[pair, 0], slot)
-            within = key % spec.context_rows - 1
-            if within < 0 or not 0 <= first_label < len(class_map):
-                continue  # totals are summed again from the cells
-            for j in range(spec.arity):
-                axis = source.axes[pairs[pair, 0], j]
-                variable = variables[axis.variable]
-                value = (key if axis.total_stride else within) // axis.cell_stride % variable.n_states
-                state[variable.target] = state_maps[variable.first_state + value]
-            cell_key, total_key = keys_of(target, table, state)
-            if cell_key < 0:
-                continue
-            n_held, n_places = (
-                min(spec.n_classes, len(class_map) - first_label),
-                target.layout[table].n_classes,
-            )
-            n_together = 1 if is_listed(target, table) else n_held
-            for first in range(0, n_held, n_together):
-                if n_together < n_held and not source.counts[row + first] > 0:
+        own, table, slot = pairs[pair, 0], pairs[pair, 1], 0
+        spec = source.layout[own]
+        while slot < spec.n_slots:
+            n_moves = 0
+            while slot < spec.n_slots and n_moves < len(moves):
+                move = moves[n_moves]
+                move.row, slot = spec.start + slot * spec.row_width, slot + 1
+                if not _is_live(source, own, move.row, source_clock):
                     continue
-                code = class_map[first_label + first]
-                cell = claim(target, table, cell_key, code)
-                total = claim(target, table, total_key, code) if target.has_totals else cell
-                bring_into(target, table, cell, target_epoch)
-                if target.rates[0]:
-                    bring_into(target, table, total, target_epoch)
-                for rate in range(n_rates(source, pairs[pair, 0])):
-                    factor = staleness(source, row + spec.n_classes, rate, source_epoch) * rescaling[rate]
-                    for label in range(first, first + n_together):
-                        amount = source.counts[row + rate_start(spec.n_classes, rate) + label] * factor
-                        place = rate_start(n_places, rate) + column_of(
-                            target, table, class_map[first_label + label]
-                        )
-                        target.counts[cell + place] += amount
-                        target.counts[total + place] += amount if target.has_totals and not rate else 0.0
+                key, move.label = key_and_label(source, own, slot - 1)
+                within = np.int64(unsigned(key) % unsigned(spec.context_rows)) - 1
+                if within < 0 or not 0 <= move.label < len(class_map):
+                    continue  # totals are summed again from the cells
+                for j in range(spec.arity):
+                    axis = source.axes[own, j]
+                    variable, digits = variables[axis.variable], key if axis.total_stride else within
+                    value = unsigned(digits) // unsigned(axis.cell_stride) % unsigned(variable.n_states)
+                    state[variable.target] = state_maps[unsigned(variable.first_state) + value]
+                move.cell, move.total = keys_of(target, table, state)
+                ask_for(target, table, move.cell)
+                ask_for(target, table, move.total)
+                n_moves += move.cell >= 0
+            for i in range(n_moves):
+                _add_moved(source, own, target, table, moves[i], class_map, epochs, rescaling)
+
+
+@inlined
+def _add_moved(
+    source: Tables,
+    own: int,
+    target: Tables,
+    table: int,
+    move: Any,
+    class_map: Ints,
+    epochs: Any,
+    rescaling: Floats,
+) -> None:
+    n_classes, n_places = source.layout[own].n_classes, target.layout[table].n_classes
+    row, codes, counts = move.row, class_map[move.label :], target.counts
+    n_held, is_apart = min(n_classes, len(codes)), is_listed(target, table)
+    n_together = 1 if is_apart else n_held
+    for first in range(n_held if is_apart else 1):
+        if n_together < n_held and not source.counts[row + first] > 0:
+            continue
+        cell = claim(target, table, move.cell, codes[first])
+        total = claim(target, table, move.total, codes[first]) if target.has_totals else cell
+        bring_into(target, table, cell, epochs[1])
+        if target.rates[0]:
+            bring_into(target, table, total, epochs[1])
+        for rate in range(n_rates(source, own)):
+            factor = staleness(source, row + n_classes, rate, epochs[0]) * rescaling[rate]
+            for label in range(first, first + n_together):
+                amount = source.counts[unsigned(row + rate_start(n_classes, rate) + label)] * factor
+                place = rate_start(n_places, rate) + (0 if is_apart else codes[unsigned(label)])
+                counts[unsigned(cell + place)] += amount
+                if target.has_totals and not rate:
+                    counts[unsigned(total + place)] += amount

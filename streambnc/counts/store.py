@@ -23,7 +23,7 @@ from streambnc._kernels.layout import (
 )
 from streambnc._kernels.records import AXIS, DENSE, HASHED, LISTED, TABLE, Tables
 from streambnc._kernels.tables import SHALLOW_ARITY
-from streambnc._kernels.transfer import SOURCE_VARIABLE, copy_tables, count_live_rows, transfer
+from streambnc._kernels.transfer import MOVE, SOURCE_VARIABLE, copy_tables, count_live_rows, transfer
 from streambnc.threads import shallow
 
 # What Python and the layout need for each table, beside its counts.
@@ -270,6 +270,7 @@ class TableStore:
             clock - 1,
             np.empty(len(theirs.rates)),
             state,
+            np.empty(32, MOVE),
         )
 
     def take(self, source: TableStore, keys: list[TableKey], clock: int) -> list[TableKey]:

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import zlib
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,19 @@ from streambnc.encoding.values import NUMBER_TYPES, plain, stable_text
 from streambnc.encoding.words import Packed, Word
 
 
-@functools.lru_cache(maxsize=8192)
+@functools.lru_cache(maxsize=16_384)
 def category_key(name: Hashable, value: Hashable) -> int:
     """The same in every process, and small enough that a row's sum cannot overflow."""
     if value is None:
         return 0
-    parts = (hash(part) if isinstance(plain(part), NUMBER_TYPES) else part for part in (name, value))
-    text = stable_text(tuple(parts)).encode(errors="surrogatepass")
+    text = f"({_spelling(name)}, {_spelling(value)})".encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(text, digest_size=5).digest())
+
+
+def _spelling(part: Hashable) -> str:
+    if type(part) is str:
+        return repr(part)
+    return stable_text(hash(part) if isinstance(plain(part), NUMBER_TYPES) else part)
 
 
 def words_key(words: Sequence[Word]) -> int:
@@ -51,7 +57,7 @@ def frame_keys(schema: Schema, frame: Frame) -> np.ndarray:
     for name, column in frame.columns.items():
         if column.indices is not None and name in schema.by_name and len(frame):
             indices, values = values_present(column.indices, column.values)
-            keys += np.array([*(category_key(name, value) for value in values), 0])[indices]
+            keys += np.array([*map(category_key, repeat(name), values), 0])[indices]
     if Packed.WORDS in frame.columns:
         keys += np.array(list(map(words_key, frame.columns[Packed.WORDS].values[: len(frame)])), np.int64)
     return keys

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from streambnc._kernels.row_loop import EVERY_ROW, NO_ROW, UNLEARNED_ROWS
+from streambnc.collector import uncollected
 from streambnc.counts.history import block_rows
 from streambnc.encoding.alignment import by_kind
 from streambnc.encoding.frames import Frame, Labels
@@ -89,7 +90,7 @@ def learn_frame(
 
     place = 0, _FIRST_SEGMENT + engine.n_rows
     while place[0] < len(frame):
-        place = engine.step(partial(learn_segment, *place))
+        place = engine.step(partial(uncollected, partial(learn_segment, *place)))
     engine.step(engine.work_ahead)
     return Scores.joined(parts, engine.state.schema.classes, with_votes)
 

@@ -104,7 +104,7 @@ def bind(
 
 
 def _counting_scratch(store: TableStore) -> tuple[np.ndarray, np.ndarray]:
-    return np.empty(len(store.half_lives)), np.empty((len(store.keys), 2), np.int64)
+    return np.empty(len(store.half_lives)), np.empty((len(store.keys), 3), np.int64)
 
 
 def count_sparse(

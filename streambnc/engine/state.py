@@ -170,12 +170,13 @@ class State:
 
         A table that cannot take its counts from another takes them from `filled`, or the replay buffer.
         """
-        wanted = self.index
+        wanted = before = self.index
         if networks is not None:
             self.networks = networks
             wanted = self.scorer.index_terms(self, networks, self.budget.given_up)
         can_lend = self.can_borrow_pairs and self.pairs.clock == self.n_rows
         empty = self._lay_out(wanted, self.n_rows, change, self.pairs.store if can_lend else None)
+        self.scorer.follow(self, before, change)
         self._count_stand_ins([key for key in empty if change.has_seen(key)])
         if filled is not None:
             empty = self._take(filled, empty)
@@ -204,7 +205,10 @@ class State:
 
     def make_room(self, clock: int, incoming: Mapping[TableKey, int] | None = None) -> None:
         """Grow sparse tables that are crowded, or will be with `incoming` rows, within the budget."""
-        self._lay_out(self.index, clock, NO_CHANGE, None, incoming)
+        before = self.index
+        self._lay_out(before, clock, NO_CHANGE, None, incoming)
+        if self.index is not before:
+            self.scorer.follow(self, before, NO_CHANGE)
 
     def _lay_out(
         self,
@@ -226,8 +230,7 @@ class State:
                 break
             wanted = self.scorer.index_terms(self, self.networks, budget.given_up)
         empty = self.store.apply(layout, clock, change.state_maps, room, lender, self.history.replay.first)
-        before, self.index, self.is_crowded = self.index, wanted, False
-        self.scorer.follow(self, before, change)
+        self.index, self.is_crowded = wanted, False
         return empty
 
     def refill(self, keys: list[TableKey]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from streambnc._kernels.heads import LATE
 from streambnc._kernels.records import GIVEN_CLASS
 from streambnc.counts.store import MANY_CLASSES
 from streambnc.encoding.bins import Bins
+from streambnc.encoding.schema import Schema
 from streambnc.scoring.adaptive import saving
 from streambnc.scoring.adaptive.growth import Chain
 from streambnc.scoring.scorer import Change
@@ -69,9 +71,7 @@ class Entities(NamedTuple):
         """With just these chains, and room for every state. Those that stay keep their slots and weights."""
         schema, new = model.schema, (chain for chain in cells if chain not in self.chains)
         chains = tuple(chain if chain in cells else next(new, ()) for chain in self.chains)
-        n_own = schema.grids.variables["n_own"]
-        most = int(max_bytes * _SHARE / max(len(cells), 1) / (4 * N_SUMS * schema.class_capacity))
-        sizes = [N_SIZES if len(c) == 2 else min(n_own[c[0]], most) if c else 0 for c in chains]
+        sizes = _sizes(chains, schema, max_bytes)
         bounds = np.cumsum([0, *sizes])
         held = np.zeros((bounds[-1], N_SUMS, schema.class_capacity), np.float32)
         for chain, first, size in zip(chains, bounds, sizes, strict=False):
@@ -116,6 +116,11 @@ class Entities(NamedTuple):
         max_bytes: float,
     ) -> Entities:
         """After a change of the schema. If features were removed, `before` has the `old` terms that stay."""
+        slotted = {v for chain in self.chains for v in chain}
+        if change.columns is None and slotted.isdisjoint([*change.state_maps, *change.cleared]):
+            sizes = _sizes(self.chains, model.schema, max_bytes)
+            if self.cells.shape[2] == model.schema.class_capacity and sizes == np.diff(self.bounds).tolist():
+                return self
         children = {place: term.child for term, place in before.items()} if change.columns is not None else {}
         variables = {
             term.child: children.get(place, -1)
@@ -183,6 +188,12 @@ class Entities(NamedTuple):
         return own
 
 
+def _sizes(chains: tuple[Chain, ...], schema: Schema, max_bytes: float) -> list[int]:
+    n_own, n_held = schema.grids.variables["n_own"], max(sum(map(bool, chains)), 1)
+    most = int(max_bytes * _SHARE / n_held / (4 * N_SUMS * schema.class_capacity))
+    return [N_SIZES if len(c) == 2 else min(n_own[c[0]], most) if c else 0 for c in chains]
+
+
 def _first_weights(chains: tuple[Chain, ...]) -> np.ndarray:
     weights = np.zeros((3, N_INPUTS))
     weights[LATE, kernels.LASTING :: N_SPANS] = [_FIRST_NUMBER_WEIGHT * (len(c) == 2) for c in chains]
@@ -210,6 +221,7 @@ def correct(
         scores[:, [0] if term else pasts.slots["term"][slots]] += out[:, slots]
 
 
+@functools.lru_cache(maxsize=64)
 def places_of(bins: Bins) -> np.ndarray:
     """Where each bin lies, in steps. Numbers that are never negative are compared by their ratios."""
     places = np.clip(bins.middles(), -1e150, 1e150)

@@ -164,13 +164,17 @@ def tabulated(
 
 def smooth_terms(model: Model) -> tuple[int, ...]:
     """For each number of more than two states, the term of its finest grid that is not one of codes."""
-    variables, finest = model.schema.variables, dict[int, tuple[int, int]]()
-    for feature in model.schema.features:
-        for v in feature.variables_in_use() if len(variables[feature.main].bins) > 2 else ():
-            term, n_bins = model.index.terms.get(Term(GIVEN_CLASS, v, ())), variables[v].n_bins
-            if term and n_bins != CODE_GRID:
-                finest[feature.main] = max(finest.get(feature.main, (0, 0)), (n_bins, term))
-    return tuple(term for _, term in finest.values())
+    schema, terms, finest = model.schema, model.index.terms, []
+    n_numbers = schema.grids.variables["n_numbers"].tolist()
+    for feature in schema.features:
+        if n_numbers[feature.variables[None]] > 2:
+            grids = [
+                (schema.variables[v].n_bins, terms.get((GIVEN_CLASS, v, ())))
+                for v in feature.variables_in_use()
+            ]  # type: ignore[call-overload]
+            if grids := [(n_bins, term) for n_bins, term in grids if term and n_bins != CODE_GRID]:
+                finest.append(max(grids)[1])
+    return tuple(finest)
 
 
 @functools.lru_cache(maxsize=16)
