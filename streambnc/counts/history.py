@@ -94,7 +94,8 @@ class History:
         else:
             # One row from each equal stretch. A fixed stride could beat against a periodic column.
             rows = start + (_jittered(max_rows) * ((end - start) / max_rows)).astype(np.int64)
-            rows = np.unique(rows) if is_distinct else rows  # two stretches may share a row
+            if is_distinct:  # two stretches may share a row
+                rows = rows[np.diff(rows, prepend=-1) > 0]
         cells = self.replay.take(rows, self.schema.n_columns, columns)
         if not (is_learned := cells[WEIGHT_COLUMN] > 0).all():
             cells, rows = cells.compress(is_learned, axis=1), rows[is_learned]

@@ -208,7 +208,7 @@ class TableStore:
         if (
             top <= len(counts) <= max_cells
             and new.tables.n_classes == old.n_classes
-            and 3 * n_cells > len(counts)
+            and 4 * n_cells > len(counts)
         ):
             layout["start"][~kept] = self._top + ends - lengths[~kept]
             counts[self._top : self._reach[0]] = 0  # a copy that was abandoned has written here
@@ -216,7 +216,7 @@ class TableStore:
         else:
             zero_row = self.row_width(new.tables.n_classes)
             top = zero_row + n_cells
-            counts, self._reach = np.zeros(max(top, min(top * 3 // 2, max_cells))), [top]
+            counts, self._reach = np.zeros(max(top, min(2 * top, max_cells))), [top]
             old_starts = layout["start"][kept]
             layout["start"] = zero_row + np.cumsum(lengths) - lengths
             copy_tables(old.counts, counts, np.array([old_starts, layout["start"][kept]]), lengths[kept])

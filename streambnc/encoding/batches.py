@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -148,16 +148,18 @@ def values_present(indices: np.ndarray, values: list[Hashable]) -> tuple[np.ndar
     """Drop the values that these rows do not use, where looking them all up would cost more."""
     if len(values) <= max(len(indices) // 8, 64):
         return indices, values
-    used, positions = np.unique(indices, return_inverse=True)
-    n_missing = int(used[0] < 0)
-    return positions - n_missing, [values[i] for i in used[n_missing:].tolist()]
+    # Only the places of the values in use are written or read, so a long list costs nothing.
+    places, rows = np.empty(len(values) + 1, np.int64), np.arange(len(indices))
+    places[indices] = rows
+    used = indices[(places[indices] == rows) & (indices >= 0)]
+    places[used], places[-1] = rows[: len(used)], -1
+    return places[indices], list(map(values.__getitem__, used.tolist()))
 
 
 def _encode_categories(segment: Segment, feature: Feature, column: Column) -> None:
     assert column.indices is not None
     indices, values = values_present(column.indices, column.values)
-    code_of = feature.codes.get
-    found = [code_of(value, _UNKNOWN) for value in values]
+    found = list(map(feature.codes.get, values, repeat(_UNKNOWN)))
     codes, cells = np.array([*found, np.nan]), segment.cells[feature.code_column]
     codes.take(indices, out=cells, mode="wrap")
     if _UNKNOWN not in found or not (cells == _UNKNOWN).any():

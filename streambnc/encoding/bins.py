@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -43,25 +44,28 @@ class Bins:
 
     def middles(self) -> np.ndarray:
         """A number inside each state."""
-        if self.values is not None:
-            return self.values
-        if not len(self.edges):
-            return np.zeros(1)
-        inner = self.edges[:-1] / 2 + self.edges[1:] / 2
-        return np.concatenate([self.edges[:1], inner, np.nextafter(self.edges[-1:], np.inf)])
+        return _middles(self.edges) if self.values is None else self.values
+
+    def own_shares(self) -> np.ndarray:
+        """Of the sample, in each state; or all 1, if they are not known."""
+        bounds = np.concatenate([[0.0], self.shares, [1.0]])
+        return bounds[1:] - bounds[:-1] if np.count_nonzero(self.shares) else np.ones(len(self.edges) + 1)
 
     @cached_property
     def scores(self) -> np.ndarray:
         """For each state: its standard deviations above the mean, with outliers drawn in. None is quite 0."""
         # From the edges alone, since a model file does not spell a rare value.
-        numbers = np.clip(replace(self, values=None).middles(), -1e150, 1e150)
+        numbers = _middles(self.edges).clip(-1e150, 1e150)
         if len(numbers) > 2:
-            numbers[[0, -1]] += numbers[[0, -1]] - numbers[[1, -2]]
-        shares = np.diff(self.shares, prepend=0, append=1) if self.shares.any() else np.ones(len(numbers))
+            numbers[0], numbers[-1] = (
+                numbers[0] + (numbers[0] - numbers[1]),
+                numbers[-1] + (numbers[-1] - numbers[-2]),
+            )
+        shares = self.own_shares()
         shares = np.maximum(shares, 0) / shares.sum()
         for limit in _FARTHEST, 3 * _FARTHEST:
             numbers = numbers - shares @ numbers
-            numbers = np.clip(numbers / (np.sqrt(shares @ numbers**2) or 1), -limit, limit)
+            numbers = np.minimum(np.maximum(numbers / (math.sqrt(shares @ numbers**2) or 1), -limit), limit)
         return np.where(np.abs(numbers) < 1e-6, 1e-6, numbers).astype(np.float32)
 
     @property
@@ -104,6 +108,12 @@ class Bins:
         return np.maximum(lows, low), np.minimum(highs, high)
 
 
+def _middles(edges: np.ndarray) -> np.ndarray:
+    if not len(edges):
+        return np.zeros(1)
+    return np.concatenate([edges[:1], edges[:-1] / 2 + edges[1:] / 2, np.nextafter(edges[-1:], np.inf)])
+
+
 def hashes_of(numbers: np.ndarray) -> np.ndarray:
     whole = np.clip(numbers, -LARGEST_CODE, LARGEST_CODE).astype(np.int64)
     return whole % CODE_PRIME * CODE_FACTOR % CODE_PRIME // CODE_DIVISOR
@@ -131,7 +141,7 @@ class Quantiles:
         if self.weights.min() == self.weights.max():  # sorting is then enough, and far quicker
             ordered = np.sort(self.numbers)
             bounds = np.concatenate([[0], np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, [len(ordered)]])
-            values, mass = ordered[bounds[:-1]], np.diff(bounds).astype(float)
+            values, mass = ordered[bounds[:-1]], (bounds[1:] - bounds[:-1]).astype(float)
         else:
             values, positions = np.unique(self.numbers, return_inverse=True)
             mass = np.bincount(positions, self.weights)
@@ -157,19 +167,29 @@ class Quantiles:
             shares = _TAILS[n_bins * _FEWEST_TAIL_ROWS <= _TAILS * self.n_effective] / n_bins
             tails = (below - mass / 2).searchsorted(below[-1] * np.append(shares, 1 - shares))
             ends = np.append(tails, values.searchsorted(within.edges, "right"))
-            last_in_bin = np.union1d(last_in_bin, ends[(ends > 0) & (ends < len(values))] - 1)
+            last_in_bin = distinct(last_in_bin, ends[(ends > 0) & (ends < len(values))] - 1)
         is_by_common = np.maximum(mass[last_in_bin], mass[last_in_bin + 1]) > 4 * mass.min()
         edges = between(values[last_in_bin], values[last_in_bin + 1], is_by_common | (len(values) <= n_bins))
         return Bins(edges, None, below[last_in_bin] / below[-1], len(self.numbers))
 
 
+def distinct(*parts: np.ndarray) -> np.ndarray:
+    """`np.union1d`, which for so few items takes five times as long."""
+    items = np.concatenate(parts)
+    items.sort()
+    return np.concatenate([items[:1], items[1:][items[1:] != items[:-1]]])
+
+
 def between(low: np.ndarray, high: np.ndarray, is_blurred: np.ndarray | bool) -> np.ndarray:
     """The very middle would give a number away to whoever knows its neighbour, such as a common 0."""
     with np.errstate(all="ignore"):
-        is_blurred, high = is_blurred | (high == np.inf), np.where(high == np.inf, 3 * abs(low) + 1, high)
-        middle, step = low / 2 + high / 2, 10 ** (np.floor(np.log10(high - low)) - 2)
-        blurred = np.round(middle / step) * step
-        middle = np.where(is_blurred & (np.abs(blurred - middle) > step / 1000), blurred, middle)
+        if (is_open := high == np.inf).any():
+            is_blurred, high = is_blurred | is_open, np.where(is_open, 3 * abs(low) + 1, high)
+        middle = low / 2 + high / 2
+        if np.count_nonzero(is_blurred):
+            step = 10 ** (np.floor(np.log10(high - low)) - 2)
+            blurred = np.rint(middle / step) * step
+            middle = np.where(is_blurred & (np.abs(blurred - middle) > step / 1000), blurred, middle)
     # Minus infinity or an adjacent float leaves no number in between.
     return np.where((low <= middle) & (middle < high), middle, low)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from streambnc.encoding.bins import Bins, between
+from streambnc.encoding.bins import Bins, between, distinct
 
 # A move must gain so many nats beyond chance, as it is the best of many.
 _LEAST_NATS = 10.0
@@ -36,14 +36,15 @@ class Cuts:
         for _ in range(n_bins // 2):
             cuts = self.numbers.searchsorted(edges, "right")
             trials = self._at(_SHARES * self.below[-1])
-            gains, worths = np.split(self._gains(np.append(trials, cuts), cuts), [len(trials)])
-            gains[np.isin(trials, cuts)] = 0  # that is what the edge is worth already
+            gains = self._gains(np.concatenate([trials, cuts]), cuts)
+            gains, worths = gains[: len(trials)], gains[len(trials) :]
+            gains[(trials[:, None] == cuts).any(axis=1)] = 0  # that is what the edge is worth already
             if gains.max() < 0.75 * least_gain:
                 edges = self._sharpened(edges, cuts, worths * (worths > least_gain))
                 break
             low, _, high = self.below[np.r_[0, trials, n_rows][gains.argmax() :][:3]]
             trials = self._at(low + _FINER * (high - low))
-            gains = self._gains(trials, cuts) * ~np.isin(trials, cuts)
+            gains = self._gains(trials, cuts) * ~(trials[:, None] == cuts).any(axis=1)
             best, gain = trials[gains.argmax()], gains.max()
             if gain < least_gain:
                 break
@@ -64,7 +65,7 @@ class Cuts:
 
     def _sharpened(self, edges: np.ndarray, cuts: np.ndarray, worths: np.ndarray) -> np.ndarray:
         """An edge worth a nat for each row on one side goes to the middle of the best gap near it."""
-        edges, bounds = edges.copy(), np.r_[0, cuts, len(self.numbers)]
+        edges, bounds = edges.copy(), np.concatenate([[0], cuts, [len(self.numbers)]])
         sizes = np.diff(self.below[bounds])
         for i in np.flatnonzero(worths > np.minimum(sizes[:-1], sizes[1:])):
             trials = np.append(bounds[i + 1], self._at(self.below[bounds[i + 1]] + _NEARBY))
@@ -79,12 +80,12 @@ class Cuts:
     def _at(self, weights: np.ndarray) -> np.ndarray:
         """The cuts just above the values at which so much weight is reached."""
         values = self.numbers[np.minimum(self.below[1:].searchsorted(weights), len(self.numbers) - 1)]
-        return np.unique(self.numbers.searchsorted(values, "right"))
+        return distinct(self.numbers.searchsorted(values, "right"))
 
     def _gains(self, trials: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         """Of each trial between the nearest other cuts: alone, or within the parent's states."""
-        cuts = np.unique(np.r_[0, cuts, len(self.numbers)])
-        places, n_cells = np.union1d(trials, cuts), self.shape[0] * self.shape[1]
+        cuts = distinct(cuts, np.array([0, len(self.numbers)]))
+        places, n_cells = distinct(trials, cuts), self.shape[0] * self.shape[1]
         keys = np.repeat(np.arange(1, len(places)) * n_cells, np.diff(places)) + self.cells
         counts = (
             np.bincount(keys, self.weights, len(places) * n_cells).reshape(-1, *self.shape).cumsum(axis=0)

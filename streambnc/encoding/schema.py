@@ -139,15 +139,16 @@ class Schema:
         rows, edges, first_edge = [], [np.empty(0)], 0
         for variable in self.variables:
             feature, bins = self.features[variable.feature], variable.bins
-            n_numbers = len(bins)
+            n_edges, values = len(bins.edges), bins.values
+            n_numbers = n_edges + 1 if values is None else len(values)
             own, seen = n_numbers + feature.capacity, n_numbers + len(feature.codes)
-            exact = self.admits_numbers(bins)
+            exact = values is not None and self.admits_numbers(bins)
             columns = feature.number_column, feature.code_column
             rows.append(
                 (*columns, first_edge, n_numbers, exact, bins.is_hashed, seen, own, own + feature.is_full)
             )
             edges += (bins.edges, bins.values) if exact else (bins.edges,)  # type: ignore[arg-type]
-            first_edge += len(bins.edges) + n_numbers * exact
+            first_edge += n_edges + n_numbers * exact
         self.grids = Grids(np.array(rows, VARIABLE), np.concatenate(edges))
         self.sizes = self.grids.variables["n_states"].copy()
 

@@ -106,11 +106,12 @@ def derive_bins(state: State, is_explicit: bool, change: Change) -> dict[int, Bi
     unit_weight = min(state.unit_weight, 1.0) if is_batch else state.unit_weight
     indices = [index for index, *_ in wanted]
     samples = _all_rows(state, indices) if is_exhaustive else _sampled_rows(state, indices, whole, seeks_cuts)
-    replaced: dict[int, Bins] = {}
+    replaced, n_varying = dict[int, Bins](), sum(map(schema.varies, schema.features)) if wanted else 0
     for (index, feature, is_due, grids), rows in zip(wanted, samples, strict=False):
         if not (is_known := (rows[0] == rows[0]) & (rows[1] > 0)).any():
             continue
-        column = _Column(state, unit_weight, *(rows if is_known.all() else [each[is_known] for each in rows]))
+        known = rows if is_known.all() else [each[is_known] for each in rows]
+        column = _Column(state, unit_weight, n_varying, *known)
         main, is_moved = schema.variables[feature.main].bins, False
         for v in feature.variables_in_use() if is_due else ():
             variable = schema.variables[v]
@@ -139,6 +140,8 @@ class _Column:
 
     state: State
     unit_weight: float
+    # Those that vary.
+    n_features: int
     numbers: np.ndarray
     weights: np.ndarray
     labels: np.ndarray
@@ -163,8 +166,7 @@ class _Column:
         if weights.sum() < _FEWEST_CUT_ROWS:
             return bins
         cuts = Cuts(self.numbers, weights, self.labels, self.parents)
-        schema = self.state.schema
-        return cuts.improved(bins, n_bins, sum(map(schema.varies, schema.features)))
+        return cuts.improved(bins, n_bins, self.n_features)
 
 
 def _all_rows(state: State, features: list[int]) -> Iterator[_Rows]:

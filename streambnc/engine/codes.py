@@ -30,9 +30,8 @@ def derive_code_grids(state: State, n_rows: int) -> dict[int, Bins]:
     cells = state.history.sample(n_rows, np.array([LABEL_COLUMN, WEIGHT_COLUMN, *columns]), is_distinct=True)
     known = {c: np.abs(cells[c]) < LARGEST_CODE for c in columns}
     filled = [c for c in columns if known[c].any()]
-    whole = [
-        (i, f) for i, f in binned if (c := f.number_column) in filled and not (cells[c, known[c]] % 1).any()
-    ]
+    are_whole = {c for c in filled if not (known[c] & (np.floor(cells[c]) != cells[c])).any()}
+    whole = [(i, f) for i, f in binned if f.number_column in are_whole]
     if not whole:
         return {}
     are_high = {c: cells[c] > np.median(cells[c, known[c]]) for c in filled[:_N_OTHER_NUMBERS]}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -70,7 +71,7 @@ class TermIndex:
     def plan(self, class_order: np.ndarray, rules: Rules) -> Plan:
         return Plan(self.term_rows, self.network_rows, self.items, class_order, rules)
 
-    @property
+    @cached_property
     def n_members(self) -> int:
         return int((self.network_rows["role"] == Role.MEMBER).sum())
 

@@ -227,6 +227,6 @@ def places_of(bins: Bins) -> np.ndarray:
     places = np.clip(bins.middles(), -1e150, 1e150)
     if places[0] >= 0 and places[-1] > 0:
         places = np.log(np.maximum(places, places[places > 0][0] / 2))
-    shares = np.diff(bins.shares, prepend=0, append=1) if bins.shares.any() else np.ones(len(places))
+    shares = bins.own_shares()
     places -= np.average(places, weights=shares)
     return places * _STEPS_IN_A_DEVIATION / (np.sqrt(np.average(places**2, weights=shares)) or 1)

@@ -124,7 +124,8 @@ def _residuals(scorer: AdaptiveScorer, model: Model, change: Change) -> growth.R
     )
     if n_rows < 20 or n_classes < 2:
         return None
-    slots = np.argsort(np.arange(len(clocks)) - clocks * len(clocks))[:n_rows]
+    # The latest first. Sorting numbers that end in their slots is far quicker than an argsort.
+    slots = np.sort(np.arange(len(clocks)) - clocks * len(clocks))[:n_rows] % len(clocks)
     cells = np.ascontiguousarray(memory.recoded_cells(used.kept_cells[slots], change).T)
     states = model.schema.states(cells)[0]
     return growth.Residuals(

@@ -434,4 +434,4 @@ def stand_in_weight(n_rows: float, order: int) -> float:
 
 
 def _number_columns(model: Model) -> np.ndarray:
-    return np.array(sorted(f.number_column for f in model.schema.features if f.number_column >= 0), np.int64)
+    return np.flatnonzero(np.bincount(model.schema.grids.variables["number_column"] + 1)[1:])
