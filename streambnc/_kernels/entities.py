@@ -14,7 +14,7 @@ from streambnc._kernels.compiler import array_of, helper, inlined
 from streambnc._kernels.heads import OF_TIMELY, UNPREDICTED, Pools, pooled, softmax
 from streambnc._kernels.ratios import in_rows
 from streambnc._kernels.records import Floats, Floats2, Floats3, Ints, Singles3, Tables, record
-from streambnc._kernels.tables import epoch_of, find, inflation, staleness
+from streambnc._kernels.tables import ask_for, epoch_of, find, inflation, staleness
 
 SLOT = record(
     "term",  # to which its inputs belong
@@ -80,6 +80,8 @@ def _cell(pasts: Pasts, j: int, tables: Tables, known: Ints, clock: int) -> int:
         return -1
     first = 1 + known[slot.entity] * tables.axes[slot.table, 1].cell_stride
     epoch, total, moment = epoch_of(tables, clock - 1), 0.0, 0.0
+    for b in range(slot.n_bins):
+        ask_for(tables, slot.table, first + b)
     for b in range(slot.n_bins):
         row, count = find(tables, slot.table, first + b, -1), 0.0
         for c in range(tables.n_classes):

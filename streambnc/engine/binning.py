@@ -89,13 +89,11 @@ def derive_bins(state: State, is_explicit: bool, change: Change) -> dict[int, Bi
     whole = state.scorer.whole_sample(state, change) if state.n_rows > _FEW_SORTED_ROWS else None
     # Tables that are filled from a sample are the worse for it, so it takes more to give them up.
     least_misfit = _GROSS_MISFIT if whole is not None and history.replay.first else 0.0
-    seeks_cuts = state.n_rows >= _FEWEST_CUT_ROWS and state.schedule.are_bins_due(
-        state.n_rows, _CUT_PERIOD, 0
-    )
+    seeks_cuts = state.n_rows >= _FEWEST_CUT_ROWS and state.are_bins_due(_CUT_PERIOD)
     for index, feature in enumerate(schema.features):
         # Taking turns spreads the refilling of tables over several checks.
         is_due = seeks_cuts or is_explicit or whole is not None
-        is_due |= state.schedule.are_bins_due(state.n_rows, period, index * _GOLDEN % 1)
+        is_due |= state.are_bins_due(period, index * _GOLDEN % 1)
         main = schema.variables[feature.main].bins
         grids = [
             n_bins for n_bins in _further_grids(state, main) if is_due or n_bins not in feature.variables

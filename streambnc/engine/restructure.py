@@ -85,7 +85,7 @@ def propose(state: State, is_explicit: bool, may_wait: bool) -> Proposal:
     n_variables, pairs = len(state.schema.variables), state.pairs
     change, admitted = eviction.forget_values(state), binning.admit_numbers(state)
     bins = admitted | binning.derive_bins(state, is_free, change)
-    if state.settings.finds_codes and state.schedule.are_bins_due(state.n_rows, state.settings.bin_period, 0):
+    if state.settings.finds_codes and state.are_bins_due(state.settings.bin_period):
         bins |= derive_code_grids(state, binning.sample_rows(state.schema.n_columns))
     has_retired = binning.retire_coarse_grids(state)
     has_new_variables = len(state.schema.variables) > n_variables

@@ -29,11 +29,11 @@ class Schedule(NamedTuple):
     def longer_gap(self, grace_period: int) -> int:
         return min(math.ceil(self.check_gap * _GAP_GROWTH), grace_period)
 
-    def are_bins_due(self, row: int, period: int, turn: float) -> bool:
-        """At each doubling of the rows, and then once a period: each feature in its `turn`, from 0 to 1."""
+    def are_bins_due(self, row: int, n_doublings: int, period: int, turn: float) -> bool:
+        """At so many doublings of the rows, then once a period: each feature in its `turn`, from 0 to 1."""
         before, shift = max(row - self.check_gap, 0), int(turn * period)
         if row <= period:
-            return before.bit_length() < row.bit_length()
+            return before.bit_length() // n_doublings < row.bit_length() // n_doublings
         return not period or (before + shift) // period < (row + shift) // period
 
     def after_check(self, row: int, gap: int, now: int) -> Schedule:

@@ -149,6 +149,9 @@ class State:
             state_weights(self.store, self.store.index[TableKey(())], self.n_rows).sum() * own / whole
         )
 
+    def are_bins_due(self, period: int, turn: float = 0.0) -> bool:
+        return self.schedule.are_bins_due(self.n_rows, self.scorer.doublings_for_bins, period, turn)
+
     def record(self, kind: str, rows_ago: int = 0) -> None:
         self.events = [*self.events, Event(self.n_rows - rows_ago, kind)][-MAX_EVENTS:]
 

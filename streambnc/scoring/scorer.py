@@ -82,6 +82,11 @@ class Scorer(ABC):
         """What it holds beside `rows_per_term`. It must depend only on the rows learned."""
         return 0
 
+    @property
+    def doublings_for_bins(self) -> int:
+        """How often a young model's rows double before its bins are derived again."""
+        return 1
+
     @abstractmethod
     def arguments(self, model: Model, rows: Rows) -> tuple[Any, ...]:
         """The kernel's named tuple: `rows`, then its own arrays, and scratch that no other call shares."""

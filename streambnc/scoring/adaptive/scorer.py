@@ -48,6 +48,8 @@ class Options(NamedTuple):
     # The numbers of bins beside the main one.
     grids: tuple[int, ...] = ()
     max_bytes: float = 2.0**28
+    # The most rows between two checks while labels are not prompt.
+    late_gap: int = 2**53
 
 
 class AdaptiveScorer(Scorer):
@@ -109,6 +111,10 @@ class AdaptiveScorer(Scorer):
     @property
     def n_bytes(self) -> int:
         return self.memory.n_bytes + self.entities.cells.nbytes if self.inputs else 0
+
+    @property
+    def doublings_for_bins(self) -> int:
+        return 2 if self.status["regime"] == PROMPT else 1
 
     def emptied(self) -> Self:
         return type(self)(self.options, self.constants)
@@ -341,7 +347,8 @@ class AdaptiveScorer(Scorer):
         # Labels that are learned from at once make up for tables that come a little later.
         if self.status["regime"] == PROMPT:
             return gap
-        gap = min(gap, max(16, int((n_offered - self.status["n_before"].item()) * self.constants.gap_share)))
+        age = n_offered - self.status["n_before"].item()
+        gap = min(gap, self.options.late_gap, max(16, int(age * self.constants.gap_share)))
         # In a sorted table, each class or segment calls for its own tables, and the last has few rows left.
         status, run = self.status[0], classes[classes["recent_share"] > 0.9]
         is_new = (run["n_offered"] < 0.7 * classes["n_offered"].sum()).any()
