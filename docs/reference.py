@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import typer
-
 from streambnc.classifiers.base import NetworkClassifier
-from streambnc.cli.main import app
+from streambnc.cli.main import parser
 
 PAGE = Path(__file__).with_suffix(".md")
 MODULES = [
@@ -70,7 +68,7 @@ def table(title: str, rows: Iterator[tuple[str, str]]) -> str:
 
 
 def page() -> str:
-    commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
+    commands = parser().commands
     sections = [
         "# Reference",
         "This page is generated. `help(name)` and `streambnc COMMAND --help` give each argument.\n"

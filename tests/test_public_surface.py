@@ -8,8 +8,6 @@ import importlib
 import inspect
 from pathlib import Path
 
-import typer
-
 from docs import reference
 from streambnc_connectors.pipeline.runner import Processor
 
@@ -59,9 +57,9 @@ def attributes(name, kind):
 
 
 def command_line():
-    from streambnc.cli.main import app
+    from streambnc.cli.main import parser
 
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in parser().commands.items():
         for parameter in command.params:
             for option in (*parameter.opts, *parameter.secondary_opts):
                 yield f"streambnc {name} {option.removesuffix('_')}"

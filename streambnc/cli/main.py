@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Annotated, NoReturn
+from pkgutil import resolve_name
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from streambnc.cli import console, settings
-from streambnc.cli.compile import compile_kernels
-from streambnc.cli.demo import demo
-from streambnc.cli.evaluate import evaluate
-from streambnc.cli.export import export
 from streambnc.cli.flags import with_groups
-from streambnc.cli.forget import forget
-from streambnc.cli.inspect import inspect
-from streambnc.cli.learn import learn
-from streambnc.cli.predict import predict
-from streambnc.cli.query import query
-from streambnc.cli.serve import serve
-from streambnc.cli.versions import rollback, versions
 from streambnc.errors import StreamBNCError
 
 __all__ = ["main"]
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-for command in (demo, learn, predict, serve, inspect, versions, rollback, forget, evaluate, export, query):
-    app.command()(with_groups(command))
-app.command("compile")(compile_kernels)
+# Each is the function of that name in the module of that name, unless it is in `_ELSEWHERE`.
+_COMMANDS = ["demo", "learn", "predict", "serve", "inspect", "versions", "rollback", "forget", "evaluate"]
+_COMMANDS += ["export", "query", "compile"]
+_ELSEWHERE = {"rollback": "versions:rollback", "compile": "compile:compile_kernels"}
+# The first collection waits for the imports. They make over 200,000 lasting objects, and little garbage.
+_IMPORTED_OBJECTS = 300_000
 
 
 def _show_version(asked: bool) -> None:
@@ -52,7 +46,6 @@ _CONFIG = typer.Option(
 )
 
 
-@app.callback(context_settings={"auto_envvar_prefix": "STREAMBNC"})
 def _program(
     context: typer.Context,
     config: Annotated[Path | None, _CONFIG] = None,
@@ -60,18 +53,25 @@ def _program(
 ) -> None:
     """Learn Bayesian network classifiers from files and Kafka topics, in one pass."""
     if config is not None:
-        context.default_map = settings.read(config, context)
+        context.default_map = settings.read(config, context, _COMMANDS)
 
 
-# Making the parser of every flag takes longer than many a command does.
-_parser = cache(lambda: typer.main.get_command(app))
+@cache
+def parser(only: str | None = None) -> Any:
+    """Of all commands, or of one: declaring every flag takes longer than many a command does."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
+    app.callback(context_settings={"auto_envvar_prefix": "STREAMBNC"})(_program)
+    for name in [only] if only in _COMMANDS else _COMMANDS:
+        command = resolve_name("streambnc.cli." + _ELSEWHERE.get(name, f"{name}:{name}"))
+        app.command(name)(with_groups(command))
+    return typer.main.get_command(app)
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
     try:
         with console.one_line_notices():
-            status = _parser()(list(arguments) or ["--help"], prog_name="streambnc", standalone_mode=False)
+            status = parser(*arguments[:1])([*arguments] or ["--help"], "streambnc", standalone_mode=False)
         sys.stdout.flush()
     except typer.TyperException as error:
         return _fail(" ".join(error.format_message().split()) + settings.origin(error), error.exit_code)
@@ -92,14 +92,17 @@ def _fail(message: object, status: int = 1) -> int:
     return status
 
 
-def main() -> NoReturn:
-    # Imports make very many lasting objects, which the collector would go through many times, and at exit.
-    gc.set_threshold(20_000)
-    status = run(sys.argv[1:])
-    gc.freeze()
-    try:
+def _leave(status: int) -> NoReturn:
+    """Once the threads have ended. Python would go on to take every module apart: a tenth of a short run."""
+    atexit.unregister(_leave)
+    atexit._run_exitfuncs()  # noqa: SLF001
+    with suppress(OSError):  # the reader has gone, or the disk is full
         sys.stdout.flush()
-    except OSError:
-        # The reader has gone or the disk is full. Python would flush again at exit, and print a traceback.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    os._exit(status)
+
+
+def main() -> NoReturn:
+    gc.set_threshold(_IMPORTED_OBJECTS)
+    gc.callbacks.append(lambda *_: gc.get_threshold()[0] == _IMPORTED_OBJECTS and gc.set_threshold(20_000))
+    atexit.register(_leave, status := run(sys.argv[1:]))
     sys.exit(status)

@@ -12,7 +12,7 @@ from streambnc.cli.flags import check_known
 from streambnc.errors import StreamBNCError
 
 
-def read(path: Path, context: typer.Context) -> dict[str, Any]:
+def read(path: Path, context: typer.Context, commands: list[str]) -> dict[str, Any]:
     """The defaults of the command that is about to run. Of the other sections, only the names are checked."""
     try:
         sections = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -23,7 +23,7 @@ def read(path: Path, context: typer.Context) -> dict[str, Any]:
     for name, section in sections.items():
         if not isinstance(section, dict):
             raise StreamBNCError(f"{path}: {name!r} must stand under a command's name, such as [{command}]")
-        check_known(name, program.list_commands(context), f"{path}: there is no command")
+        check_known(name, commands, f"{path}: there is no command")
     parameters = program.get_command(context, command).params
     flags = {opt[2:]: each for each in parameters for opt in each.opts + each.secondary_opts if opt[0] == "-"}
     defaults = {}

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from rich.cells import cell_len, chop_cells
-from rich.console import Console
-from rich.text import Text
 
 from streambnc.escapes import harmless
 
@@ -23,6 +21,9 @@ def visible(name: object, limit: int = 200) -> str:
 
 
 def wrapped(text: str, width: int) -> str:
+    from rich.console import Console  # every command imports this module, and few wrap text
+    from rich.text import Text
+
     return "\n".join(line.plain.rstrip() for line in Text(text).wrap(Console(), width))
 
 

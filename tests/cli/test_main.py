@@ -20,6 +20,16 @@ def test_help_lists_the_commands_and_imports_nothing_heavy():
     assert not imported & {"numpy", "numba", "scipy", "pyarrow", "river", "kafka", "matplotlib", "pandas"}
 
 
+def test_the_quick_exit_runs_exit_handlers_and_keeps_the_status():
+    script = (
+        "import atexit, sys; atexit.register(print, 'last', end='')\n"
+        "from streambnc.cli.main import main; sys.argv[1:] = ['predict']\n"
+        "atexit.register(lambda: print('streambnc.cli.learn' in sys.modules)); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "False\nlast")
+
+
 def test_version(cli):
     assert cli("--version").out.startswith("streambnc 0.")
 

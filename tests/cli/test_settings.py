@@ -1,10 +1,9 @@
 from pathlib import Path
 
 import pytest
-import typer
 
 import streambnc as sb
-from streambnc.cli.main import app
+from streambnc.cli.main import parser
 from tests.cli.running import weather, write_csv
 
 
@@ -30,7 +29,7 @@ def test_the_command_line_wins_over_the_environment_and_that_over_the_file(cli, 
 
 
 def test_every_flag_has_the_variable_of_its_name(monkeypatch):
-    program = typer.main.get_command(app)
+    program = parser()
     root = program.make_context("streambnc", ["learn"])
     for name in program.list_commands(root):
         command = program.get_command(root, name)

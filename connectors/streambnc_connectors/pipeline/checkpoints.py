@@ -13,8 +13,6 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
-
 import streambnc
 from streambnc import protocol
 from streambnc.errors import ModelFileError
@@ -101,6 +99,8 @@ class Checkpoints(CommitPolicy):
         keep_versions: int = KEEP_VERSIONS,
         hold: float = HOLD_SECONDS,
     ) -> None:
+        from filelock import FileLock  # which `predict` can do without
+
         if resume and overwrite:
             raise RunError("--resume and --overwrite contradict each other")
         if resume and not replay:
@@ -126,7 +126,7 @@ class Checkpoints(CommitPolicy):
             raise RunError(f"cannot write {self.path}: its folder does not exist")
         try:
             self._lock.acquire()
-        except Timeout:
+        except TimeoutError:
             raise RunError(f"another learner is writing {self.path}; stop it first") from None
         except OSError as error:
             raise RunError(f"cannot write {self.path}: {error.strerror}") from error
