@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import zlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -43,6 +43,11 @@ def words_key(words: Sequence[Word]) -> int:
         for name, word in words
     )
     return sum(zlib.crc32(text.encode(errors="surrogatepass")) for text in texts)
+
+
+def text_key(words: Iterable[str]) -> int:
+    """`words_key` for one text's words."""
+    return sum(map(zlib.crc32, map(str.encode, words)))
 
 
 def row_key(schema: Schema, row: Mapping[Hashable, Any], words: Sequence[Word] | None = None) -> int:

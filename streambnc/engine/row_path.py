@@ -7,7 +7,7 @@ import operator
 import struct
 from collections.abc import Hashable, Mapping
 from functools import partial
-from itertools import takewhile
+from itertools import repeat, takewhile
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -25,14 +25,15 @@ from streambnc._kernels.dicts import (
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
 from streambnc._kernels.row_loop import NO_ROW
 from streambnc.counts.history import as_block, block_rows
-from streambnc.encoding.keys import category_key, row_key, words_key
+from streambnc.encoding.keys import category_key, row_key, text_key
 from streambnc.encoding.schema import Feature, Schema, as_category
-from streambnc.encoding.values import MAX_WEIGHT, checked_label, checked_row, checked_weight
-from streambnc.encoding.words import Word
+from streambnc.encoding.values import MAX_WEIGHT, checked_label, checked_row, checked_weight, plain
+from streambnc.encoding.words import MAX_ROW_WORDS, Word, split
 from streambnc.engine.admission import admitted, fitting_categories
 from streambnc.engine.core import Engine
 from streambnc.engine.journal import Journal, bind, leaving_rows, new_output, new_progress
 from streambnc.engine.predicting import score_row
+from streambnc.threads import Call
 
 _JOURNAL_ROWS, _WINDOW_JOURNAL_ROWS = 4096, 1024
 _NOT_KNOWN = (LookupError, TypeError, ValueError, ArithmeticError)
@@ -41,7 +42,7 @@ _NOT_KNOWN = (LookupError, TypeError, ValueError, ArithmeticError)
 class RowReader(Protocol):
     """How raw values become a model's."""
 
-    # For the features whose raw values are seldom the model's own: the one to the other.
+    # For texts, and the features whose raw values are seldom the model's own: the one to the other.
     converted: dict[Hashable, Any]
 
     def read_row(self, x: Mapping[Any, Any]) -> dict[Hashable, Any]: ...
@@ -79,10 +80,12 @@ class RowPath:
         """In a step. The new path is the engine's."""
         state = engine.state
         self.schema = schema = state.schema
-        self.n_arrivals, self.remembers = 0, state.scorer.remembers
+        self.n_arrivals, self.remembers, self._lock = 0, state.scorer.remembers, engine.lock
         self.pack = struct.Struct(f"{schema.n_columns}d").pack
         self.blank_cells = [0.0] * (WEIGHT_COLUMN + 1) + [math.nan] * (schema.n_columns - WEIGHT_COLUMN - 1)
         self.blank, self.has_text = self.pack(*self.blank_cells), bool(schema.text) and not schema.is_sparse
+        # What `run_with_text` made of the latest texts: a row is predicted, and then learned.
+        self._latest: tuple[Any, ...] | None = None
         self.dict_coder = _dict_coder(schema, self.remembers)
 
         n_rows = min(_JOURNAL_ROWS, max(block_rows(schema) // 4, 16))
@@ -115,22 +118,66 @@ class RowPath:
         return pack_dict.entry(row, {}, self.blank, self.address) or None  # type: ignore[attr-defined]
 
     def run_with_text(self, x: Mapping[Any, Any], y: Any, weight: float, reader: RowReader) -> Any:
-        """`run_dict`, with the words read here. Those that are not known cannot be learned this way."""
+        """`run_dict`, with the words read here."""
         if type(x) is not dict:
             return REFUSED
-        schema, row, cells, n_arrivals = self.schema, x.copy(), self.blank_cells.copy(), self.n_arrivals
-        texts = {name: row.pop(name) for name in schema.text if name in row}
+        schema, row, texts, parsers = self.schema, x.copy(), {}, reader.converted
+        for name in schema.text:
+            if type(text := row.pop(name, None)) is str:
+                texts[name] = text
+            elif plain(text) is not None:
+                return REFUSED
         if len(texts) < len(schema.text) and len(row) > len(schema.features):
             return REFUSED  # a further key may be a text's other name
-        words = schema.words_of(reader.read_row(texts))
-        codes = schema.words.codes_of(words)
-        if len(codes) > len(schema.words.columns) or (weight and len(codes) < len(words)):
-            return REFUSED
-        for column, code in zip(schema.words.columns, codes, strict=False):
-            cells[column] = code
-        key = words_key(words) if self.remembers else 0
-        answer = self.run_dict(row, y, weight, reader.converted, self.pack(*cells), key, self.address)
+        n_arrivals, latest = self.n_arrivals, self._latest
+        if latest is None or latest[0] is not parsers or latest[1] != n_arrivals or latest[2] != texts:
+            try:
+                latest = self._latest = parsers, n_arrivals, texts, self._read(texts, parsers)
+            except _NOT_KNOWN:
+                return REFUSED
+        blank, key, has_new_words = latest[3]
+        if weight and has_new_words:
+            words = schema.words_of(reader.read_row(texts))
+            return self._lock.run(partial(self._learn_words, words, key, row, y, weight, parsers))
+        answer = self.run_dict(row, y, weight, parsers, blank, key, self.address)
         return answer if weight or self.n_arrivals == n_arrivals else REFUSED
+
+    def _read(self, texts: dict[Hashable, str], parsers: dict[Hashable, Any]) -> tuple[bytes, int, bool]:
+        """The cells of the known words, the key of all, and whether any is new."""
+        codes, key = list[Any](), 0
+        for name, raw in texts.items():
+            if (text := parsers[name][raw]) is not None:
+                words = split(as_category(text))
+                codes += map(self.schema.words.codes.get, zip(repeat(name), words))
+                key += text_key(words) if self.remembers else 0
+        if len(codes) > MAX_ROW_WORDS:
+            raise ValueError
+        if has_new_words := None in codes:
+            codes = [code for code in codes if code is not None]
+        return self._blank_with(sorted(codes)), key, has_new_words
+
+    def _blank_with(self, codes: list[int]) -> bytes:
+        cells, columns = self.blank_cells.copy(), self.schema.words.columns
+        for place, code in enumerate(codes):
+            cells[columns[place]] = code
+        return self.pack(*cells)
+
+    def _learn_words(self, words: list[Word], key: int, *arguments: Any) -> int:
+        """Under the lock, for a row in which only words are new."""
+        vocabulary, arrived = self.schema.words, dict[Word, int]()
+        if not vocabulary.has_room(words):
+            return REFUSED
+        vocabulary.arrive(words, arrived)
+        blank = self._blank_with(vocabulary.codes_of(words, arrived))
+        return self.learn(partial(self.run_dict, *arguments, blank, key, self.address), arrived)
+
+    def learn(self, count: Call, words: dict[Word, int], *additions: Call) -> int:
+        """No bytecode runs between the calls, so values get their codes just if the row is counted."""
+        if words or additions:
+            arrive = partial(setattr, self, "n_arrivals", self.n_arrivals + 1)
+            additions = *additions, partial(self.schema.words.codes.update, words), arrive
+        outcomes = takewhile(partial(operator.ne, REFUSED), map(operator.call, (count, *additions)))
+        return sum(filter(None, outcomes))
 
     def key(self, row: Mapping[Hashable, Any], words: list[Word]) -> int:
         return row_key(self.schema, row, words) if self.remembers else 0
@@ -215,17 +262,14 @@ def _learn_if_it_fits(engine: Engine, row: Mapping[Hashable, Any], label: Hashab
     if features is None or not schema.words.has_room(words):
         return REFUSED
     schema.words.arrive(words, arrived)
-    path, additions = engine.path or RowPath(engine), [partial(schema.words.codes.update, arrived)]
+    path, additions = engine.path or RowPath(engine), []
     cells = schema.row_cells(row, True, schema.words.codes_of(words, arrived))
     cells[LABEL_COLUMN], cells[WEIGHT_COLUMN] = schema.class_codes[label], weight
     for feature in features:
         cells[feature.code_column] = code = len(feature.codes)
         additions.append(partial(feature.codes.__setitem__, as_category(row.get(feature.name)), code))
-    if features or arrived:
-        additions.append(partial(setattr, path, "n_arrivals", path.n_arrivals + 1))
-    # No bytecode runs between these, so the categories join their vocabularies just if the row is counted.
-    calls = partial(path.run, path.pack(*cells), path.key(row, words), path.address), *additions
-    return sum(filter(None, takewhile(partial(operator.ne, REFUSED), map(operator.call, calls))))
+    count = partial(path.run, path.pack(*cells), path.key(row, words), path.address)
+    return path.learn(count, arrived, *additions)
 
 
 def learn_new_row(

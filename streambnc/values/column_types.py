@@ -66,7 +66,7 @@ class Parser(dict[Any, Any]):
         return value, after
 
     def __missing__(self, raw: Any) -> Any:
-        if type(raw) in self.passes or (raw := checked(raw, "")) is None:
+        if type(raw) in self.passes or (type(raw) is not str and (raw := checked(raw, "")) is None):
             return raw
         value, after = self.read(raw)
         if after is not self.reading:
@@ -197,7 +197,7 @@ class ColumnTypes:
         self.converted = self.converted | {
             name: parsers[name]
             for name, each in changes.items()
-            if each.is_converted or each.kind == TIME or each.missing_numbers
+            if each.is_converted or each.kind == TIME or each.missing_numbers or name in self._text
         }
 
     @contextmanager

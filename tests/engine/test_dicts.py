@@ -15,6 +15,7 @@ import pytest
 
 import streambnc as sb
 from streambnc.encoding.schema import Schema
+from streambnc.encoding.words import split
 
 KINDS = [sb.KDBClassifier, lambda: sb.AdaptiveKDBClassifier(seed=0)]
 Sky = enum.Enum("Sky", "GREY BLUE")
@@ -175,3 +176,25 @@ def test_gaps_and_text_are_read_by_the_kernel_as_by_python(kind, missing, text, 
         ours.predict_proba_one(x)
         ours.learn_one(x, y)
     assert len(slow) < 30  # for NumPy's NaN among categories
+
+
+@pytest.mark.parametrize("kind", [sb.KDBClassifier, partial(sb.AdaptiveKDBClassifier, seed=0)])
+def test_new_words_and_repeated_texts_take_the_fast_path_to_the_same_model(kind, monkeypatch):
+    ours, theirs = (kind(text_attributes=["title", "body"]) for _ in range(2))
+    random, slow, row_cells = np.random.default_rng(0), [], Schema.row_cells
+    monkeypatch.setattr(Schema, "row_cells", lambda *a, **k: slow.append(a[0]) or row_cells(*a, **k))
+    for i in range(120):
+        words = random.choice(["Café", "cafe\u0301", "don't", "RED,", "red", "n/a", "a_1"], 3)
+        x = {"odd": "ny"[i % 2], "title": str(words[0]), "body": f"new{i} {' '.join(words)}"}
+        for _ in range(2):  # the second time, its words are known
+            assert ours.predict_proba_one(x) == theirs.predict_proba_one(collections.OrderedDict(x))
+            ours.learn_one(x, i % 3)
+            theirs.learn_one(collections.OrderedDict(x), i % 3)
+    assert ours._engine.state.schema.words.codes == theirs._engine.state.schema.words.codes
+    assert len(slow) < 2 * 240 + 60  # nearly all are theirs
+
+
+def test_ascii_text_is_split_like_any_other():
+    for character in map(chr, range(128)):
+        text = f"Ab{character}c9 {character}ab{character}"
+        assert (*split(text), "é") == split(f"{text} é")
