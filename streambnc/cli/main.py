@@ -101,8 +101,13 @@ def _leave(status: int) -> NoReturn:
     os._exit(status)
 
 
+def _collect_sooner(*_: object) -> None:
+    if gc.get_threshold()[0] == _IMPORTED_OBJECTS:
+        gc.set_threshold(20_000)
+
+
 def main() -> NoReturn:
     gc.set_threshold(_IMPORTED_OBJECTS)
-    gc.callbacks.append(lambda *_: gc.get_threshold()[0] == _IMPORTED_OBJECTS and gc.set_threshold(20_000))
+    gc.callbacks.append(_collect_sooner)
     atexit.register(_leave, status := run(sys.argv[1:]))
     sys.exit(status)

@@ -176,7 +176,7 @@ class RowPath:
         if words or additions:
             arrive = partial(setattr, self, "n_arrivals", self.n_arrivals + 1)
             additions = *additions, partial(self.schema.words.codes.update, words), arrive
-        outcomes = takewhile(partial(operator.ne, REFUSED), map(operator.call, (count, *additions)))
+        outcomes: Any = takewhile(partial(operator.ne, REFUSED), map(operator.call, (count, *additions)))
         return sum(filter(None, outcomes))
 
     def key(self, row: Mapping[Hashable, Any], words: list[Word]) -> int:

@@ -339,12 +339,12 @@ class LabelJoin(Join):
                 repeats += [(n_before + place, row) for place, row in its_repeats]
         if n_messages := sum(message[1] <= EVENT for message in messages):
             self._n_unsaved, self._is_committed = self._n_unsaved + n_messages, False
-        served = self.served_model
-        answers = Scores.joined(self._answers, served.classes, with_votes=False).probabilities
+        classes = (served := self.served_model).classes
+        answers = Scores.joined(self._answers, classes, with_votes=False).probabilities
         if repeats:  # they are answered, but the model does not take that for another prediction
             places, rows = zip(*repeats, strict=True)
             answers = np.insert(answers, np.array(places) - np.arange(len(places)), _answers(served, rows), 0)
-        return Scores(served.classes, answers), outcomes
+        return Scores(classes, answers), outcomes
 
     def _carry_out(self, work: Work) -> None:
         super()._carry_out(work)
@@ -352,15 +352,17 @@ class LabelJoin(Join):
         scored = [code for _, code in work.scored]
         step = Step(orjson.loads(rows), work.codes, work.unlearned, len(classes), scored)
         scores, is_learned, n_rows = self._run(step)
-        if self._guard is not None and is_learned.any():
+        if (has_learned := is_learned.any()) and self._guard is not None:
             picked = self._for_the_guard(work, np.flatnonzero(is_learned).tolist())
             self._guard.add([work.rows[row] for row in picked], [classes[work.codes[row]] for row in picked])
-        if work.predicted:
+        if len(work.predicted) == len(work.codes) > 0:
+            self._answer(work, scores, n_rows)
+        elif work.predicted:
             is_event = np.array(work.codes) == PREDICT
             self._answer(work, Scores(scores.classes, scores.probabilities[is_event]), n_rows[is_event])
         step.probabilities = unpacked([event.probabilities for event, _ in work.scored], len(classes))
         self._score(step, [event.row for event, _ in work.scored])
-        if scored or is_learned.any() or (work.codes and self.model.classes):
+        if scored or has_learned or (work.codes and scores.classes):
             self._step += 1
             self._store.log(self._step, step.dumped(rows))
         if scored or work.codes or work.timed_out:

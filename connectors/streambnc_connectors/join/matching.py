@@ -57,6 +57,8 @@ class Totals:
 
 def key_text(key: Any) -> str:
     """One spelling for 7, "7", 7.0 and "7.0"."""
+    if type(key) is str and key.isascii() and key and "." not in key and "+" not in key:
+        return key
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
         return str(key)
     text = repr(float(key)) if isinstance(key, float) and key.is_integer() else key

@@ -36,20 +36,20 @@ class Step:
         self, model: Any, classes: list[Any], weight: str | None
     ) -> tuple[Scores, np.ndarray, np.ndarray]:
         """Returns each row's scores from just before it, whether it was learned, and `n_rows` after it."""
-        codes, at = np.array(self.codes, np.int64), np.full(len(self.codes), -1)
+        given = [row.pop(weight, 1.0) for row in self.rows] if weight is not None else 1.0
+        if 0 < (n := len(self.codes)) < _FEWEST_IN_A_FRAME and max(self.codes) < 0 and model.n_rows:
+            answers = list(map(model.predict_proba_one, self.rows))
+            scores = Scores(list(answers[0]), np.array([[*each.values()] for each in answers]))
+            return scores, np.zeros(n, bool), np.array([model.n_rows] * n)
+        codes, at = np.array(self.codes, np.int64), np.full(n, -1)
         if self.unlearned:
             places, learned_at = np.transpose(self.unlearned)
             at[places] = learned_at
-        weights = (codes >= 0).astype(np.float64)
-        if weight is not None:
-            weights *= [row.pop(weight, 1.0) for row in self.rows]
+        weights = (codes >= 0) * np.array(given, np.float64)
         is_learned = (at < 0) & (weights > 0)
         n_rows = model.n_rows + np.cumsum(is_learned)
         if not len(codes) or not (model.classes or is_learned.any()):
             return Scores(model.classes, np.zeros((len(codes), len(model.classes)))), is_learned, n_rows
-        if len(codes) < _FEWEST_IN_A_FRAME and codes.max() < 0:
-            answers = [list(model.predict_proba_one(row).values()) for row in self.rows]
-            return Scores(model.classes, np.array(answers)), is_learned, n_rows
         table, labels = as_table(self.rows), Labels(np.maximum(codes, 0), classes[: self.n_classes])
         parts = []
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(at < 0)) + 1).tolist(), len(codes)]):

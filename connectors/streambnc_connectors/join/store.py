@@ -129,7 +129,7 @@ class Store:
         self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def write(self, added: Sequence[KeptEvent], changed: Sequence[KeptEvent]) -> None:
-        self._db.executemany(
+        self._for_each(
             "UPDATE events SET label = ?, learned = ?, is_scored = ?, at = ?, label_time = ?, "
             "label_number = ? WHERE number = ?",
             [
@@ -138,8 +138,8 @@ class Store:
             ],
         )
         replaced = [(event.number,) for event in changed if event.key is None]
-        self._db.executemany("UPDATE events SET key = NULL WHERE number = ?", replaced)
-        self._db.executemany(
+        self._for_each("UPDATE events SET key = NULL WHERE number = ?", replaced)
+        self._for_each(
             "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", list(map(_as_row, added))
         )
 
@@ -174,10 +174,8 @@ class Store:
         return starmap(EarlyLabel, self._select("early", "key", keys))
 
     def write_early(self, labels: dict[str, EarlyLabel | None]) -> None:
-        self._db.executemany("DELETE FROM early WHERE key = ?", [(k,) for k in labels if not labels[k]])
-        self._db.executemany(
-            "INSERT OR REPLACE INTO early VALUES (?, ?, ?, ?)", filter(None, labels.values())
-        )
+        self._for_each("DELETE FROM early WHERE key = ?", [(k,) for k in labels if not labels[k]])
+        self._for_each("INSERT OR REPLACE INTO early VALUES (?, ?, ?, ?)", [*filter(None, labels.values())])
 
     def expire_early(self, before: float) -> tuple[int, int]:
         """Returns how many went, and how many of those were believed."""
@@ -225,6 +223,10 @@ class Store:
 
     def close(self) -> None:
         self._db.close()
+
+    def _for_each(self, statement: str, rows: Sequence[Any]) -> None:
+        if rows:  # most of a server's steps have none
+            self._db.executemany(statement, rows)
 
     def _select(self, table: str, column: str, values: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
         ordered = sorted(values)  # so that each page of the index is visited once

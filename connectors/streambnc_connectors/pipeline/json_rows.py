@@ -81,6 +81,6 @@ def _dumped(row: Mapping[str, Any]) -> bytes:
                 f"feature {name!r} cannot be kept: names must be text, and values text, numbers or booleans"
             )
     try:
-        return orjson.dumps(dict(row), option=orjson.OPT_SERIALIZE_NUMPY)
+        return orjson.dumps(row if type(row) is dict else dict(row), option=orjson.OPT_SERIALIZE_NUMPY)
     except TypeError as error:
         raise DataError(f"a row cannot be kept: {error}") from None

@@ -62,7 +62,7 @@ def read_query(text: bytes) -> Query:
     return Query(n_reasons, tuple(keys), is_trial)
 
 
-async def read_json(headers: Headers, receive: Receive) -> Any:
+async def read_body(headers: Headers, receive: Receive) -> bytes:
     if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
         raise Refusal(413, _TOO_LONG)
     if headers.get(b"content-encoding", b"identity") != b"identity":
@@ -78,6 +78,10 @@ async def read_json(headers: Headers, receive: Receive) -> Any:
         raise Refusal(413, _TOO_LONG)
     if message["type"] != "http.request":
         raise Refusal(400, "the client left before the body's end")
+    return body
+
+
+def parse_json(body: bytes) -> Any:
     try:
         if not has_huge_number(body):
             return orjson.loads(body)

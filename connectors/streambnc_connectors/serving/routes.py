@@ -21,15 +21,16 @@ from streambnc.values.faults import shown
 from streambnc_connectors.monitoring import prometheus
 from streambnc_connectors.serving import describing
 from streambnc_connectors.serving.access import Access, Headers
+from streambnc_connectors.serving.answers import Served
 from streambnc_connectors.serving.errors import Refusal
 from streambnc_connectors.serving.learning import LearningService
 from streambnc_connectors.serving.messages import (
     MAX_ANSWER_VALUES,
     NO_QUERY,
-    Query,
     as_list,
     json_response,
-    read_json,
+    parse_json,
+    read_body,
     read_query,
     to_json,
 )
@@ -59,37 +60,24 @@ def site_of(service: Service, access: Access, batches: anyio.CapacityLimiter) ->
             if learning is None:
                 raise Refusal(400, f"key is for learning, and {_NOT_LEARNING}")
             access.check_learning(headers)
-        document, served = await read_json(headers, receive), service.served
-        if query.keys or (row := served.reader.plain(document)) is None:
-            return await predict_many(as_list(document), type(document) is list, query)
-        try:
-            _, probabilities, message = served.answer_record(document, row, query.n_reasons)
-        except Refusal:
-            service.rejected += not query.is_trial
-            raise
-        if not query.is_trial:
-            service.monitor.add_row(row, message["prediction"], probabilities)
-        return to_json(message)
-
-    async def predict_many(records: list[Any], is_array: bool, query: Query) -> bytes:
-        served = service.served
-        width = len(served.summary.classes) + min(query.n_reasons, len(served.summary.features))
-        if len(records) * width > MAX_ANSWER_VALUES:
-            most = MAX_ANSWER_VALUES // width
-            raise Refusal(413, f"with so many classes and reasons, the limit is {most:,} rows at a time")
-        arguments = records, is_array, query.n_reasons
+        document = parse_json(body := await read_body(headers, receive))
+        served, is_array = service.served, type(document) is list
+        if is_array:
+            _check_size(as_list(document), served, query.n_reasons)
+        arguments = document if is_array else [document], is_array, query.n_reasons
         try:
             if learning is not None and query.keys:
                 answers = await learning.take_events(query.keys, *arguments)
+            elif (row := served.reader.plain(document)) is not None:
+                answers = [served.answer_record(document, row, query.n_reasons)]
             else:
                 answers = await anyio.to_thread.run_sync(served.answer_many, *arguments, limiter=batches)
         except Refusal as refusal:
             service.rejected += refusal.status == 422 and not query.is_trial
             raise
         if not query.is_trial:
-            service.watch(answers)
-        messages = [message for _, _, message in answers]
-        return to_json(messages if is_array else messages[0])
+            service.watch(answers, len(body))
+        return to_json([message for _, _, message in answers] if is_array else answers[0][2])
 
     async def label(scope: Scope, headers: Headers, receive: Receive) -> bytes:
         if learning is None:
@@ -97,7 +85,7 @@ def site_of(service: Service, access: Access, batches: anyio.CapacityLimiter) ->
         access.check_learning(headers)
         if scope["query_string"]:
             raise Refusal(400, "/label takes no parameters; the key goes in the body")
-        document = await read_json(headers, receive)
+        document = parse_json(await read_body(headers, receive))
         try:
             outcomes = await learning.take_labels(as_list(document), type(document) is list)
         except Refusal as refusal:
@@ -138,6 +126,13 @@ def site_of(service: Service, access: Access, batches: anyio.CapacityLimiter) ->
         *map(file_route, _FILES),
     ]
     return Site({"/predict": predict, "/label": label}, starlette(routes, IN_OPENAPI), traffic)
+
+
+def _check_size(records: list[Any], served: Served, n_reasons: int) -> None:
+    width = len(served.summary.classes) + min(n_reasons, len(served.summary.features))
+    if len(records) * width > MAX_ANSWER_VALUES:
+        most = MAX_ANSWER_VALUES // width
+        raise Refusal(413, f"with so many classes and reasons, the limit is {most:,} rows at a time")
 
 
 async def metrics_of(models: Sequence[tuple[Service, Traffic]]) -> Response:

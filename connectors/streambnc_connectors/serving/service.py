@@ -68,14 +68,12 @@ class Service(Processor):
         with self._lock:
             return self.served, self.monitor.since
 
-    def watch(self, answers: Sequence[Answer]) -> None:
-        """Only the event loop adds to the monitor."""
+    def watch(self, answers: Sequence[Answer], n_bytes: int) -> None:
+        """Only the event loop adds to the monitor. `n_bytes` is the length of the request's body."""
         for row, probabilities, message in answers:
-            # Or a window of long texts could fill the memory.
-            short = {
-                name: each[:_LONGEST_WATCHED] if type(each) is str else each for name, each in row.items()
-            }
-            self.monitor.add_row(short, message["prediction"], probabilities)
+            if n_bytes > _LONGEST_WATCHED:  # or a window of long texts could fill the memory
+                row = {name: x[:_LONGEST_WATCHED] if type(x) is str else x for name, x in row.items()}
+            self.monitor.add_row(row, message["prediction"], probabilities)
 
     def figures(self) -> dict[str, Any]:
         """However many are looking, they get a twentieth of the time at most. The counters are always new."""

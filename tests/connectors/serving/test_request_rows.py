@@ -9,6 +9,7 @@ from streambnc.values.options import ReadOptions
 from streambnc.values.reading import Reading
 from streambnc_connectors.serving.errors import Refusal
 from streambnc_connectors.serving.request_rows import RowReader
+from streambnc_connectors.serving.service import Service
 
 TYPES = {
     "n": "number",
@@ -69,3 +70,9 @@ def test_keys_that_are_too_rare_for_a_column_are_read_and_given_no_type():
         RowReader(options, is_sparse=True).read(
             [{"c1": 1, RARE_KEYS: 1} | dict.fromkeys(options.column_types)], is_array=False
         )
+
+
+def test_the_monitor_keeps_only_the_start_of_a_long_text():
+    service, row = Service(window=10), {"note": "x" * 5000, "amount": 3}
+    service.watch([(row, {"a": 1.0}, {"prediction": "a"})], len(str(row)))
+    assert service.monitor._singles[0][1] == ("x" * 1000, 3)
