@@ -27,7 +27,7 @@ class Address(types.CPointer):
 
     def __init__(self, arguments: type) -> None:
         super().__init__(*types_of(arguments))
-        self.name = f"address({self.dtype})"
+        self.name = f"address({arguments.__module__}.{arguments.__name__})"  # it is in every symbol
 
 
 register_model(Address)(models.PointerModel)

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import llvmlite
+import llvmlite.binding
 import numba
 from numba.core import caching, serialize
 from numba.core.compiler import CompileResult
@@ -32,6 +32,13 @@ def stamp_of(folder: Path) -> str:
 
 
 _SOURCES = stamp_of(Path(__file__).parent)
+
+
+def _drop_bitcode(library: Any) -> None:
+    """It is slow to load, and only lets kernels call this one by name. None may, if it takes an address."""
+    names = (each.name for each in library._final_module.functions if not each.is_declaration)
+    stubs = "".join(f'define void @"{name}"() {{ call void @llvm.trap() ret void }}' for name in names)
+    library._shared_module = llvmlite.binding.parse_assembly(f"declare void @llvm.trap() {stubs}")
 
 
 class Cache(caching.NullCache):
@@ -66,6 +73,8 @@ class Cache(caching.NullCache):
     def save_overload(self, signature: tuple[Any, ...], result: CompileResult) -> None:
         if (folder := self.cache_path) is None or result.library.has_dynamic_globals:
             return
+        if any(isinstance(kind, numba.types.CPointer) for kind in signature):
+            _drop_bitcode(result.library)
         with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as private:
             (whole := Path(private, "kernel")).write_bytes(serialize.dumps(result._reduce()))
             whole.replace(Path(folder, self._file_name(signature)))
