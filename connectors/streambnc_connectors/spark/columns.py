@@ -72,6 +72,11 @@ def in_chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(waiting)
 
 
+def unparsed(texts: list[str]) -> list[str]:
+    """A reason for each that is no tombstone. Its text is a whole row, which no log may have."""
+    return ["a message does not parse to the schema" for text in texts if text != TOMBSTONE]
+
+
 def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarray, list[str]]:
     """The usable rows as a model's values, a mark on each in `table`, and why a few others are not."""
     is_usable, reasons = np.ones(table.num_rows, bool), []
@@ -80,9 +85,7 @@ def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarr
         if corrupt.null_count < len(corrupt):
             is_usable = corrupt.is_null().to_numpy().copy()
             table = table.filter(is_usable)
-            # Its text is a whole row, which no log may have.
-            if pc.any(pc.not_equal(corrupt, TOMBSTONE)).as_py():
-                reasons = ["a message does not parse to the schema"]
+            reasons = unparsed(corrupt.drop_null().to_pylist())[:1]
     values, faults = reader.read(table)
     is_usable[np.flatnonzero(is_usable)[[fault.row for fault in faults]]] = False
     return values, is_usable, reasons + [for_the_log(fault.reason) for fault in faults[:REASONS_KEPT]]

@@ -33,7 +33,7 @@ from streambnc_connectors.pipeline.checkpoints import Checkpoints, RunRecord
 from streambnc_connectors.pipeline.rejects import MAX_REJECTED
 from streambnc_connectors.pipeline.runner import Runner, SinkPositions
 from streambnc_connectors.pipeline.source import Chunk, Position, Reject
-from streambnc_connectors.spark.columns import CORRUPT, TOMBSTONE, Spellings, column, find_column, for_arrow
+from streambnc_connectors.spark.columns import CORRUPT, Spellings, column, find_column, for_arrow, unparsed
 from streambnc_connectors.spark.learning import JOINED_STREAM, is_join, layout_of
 from streambnc_connectors.spark.streaming import Progress, check_position, check_stream, located, start_query
 from streambnc_connectors.spark.tasks import PARTS_SCHEMA, pack_batches
@@ -212,14 +212,10 @@ class _Spool:
                 texts = table[CORRUPT].drop_null().to_pylist()
                 table = table.filter(table[CORRUPT].is_null()).drop_columns(CORRUPT)
             table, faults = reader.read(table)
-            reasons = ["a message does not parse to the schema" for text in texts if text != TOMBSTONE]
-            rejects = [
-                Reject(self._where, each, "") for each in (*reasons, *(each.reason for each in faults))
-            ]
+            n_tombstones = len(texts) - len(reasons := unparsed(texts))
+            rejects = [Reject(self._where, why, "") for why in (*reasons, *(each.reason for each in faults))]
             state = reader.state() | {"decimal": reader.spelling.decimal}
-            yield Chunk(
-                table, {"values": state}, rejects, lambda _: self._where, tombstones=texts.count(TOMBSTONE)
-            )
+            yield Chunk(table, {"values": state}, rejects, lambda _: self._where, tombstones=n_tombstones)
 
 
 class _BatchJoin(JoinRun):
