@@ -286,6 +286,7 @@ def _run(
     from streambnc.cli.model_set import times_in
     from streambnc.values.names import named_in
     from streambnc.values.sources import as_learned
+    from streambnc.values.tables import TableReader
     from streambnc_connectors.files.source import FileSource, SortedLog
     from streambnc_connectors.join.log import JoinedLog
     from streambnc_connectors.pipeline.checkpoints import RunRecord
@@ -311,7 +312,7 @@ def _run(
             options = replace(options, label_optional=bool(entered.time_columns))
             options = as_learned(reader, options) if saved else options
             # A time that gives way to its calendar's parts is kept as it is written.
-            parted = (name.removesuffix(".hour") for name in options.column_types if name.endswith(".hour"))
+            parted = (name for name, reading in TableReader(options).readings.items() if reading.is_calendar)
             kept = named_in([*options.calendar, *parted], filter(None, [late.time, late.label_time]))
             options = replace(options, keep_text=tuple(kept))
             rows = stack.enter_context(inputs.open(source, options))

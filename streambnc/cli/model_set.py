@@ -176,8 +176,8 @@ def times_in(X: Any, name: str) -> Any:
         raise StreamBNCError(
             f"there is no column {name!r} for the times; there are {', '.join(X.column_names)}"
         )
-    if f"{name}.hour" not in X.column_names:
-        return X[name]
     (types := ColumnTypes()).adopt(X)
-    order = reading.order if (reading := types.reading_of(name)) else None
-    return pa.chunked_array([pa.array(typed.times(X[name].combine_chunks(), order)[0], from_pandas=True)])
+    if (reading := types.reading_of(name)) is None or not reading.is_calendar:
+        return X[name]
+    seconds = typed.times(X[name].combine_chunks(), reading.order)[0]
+    return pa.chunked_array([pa.array(seconds, from_pandas=True)])
