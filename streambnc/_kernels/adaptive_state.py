@@ -40,6 +40,9 @@ STATUS = floats_and_ints(
         "steps_owed",  # to the steady head
         "steps_after_check",  # those that it is owed once the next row is learned
         "prompt_share",  # of the latest labels
+        "prompt_error",  # the chance that the prompt head has lately given to wrong classes
+        "checked_error",  # and that at the last check
+        "found_share",  # of the log loss: what each of that check's best tables would surely have removed
         "fresh_share",  # of the latest labels with a prediction: those with one made since the label before
         "lateness",  # of the latest late labels, in rows
         "mean_gap",  # unpredicted labels for each predicted one
@@ -167,6 +170,7 @@ class Constants(NamedTuple):
     n_candidates: float = 150.0
     n_judging_rows: float = 4000.0
     n_added: float = 8.0
+    n_added_if_prompt: float = 10.0
     shrinkage: float = 2.0
     # A table must gain this many standard errors, reached at so many rows. Before, breadth pays more.
     margin: float = 2.5

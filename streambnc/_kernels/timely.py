@@ -34,7 +34,7 @@ from streambnc._kernels.memory import (
 from streambnc._kernels.ratios import single
 from streambnc._kernels.steady import note_chances
 
-_MOST_UNMET = 4
+_MOST_UNMET, _ERROR_ROWS = 4, 1000
 
 
 @helper
@@ -222,6 +222,7 @@ def judge(bound: Bound, slot: int, lateness: int, place: int, n_spared: int) -> 
     record = predictions.records[slot]
     if regime == PROMPT:
         softmax(chances)
+        status.prompt_error += (1 - chances[record.label] - status.prompt_error) / min(n_steps, _ERROR_ROWS)
     for c in range(len(chances)):
         if regime == LATE or is_in_play(chances, c, record.label, record.weight):
             source, target = predictions.inputs[slot, c], inputs[c]

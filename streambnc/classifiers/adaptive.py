@@ -13,9 +13,7 @@ from streambnc.structure.naive import naive_bayes
 _RECENT_HALF_LIVES = (4000.0, 250.0, 12.0)
 # Beside the main bins, numbers are seen through a coarse and a fine grid of these multiples of n_bins.
 _GRID_SCALES = (3 / 8, 5)
-# The most rows between two checks: while labels are prompt, and otherwise.
-_GRACE_PERIOD, _LATE_GAP = 12_000, 4000
-_BIN_PERIOD = 16_384
+_GRACE_PERIOD, _BIN_PERIOD = 4000, 16_384
 
 
 @dataclass(eq=False, repr=False)
@@ -86,7 +84,6 @@ class AdaptiveKDBClassifier(StructureLearner):
             n_members=int(self.n_models),
             grids=tuple(grids),
             max_bytes=settings.max_bytes,
-            late_gap=int(self.grace_period or _LATE_GAP),
         )
         return replace(
             settings,

@@ -82,7 +82,9 @@ def as_category(value: Any) -> Hashable:
 def grown(capacity: int, is_roomy: bool = False) -> int:
     """Exact while small, as padding multiplies in a deep table; geometric after that."""
     if is_roomy:
-        return max(2, capacity + 1) if capacity < 6 else capacity + max(min(capacity, 512), capacity // 2)
+        return (
+            max(2, 2 * capacity) if capacity < 8 else capacity + max(min(3 * capacity, 6144), capacity // 2)
+        )
     return capacity + 1 if capacity < 16 else capacity + capacity // 4
 
 
@@ -336,9 +338,11 @@ class Schema:
         if feature.code_column < 0:
             feature.code_column = self._new_column()
         value_bytes = max(feature.value_bytes, len(value) + 64 if isinstance(value, str | bytes) else 64)
+        paid, each = feature.capacity * (feature.value_bytes + state_bytes), value_bytes + state_bytes
+        # Room that may never be used must not keep other values out.
+        is_roomy &= grown(feature.capacity, True) * each - paid <= spare_bytes / 8
         capacity = grown(feature.capacity, is_roomy)
-        cost = capacity * (value_bytes + state_bytes) - feature.capacity * (feature.value_bytes + state_bytes)
-        if cost <= spare_bytes or capacity <= MAX_EXACT:
+        if capacity * each - paid <= spare_bytes or capacity <= MAX_EXACT:
             feature.capacity, feature.value_bytes = capacity, value_bytes
         else:
             feature.is_full = True

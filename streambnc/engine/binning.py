@@ -80,6 +80,11 @@ def stop_deferring(state: State) -> None:
         state.follow_schema(Change(cleared=set(admitted)))
 
 
+def has_grown(state: State) -> bool:
+    """So much since the last check that all bins are due."""
+    return state.are_bins_due(_CUT_PERIOD)
+
+
 def derive_bins(state: State, is_explicit: bool, change: Change) -> dict[int, Bins]:
     """Add the further grids. Returns other bins for the variables whose own no longer fit."""
     schema, history = state.schema, state.history
@@ -89,7 +94,7 @@ def derive_bins(state: State, is_explicit: bool, change: Change) -> dict[int, Bi
     whole = state.scorer.whole_sample(state, change) if state.n_rows > _FEW_SORTED_ROWS else None
     # Tables that are filled from a sample are the worse for it, so it takes more to give them up.
     least_misfit = _GROSS_MISFIT if whole is not None and history.replay.first else 0.0
-    seeks_cuts = state.n_rows >= _FEWEST_CUT_ROWS and state.are_bins_due(_CUT_PERIOD)
+    seeks_cuts = state.n_rows >= _FEWEST_CUT_ROWS and has_grown(state)
     for index, feature in enumerate(schema.features):
         # Taking turns spreads the refilling of tables over several checks.
         is_due = seeks_cuts or is_explicit or whole is not None

@@ -234,6 +234,8 @@ class Engine:
             self.amend(restructure.drop_residue)
         if row >= self.state.schedule.next_trim and self.state.drift is not None:
             self.amend(restructure.detect_drift)
+        if row >= self.state.schedule.next_check and restructure.may_skip_check(self.state):
+            self.amend(restructure.skip_check)
         if row >= self.state.schedule.next_check:
             self._check(is_explicit=False)
         if row >= self.state.schedule.next_trim:

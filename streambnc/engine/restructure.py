@@ -173,10 +173,21 @@ def install(state: State, proposal: Proposal, filled: Filled | None = None) -> N
         state.install(change, networks if has_other_terms else None, filled and filled.tables)
     state.scorer.finish_check(state, is_free)
     if not is_explicit:
-        gap = state.scorer.next_gap(state.schedule.longer_gap(state.settings.grace_period))
         row = state.postponed.row if state.postponed else state.n_rows
-        state.schedule = state.schedule.after_check(row, gap, state.n_rows)
+        state.schedule = state.schedule.after_check(row, _next_gap(state), state.n_rows, state.scorer.n_skips)
     state.postponed = None
+
+
+def may_skip_check(state: State) -> bool:
+    return state.schedule.may_skip and state.scorer.n_skips > 0 and not binning.has_grown(state)
+
+
+def skip_check(state: State) -> None:
+    state.schedule = state.schedule.after_skip(state.n_rows, _next_gap(state))
+
+
+def _next_gap(state: State) -> int:
+    return state.scorer.next_gap(state.schedule.longer_gap(state.settings.grace_period))
 
 
 def gather_statistics(state: State, is_explicit: bool = False) -> StructureStatistics:

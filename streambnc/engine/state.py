@@ -30,6 +30,8 @@ MAX_EVENTS = 1000
 NO_CHANGE = Change()
 # They are counted so many at a time, which is less than an epoch.
 _STAND_IN_ROWS = 4096
+# A table's cells grow by about this power of its rows, which is trusted for so many times as many.
+_CELL_GROWTH, _FARTHEST_SIGHT, _AMPLE_SHARE = 0.75, 15, 0.25
 
 
 class Event(NamedTuple):
@@ -134,7 +136,7 @@ class State:
 
     @property
     def check_gap(self) -> int:
-        return self.schedule.check_gap
+        return self.schedule.check_gap + self.schedule.skipped_rows
 
     @property
     def can_borrow_pairs(self) -> bool:
@@ -150,7 +152,7 @@ class State:
         )
 
     def are_bins_due(self, period: int, turn: float = 0.0) -> bool:
-        return self.schedule.are_bins_due(self.n_rows, self.scorer.doublings_for_bins, period, turn)
+        return self.schedule.are_bins_due(self.n_rows, self.scorer.bin_patience, period, turn)
 
     def record(self, kind: str, rows_ago: int = 0) -> None:
         self.events = [*self.events, Event(self.n_rows - rows_ago, kind)][-MAX_EVENTS:]
@@ -262,7 +264,14 @@ class State:
             which = self.store.keys if keys is None else keys
             rest, clock, is_crowded = count_block(self.store, which, rest, clock, self.n_rows)
             if is_crowded:
-                self.make_room(clock)
+                self.make_room(clock, self._foreseen(keys or [], clock))
+
+    def _foreseen(self, keys: list[TableKey], clock: int) -> dict[TableKey, int]:
+        """The cells that the buffer's other rows may bring. While memory is ample, that saves doublings."""
+        n_done, n_used = max(clock - self.history.start(self.n_rows), 1), self.store.tables.layout["n_used"]
+        is_ample = self.store.live_bytes < _AMPLE_SHARE * self.budget.table_bytes()
+        times = min((self.n_rows - clock) / n_done, _FARTHEST_SIGHT) ** _CELL_GROWTH * is_ample
+        return {key: int(n_used[self.store.index[key]] * times) for key in keys if key in self.store.index}
 
 
 def _variables_of(keys: list[TableKey]) -> np.ndarray:

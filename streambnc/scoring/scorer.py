@@ -83,9 +83,14 @@ class Scorer(ABC):
         return 0
 
     @property
-    def doublings_for_bins(self) -> int:
-        """How often a young model's rows double before its bins are derived again."""
+    def bin_patience(self) -> int:
+        """A young model's bins are derived again after so many doublings of its rows."""
         return 1
+
+    @property
+    def n_skips(self) -> int:
+        """How many checks in a row it can do without, as things stand."""
+        return 0
 
     @abstractmethod
     def arguments(self, model: Model, rows: Rows) -> tuple[Any, ...]:

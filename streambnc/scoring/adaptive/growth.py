@@ -24,6 +24,7 @@ _TWO_AT_ONCE = 0.25
 _OVERLAP = 0.8
 # Where next to no loss is left, a gain may be certain and still not be worth a table.
 _LEAST_VARIANCE = 0.25
+_N_BEST = 8
 
 
 class Residuals(NamedTuple):
@@ -89,9 +90,9 @@ def allowed(schema: Schema, stats: StructureStatistics, chains: list[Chain]) -> 
 
 
 def gains(
-    sizes: np.ndarray, candidates: np.ndarray, rows: Residuals, margin: float, shrinkage: float
-) -> np.ndarray:
-    """Less so many standard errors. Each candidate's variables are padded with -1."""
+    sizes: np.ndarray, candidates: np.ndarray, rows: Residuals, shrinkage: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """And their standard errors. Each candidate's variables are padded with -1."""
     n_rows, n_classes = rows.chances.shape
     errors = -rows.chances
     errors[np.arange(n_rows), rows.labels.astype(int)] += 1
@@ -104,15 +105,19 @@ def gains(
     scratch = np.full((4, n_slots), -1), np.zeros(moments.size, np.float32)
     sums = np.zeros((len(candidates), 2))
     sum_gains(rows.states, sizes, candidates, moments, n_classes, shrinkage, *scratch, sums)
-    return sums[:, 0] - margin * np.sqrt(sums[:, 1] + _LEAST_VARIANCE)
+    return sums[:, 0], np.sqrt(sums[:, 1] + _LEAST_VARIANCE)
 
 
 def best_candidates(
     schema: Schema, candidates: list[Chain], rows: Residuals, margin: float, constants: Constants
-) -> list[Chain]:
+) -> tuple[list[Chain], float]:
+    """And the share of the rows' log loss that each of the best would remove, by the full margin."""
     depth = max(map(len, candidates))
     padded = np.array([chain + (-1,) * (depth - len(chain)) for chain in candidates])
-    scores = gains(schema.sizes, padded, rows, margin, constants.shrinkage)
+    gained, errors = gains(schema.sizes, padded, rows, constants.shrinkage)
+    sure = np.sort(gained - constants.margin * errors)[-_N_BEST:].clip(0).mean()
+    loss = -np.log(rows.chances[np.arange(len(rows.labels)), rows.labels.astype(int)] + 1e-6).sum()
+    scores = gained - margin * errors
     features = np.array([*(variable.feature for variable in schema.variables), -1])[padded]
     best: list[Chain] = []
     while len(best) < constants.n_added and scores.max() > 0:
@@ -120,7 +125,7 @@ def best_candidates(
         best.append(candidates[chosen])
         scores *= _OVERLAP ** (features[:, :, None] == features[chosen, : len(best[-1])]).sum(axis=(1, 2))
         scores[chosen] = 0
-    return best
+    return best, sure / max(loss, 1.0)
 
 
 def chain_ends(chains: Collection[Chain]) -> list[Chain]:

@@ -42,7 +42,8 @@ def _worth(scorer: AdaptiveScorer) -> np.ndarray:
 
 def networks(
     scorer: AdaptiveScorer, model: Model, statistics: StructureStatistics, change: Change
-) -> list[Network]:
+) -> tuple[list[Network], float]:
+    """And how much the best candidates promised, as `best_candidates` gives it."""
     schema, constants, n_offered = model.schema, scorer.present_constants, scorer.status["n_offered"].item()
     worth: dict[Chain, float] = {(v,): 0.0 for feature in schema.features for v in feature.variables_in_use()}
     untried, before = set[Chain](), set[Chain]()
@@ -69,7 +70,7 @@ def networks(
         for depth in range(2, len(chain) + 1):
             worth.setdefault(chain[:depth], 0.0)
             untried.add(chain[:depth])
-    rows = _residuals(scorer, model, change)
+    rows, found_share = _residuals(scorer, model, change), 0.0
     if rows is not None:
         # In a merge, several checks come at one row.
         n_steps = scorer.status["n_steady"].item() * bool(scorer.status["merged_order"])
@@ -83,16 +84,17 @@ def networks(
         is_young = scorer.status["whole_from"] and scorer.status["order"] == BY_CLASS
         age = min(n_offered, _SORTED_AGE) if is_young else n_offered
         margin = constants.margin * min(age / constants.margin_rows, 1)
-        for chain in (
-            growth.best_candidates(schema, candidates, rows, margin, constants) if candidates else ()
-        ):
+        best, found_share = (
+            growth.best_candidates(schema, candidates, rows, margin, constants) if candidates else ([], 0.0)
+        )
+        for chain in best:
             for depth in range(2, len(chain) + 1):
                 worth.setdefault(chain[:depth], 0.0)
                 untried.add(chain[:depth])
         worth = growth.pruned(worth, untried, constants)
     if model.networks and set(worth) == before and model.networks == model.index.networks:
-        return model.networks
-    return _packed(scorer, model, statistics, worth)
+        return model.networks, found_share
+    return _packed(scorer, model, statistics, worth), found_share
 
 
 def _choose_entities(

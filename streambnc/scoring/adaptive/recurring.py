@@ -81,9 +81,10 @@ def _best_pair(
     rows = growth.Residuals(
         both, cells[LABEL_COLUMN, is_scored], cells[WEIGHT_COLUMN, is_scored], chances[is_scored]
     )
-    gains = growth.gains(
-        both.max(axis=1) + np.int64(1), np.arange(len(both))[:, None], rows, _MARGIN, _SHRINKAGE
+    gains, errors = growth.gains(
+        both.max(axis=1) + np.int64(1), np.arange(len(both))[:, None], rows, _SHRINKAGE
     )
+    gains = gains - _MARGIN * errors
     beyond = gains[: len(pairs)] - np.maximum(gains[len(pairs) :], 0)
     best = beyond.argmax()
     return {pairs[best]: _counted(schema, cells, sizes[best])} if beyond[best] > 0 else {}

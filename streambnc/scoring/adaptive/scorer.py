@@ -35,6 +35,9 @@ _FIRST_ROWS = 64
 # A short table's steps a row, and how many times as many tables it is given at a check and may have.
 _SHORT_ROWS, _SHORT_STEPS, _SHORT_BREADTH, _SHORT_ROOM = 1000, 0.5, 3, 2
 _GAP_IN_A_RUN, _GAP_IN_FIRST_RUN, _MOST_CHECK_STEPS = 64, 1000, 3000
+# While labels are prompt, a check is skipped for each of these that the last one's `found_share` was below.
+# That starts at so many rows, and ends if the error grows by this factor and amount.
+_POOR_FINDS, _FEWEST_ROWS_TO_SKIP, _ERROR_GROWTH, _ERROR_SLACK = (0.02, 0.005), 200, 1.15, 0.005
 # Each regime's powers and caution before there is evidence.
 _FIRST_POOLS = {PROMPT: ((1, 0.1, 0.9), 0.01), LATE: ((1, 0.6, 0.2), 0.02), UNPREDICTED: ((1, 1, 0), 0)}
 
@@ -48,8 +51,6 @@ class Options(NamedTuple):
     # The numbers of bins beside the main one.
     grids: tuple[int, ...] = ()
     max_bytes: float = 2.0**28
-    # The most rows between two checks while labels are not prompt.
-    late_gap: int = 2**53
 
 
 class AdaptiveScorer(Scorer):
@@ -97,7 +98,8 @@ class AdaptiveScorer(Scorer):
         """Weights that are fitted whole need few steps. Few rows are best served by many faint tables."""
         constants = self.constants
         if not self.status["is_fitted"]:
-            return constants
+            is_prompt = self.status["regime"] == PROMPT
+            return constants._replace(n_added=constants.n_added_if_prompt) if is_prompt else constants
         if not self.status["is_short"]:
             return constants._replace(most_young_steps=constants.most_fitted_steps)
         return constants._replace(
@@ -113,8 +115,16 @@ class AdaptiveScorer(Scorer):
         return self.memory.n_bytes + self.entities.cells.nbytes if self.inputs else 0
 
     @property
-    def doublings_for_bins(self) -> int:
+    def bin_patience(self) -> int:
         return 2 if self.status["regime"] == PROMPT else 1
+
+    @property
+    def n_skips(self) -> int:
+        status = self.status[0]
+        is_calm = status["prompt_error"] <= status["checked_error"] * _ERROR_GROWTH + _ERROR_SLACK
+        if not is_calm or status["regime"] != PROMPT or status["n_offered"] < _FEWEST_ROWS_TO_SKIP:
+            return 0
+        return int(sum(status["found_share"] < share for share in _POOR_FINDS))
 
     def emptied(self) -> Self:
         return type(self)(self.options, self.constants)
@@ -319,7 +329,10 @@ class AdaptiveScorer(Scorer):
         self.weights, self.squares, self.born = weights, squares, born
 
     def propose(self, model: Model, statistics: StructureStatistics, change: Change) -> list[Network]:
-        return proposing.networks(self, model, statistics, change)
+        networks, found_share = proposing.networks(self, model, statistics, change)
+        self.status = self.status.copy()
+        self.status["checked_error"], self.status["found_share"] = self.status["prompt_error"], found_share
+        return networks
 
     def take_entities(self, new: entities.Entities) -> None:
         self.entities = new
@@ -347,8 +360,7 @@ class AdaptiveScorer(Scorer):
         # Labels that are learned from at once make up for tables that come a little later.
         if self.status["regime"] == PROMPT:
             return gap
-        age = n_offered - self.status["n_before"].item()
-        gap = min(gap, self.options.late_gap, max(16, int(age * self.constants.gap_share)))
+        gap = min(gap, max(16, int((n_offered - self.status["n_before"].item()) * self.constants.gap_share)))
         # In a sorted table, each class or segment calls for its own tables, and the last has few rows left.
         status, run = self.status[0], classes[classes["recent_share"] > 0.9]
         is_new = (run["n_offered"] < 0.7 * classes["n_offered"].sum()).any()
