@@ -258,7 +258,7 @@ def add_dense(tables: Tables, table: int, state: Ints, label: int, amounts: Floa
 
 @inlined
 def note_sparse(tables: Tables, table: int, state: Ints, keys: Ints2, n_noted: int) -> int:
-    """Ask for a row's cell and total, and list them in `keys` unless a state is missing. Returns the count."""
+    """Ask for a row's cell and total, and list them in `keys` unless a state is missing. Returns how many."""
     (cell, total), at = keys_of(tables, table, state), unsigned(n_noted)
     keys[at, 0], keys[at, 1], keys[at, 2] = table, cell, total
     ask_for(tables, table, cell)

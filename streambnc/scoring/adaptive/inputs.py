@@ -169,9 +169,9 @@ def smooth_terms(model: Model) -> tuple[int, ...]:
     for feature in schema.features:
         if n_numbers[feature.variables[None]] > 2:
             grids = [
-                (schema.variables[v].n_bins, terms.get((GIVEN_CLASS, v, ())))
+                (schema.variables[v].n_bins, terms.get(Term(GIVEN_CLASS, v, ())))
                 for v in feature.variables_in_use()
-            ]  # type: ignore[call-overload]
+            ]
             if grids := [(n_bins, term) for n_bins, term in grids if term and n_bins != CODE_GRID]:
                 finest.append(max(grids)[1])
     return tuple(finest)
