@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,7 @@ from streams import LOGS, TEN, Stream, first_rows, log_rows, real_stream
 import streambnc as sb
 
 QUICK = "--quick" in sys.argv
+ROUNDS = 1 if QUICK else 3
 RELEASE = sys.argv[sys.argv.index("--release") + 1] if "--release" in sys.argv else None
 
 
@@ -62,15 +63,16 @@ def stream_of(name: str) -> Stream:
     return log_rows(name) if name in LOGS else first_rows(name)
 
 
+def own_job(stream: Stream) -> Callable[[], Any]:
+    warm(adaptive)
+    return lambda: adaptive().predict_then_learn_many(stream.X, stream.y)
+
+
 def stream_seconds(names: list[str]) -> list[float]:
-    def seconds(stream: Stream) -> float:
-        model = warm(adaptive)
-        return cpu_seconds(lambda: model.predict_then_learn_many(stream.X, stream.y))[0]
-
-    return [seconds(shortened(stream_of(name))) for name in names]
+    return [least_seconds({name: own_job(shortened(stream_of(name)))}, ROUNDS)[name] for name in names]
 
 
-def wabbit_seconds(stream: Stream) -> float:
+def wabbit_job(stream: Stream) -> Callable[[], None]:
     """One against all, with all pairs up to 40 columns. Writing its lines is not counted."""
     from vowpalwabbit import Workspace
 
@@ -83,24 +85,27 @@ def wabbit_seconds(stream: Stream) -> float:
     ]
     lines = ["|a " + " ".join(row) for row in zip(*cells, strict=True)]
     pairs = " -q aa" * (len(cells) <= 40)
-    model = Workspace(f"--oaa {max(len(classes), 2)} --probabilities --loss_function logistic --quiet{pairs}")
+    flags = f"--oaa {max(len(classes), 2)} --probabilities --loss_function logistic --quiet{pairs}"
 
     def run() -> None:
+        model = Workspace(flags)
         for line, code in zip(lines, codes.tolist(), strict=True):
             model.predict(line)
             model.learn(f"{code + 1} {line}")
 
-    return cpu_seconds(run)[0]
+    return run
 
 
 def ten() -> None:
     names = [TEN[0]] if QUICK else [*TEN, *LOGS]
-    columns = {"adaptive": stream_seconds(names)}
-    if not QUICK:
-        columns["Vowpal Wabbit"] = [wabbit_seconds(stream_of(name)) for name in names]
+    jobs = {"adaptive": own_job} | ({} if QUICK else {"Vowpal Wabbit": wabbit_job})
+    streams = (shortened(stream_of(name)) for name in names)
+    table = pd.DataFrame(
+        [least_seconds({name: job(stream) for name, job in jobs.items()}, ROUNDS) for stream in streams],
+        names,
+    )
     if RELEASE:
-        columns["other version"] = in_child("stream_seconds", names, folder=RELEASE)
-    table = pd.DataFrame(columns, names)
+        table["other version"] = in_child("stream_seconds", names, folder=RELEASE)
     total = table[: len(TEN)].sum()
     table.loc["**adaptive over this, geometric mean**"] = np.exp(
         np.log(table.rdiv(table["adaptive"], axis=0)).mean()

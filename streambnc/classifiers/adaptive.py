@@ -84,6 +84,8 @@ class AdaptiveKDBClassifier(StructureLearner):
             n_members=int(self.n_models),
             grids=tuple(grids),
             max_bytes=settings.max_bytes,
+            # Not if the user's period, or a short memory, calls for them.
+            skips_checks=not self.grace_period and settings.grace_period >= 3 * _GRACE_PERIOD,
         )
         return replace(
             settings,

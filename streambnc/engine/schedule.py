@@ -37,7 +37,7 @@ class Schedule(NamedTuple):
         return self.n_skips > 0 and not self.usual_check
 
     def are_bins_due(self, row: int, patience: int, period: int, turn: float) -> bool:
-        """At every `patience` doublings of the rows, then once a period: each feature in its `turn` of that."""
+        """At every `patience` doublings of the rows, then once a period: each feature in its `turn` of 1."""
         before, shift = max(row - self.check_gap - self.skipped_rows, 0), int(turn * period)
         if row <= period:
             return before.bit_length() // patience < row.bit_length() // patience

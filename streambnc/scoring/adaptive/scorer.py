@@ -51,6 +51,7 @@ class Options(NamedTuple):
     # The numbers of bins beside the main one.
     grids: tuple[int, ...] = ()
     max_bytes: float = 2.0**28
+    skips_checks: bool = False
 
 
 class AdaptiveScorer(Scorer):
@@ -122,9 +123,9 @@ class AdaptiveScorer(Scorer):
     def n_skips(self) -> int:
         status = self.status[0]
         is_calm = status["prompt_error"] <= status["checked_error"] * _ERROR_GROWTH + _ERROR_SLACK
-        if not is_calm or status["regime"] != PROMPT or status["n_offered"] < _FEWEST_ROWS_TO_SKIP:
-            return 0
-        return int(sum(status["found_share"] < share for share in _POOR_FINDS))
+        is_settled = is_calm and status["regime"] == PROMPT and status["n_offered"] >= _FEWEST_ROWS_TO_SKIP
+        n_skips = sum(status["found_share"] < share for share in _POOR_FINDS)
+        return int(n_skips) if is_settled and self.options.skips_checks else 0
 
     def emptied(self) -> Self:
         return type(self)(self.options, self.constants)
