@@ -270,7 +270,7 @@ class State:
         """The cells that the buffer's other rows may bring. While memory is ample, that saves doublings."""
         n_done, n_used = max(clock - self.history.start(self.n_rows), 1), self.store.tables.layout["n_used"]
         is_ample = self.store.live_bytes < _AMPLE_SHARE * self.budget.table_bytes()
-        times = min((self.n_rows - clock) / n_done, _FARTHEST_SIGHT) ** _CELL_GROWTH * is_ample
+        times = min(max(self.n_rows - clock, 0) / n_done, _FARTHEST_SIGHT) ** _CELL_GROWTH * is_ample
         return {key: int(n_used[self.store.index[key]] * times) for key in keys if key in self.store.index}
 
 
