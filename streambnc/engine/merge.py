@@ -54,10 +54,24 @@ def merge_into(engine: Engine, theirs: Engine) -> None:
     ours = engine.snapshot()
     check_classes(ours, other.schema.classes)
     is_alike = _is_pooled(ours) and ours.store.half_lives == other.store.half_lives
-    if is_alike and other.history.replay.first and 0 < ours.n_rows < other.n_rows:
+    if is_alike and other.history.replay.first and ours.n_rows and _rank(ours) < _rank(other):
         # The larger model has the better tables and bins, and its rows cannot be learned again.
-        ours, other = _joined(State(ours.settings), other), ours
+        is_set_alike = _free_settings(ours) == _free_settings(other)
+        ours, other = other if is_set_alike else _joined(State(ours.settings), other), ours
     engine.step(partial(setattr, engine, "state", _joined(ours, other)))
+
+
+def _rank(state: State) -> tuple[int, bool, int, bytes]:
+    """Of two models, the higher takes in the other. Shards are often of one size, so weights break a tie."""
+    scorer, has_lost_rows = _adaptive(state), state.history.replay.first > 0
+    return state.n_rows, has_lost_rows, scorer.status["n_kept"].item(), scorer.weights.tobytes()
+
+
+def _free_settings(state: State) -> tuple[object, ...]:
+    """Those in which two models that are merged may differ."""
+    scorer, settings = _adaptive(state), state.settings
+    of_engine = settings.replay_bytes, settings.grace_period, settings.drift_detector
+    return scorer.options, scorer.constants, scorer.is_final, *of_engine
 
 
 def _is_pooled(state: State) -> bool:
