@@ -8,7 +8,13 @@ import numpy as np
 
 from streambnc._kernels.adaptive_state import ROUND, Bound
 from streambnc._kernels.binding import BoundKernel, call, copy_bytes
-from streambnc._kernels.changes import BY_CLASS, follow_concept, follow_order, follow_shares, is_on_trial
+from streambnc._kernels.changes import (
+    follow_concept,
+    follow_order,
+    follow_shares,
+    has_shares_of_its_part,
+    is_on_trial,
+)
 from streambnc._kernels.compiler import RolledLibrary, helper, inlined
 from streambnc._kernels.entities import N_PARTS, OTHERS, add_pasts, fit_pasts, read_pasts, regime_of, visit
 from streambnc._kernels.heads import (
@@ -203,7 +209,7 @@ def _learn_pasts(bound: Bound, slot: int, sampled_weight: float, is_withheld: bo
         _score(bound, False, False)
     else:
         expected = expected[:0]
-        if pasts.has_numbers and not (is_withheld or (status.is_sorted and status.order == BY_CLASS)):
+        if pasts.has_numbers and not (is_withheld or has_shares_of_its_part(bound)):
             _score(bound, False, False)
             for c, of_class in enumerate(bound.kept.classes):
                 scores[OF_STEADY, c] += of_class.drift * (1 - status.drift_explained)

@@ -122,10 +122,6 @@ class Constants(NamedTuple):
     steady_step: float = 0.03
     steady_class_step: float = 0.02
     steady_class_floor: float = 30.0
-    # The steady head's in a table that is sorted by class, whose last classes have little time.
-    sorted_step: float = 0.03
-    sorted_class_step: float = 0.06
-    sorted_class_floor: float = 30.0
     lasting_floor: float = 0.3
     recent_floor: float = 5.0
     # Squared gradients fade over so many steps, so that an old model moves as readily as a young one.
@@ -193,7 +189,7 @@ class Constants(NamedTuple):
     lagged_steps: float = 0.75
     # In a sorted table, what it has to learn keeps changing. It takes so many steps a row as they come,
     # and as many again after the next check.
-    sorted_passes: float = 5.0
+    sorted_passes: float = 8.0
     most_sorted_steps: float = 64_000.0
 
 

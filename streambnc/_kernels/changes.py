@@ -22,8 +22,33 @@ _STRETCH_ROWS, _STRETCH_SWITCHES, _SHARE_ROWS = 1024, 32, 2048
 # A stretch is mixed if its class changes at least this share as often as by chance.
 _MIXED = 0.75
 _STANDARD_ERRORS = 3.0
+# By chance, a class's `recent_share` is seldom this far from its share of all rows.
+_OTHER_SHARE = 0.2
 # Running means follow about so many trials.
 _TRIALS, _FEWEST_TRIALS = 128, 8
+
+
+@inlined
+def sorted_by(bound: Bound) -> int:
+    """The order that the rows themselves still show, unlike one that a merge or earlier rows have left."""
+    return bound.status[0].order * bound.status[0].is_sorted
+
+
+@inlined
+def is_sorted_table(bound: Bound) -> bool:
+    """Whether such rows are fitted as one table. They are not where the latest ones matter more."""
+    return sorted_by(bound) != UNSORTED and bound.status[0].whole_from > 0
+
+
+@inlined
+def has_shares_of_its_part(bound: Bound) -> bool:
+    """Whether a sort has given the latest rows other class shares, which a fit on them would learn."""
+    total = gap = 0.0
+    for of_class in bound.kept.classes:
+        total += of_class.n_offered
+    for of_class in bound.kept.classes:
+        gap = max(gap, abs(of_class.recent_share - of_class.n_offered / total))
+    return sorted_by(bound) == BY_CLASS or (is_sorted_table(bound) and gap > _OTHER_SHARE)
 
 
 @inlined
@@ -127,7 +152,7 @@ def is_on_trial(bound: Bound, is_lagged: bool) -> bool:
     status = bound.status[0]
     is_due = is_lagged if status.lag_rows else status.n_offered % int(bound.constants.trial_gap) == 0
     is_due &= status.n_offered > _CONCEPT_ROWS
-    is_due &= not (status.is_sorted and status.order == BY_CLASS)
+    is_due &= sorted_by(bound) != BY_CLASS
     return is_due and status.is_alone > 0 and not status.merged_order
 
 

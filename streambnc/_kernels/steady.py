@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from streambnc._kernels.adaptive_state import ROUND, WORD_SCALE, Bound
 from streambnc._kernels.binding import copy_bytes
-from streambnc._kernels.changes import BY_CLASS
+from streambnc._kernels.changes import is_sorted_table
 from streambnc._kernels.compiler import helper, inlined
 from streambnc._kernels.encode import row_to_states
 from streambnc._kernels.heads import (
@@ -73,7 +73,7 @@ def owe_steps(bound: Bound) -> None:
     if status.lag_rows and status.is_alone:
         runs = constants.lagged_steps
     n_steps = min(runs * youth, ROUND)
-    if status.is_sorted and status.whole_from:
+    if is_sorted_table(bound):
         # Any row may be the last, so it pays for its share of the frequencies' loss, which is large if rare.
         share = (1 - classes[status.last_label].n_offered / total) / max(total * status.impurity, ROUND)
         n_steps = max(n_steps, share * min(constants.sorted_passes * total, constants.most_sorted_steps))
@@ -143,20 +143,19 @@ def _step_steady(bound: Bound) -> None:
     weight = min(weight / status.mean_weight, 1e4)
     # A sorted table's late tables have few rows in which to get weights as large as the whole fit found.
     pace = min(max(status.deep_variance / _USUAL_VARIANCE * (status.whole_from > 0), 1.0) ** 0.5, _MOST_PACE)
-    steps = bound.steps[
-        STEADY + (status.is_sorted > 0 and status.whole_from > 0 and status.order == BY_CLASS)
-    ]
-    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, steps, pace)
+    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, bound.steps[STEADY], pace)
     if status.n_steady % ROUND == 0:
         # Leaving a row out makes a table of noise seem to speak against its label, which is no use.
         shared = heads.weights[STEADY, -1]
         for i in range(reading.starts[1]):
             shared[i] = max(shared[i], single(0))
-        # So would a rare class's own weights, over a sorted table's many passes.
-        for c in range(len(chances) * status.is_sorted * (status.whole_from > 0)):
+        # Over many passes the classes' own weights would use that too, if one row counts for much.
+        for c in range(len(chances) * (status.whole_from > 0)):
             own_weights = heads.weights[STEADY, c]
-            for i in range(reading.starts[1] * (kept.classes[c].n_kept < _FEW_ROWS)):
-                own_weights[i] = max(own_weights[i], -shared[i])
+            is_rare = is_sorted_table(bound) and kept.classes[c].n_kept < _FEW_ROWS
+            for i in range(reading.starts[1] if is_rare else len(bound.stand_ins)):
+                if is_rare or bound.stand_ins[i].times:
+                    own_weights[i] = max(own_weights[i], -shared[i])
         # In a sorted table, faded counts say only which part came last, so what they were worth wears off.
         for c in range(len(heads.weights[STEADY]) * (status.whole_from > 0)):
             for weights in heads.weights[STEADY, c], heads.weights[STEADY_MEAN, c]:

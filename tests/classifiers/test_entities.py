@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 import streambnc as sb
 from streambnc._kernels.entities import LASTING, OTHERS
+from streambnc.scoring.adaptive.entities import Entities
 from streambnc_connectors.forgetting import forget
 from tests.export.test_onnx import assert_agrees
 
@@ -82,6 +83,18 @@ def test_an_amount_is_read_against_the_usual_one(model, predicts):
     usual, large = ([chance(model, "new", card, times) for card in range(N_CARDS)] for times in (1, 5))
     assert np.mean(large) > 0.75
     assert np.mean(usual) < 0.25
+
+
+def test_a_sorted_tables_part_with_other_shares_does_not_move_the_weights(monkeypatch):
+    monkeypatch.setattr(Entities, "aged", lambda self, _: self)
+    model = sb.AdaptiveKDBClassifier(seed=0)
+    model.learn_many(X.assign(part=np.arange(N_ROWS) // 5000), Y)
+    frauds = ALL[N_ROWS:][LABELS[N_ROWS:]].assign(part=2)
+    weights = []
+    for rows in frauds[:200], frauds[200:]:
+        model.learn_many(rows, pd.Series(True, rows.index))
+        weights.append(model._engine.current().scorer.entities.weights.max())
+    assert 0.5 < weights[0] == weights[1]
 
 
 def test_ids_may_be_whole_numbers_with_any_name():

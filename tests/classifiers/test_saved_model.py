@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 
 import streambnc as sb
+from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.changes import BY_FEATURE
+from streambnc.scoring.adaptive import proposing
 from tests.classifiers.test_adaptive import log_loss
 from tests.streams import assert_same_model
 
@@ -120,6 +122,22 @@ def clusters(n_rows, n_classes, spread=0.3):
     return pd.DataFrame(rng.normal(rng.normal(size=(n_classes, 6))[y], spread)).add_prefix("x").assign(y=y)
 
 
+@pytest.mark.slow
+def test_a_sorted_table_gains_from_more_judging_rows_and_room(monkeypatch):
+    """The class turns on other pairs of numbers in each part."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(16_000, 12))).add_prefix("x")
+    part, values = rng.integers(6, size=len(table)), table.to_numpy()
+    products = (values[:, ::2] * values[:, 1::2])[np.arange(len(table)), part]
+    table = table.assign(part=part, y=products + rng.normal(0, 0.2, len(table)) > 0)
+    table, test = table[:12_000].sort_values("part", kind="stable"), table[12_000:]
+    model = learned(table)
+    assert np.count_nonzero(model._engine.current().scorer.inputs.depths) > 1.1 * Constants().most_deep_tables
+    for name in "_SORTED_ROWS", "_SORTED_ROOM":
+        monkeypatch.setattr(proposing, name, 1)
+    assert loss(model, test) < loss(learned(table), test)
+
+
 def test_shuffled_rows_of_many_classes_are_not_taken_for_a_sensors():
     assert not learned(clusters(3000, 25))._engine.current().scorer.status["lag_rows"]
 
@@ -186,6 +204,20 @@ def test_a_merge_is_as_good_as_one_model_in_either_order(key, cut, replay_size):
         merged = pickle.loads(pickle.dumps(copy.deepcopy(first).merge(second)))
         assert merged._summary().classes == whole._summary().classes
         assert loss(merged, test) < 1.04 * loss(whole, test)
+
+
+@pytest.mark.parametrize("cut", [1000, 2000])
+def test_models_that_have_lost_rows_merge_to_one_model_in_either_order(cut):
+    table = shops(4000, 0).sort_values("a")
+    first, second = (learned(part, **SMALL, replay_size=0.01) for part in (table[:cut], table[cut:]))
+    rows = table.drop(columns="y")[::100].to_dict("records")
+    assert_same_model(copy.deepcopy(first).merge(second), second.merge(first), rows, tolerance=0)
+
+
+def test_a_merge_keeps_the_first_models_settings():
+    table = shops(3000, 0)
+    merged = learned(table[:500], replay_size=0.02).merge(learned(table[500:], replay_size=0.01))
+    assert merged._engine.settings.replay_bytes == 0.02 * 2**20
 
 
 @pytest.mark.slow

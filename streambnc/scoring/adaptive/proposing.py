@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streambnc._kernels.adaptive_state import Constants
 from streambnc._kernels.changes import BY_CLASS
 from streambnc._kernels.heads import PROMPT, STEADY
 from streambnc._kernels.records import LABEL_COLUMN, WEIGHT_COLUMN
@@ -22,7 +23,11 @@ if TYPE_CHECKING:
     from streambnc.scoring.adaptive.scorer import AdaptiveScorer
 
 _JUDGED_CELLS = 100_000
+# With more classes, candidates are judged on fewer rows.
+_FEW_CLASSES = 25
 _LONGEST_TRIAL, _SORTED_TRIAL_CHECKS, _SORTED_AGE = 3000, 2.5, 2000
+# A sorted table has so many times the judging rows, and the room for tables.
+_SORTED_ROWS, _SORTED_ROOM = 4, 4 / 3
 
 
 def _worth(scorer: AdaptiveScorer) -> np.ndarray:
@@ -40,11 +45,24 @@ def _worth(scorer: AdaptiveScorer) -> np.ndarray:
     return np.bincount(scorer.inputs.term_of, total)[: len(scorer.born)]
 
 
+def _check_constants(scorer: AdaptiveScorer) -> Constants:
+    """What a sorted table's newest part calls for shows in few of the kept rows, so more of them judge."""
+    constants, status = scorer.present_constants, scorer.status[0]
+    if not status["whole_from"] or status["is_fitted"]:
+        return constants
+    # Each segment needs tables of its own. Those for classes are large, and would soon fill the budget.
+    room = 1 if status["order"] == BY_CLASS else _SORTED_ROOM
+    return constants._replace(
+        n_judging_rows=constants.n_judging_rows * _SORTED_ROWS,
+        most_deep_tables=constants.most_deep_tables * room,
+    )
+
+
 def networks(
     scorer: AdaptiveScorer, model: Model, statistics: StructureStatistics, change: Change
 ) -> tuple[list[Network], float]:
     """And how much the best candidates promised, as `best_candidates` gives it."""
-    schema, constants, n_offered = model.schema, scorer.present_constants, scorer.status["n_offered"].item()
+    schema, constants, n_offered = model.schema, _check_constants(scorer), scorer.status["n_offered"].item()
     worth: dict[Chain, float] = {(v,): 0.0 for feature in schema.features for v in feature.variables_in_use()}
     untried, before = set[Chain](), set[Chain]()
     # A grid that has gone out of use gives way to its feature's main bins.
@@ -70,7 +88,7 @@ def networks(
         for depth in range(2, len(chain) + 1):
             worth.setdefault(chain[:depth], 0.0)
             untried.add(chain[:depth])
-    rows, found_share = _residuals(scorer, model, change), 0.0
+    rows, found_share = _residuals(scorer, model, change, constants.n_judging_rows), 0.0
     if rows is not None:
         # In a merge, several checks come at one row.
         n_steps = scorer.status["n_steady"].item() * bool(scorer.status["merged_order"])
@@ -118,12 +136,12 @@ def _choose_entities(
     scorer.take_entities(held.aged(model.n_rows / (model.n_rows + model.check_gap)))
 
 
-def _residuals(scorer: AdaptiveScorer, model: Model, change: Change) -> growth.Residuals | None:
+def _residuals(
+    scorer: AdaptiveScorer, model: Model, change: Change, most_rows: float
+) -> growth.Residuals | None:
     used, n_classes = scorer.used(), len(model.schema.classes)
     clocks = used.kept_rows["scored_clock"]
-    n_rows = min(
-        int(scorer.constants.n_judging_rows), _JUDGED_CELLS // max(n_classes, 1), int((clocks >= 0).sum())
-    )
+    n_rows = min(int(most_rows * _FEW_CLASSES / max(n_classes, _FEW_CLASSES)), int((clocks >= 0).sum()))
     if n_rows < 20 or n_classes < 2:
         return None
     # The latest first. Sorting numbers that end in their slots is far quicker than an argsort.
