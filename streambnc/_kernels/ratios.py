@@ -124,9 +124,10 @@ def read_counts(tables: Tables, reading: Reading, known: Ints, clock: int, n_rat
         # The last vector's spare lanes may be of deeper tables, whose rows end before this rate.
         for t in range(n_terms, n_terms + LANES):
             cells[t] = ZERO_ROW
-        for c in range(0, n_classes, DOUBLE_LANES):
-            origin, n_left = rate_start(tables.n_classes, rate) + c, n_classes - c
-            for t in range(0, n_terms, LANES):
+        # A few rows from end to end, which the processor fetches ahead. It cannot for all rows at once.
+        for t in range(0, n_terms, LANES):
+            for c in range(0, n_classes, DOUBLE_LANES):
+                origin, n_left = rate_start(tables.n_classes, rate) + c, n_classes - c
                 vectors = columns(pool, origin, n_left, cells, factors, t, LEAST)
                 at = (rate * n_classes + c) * stride + t
                 store(reading.counts, at, at_most(vectors[0], _MOST))

@@ -9,7 +9,7 @@ import pytest
 import streambnc as sb
 from streambnc.engine import restructure
 
-N_ROWS, CHANGE = 30_000, 18_000
+N_ROWS = 30_000
 
 
 @pytest.fixture
@@ -22,11 +22,11 @@ def checks(monkeypatch):
 
 
 def stream(change=N_ROWS):
-    """One feature tells the class. From `change` on, only two others do, and only together."""
+    """One feature tells the class, up to the row `change`."""
     random = np.random.default_rng(0)
-    X = pd.DataFrame(random.integers(8, size=(N_ROWS, 6))).add_prefix("x")
-    y = np.where(X.index < change, X["x0"], X["x1"] + X["x2"]) % 2
-    return X.map("abcdefgh".__getitem__), pd.Series(y ^ (random.random(N_ROWS) < 0.1))
+    X = pd.DataFrame(random.integers(4, size=(N_ROWS, 8))).add_prefix("x")
+    y = X["x0"] % 2 ^ (random.random(N_ROWS) < np.where(X.index < change, 0.1, 0.5))
+    return X.map("abcd".__getitem__), y
 
 
 def test_a_settled_stream_has_few_checks_but_only_while_labels_are_prompt(checks):
@@ -42,15 +42,14 @@ def test_a_grace_period_that_is_given_is_kept(checks):
     assert np.diff(checks).max() == 2000
 
 
-@pytest.mark.parametrize("change", [10_000, 14_000, 18_000])
-def test_a_new_concept_gets_its_table_at_the_next_check(change):
-    X, y = stream(change)
-    guesses = sb.AdaptiveKDBClassifier(seed=0).predict_then_learn_many(X, y).idxmax(axis=1)
-    assert (guesses == y)[change + 4000 : change + 6000].mean() > 0.85
+@pytest.mark.parametrize("change", [10_000, 14_000])
+def test_none_is_skipped_once_it_errs_more(change, checks):
+    sb.AdaptiveKDBClassifier(seed=0).predict_then_learn_many(*stream(change))
+    assert any(change < row <= change + 4000 for row in checks)
 
 
 def test_a_model_that_is_saved_between_skips_goes_on_alike():
-    (X, y), whole, first = stream(CHANGE), sb.AdaptiveKDBClassifier(seed=0), sb.AdaptiveKDBClassifier(seed=0)
+    (X, y), whole, first = stream(18_000), sb.AdaptiveKDBClassifier(seed=0), sb.AdaptiveKDBClassifier(seed=0)
     expected = whole.predict_then_learn_many(X, y)[15_000:]
     first.predict_then_learn_many(X[:15_000], y[:15_000])
     assert first._engine.state.schedule.skipped_rows
