@@ -122,6 +122,10 @@ class Constants(NamedTuple):
     steady_step: float = 0.03
     steady_class_step: float = 0.02
     steady_class_floor: float = 30.0
+    # The steady head's while a table that is sorted by class is at a rare one, which leaves it little time.
+    hurried_step: float = 0.03
+    hurried_class_step: float = 0.06
+    hurried_class_floor: float = 30.0
     lasting_floor: float = 0.3
     recent_floor: float = 5.0
     # Squared gradients fade over so many steps, so that an old model moves as readily as a young one.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from streambnc._kernels.adaptive_state import ROUND, WORD_SCALE, Bound
 from streambnc._kernels.binding import copy_bytes
-from streambnc._kernels.changes import is_sorted_table
+from streambnc._kernels.changes import BY_CLASS, is_sorted_table
 from streambnc._kernels.compiler import helper, inlined
 from streambnc._kernels.encode import row_to_states
 from streambnc._kernels.heads import (
@@ -28,6 +28,8 @@ from streambnc._kernels.row_loop import mask_unseen
 from streambnc._kernels.words import sum_words
 
 _FEW_ROWS = 128
+# Steps are hurried while the class that a sort has reached has under this share of the mean class's rows.
+_HURRIED_SHARE = 0.25
 # The steps' length suits weights of about this variance.
 _USUAL_VARIANCE, _MOST_PACE = 0.04, 4.0
 
@@ -143,7 +145,10 @@ def _step_steady(bound: Bound) -> None:
     weight = min(weight / status.mean_weight, 1e4)
     # A sorted table's late tables have few rows in which to get weights as large as the whole fit found.
     pace = min(max(status.deep_variance / _USUAL_VARIANCE * (status.whole_from > 0), 1.0) ** 0.5, _MOST_PACE)
-    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, bound.steps[STEADY], pace)
+    is_hurried = is_sorted_table(bound) and status.order == BY_CLASS
+    is_hurried &= kept.classes[status.last_label].n_offered * len(chances) < _HURRIED_SHARE * status.n_offered
+    steps = bound.steps[STEADY + is_hurried]
+    descend(heads, STEADY, reading.inputs, n_inputs, chances, label, weight, steps, pace)
     if status.n_steady % ROUND == 0:
         # Leaving a row out makes a table of noise seem to speak against its label, which is no use.
         shared = heads.weights[STEADY, -1]

@@ -173,7 +173,7 @@ class AdaptiveScorer(Scorer):
             self.inputs.reading(model, constants, self.status["unit"])[0],
             self.inputs.word_reading(model, constants, self.status["unit"]),
             Heads(self.weights, self.squares, floors, np.empty(n_inputs, np.float32)),
-            np.reshape(constants[first : first + 9], (3, 3)),
+            np.reshape(constants[first : first + 12], (4, 3)),
             self.pools,
             self.memory.kept._replace(classes=self.memory.kept.classes[:n_classes]),
             self.memory.predictions,
