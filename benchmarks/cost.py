@@ -245,7 +245,7 @@ def scaling() -> Iterator[list[str]]:
 
 
 def call_times(kind: str) -> list[float]:
-    """p50, p99, p99.9 and the maximum of a row's two calls, in CPU milliseconds."""
+    """p50, p99, p99.9 and the maximum of a row's two calls, in CPU milliseconds; then p99.9 in medians."""
     stream, times = shortened(real_stream("covertype")), []
     model = warm(adaptive if kind == "adaptive" else sb.KDBClassifier)
     for x, y in zip(stream.X.to_dict("records"), stream.y.tolist(), strict=True):
@@ -253,7 +253,8 @@ def call_times(kind: str) -> list[float]:
         model.predict_proba_one(x)
         model.learn_one(x, y)
         times.append(time.thread_time() - start)
-    return (1000 * np.percentile(times, [50, 99, 99.9, 100])).tolist()
+    ms = (1000 * np.percentile(times, [50, 99, 99.9, 100])).tolist()
+    return [*ms, ms[2] / ms[0]]
 
 
 def pauses() -> Iterator[list[str]]:
@@ -289,7 +290,7 @@ def main() -> None:
     if "scaling" in parts:
         print_table(["predicting", "1,000 classes over 100", "2,000 columns over 200"], scaling())
     if "pauses" in parts:
-        print_table(["milliseconds a row", "p50", "p99", "p99.9", "maximum"], pauses())
+        print_table(["milliseconds a row", "p50", "p99", "p99.9", "maximum", "p99.9 over p50"], pauses())
 
 
 if __name__ == "__main__":

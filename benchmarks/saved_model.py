@@ -1,6 +1,6 @@
 """A model that is learned with no predictions: after a change, from sorted rows, and on the next rows.
 
-python benchmarks/saved_model.py [changes] [sorted] [long] [forecast] [--only NAME,NAME] [--rows N]
+python benchmarks/saved_model.py [changes] [sorted] [long] [forecast] [--only NAME,NAME] [--rows N] [--seed N]
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ import streambnc as sb
 
 AFTER_FLIP, AFTER_SHARES, NEXT_ROWS, N_CUTS = 4000, 10_000, 2000, 10
 ENOUGH_NATS = 1000
+MODEL = {"seed": 0}
 
 
 class Table(NamedTuple):
@@ -51,7 +52,7 @@ def shuffled(name: str, n_rows: int) -> Table:
 
 
 def learned(*parts: Table, **parameters: Any) -> sb.AdaptiveKDBClassifier:
-    model = sb.AdaptiveKDBClassifier(seed=0, **parameters)
+    model = sb.AdaptiveKDBClassifier(**MODEL, **parameters)
     for part in parts:
         model.learn_many(*part)
     return model
@@ -159,7 +160,7 @@ def forecast(name: str, n_rows: int) -> list[float]:
                 out,
                 "--overwrite",
                 "--set",
-                "seed=0",
+                f"seed={MODEL['seed']}",
                 "--json",
             )
             done = subprocess.run(
@@ -178,7 +179,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["changes", "sorted", "long", "forecast"])
     parser.add_argument("--only", type=lambda names: names.split(","), help="these data sets")
     parser.add_argument("--rows", type=int, help="at most so many rows of each")
+    parser.add_argument("--seed", type=int, default=0, help="of the models")
     options = parser.parse_args()
+    MODEL["seed"] = options.seed
     tables = [name for name, entry in manifest("uci").items() if int(entry["rows"]) > 10_000]
 
     def lines(measure: Any, names: Any, n_rows: int) -> Iterator[Any]:
