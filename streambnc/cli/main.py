@@ -61,7 +61,8 @@ def parser(only: str | None = None) -> Any:
     """Of all commands, or of one: declaring every flag takes longer than many a command does."""
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
     app.callback(context_settings={"auto_envvar_prefix": "STREAMBNC"})(_program)
-    for name in [only] if only in _COMMANDS else _COMMANDS:
+    is_enough = only in _COMMANDS and only != "demo"  # which runs the others
+    for name in [only] if only and is_enough else _COMMANDS:
         command = resolve_name("streambnc.cli." + _ELSEWHERE.get(name, f"{name}:{name}"))
         app.command(name)(with_groups(command))
     return typer.main.get_command(app)
