@@ -21,7 +21,7 @@ from streambnc.encoding.values import NUMBER_TYPES, plain, stable_text
 from streambnc.encoding.words import Packed, Word
 
 
-@functools.lru_cache(maxsize=16_384)
+@functools.lru_cache(maxsize=8192)
 def category_key(name: Hashable, value: Hashable) -> int:
     """The same in every process, and small enough that a row's sum cannot overflow."""
     if value is None:

@@ -72,9 +72,10 @@ def in_chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(waiting)
 
 
-def unparsed(texts: list[str]) -> list[str]:
-    """A reason for each that is no tombstone. Its text is a whole row, which no log may have."""
-    return ["a message does not parse to the schema" for text in texts if text != TOMBSTONE]
+def unparsed(corrupt: pa.ChunkedArray) -> list[str]:
+    """A reason for each message that is no tombstone. Its text is a whole row, and may not be UTF-8."""
+    n_broken = pc.sum(pc.not_equal(corrupt, TOMBSTONE), min_count=0).as_py()
+    return ["a message does not parse to the schema"] * n_broken
 
 
 def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarray, list[str]]:
@@ -85,7 +86,7 @@ def read_table(reader: TableReader, table: pa.Table) -> tuple[pa.Table, np.ndarr
         if corrupt.null_count < len(corrupt):
             is_usable = corrupt.is_null().to_numpy().copy()
             table = table.filter(is_usable)
-            reasons = unparsed(corrupt.drop_null().to_pylist())[:1]
+            reasons = unparsed(corrupt)[:1]
     values, faults = reader.read(table)
     is_usable[np.flatnonzero(is_usable)[[fault.row for fault in faults]]] = False
     return values, is_usable, reasons + [for_the_log(fault.reason) for fault in faults[:REASONS_KEPT]]

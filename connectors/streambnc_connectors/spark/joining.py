@@ -207,12 +207,12 @@ class _Spool:
         reader.restore(state)
         self._file.seek(0)
         for _ in range(self._n_tables):
-            table, texts = pickle.load(self._file), []
+            table, reasons, n_tombstones = pickle.load(self._file), [], 0
             if CORRUPT in self._names:
-                texts = table[CORRUPT].drop_null().to_pylist()
+                reasons = unparsed(corrupt := table[CORRUPT].drop_null())
+                n_tombstones = len(corrupt) - len(reasons)
                 table = table.filter(table[CORRUPT].is_null()).drop_columns(CORRUPT)
             table, faults = reader.read(table)
-            n_tombstones = len(texts) - len(reasons := unparsed(texts))
             rejects = [Reject(self._where, why, "") for why in (*reasons, *(each.reason for each in faults))]
             state = reader.state() | {"decimal": reader.spelling.decimal}
             yield Chunk(table, {"values": state}, rejects, lambda _: self._where, tombstones=n_tombstones)
